@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(trainkern VERSION 1.0.0 LANGUAGES CXX)
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(OpenMP QUIET COMPONENTS CXX)
+find_package(nlohmann_json QUIET)
+find_package(MPI QUIET COMPONENTS CXX)
+
+add_library(trainkern INTERFACE)
+add_library(trainkern::trainkern ALIAS trainkern)
+target_include_directories(trainkern INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(trainkern INTERFACE cxx_std_20)
+target_link_libraries(trainkern INTERFACE Eigen3::Eigen)
+
+function(trainkern_add_component name dependency)
+  if(TARGET ${dependency})
+    add_library(trainkern_${name} INTERFACE)
+    add_library(trainkern::${name} ALIAS trainkern_${name})
+    target_link_libraries(trainkern_${name} INTERFACE trainkern ${dependency})
+  endif()
+endfunction()
+trainkern_add_component(openmp OpenMP::OpenMP_CXX)
+trainkern_add_component(checkpoint nlohmann_json::nlohmann_json)
+trainkern_add_component(mpi MPI::MPI_CXX)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-O2 -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+
+enable_testing()
+add_subdirectory(tests)
+add_subdirectory(bench)
+add_subdirectory(examples)

@@ -1,0 +1,15 @@
+find_package(benchmark REQUIRED)
+
+# trainkern_add_benchmark(name sources...)
+function(trainkern_add_benchmark name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+  target_link_libraries(${name} PRIVATE trainkern::openmp benchmark::benchmark_main)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+file(GLOB modules CONFIGURE_DEPENDS */CMakeLists.txt)
+list(TRANSFORM modules REPLACE "/CMakeLists.txt$" "")
+foreach(module IN LISTS modules)
+  add_subdirectory(${module})
+endforeach()

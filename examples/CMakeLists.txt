@@ -1,0 +1,5 @@
+file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
+list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
+foreach(example IN LISTS examples)
+  add_subdirectory(${example})
+endforeach()

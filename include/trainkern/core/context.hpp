@@ -1,0 +1,67 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "trainkern/core/isa.hpp"
+#include "trainkern/core/types.hpp"
+#include "trainkern/core/workspace.hpp"
+
+namespace trainkern {
+
+/// Refers to something that can be called with an Index, without owning it or allocating.
+class TaskRef {
+ public:
+  template <class Task>
+  requires(!std::same_as<std::remove_cvref_t<Task>, TaskRef> && std::invocable<Task&, Index>)
+      TaskRef(Task&& task)
+      : task_(std::addressof(task)), call_([](const void* erased, Index i) {
+          (*static_cast<std::remove_reference_t<Task>*>(const_cast<void*>(erased)))(i);
+        }) {}
+
+  void operator()(Index i) const { call_(task_, i); }
+
+ private:
+  const void* task_;
+  void (*call_)(const void*, Index);
+};
+
+/// Lends threads to the kernels. Derive from it to use a pool of your own, or see OpenMpExecutor.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  /// How many tasks can run at once.
+  [[nodiscard]] virtual int concurrency() const = 0;
+
+  /// Calls task(i) once for each i in [0, n), in any order and on any threads, and waits for all.
+  ///
+  /// The library's tasks never throw, never wait for each other and never call run.
+  virtual void run(Index n, TaskRef task) = 0;
+};
+
+/// Where a kernel runs: the last argument of each. The default is serial, on the best instruction set.
+struct Context {
+  Executor* executor = nullptr;
+  Isa isa = best_isa();
+  Workspace* workspace = nullptr;
+};
+
+namespace detail {
+
+inline void check_context(std::string_view function, const Context& context) {
+  if (!supported(context.isa)) {
+    fail(function, "the context's isa is ", name_of(context.isa),
+         ", which is not supported on this CPU; its best is ", name_of(widest_isa()));
+  }
+}
+
+/// The context's workspace, or `fallback` where it has none.
+inline Workspace& workspace_or(const Context& context, Workspace& fallback) {
+  return context.workspace != nullptr ? *context.workspace : fallback;
+}
+
+}  // namespace detail
+}  // namespace trainkern

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace trainkern {
+
+/// What every function of the library throws for bad input, before it has changed anything.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+namespace detail {
+
+/// A word or a number of a message. It is formatted out of line, so that a check adds little code to its
+/// caller.
+class MessagePart {
+ public:
+  MessagePart(std::string_view text) : text_(text) {}
+  MessagePart(const char* text) : text_(text) {}
+  MessagePart(const std::string& text) : text_(text) {}
+  template <std::signed_integral T>
+  MessagePart(T number) : kind_(Kind::integer), integer_(number) {}
+  template <std::unsigned_integral T>
+  MessagePart(T number) : kind_(Kind::natural), natural_(number) {}
+  template <std::floating_point T>
+  MessagePart(T number) : kind_(Kind::real), real_(static_cast<double>(number)) {}
+
+  void append_to(std::string& message) const {
+    std::array<char, 32> digits{};
+    char* const first = digits.data();
+    char* const last = first + digits.size();
+    if (kind_ == Kind::text) message += text_;
+    if (kind_ == Kind::integer) message.append(first, std::to_chars(first, last, integer_).ptr);
+    if (kind_ == Kind::natural) message.append(first, std::to_chars(first, last, natural_).ptr);
+    if (kind_ == Kind::real) message.append(first, std::to_chars(first, last, real_).ptr);
+  }
+
+ private:
+  enum class Kind { text, integer, natural, real };
+  Kind kind_ = Kind::text;
+  std::string_view text_;
+  long long integer_ = 0;
+  unsigned long long natural_ = 0;
+  double real_ = 0;
+};
+
+[[noreturn]] inline void throw_error(std::string_view function, std::initializer_list<MessagePart> parts) {
+  std::string message(function);
+  message += ": ";
+  for (const MessagePart& part : parts) part.append_to(message);
+  throw Error(message);
+}
+
+/// Throws Error("function: parts...").
+template <class... Parts>
+[[noreturn]] void fail(std::string_view function, const Parts&... parts) {
+  throw_error(function, {MessagePart(parts)...});
+}
+
+}  // namespace detail
+}  // namespace trainkern

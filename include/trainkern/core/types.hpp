@@ -1,0 +1,57 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <concepts>
+#include <limits>
+#include <string_view>
+#include <type_traits>
+
+#include "trainkern/core/error.hpp"
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error \
+    "trainkern needs IEEE arithmetic for its exact results and NaN checks: compile this file without -ffast-math"
+#endif
+
+static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "trainkern needs Eigen 3.4 or later");
+
+namespace trainkern {
+
+using Index = Eigen::Index;
+
+/// The layout that the library works in: one sample is one row.
+template <class T>
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+namespace detail {
+
+template <class T>
+concept SixteenBit = std::same_as<T, Eigen::half> || std::same_as<T, Eigen::bfloat16>;
+
+template <class T>
+concept FullPrecision = std::same_as<T, float> || std::same_as<T, double>;
+
+template <class T>
+concept Real = SixteenBit<T> || FullPrecision<T>;
+
+template <class T>
+inline constexpr Index size_of = static_cast<Index>(sizeof(T));
+
+constexpr Index ceil_div(Index n, Index divisor) { return n / divisor + (n % divisor > 0 ? 1 : 0); }
+constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple) * multiple; }
+
+/// a * b for sizes that are not negative. Throws Error if that overflows.
+inline Index checked_product(std::string_view function, Index a, Index b) {
+  if (b != 0 && a > std::numeric_limits<Index>::max() / b)
+    fail(function, "the size ", a, " x ", b, " overflows");
+  return a * b;
+}
+
+}  // namespace detail
+
+/// The type that arithmetic on T is done in. The 16-bit types are storage only.
+template <class T>
+using Compute = std::conditional_t<detail::SixteenBit<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
+
+}  // namespace trainkern

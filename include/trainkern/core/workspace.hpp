@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+
+#include "trainkern/core/buffer.hpp"
+
+namespace trainkern {
+namespace detail {
+class Arena;
+}
+
+/// Scratch memory for one call at a time. It grows to the largest need that it meets and never shrinks.
+class Workspace {
+ public:
+  /// The memory held.
+  [[nodiscard]] Index bytes() const { return memory_.bytes(); }
+
+ private:
+  friend class detail::Arena;
+  detail::Buffer<std::byte> memory_;
+};
+
+namespace detail {
+
+/// Cuts a workspace into arrays.
+class Arena {
+ public:
+  /// Calls layout(arena) twice: first to add up what it takes, then, with room made, to hand out the memory.
+  template <class Layout>
+  static void carve(Workspace& workspace, Layout&& layout) {
+    Arena arena;
+    layout(arena);
+    workspace.memory_.resize_for_overwrite(arena.used_);
+    arena.base_ = workspace.memory_.data();
+    arena.used_ = 0;
+    layout(arena);
+  }
+
+  /// Uninitialised elements that start a cache line. Null while measuring.
+  template <class T>
+  T* take(Index count) {
+    const Index bytes = checked_product("Workspace", count, size_of<T>);
+    if (bytes > std::numeric_limits<Index>::max() - cache_line - used_)
+      fail("Workspace", "the size overflows");
+    T* array = base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + used_);
+    used_ += round_up(bytes, cache_line);
+    return array;
+  }
+
+ private:
+  std::byte* base_ = nullptr;
+  Index used_ = 0;
+};
+
+}  // namespace detail
+}  // namespace trainkern

@@ -1,0 +1,86 @@
+#pragma once
+
+// The primitives for AVX2 with FMA and F16C. portable.hpp documents them.
+
+#include "trainkern/simd/compiler.hpp"
+
+#if defined(TRAINKERN_DETAIL_X86)
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#include "trainkern/core/types.hpp"
+
+#define TRAINKERN_DETAIL_BEGIN_AVX2 TRAINKERN_DETAIL_BEGIN_TARGET("avx2,fma,f16c")
+
+TRAINKERN_DETAIL_BEGIN_AVX2
+namespace trainkern::detail::avx2 {
+
+struct Target {
+  static constexpr int vector_bytes = 32;
+  static constexpr int tile_rows = 6, tile_vectors = 2;
+};
+
+#include "trainkern/simd/gnu_vectors.inl"
+
+TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
+  return as<U32>(_mm256_cvtepu16_epi32(load_bytes<__m128i>(from)));
+}
+TRAINKERN_DETAIL_INLINE void store(std::uint16_t* to, U32 v) {
+  store_bytes(to, _mm_packus_epi32(_mm256_castsi256_si128(as<__m256i>(v)),
+                                   _mm256_extracti128_si256(as<__m256i>(v), 1)));
+}
+
+TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
+  return _mm256_cvtph_ps(load_bytes<__m128i>(from));
+}
+TRAINKERN_DETAIL_INLINE void store(Eigen::half* to, F32 v) {
+  store_bytes(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TRAINKERN_DETAIL_INLINE __m256i first_lanes(Index count) {
+  return as<__m256i>(I32{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int>(count));
+}
+TRAINKERN_DETAIL_INLINE F32 load(const float* from, Index count) {
+  return _mm256_maskload_ps(from, first_lanes(count));
+}
+TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) {
+  _mm256_maskstore_ps(to, first_lanes(count), v);
+}
+
+TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
+TRAINKERN_DETAIL_INLINE F32 sqrt(F32 v) { return _mm256_sqrt_ps(v); }
+TRAINKERN_DETAIL_INLINE F64 sqrt(F64 v) { return _mm256_sqrt_pd(v); }
+TRAINKERN_DETAIL_INLINE F32 clamp(F32 v, F32 low, F32 high) {
+  return _mm256_min_ps(high, _mm256_max_ps(low, v));
+}
+
+TRAINKERN_DETAIL_INLINE unsigned less_bits(U32 a, U32 b) {
+  return static_cast<unsigned>(_mm256_movemask_ps(as<F32>(as<I32>(a) < as<I32>(b))));
+}
+
+TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits) {
+  const U32 lane_bits{1, 2, 4, 8, 16, 32, 64, 128};
+  return as<F32>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
+}
+TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits) {
+  const U32 lane_bits{1, 1, 2, 2, 4, 4, 8, 8};
+  return as<F64>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
+}
+
+TRAINKERN_DETAIL_INLINE U64 mul_wide(U64 a, U64 b) {
+  return as<U64>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b)));
+}
+TRAINKERN_DETAIL_INLINE U64 pair_firsts(U64 a, U64 b) {
+  return as<U64>(_mm256_unpacklo_epi64(as<__m256i>(a), as<__m256i>(b)));
+}
+TRAINKERN_DETAIL_INLINE U64 pair_seconds(U64 a, U64 b) {
+  return as<U64>(_mm256_unpackhi_epi64(as<__m256i>(a), as<__m256i>(b)));
+}
+
+}  // namespace trainkern::detail::avx2
+TRAINKERN_DETAIL_END_TARGET
+
+#endif

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "trainkern/core/buffer.hpp"
+#include "trainkern/simd/compiler.hpp"
+
+#if __has_include(<unistd.h>)
+#include <unistd.h>
+#endif
+
+namespace trainkern::detail {
+
+/// The size of a core's second-level cache, or a modest guess where the system does not tell.
+inline Index level2_bytes() {
+  constexpr Index guess = Index{512} << 10;
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+  static const Index reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (reported > 0) return reported;
+#endif
+  return guess;
+}
+
+/// How close to the core a prefetch brings its line.
+enum class CacheLevel { second = 2, first = 3 };
+
+/// Starts to fetch the line `bytes` past `data`. That address need not be valid.
+template <CacheLevel level = CacheLevel::first>
+TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] Index bytes = 0) {
+#if defined(__GNUC__)
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + static_cast<std::uintptr_t>(bytes);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     static_cast<int>(level));  // NOLINT(performance-no-int-to-ptr)
+#endif
+}
+
+/// A row stride of at least `count` elements: an odd number of cache lines, so that rows use all cache sets.
+template <class T>
+constexpr Index spread_stride(Index count) {
+  constexpr Index line = cache_line / size_of<T>;
+  return (ceil_div(count, line) | 1) * line;
+}
+
+}  // namespace trainkern::detail

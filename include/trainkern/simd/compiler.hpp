@@ -1,0 +1,29 @@
+#pragma once
+
+// What the kernels need from the compiler beyond standard C++. An unknown compiler does without.
+
+#include "trainkern/core/isa.hpp"
+
+#define TRAINKERN_DETAIL_PRAGMA(text) _Pragma(#text)
+
+#if defined(__GNUC__)
+#define TRAINKERN_DETAIL_INLINE [[gnu::always_inline]] inline
+#define TRAINKERN_DETAIL_NOINLINE [[gnu::noinline]]
+// -O2 unrolls too little for an array of vectors to stay in registers.
+#define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 16)
+#else
+#define TRAINKERN_DETAIL_INLINE inline
+#define TRAINKERN_DETAIL_NOINLINE
+#define TRAINKERN_DETAIL_UNROLL
+#endif
+
+// Functions between these two are compiled with the named x86 features, whatever the command line says.
+#if defined(__clang__)
+#define TRAINKERN_DETAIL_BEGIN_TARGET(features) \
+  TRAINKERN_DETAIL_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define TRAINKERN_DETAIL_END_TARGET TRAINKERN_DETAIL_PRAGMA(clang attribute pop)
+#else
+#define TRAINKERN_DETAIL_BEGIN_TARGET(features) \
+  TRAINKERN_DETAIL_PRAGMA(GCC push_options) TRAINKERN_DETAIL_PRAGMA(GCC target(features))
+#define TRAINKERN_DETAIL_END_TARGET TRAINKERN_DETAIL_PRAGMA(GCC pop_options)
+#endif

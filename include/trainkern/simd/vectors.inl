@@ -1,0 +1,70 @@
+// What follows from the primitives, for every instruction set.
+
+TRAINKERN_DETAIL_INLINE F32 load(const float* from) { return load_bytes<F32>(from); }
+TRAINKERN_DETAIL_INLINE F64 load(const double* from) { return load_bytes<F64>(from); }
+TRAINKERN_DETAIL_INLINE void store(float* to, F32 v) { store_bytes(to, v); }
+TRAINKERN_DETAIL_INLINE void store(double* to, F64 v) { store_bytes(to, v); }
+
+TRAINKERN_DETAIL_INLINE F32 load(const Eigen::bfloat16* from) {
+  return as<F32>(load(reinterpret_cast<const std::uint16_t*>(from)) << 16);
+}
+
+/// Rounds to nearest even. A NaN is replaced, since the carry could turn it into a number.
+TRAINKERN_DETAIL_INLINE void store(Eigen::bfloat16* to, F32 v) {
+  const U32 bits = as<U32>(v);
+  const U32 rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
+  const F32 result =
+      where_less(splat(0x7F800000U), bits & 0x7FFFFFFFU, as<F32>(splat(0x7FC00000U)), as<F32>(rounded));
+  store(reinterpret_cast<std::uint16_t*>(to), as<U32>(result) >> 16);
+}
+
+/// The vector that arithmetic on T is done in, and its number of lanes.
+template <class T>
+using Vec = std::conditional_t<std::is_same_v<Compute<T>, double>, F64, F32>;
+template <class T>
+inline constexpr Index lanes = Target::vector_bytes / size_of<Compute<T>>;
+
+/// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload
+/// this.
+template <class T>
+auto load(const T* from, Index count) {
+  T staged[lanes<T>]{};
+  std::copy_n(from, count, staged);
+  return load(staged);
+}
+
+template <class T, class V>
+void store(T* to, V v, Index count) {
+  T staged[lanes<T>];
+  store(staged, v);
+  std::copy_n(staged, count, to);
+}
+
+template <class T>
+TRAINKERN_DETAIL_INLINE auto load(const T* from, Whole /*count*/) {
+  return load(from);
+}
+
+template <class T, class V>
+TRAINKERN_DETAIL_INLINE void store(T* to, V v, Whole /*count*/) {
+  store(to, v);
+}
+
+/// Calls body(i, count) for i = 0, lanes, ... below size. Pass count on to load and store: it covers the last
+/// part.
+template <class T, class Body>
+TRAINKERN_DETAIL_INLINE void for_each_vector(Index size, Body body) {
+  Index i = 0;
+  for (; i + lanes<T> <= size; i += lanes<T>) body(i, Whole{});
+  if (i < size) body(i, size - i);
+}
+
+/// The sum of the lanes, from the first to the last.
+template <class T>
+T sum_lanes(Vec<T> v) {
+  T staged[lanes<T>];
+  store(staged, v);
+  T sum = 0;
+  for (const T value : staged) sum += value;
+  return sum;
+}

@@ -1,0 +1,48 @@
+// Replaces operator new, to count its calls.
+
+#include "support/allocations.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdlib>
+#include <new>
+
+namespace {
+
+std::atomic<std::int64_t> calls = 0, bytes = 0;
+
+void* allocate(std::size_t size, std::align_val_t alignment = std::align_val_t{alignof(std::max_align_t)}) {
+  calls.fetch_add(1, std::memory_order_relaxed);
+  bytes.fetch_add(static_cast<std::int64_t>(size), std::memory_order_relaxed);
+  // Sanitizers stop the program on a request this large, where a plain build reports failure.
+  if (size >= std::size_t{1} << 39) return nullptr;
+  void* data = nullptr;
+  const std::size_t boundary = std::max(static_cast<std::size_t>(alignment), sizeof(void*));
+  return posix_memalign(&data, boundary, std::max<std::size_t>(size, 1)) == 0 ? data : nullptr;
+}
+
+void* or_throw(void* data) {
+  if (data == nullptr) throw std::bad_alloc();
+  return data;
+}
+
+}  // namespace
+
+std::int64_t trainkern::test::allocation_count() { return calls.load(); }
+std::int64_t trainkern::test::allocated_bytes() { return bytes.load(); }
+
+void* operator new(std::size_t size) { return or_throw(allocate(size)); }
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  return or_throw(allocate(size, alignment));
+}
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size); }
+void* operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+  return allocate(size, alignment);
+}
+void operator delete(void* data) noexcept { std::free(data); }
+void operator delete(void* data, std::size_t /*size*/) noexcept { std::free(data); }
+void operator delete(void* data, std::align_val_t /*alignment*/) noexcept { std::free(data); }
+void operator delete(void* data, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(data);
+}
