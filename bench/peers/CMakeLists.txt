@@ -1,0 +1,5 @@
+if(TRAINKERN_BENCH_PEERS)
+  find_package(dnnl 3 REQUIRED CONFIG)
+  trainkern_add_benchmark(onednn_bench onednn_bench.cpp)
+  target_link_libraries(onednn_bench PRIVATE DNNL::dnnl)
+endif()
