@@ -1,0 +1,132 @@
+#include <gtest/gtest.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "recommender/reader.hpp"
+
+namespace recommender {
+namespace {
+
+constexpr std::string_view clean_text = "userId,movieId,rating\n7,31,2.5\n9,31,4.0\n7,50,0.5\n";
+
+testing::AssertionResult reads_as_clean(std::string_view text) {
+  const std::vector<Rating> clean{{0, 0, 2.5F}, {1, 0, 4.0F}, {0, 1, 0.5F}};
+  if (parse_ratings(std::string(text)) == clean) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "other ratings were read";
+}
+
+testing::AssertionResult stops_with(std::string_view text, std::string_view message) {
+  try {
+    parse_ratings(std::string(text));
+  } catch (const std::runtime_error& error) {
+    if (std::string_view(error.what()).starts_with(message)) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "the message is: " << error.what();
+  }
+  return testing::AssertionFailure() << "it was read";
+}
+
+std::string replaced(std::string_view text, char from, std::string_view to) {
+  std::string result;
+  for (const char& c : text) result += c == from ? to : std::string_view(&c, 1);
+  return result;
+}
+
+template <class Unit>
+std::string encoded(const std::basic_string<Unit>& text, bool big_endian) {
+  std::string bytes;
+  for (const Unit unit : text) {
+    for (std::size_t i = 0; i < sizeof(Unit); ++i)
+      bytes += static_cast<char>(unit >> (8 * (big_endian ? sizeof(Unit) - 1 - i : i)));
+  }
+  return bytes;
+}
+
+TEST(RatingsReader, TakesEverySeparatorAndLineEndWithOrWithoutAHeader) {
+  for (const std::string_view body : {clean_text, clean_text.substr(clean_text.find('\n') + 1)}) {
+    for (const char* separator : {",", "\t", ";", "::", "|", " , "}) {
+      for (const char* line_end : {"\n", "\r\n", "\r", "\r\r\n", "\n\n"}) {
+        const std::string text = replaced(replaced(body, ',', separator), '\n', line_end);
+        EXPECT_TRUE(reads_as_clean(text)) << text;
+        EXPECT_TRUE(reads_as_clean(text.substr(0, text.find_last_not_of("\r\n") + 1))) << text;
+      }
+    }
+  }
+}
+
+TEST(RatingsReader, DecodesByteOrderMarksAndWideText) {
+  EXPECT_TRUE(reads_as_clean("\xEF\xBB\xBF" + std::string(clean_text)));
+  // The two users differ only in the second half of a surrogate pair.
+  const std::u16string utf16 = u"\U0001F600,\u010A,2.5\r\n\U0001F601,\u010A,4\r\n\U0001F600,\u0A0D,0.5\r\n";
+  const std::u32string utf32(clean_text.begin(), clean_text.end());
+  for (const bool big_endian : {false, true}) {
+    EXPECT_TRUE(reads_as_clean(encoded(u"\uFEFF" + utf16, big_endian)));
+    EXPECT_TRUE(reads_as_clean(encoded(utf16, big_endian)));
+    EXPECT_TRUE(reads_as_clean(encoded(U"\uFEFF" + utf32, big_endian)));
+  }
+}
+
+TEST(RatingsReader, FindsColumnsByNameInAnyOrderAndCase) {
+  EXPECT_TRUE(
+      reads_as_clean(",Title,RATING (1-5),Movie ID,user_id\n0,a,2.5,31,7\n1,b,4,31,9\n2,c,.5,50,7\n"));
+  EXPECT_TRUE(reads_as_clean("customer;product;stars;note\n7;31;2,5;\n9;31;4;a, b\n7;50;0,5;\n"));
+}
+
+TEST(RatingsReader, PassesOverTitlesBlankRowsAndRepeatedHeaders) {
+  const std::string clean(clean_text);
+  EXPECT_TRUE(reads_as_clean("\"Our ratings\nExported, December 25, 2024\n,,\n\n" + clean + " \n,,\n"));
+  EXPECT_TRUE(reads_as_clean("sep=;\n7;31;2.5\n;;\n9;31;4\n7;50;0.5"));
+  EXPECT_TRUE(reads_as_clean("user,item,rating\n7,31,2.5\n\xEF\xBB\xBFuser,item,rating\n9,31,4\n7,50,0.5\n"));
+}
+
+TEST(RatingsReader, TakesQuotesWordsAndDecimalCommas) {
+  EXPECT_TRUE(
+      reads_as_clean("ann,\"Up, \"\"Up\"\"\",\"2,5\",\"two\nlines\"\nAnn,\"Up, \"\"Up\"\"\",4,\n"
+                     "\"ann\",\"Heat\" (1995),5e-1,6\" nails\n"));
+  EXPECT_TRUE(reads_as_clean("7\t31\t2,500\n9\t31\t4,000\n7\t50\t0,500\n"));
+  EXPECT_TRUE(
+      reads_as_clean("18446744073709551616::1::2.5::9\n18446744073709551617::1::+4::9\n"
+                     "18446744073709551616::-1::0.5::9\n"));
+}
+
+TEST(RatingsReader, NamesTheLineAndCauseOfABrokenRow) {
+  const std::string clean(clean_text);
+  EXPECT_TRUE(stops_with(clean + "\n1,2,good\n", "line 6: the rating 'good' is not a finite number"));
+  EXPECT_TRUE(stops_with(clean + "1,2,nan\n", "line 5: the rating 'nan' is not"));
+  EXPECT_TRUE(stops_with(clean + "1,2,\n", "line 5: the rating is missing"));
+  EXPECT_TRUE(stops_with(clean + ",2,3\n", "line 5: the user is missing"));
+  EXPECT_TRUE(stops_with(clean + "1,2", "line 5: expected 3 fields, as on line 1, but found 2"));
+  EXPECT_TRUE(
+      stops_with(clean + "1,2,3,5\n", "line 5: expected 3 fields, as on line 1, but found 4; a rating"));
+  EXPECT_TRUE(stops_with(clean + "1,\"2,3\n1,2,3\n", "line 5: a quote is opened and not closed"));
+  EXPECT_TRUE(stops_with(clean + "1,\"2,3\n1,\"2\",3\n", "line 5: a quote is opened and not closed"));
+  EXPECT_TRUE(
+      stops_with(clean + "1,\"a\nb\",3\n1,1.23457E+11,3\n", "line 7: the item '1.23457E+11' was rounded"));
+  EXPECT_TRUE(stops_with("1,2,oops\n1,3,4\n", "line 1: the rating 'oops' is not"));
+}
+
+TEST(RatingsReader, DoesNotGuess) {
+  EXPECT_TRUE(stops_with("7,31,2,5\n9,31,4,0\n", "line 1: '2,5' may be one rating with a decimal comma"));
+  EXPECT_TRUE(stops_with("7;31;12\n9;31;1,234\n", "line 2: the comma in '1,234' may mark decimals or"));
+  EXPECT_TRUE(stops_with("1,2,3\n" + std::string(clean_text), "line 1: this looks like a rating"));
+  EXPECT_TRUE(stops_with("user,item,rating,Rating\n1,2,3,4\n", "line 1: columns 3 and 4 are both named"));
+  EXPECT_TRUE(stops_with("7,31,964982703,2.5\n", "line 1: '964982703' is too large for a rating"));
+  std::string numbered;
+  for (int row = 0; row < 10; ++row) numbered += std::to_string(row) + ",7,31,2.5\n";
+  EXPECT_TRUE(stops_with(numbered, "line 1: no value of the first column comes twice"));
+}
+
+TEST(RatingsReader, SaysWhatAFileWithoutRatingsIs) {
+  EXPECT_TRUE(stops_with("", "there are no ratings"));
+  EXPECT_TRUE(stops_with("user,item,rating\n", "line 1: there are no ratings below this header"));
+  EXPECT_TRUE(stops_with("\nsome prose\n", "line 2: expected a user, an item and a rating"));
+  EXPECT_TRUE(stops_with("PK\3\4", "this is a workbook or an archive"));
+  EXPECT_TRUE(stops_with(std::string(clean_text) + '\0', "line 5: there is a zero byte"));
+  EXPECT_TRUE(
+      stops_with(encoded(std::u16string(u"\uFEFF1,2,3\n"), false) + "4", "line 2: the UTF-16 text ends"));
+}
+
+}  // namespace
+}  // namespace recommender
