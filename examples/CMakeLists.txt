@@ -1,3 +1,16 @@
+# This folder is also a project of its own, which uses an installed trainkern:
+#
+#   cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build/examples
+cmake_minimum_required(VERSION 3.22...3.31)
+
+if(NOT TARGET trainkern::trainkern)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kernels need optimisation")
+  project(trainkern_examples LANGUAGES CXX)
+  find_package(trainkern 1 REQUIRED)
+  enable_testing()
+endif()
+
+# An example that lacks a component leaves itself out.
 file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
 foreach(example IN LISTS examples)

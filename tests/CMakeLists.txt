@@ -1,6 +1,10 @@
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+find_package(nlohmann_json 3 QUIET)
+if(NOT TARGET GTest::gtest_main OR NOT TARGET nlohmann_json::nlohmann_json)
+  message(STATUS "trainkern: no tests, since they need GoogleTest and nlohmann/json")
+  return()
+endif()
 find_package(Threads REQUIRED)
-find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 add_library(test_support OBJECT support/allocations.cpp support/reference_case.cpp)
@@ -11,16 +15,21 @@ target_link_libraries(test_support
 set_source_files_properties(support/reference_case.cpp PROPERTIES
   COMPILE_DEFINITIONS DEFAULT_CASES="${PROJECT_SOURCE_DIR}/../shared/cases/data")
 
+# The tests of masks ask for it with __has_include.
+find_path(RANDOM123_INCLUDE_DIR Random123/philox.h)
+if(RANDOM123_INCLUDE_DIR)
+  target_include_directories(test_support SYSTEM INTERFACE ${RANDOM123_INCLUDE_DIR})
+endif()
+
+add_custom_target(tests)
+
 # trainkern_add_test(name sources...): the sources are compiled as one file, so that each kernel is compiled once.
 function(trainkern_add_test name)
   add_executable(${name} ${ARGN})
+  add_dependencies(tests ${name})
   target_link_libraries(${name} PRIVATE test_support)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-file(GLOB modules CONFIGURE_DEPENDS */CMakeLists.txt)
-list(TRANSFORM modules REPLACE "/CMakeLists.txt$" "")
-foreach(module IN LISTS modules)
-  add_subdirectory(${module})
-endforeach()
+trainkern_add_folders()

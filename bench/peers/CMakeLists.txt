@@ -1,4 +1,4 @@
-if(TRAINKERN_BENCH_PEERS)
+if(TRAINKERN_BENCH_ONEDNN)
   find_package(dnnl 3 REQUIRED CONFIG)
   trainkern_add_benchmark(onednn_bench onednn_bench.cpp)
   target_link_libraries(onednn_bench PRIVATE DNNL::dnnl)

@@ -1,0 +1,15 @@
+# The flags of the tests, benchmarks and examples.
+
+if(NOT DEFINED CMAKE_CXX_STANDARD)
+  set(CMAKE_CXX_STANDARD 20)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
+  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${TRAINKERN_WERROR}>:-Werror>)
+  # It comes first, so that a level in CMAKE_CXX_FLAGS wins.
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    string(PREPEND CMAKE_CXX_FLAGS "-O2 ")
+  endif()
+endif()
