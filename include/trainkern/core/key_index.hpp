@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "trainkern/core/types.hpp"
+
+namespace trainkern::detail {
+
+/// The id of no row, and the answer of a search that finds nothing.
+inline constexpr Index no_row = -1;
+
+/// SplitMix64's finaliser. Each bit of the key reaches each bit of the hash, so patterns in keys cost
+/// nothing.
+constexpr std::uint64_t hash_key(std::int64_t key) {
+  auto x = static_cast<std::uint64_t>(key);
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
+/// Maps 64-bit keys to entry numbers, by linear probing in slots that the caller owns. Zeroed slots are
+/// empty.
+///
+/// The keys stay with the caller, whose key_of(entry) gives them. A slot holds the entry and 24 bits of the
+/// hash, so a search hardly ever asks for any key but the right one. Slot is const for an index that is only
+/// read.
+template <class Slot>
+class KeyIndex {
+  static constexpr int entry_bits = 40;
+  static constexpr std::uint64_t entry_mask = (std::uint64_t{1} << entry_bits) - 1;
+
+ public:
+  /// count is a result of slots_for_keys.
+  KeyIndex(Slot* slots, Index count) : slots_(slots), mask_(static_cast<std::uint64_t>(count - 1)) {}
+
+  /// The key's entry, or no_row.
+  template <class KeyOf>
+  [[nodiscard]] Index find(std::int64_t key, const KeyOf& key_of) const {
+    return entry_in(slots_[locate(key, key_of)]);
+  }
+
+  /// The key's entry. A new key gets `entry`.
+  template <class KeyOf>
+  Index find_or_add(std::int64_t key, Index entry, const KeyOf& key_of) {
+    Slot& slot = slots_[locate(key, key_of)];
+    if (slot == 0) slot = pack(key, entry);
+    return entry_in(slot);
+  }
+
+  /// Gives the key a new entry, and returns its old one or no_row.
+  template <class KeyOf>
+  Index exchange(std::int64_t key, Index entry, const KeyOf& key_of) {
+    Slot& slot = slots_[locate(key, key_of)];
+    const Index old = entry_in(slot);
+    slot = pack(key, entry);
+    return old;
+  }
+
+  /// For a key that is known to be new.
+  void add(std::int64_t key, Index entry) {
+    slots_[probe(key, [](Index) { return false; })] = pack(key, entry);
+  }
+
+  /// Returns the entry that the key had, or no_row. Later slots move up, so no tombstone slows later
+  /// searches.
+  template <class KeyOf>
+  Index erase(std::int64_t key, const KeyOf& key_of) {
+    std::uint64_t gap = locate(key, key_of);
+    const Index erased = entry_in(slots_[gap]);
+    if (erased == no_row) return no_row;
+    for (std::uint64_t at = (gap + 1) & mask_; slots_[at] != 0; at = (at + 1) & mask_) {
+      const std::uint64_t from_home = (at - hash_key(key_of(entry_in(slots_[at])))) & mask_;
+      if (from_home < ((at - gap) & mask_)) continue;
+      slots_[gap] = slots_[at];
+      gap = at;
+    }
+    slots_[gap] = 0;
+    return erased;
+  }
+
+  /// What to prefetch: the slot where a search starts, and then the entry that it will most likely find.
+  [[nodiscard]] Slot* home(std::int64_t key) const { return slots_ + (hash_key(key) & mask_); }
+  [[nodiscard]] Index guess(std::int64_t key) const {
+    return entry_in(slots_[probe(key, [](Index) { return true; })]);
+  }
+
+ private:
+  static Index entry_in(std::uint64_t slot) { return static_cast<Index>(slot & entry_mask) - 1; }
+  static std::uint64_t pack(std::int64_t key, Index entry) {
+    return (hash_key(key) & ~entry_mask) | static_cast<std::uint64_t>(entry + 1);
+  }
+
+  /// The first slot on the key's path that is empty, or has its hash bits and an entry that `accept` takes.
+  template <class Accept>
+  [[nodiscard]] std::uint64_t probe(std::int64_t key, const Accept& accept) const {
+    const std::uint64_t hash = hash_key(key);
+    for (std::uint64_t at = hash & mask_;; at = (at + 1) & mask_) {
+      const std::uint64_t slot = slots_[at];
+      if (slot == 0 || ((slot ^ hash) <= entry_mask && accept(entry_in(slot)))) return at;
+    }
+  }
+
+  template <class KeyOf>
+  [[nodiscard]] std::uint64_t locate(std::int64_t key, const KeyOf& key_of) const {
+    return probe(key, [&](Index entry) { return key_of(entry) == key; });
+  }
+
+  Slot* slots_;
+  std::uint64_t mask_;
+};
+
+/// The slots of a KeyIndex for up to `keys` keys: a power of two, at most three quarters full.
+inline Index slots_for_keys(Index keys) {
+  constexpr Index most = (Index{1} << 40) - 1;
+  if (keys > most) fail("trainkern", "cannot index ", keys, " keys; the limit is ", most);
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(keys + keys / 3 + 1)));
+}
+
+}  // namespace trainkern::detail
