@@ -42,7 +42,9 @@ def sparse_adam(rows: int, cols: int, ids: int) -> Step:
     return step
 
 
-def train(kind: Callable[[int, int], torch.nn.Module], steps: int, batch: int, inputs: int, units: int) -> Step:
+def train(
+    kind: Callable[[int, int], torch.nn.Module], steps: int, batch: int, inputs: int, units: int
+) -> Step:
     """Forward and all gradients. PyTorch has no recurrent dropout."""
     layer = kind(inputs, units)
     x = torch.randn(steps, batch, inputs, requires_grad=True)

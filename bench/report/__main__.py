@@ -1,0 +1,112 @@
+"""Measures the kernels beside the machine's limits and their peers, and prints the ratios."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+from report import chart, markdown, schedule, targets
+from report.model import Results, Sample, Table
+from report.runners import Compiler, GoogleBenchmarks, LanguageModels, RunError, Runner, Torch
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="cmake/quickstart bench", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="the CMake build folder")
+    parser.add_argument("--onednn", action="store_true", help="compare with the build's onednn_bench")
+    parser.add_argument("--torch", metavar="PYTHON", help="compare with the PyTorch of this interpreter")
+    parser.add_argument(
+        "--language-model",
+        nargs=2,
+        type=Path,
+        metavar=("TEXT", "SCRIPT"),
+        help="compare the example with a PyTorch script that takes TEXT --epochs 1 and prints chars/s",
+    )
+    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="the titles to measure")
+    parser.add_argument("--rounds", type=int, default=3, help="samples of each side (default 3)")
+    parser.add_argument("--min-time", type=float, default=0.2, help="seconds in a sample (default 0.2)")
+    parser.add_argument(
+        "--results", type=Path, help="a JSON file to keep samples in; with --rounds 0, only read"
+    )
+    parser.add_argument(
+        "--page", type=Path, help="a Markdown page to put the tables in; the chart goes beside it"
+    )
+    arguments = parser.parse_args()
+    if arguments.language_model and not arguments.torch:
+        parser.error("--language-model needs PyTorch: add --peers")
+    return arguments
+
+
+def cpu_field(name: str) -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(rf"^{name}\s*: (.*)", info.read_text() if info.exists() else "", re.MULTILINE)
+    return found[1] if found else ""
+
+
+def runners_for(arguments: argparse.Namespace) -> list[Runner]:
+    programs = [
+        program
+        for program in sorted((arguments.build / "bench/bin").iterdir())
+        if arguments.onednn or program.name != "onednn_bench"
+    ]
+    runners: list[Runner] = [GoogleBenchmarks(programs, arguments.min_time), Compiler(arguments.build)]
+    if arguments.torch:
+        runners.append(Torch(arguments.torch, arguments.min_time))
+    if arguments.language_model:
+        runners.append(LanguageModels(arguments.build, arguments.torch, *arguments.language_model))
+    return runners
+
+
+def measure(arguments: argparse.Namespace, tables: list[Table], results: Results) -> None:
+    runners = runners_for(arguments)
+
+    def runner_of(name: str) -> Runner | None:
+        return next((runner for runner in runners if runner.has(name)), None)
+
+    def run(name: str) -> Sample:
+        runner = runner_of(name)
+        assert runner
+        return runner.run(name)
+
+    chosen = [table for table in tables if arguments.only.search(table.title)]
+    if not chosen:
+        raise RunError(f"no title matches {arguments.only.pattern}")
+    pairs = [pair for table in chosen for pair in table.pairs() if all(map(runner_of, pair))]
+    try:
+        schedule.measure(pairs, arguments.rounds, run, results)
+    finally:
+        if arguments.results:
+            arguments.results.write_text(json.dumps(results))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    wide = "avx512vl" in cpu_field("flags").split()
+    tables = targets.all_tables(wider_than_avx2=wide)
+    kept = arguments.results and arguments.results.exists()
+    results: Results = json.loads(arguments.results.read_text()) if kept else {}
+    if arguments.rounds > 0:
+        measure(arguments, tables, results)
+
+    isa = os.environ.get("TRAINKERN_ISA") or ("avx512" if wide else "avx2" * ("avx2" in cpu_field("flags")))
+    machine = ", ".join(filter(None, [cpu_field("model name") or platform.machine(), isa]))
+    report = f"CPU: {machine}.\n\n{markdown.render(tables, results)}"
+    print(report)
+    if arguments.page:
+        picture = arguments.page.with_suffix(".svg")
+        page = arguments.page.read_text("utf-8") if arguments.page.exists() else ""
+        page = markdown.spliced(page, f"![Speedups over the peers]({picture.name})\n\n{report}")
+        picture.write_text(chart.render(tables, results), "utf-8")
+        arguments.page.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (RunError, OSError, ValueError) as error:
+        sys.exit(f"report: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

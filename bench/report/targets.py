@@ -1,0 +1,203 @@
+"""Every comparison of the report, with its target."""
+
+from collections.abc import Iterable, Sequence
+
+from report.model import Goal, Pair, Row, Table, at_least, at_most
+from report.runners import HELD_TO_AVX2
+
+Shape = tuple[int, ...]
+
+# rows, cols
+SMALL, MEDIUM, LARGE = DROPOUT_SHAPES = (64, 768), (2048, 1024), (8192, 4096)
+# rows, cols, ids
+ADAM_SHAPES = (4_000_000, 16, 65536), (2_000_000, 64, 65536), (1_000_000, 128, 8192)
+# steps, batch, inputs, units
+TRAINING_SHAPES = (
+    (100, 1, 64, 64),
+    (100, 16, 64, 128),
+    (35, 20, 200, 200),
+    (50, 64, 256, 256),
+    (35, 20, 650, 650),
+    (50, 64, 1024, 1024),
+)
+INFERENCE_SHAPES = (
+    (100, 1, 64, 64),
+    (50, 1, 256, 256),
+    (50, 1, 1024, 1024),
+    (100, 64, 64, 128),
+    (50, 64, 256, 256),
+    (50, 64, 1024, 1024),
+)
+TYPICAL = 50, 64, 256, 256
+CUBE = 1024, 1024, 1024
+CELLS = "lstm", "gru"
+
+
+def run(kernel: str, shape: Shape, threads: int | str = "{t}") -> str:
+    return "/".join(map(str, [kernel, *shape, threads]))
+
+
+def compare(ours: str, other: str, shape: Shape, goal: Goal | None, prefix: str = "") -> Row:
+    label = " x ".join(map(str, shape))
+    return Row(f"{prefix} {label}".strip(), [Pair(run(ours, shape), run(other, shape))], goal)
+
+
+def each(ours: str, other: str, shapes: Iterable[Shape], goal: Goal | None, prefix: str = "") -> list[Row]:
+    return [compare(ours, other, shape, goal, prefix) for shape in shapes]
+
+
+def with_mean(rows: Sequence[Row], label: str, goal: Goal) -> list[Row]:
+    return [*rows, Row(f"{label} geometric mean", [pair for row in rows for pair in row.pairs], goal)]
+
+
+def dropout_tables() -> list[Table]:
+    kernel = "bias_dropout_add"
+    bounds = {SMALL: 3, MEDIUM: 1.5, LARGE: 1.25}
+    return [
+        Table(
+            f"`{kernel}` at rate 0.1: time over that of a plain `out = x + residual`",
+            [compare(kernel, "plain_add", shape, at_most(bound)) for shape, bound in bounds.items()],
+        ),
+        Table(
+            f"`{kernel}`: times faster than PyTorch",
+            each(kernel, f"torch_{kernel}", DROPOUT_SHAPES, at_least(15)),
+            speedup=True,
+            chart_title="Bias-dropout-add, against PyTorch",
+        ),
+        Table(
+            f"`{kernel}`: time in bf16 over time in float",
+            [compare(f"{kernel}_bf16", kernel, LARGE, at_most(0.75))],
+        ),
+        Table(
+            f"`{kernel}_backward` with `d_bias`: time over that of a plain copy",
+            [compare(f"{kernel}_backward", "plain_copy", LARGE, at_most(1.5))],
+        ),
+    ]
+
+
+def training_rows(peer: str, floor: Goal | None, means: dict[str, float], held: str = "") -> list[Row]:
+    rows = []
+    for cell, mean in means.items():
+        ours, other = f"{held}{cell}_train_masked", f"{held}{peer}_{cell}_train"
+        rows += with_mean(
+            each(ours, other, TRAINING_SHAPES, floor, cell.upper()), cell.upper(), at_least(mean)
+        )
+    return rows
+
+
+def onednn_tables(held: str) -> list[Table]:
+    note = ", both held to AVX2" if held else ""
+    inference = [
+        compare(f"{held}{cell}_infer", f"{held}onednn_{cell}_infer", shape, at_least(1), cell.upper())
+        for cell in CELLS
+        for shape in INFERENCE_SHAPES
+    ]
+    return [
+        Table(
+            f"Recurrent training step with per-gate masks: times faster than oneDNN without dropout{note}",
+            training_rows("onednn", at_least(0.9), {"lstm": 1.2, "gru": 1.2}, held),
+            speedup=True,
+            chart_title="" if held else "Training with dropout, against oneDNN without",
+        ),
+        Table(
+            f"Recurrent inference: times faster than oneDNN{note}",
+            inference,
+            speedup=True,
+            chart_title="" if held else "Inference, against oneDNN",
+        ),
+    ]
+
+
+def rnn_tables() -> list[Table]:
+    def against_plain(variant: str, goal: Goal) -> list[Row]:
+        return [
+            compare(f"{cell}_train_{variant}", f"{cell}_train", TYPICAL, goal, cell.upper()) for cell in CELLS
+        ]
+
+    return [
+        Table(
+            "Recurrent training step with per-gate masks: times faster than PyTorch without dropout",
+            training_rows("torch", None, {"lstm": 1.2, "gru": 2.5}),
+            speedup=True,
+            chart_title="Training with dropout, against PyTorch without",
+        ),
+        Table(
+            "Recurrent training step: time with masks over time without",
+            against_plain("masked", at_most(1.15)),
+        ),
+        Table(
+            "Recurrent training step: time with evenly spread lengths over time with full ones",
+            against_plain("ragged", at_most(0.7)),
+        ),
+        Table(
+            "Recurrent training step: `fused`, times faster than `standard`",
+            [compare("lstm_train", "lstm_train_standard", TYPICAL, at_least(3), "LSTM")],
+            speedup=True,
+            threads=[1],
+        ),
+    ]
+
+
+def sparse_tables() -> list[Table]:
+    return []
+
+
+def other_tables() -> list[Table]:
+    peak = Pair(run("matmul", CUBE), run("fma_peak", ()))
+    return [
+        Table(
+            "`matmul`: share of the FMA peak",
+            [Row("1024 x 1024 x 1024", [peak], at_least(0.85), counter="flops")],
+        ),
+        Table(
+            "`examples/language_model`: times faster than PyTorch",
+            [Row("1,000 characters", [Pair("language_model", "language_model_baseline")], at_least(3))],
+            speedup=True,
+            threads=[1],
+            chart_title="The language model, against PyTorch",
+        ),
+        Table(
+            "Compile time over that of a file with one Eigen product",
+            [
+                Row(
+                    "One kernel of each module",
+                    [Pair("compile/kernels", "compile/eigen_product")],
+                    at_most(3),
+                )
+            ],
+            threads=[1],
+        ),
+    ]
+
+
+def scaling_table() -> Table:
+    families: dict[str, Sequence[Shape]] = {
+        "bias_dropout_add": DROPOUT_SHAPES,
+        "bias_dropout_add_backward": [LARGE],
+        **{f"{cell}_train_masked": TRAINING_SHAPES for cell in CELLS},
+        **{f"{cell}_infer": INFERENCE_SHAPES for cell in CELLS},
+        "lazy_adam": ADAM_SHAPES,
+        "matmul": [CUBE],
+    }
+    rows = [
+        Row(
+            f"`{kernel}`",
+            [Pair(run(kernel, shape), run(kernel, shape, 1)) for shape in shapes],
+            at_least(1),
+            min,
+        )
+        for kernel, shapes in families.items()
+    ]
+    return Table("Two threads: times faster than one, on the worst shape", rows, speedup=True, threads=[2])
+
+
+def all_tables(wider_than_avx2: bool) -> list[Table]:
+    return [
+        *dropout_tables(),
+        *onednn_tables(""),
+        *(onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
+        *rnn_tables(),
+        *sparse_tables(),
+        *other_tables(),
+        scaling_table(),
+    ]

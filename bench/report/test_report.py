@@ -1,0 +1,76 @@
+"""Run with: PYTHONPATH=bench python3 -m unittest report.test_report"""
+
+import contextlib
+import io
+import unittest
+from xml.etree import ElementTree
+
+from report import chart, markdown, schedule
+from report.model import Pair, Results, Row, Sample, Table, at_least, at_most, evaluate
+
+
+def timed(**runs: list[float]) -> Results:
+    return {name: [{"seconds": value} for value in values] for name, values in runs.items()}
+
+
+class Ratios(unittest.TestCase):
+    def test_samples_are_compared_within_their_round(self) -> None:
+        row = Row("", [Pair("a{t}", "b{t}")], at_most(2))
+        outcome = evaluate(Table("", [row]), row, 1, timed(a1=[2, 20, 60], b1=[1, 10, 2]))
+        assert outcome
+        self.assertEqual((outcome.ratio, outcome.met, outcome.seconds), (2, True, [20, 2]))
+
+    def test_a_mean_is_geometric_and_needs_every_shape(self) -> None:
+        row = Row("", [Pair("a", "b"), Pair("c", "d")], at_least(4.5))
+        table = Table("", [row], speedup=True)
+        outcome = evaluate(table, row, 1, timed(a=[1], b=[2], c=[1], d=[8]))
+        assert outcome
+        self.assertAlmostEqual(outcome.ratio, 4)
+        self.assertFalse(outcome.met)
+        self.assertIsNone(evaluate(table, row, 1, timed(a=[1], b=[2], c=[1])))
+
+
+class Schedule(unittest.TestCase):
+    def test_the_sides_of_a_comparison_take_turns(self) -> None:
+        order: list[str] = []
+
+        def run(name: str) -> Sample:
+            order.append(name)
+            return {}
+
+        with contextlib.redirect_stderr(io.StringIO()):
+            schedule.measure([["a", "b"], ["x", "y"], ["c", "d"], ["b", "c"]], 2, run, {})
+        self.assertEqual("".join(order), "abcddcbaxyyx")
+
+
+class Output(unittest.TestCase):
+    tables = (
+        Table(
+            "Against a peer",
+            [Row("win", [Pair("a", "b")], at_least(1)), Row("loss", [Pair("b", "a")], at_least(1))],
+            speedup=True,
+            threads=[1],
+            chart_title="A <peer>",
+        ),
+        Table("Absent", [Row("", [Pair("a", "z")], at_least(1))]),
+    )
+    results = timed(a=[0.001], b=[0.002])
+
+    def test_each_target_is_met_missed_or_not_measured(self) -> None:
+        report = markdown.render(self.tables, self.results)
+        self.assertRegex(report, r"win .* 2\.00 met .* 1\.00 / 2\.00")
+        self.assertRegex(report, r"loss .* \*\*0\.500 missed")
+        self.assertIn("Not measured\n\n- Absent", report)
+        self.assertIn("1 met, 1 missed", report)
+
+    def test_a_loss_is_drawn_as_long_as_a_like_win(self) -> None:
+        drawing = ElementTree.fromstring(chart.render(self.tables, self.results))
+        _, win, loss = (shape.attrib for shape in drawing if shape.get("fill") == chart.COLOURS[1])
+        self.assertEqual(win["width"], loss["width"])
+        self.assertLess(float(loss["x"]), float(win["x"]))
+
+    def test_a_page_keeps_its_prose(self) -> None:
+        page = markdown.spliced("before\n", "old") + "after\n"
+        self.assertEqual(markdown.spliced(page, "new"), page.replace("old", "new"))
+        with self.assertRaises(ValueError):
+            markdown.spliced(f"{markdown.BEGIN} prose", "new")
