@@ -1,0 +1,8 @@
+#pragma once
+
+#include "trainkern/tracking/module.hpp"
+#include "trainkern/tracking/parameter.hpp"
+#include "trainkern/tracking/saved.hpp"
+#include "trainkern/tracking/tracked.hpp"
+#include "trainkern/tracking/tracked_vector.hpp"
+#include "trainkern/tracking/tracker.hpp"

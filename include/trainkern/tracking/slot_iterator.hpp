@@ -1,0 +1,91 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <iterator>
+#include <memory>
+#include <type_traits>
+
+#include "trainkern/tracking/structure.hpp"
+
+namespace trainkern::detail {
+
+/// Runs over the slots of a tracked container as `Base` does, and shows the Item that Show::of() finds in
+/// each. It never shows a slot, so nothing can be replaced through it.
+template <class Base, class Item, class Show>
+class SlotIterator {
+  static constexpr bool random_access = std::random_access_iterator<Base>;
+
+ public:
+  using iterator_category = typename std::iterator_traits<Base>::iterator_category;
+  using value_type = std::remove_const_t<Item>;
+  using difference_type = std::ptrdiff_t;
+  using reference = Item&;
+  using pointer = Item*;
+
+  SlotIterator() = default;
+  explicit SlotIterator(Base base) : base_(base) {}
+
+  /// From an iterator to a const_iterator.
+  template <class Other>
+  requires(Show::template adds_const<Other, Item>) SlotIterator(const SlotIterator<Base, Other, Show>& other)
+      : base_(other.base_) {}
+
+  Item& operator*() const { return Show::template of<Item>(*base_); }
+  Item* operator->() const { return std::addressof(**this); }
+
+  SlotIterator& operator++() {
+    ++base_;
+    return *this;
+  }
+  SlotIterator& operator--() {
+    --base_;
+    return *this;
+  }
+  SlotIterator operator++(int) { return SlotIterator(base_++); }
+  SlotIterator operator--(int) { return SlotIterator(base_--); }
+  friend bool operator==(const SlotIterator& a, const SlotIterator& b) { return a.base_ == b.base_; }
+
+  std::strong_ordering operator<=>(const SlotIterator& other) const requires random_access {
+    return *this - other <=> 0;
+  }
+  Item& operator[](difference_type n) const requires random_access { return *(*this + n); }
+  SlotIterator& operator+=(difference_type n) requires random_access { return *this = *this + n; }
+  SlotIterator& operator-=(difference_type n) requires random_access { return *this = *this - n; }
+  SlotIterator operator+(difference_type n) const requires random_access { return SlotIterator(base_ + n); }
+  SlotIterator operator-(difference_type n) const requires random_access { return SlotIterator(base_ - n); }
+  friend SlotIterator operator+(difference_type n, const SlotIterator& it) { return it + n; }
+  friend difference_type operator-(const SlotIterator& a, const SlotIterator& b) requires random_access {
+    return a.base_ - b.base_;
+  }
+
+  /// Const, so it gives no way to change a slot either.
+  [[nodiscard]] Base base() const { return base_; }
+
+ private:
+  template <class, class, class>
+  friend class SlotIterator;
+  Base base_{};
+};
+
+struct ShowElement {
+  template <class From, class To>
+  static constexpr bool adds_const = !std::is_const_v<From> && std::is_same_v<const From, To>;
+
+  template <class Item, class Slot>
+  static Item& of(const Slot& slot) {
+    return slot.element();
+  }
+};
+
+/// What an iterator points to, as a holder of T takes it in: from a tracked container, a share of the object.
+template <class T, class Iterator>
+Stored<T> stored_at(const Iterator& iterator) {
+  if constexpr (is_a<Iterator, SlotIterator>) {
+    return iterator.base()->stored();
+  } else {
+    return *iterator;
+  }
+}
+
+}  // namespace trainkern::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "trainkern/tracking/holder.hpp"
+
+namespace trainkern {
+
+/// An attribute of a Module or a Tracker: one object, which may be shared, or none.
+///
+/// A change throws Error, and changes nothing, if it would make a cycle or add an object under a lock.
+template <class T>
+class Tracked final : public detail::Holder {
+  using Slot = detail::Slot<T>;
+  using Stored = detail::Stored<T>;
+
+ public:
+  /// With no `arguments` it is empty. Otherwise they are those of a constructor of T, or one shared_ptr.
+  ///
+  /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
+  template <class... Arguments>
+  Tracked(Module& owner, std::string_view name, Arguments&&... arguments)
+      : Holder("Tracked", owner, name, std::type_identity<detail::LeafOf<Tracked>>{}) {
+    start(std::forward<Arguments>(arguments)...);
+  }
+
+  template <class... Arguments>
+  explicit Tracked(Tracker& tracker, Arguments&&... arguments) : Holder(tracker) {
+    start(std::forward<Arguments>(arguments)...);
+  }
+
+  /// One that no tracker watches. A copy is such a one too, and shares the object.
+  Tracked() = default;
+  Tracked(const Tracked& other) : Holder(), slots_(other.slots_) {}
+
+  ~Tracked() { let_go(*this); }
+
+  /// Shares the other's object.
+  Tracked& operator=(const Tracked& other) {
+    if (this != &other) put(other.slots_);
+    return *this;
+  }
+
+  /// A null pointer empties it.
+  Tracked& operator=(Stored value) {
+    if constexpr (detail::is_object<T>) {
+      if (!value) {
+        reset();
+        return *this;
+      }
+    }
+    put(Slot("Tracked", std::move(value)));
+    return *this;
+  }
+
+  template <class... Arguments>
+  detail::Element<T>& emplace(Arguments&&... arguments) {
+    put(Slot::make(std::forward<Arguments>(arguments)...));
+    return **this;
+  }
+
+  void reset() { put(std::nullopt); }
+
+  void swap(Tracked& other) { swap_contents("Tracked::swap", *this, other); }
+  friend void swap(Tracked& a, Tracked& b) { a.swap(b); }
+
+  [[nodiscard]] bool has_value() const { return slots_.has_value(); }
+  explicit operator bool() const { return has_value(); }
+
+  /// These throw Error if it is empty.
+  detail::Element<T>& operator*() { return slot().element(); }
+  const T& operator*() const { return slot().element(); }
+  detail::Element<T>* operator->() { return std::addressof(**this); }
+  const T* operator->() const { return std::addressof(**this); }
+
+  /// Null if it is empty.
+  [[nodiscard]] Stored share() const { return slots_ ? slots_->stored() : Stored(); }
+
+ private:
+  friend struct detail::HolderAccess;
+
+  template <class Self, class Visit>
+  static void for_each_slot(Self& self, Visit& visit) {
+    if (self.slots_) visit(nullptr, *self.slots_);
+  }
+
+  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+
+  template <class... Arguments>
+  void start(Arguments&&... arguments) {
+    if constexpr (sizeof...(Arguments) == 1 && (std::is_convertible_v<Arguments, Stored> && ...)) {
+      *this = Stored(std::forward<Arguments>(arguments)...);
+    } else if constexpr (sizeof...(Arguments) > 0) {
+      emplace(std::forward<Arguments>(arguments)...);
+    }
+  }
+
+  void put(std::optional<Slot> slot) {
+    Tracked fresh;
+    fresh.slots_ = std::move(slot);
+    take("Tracked", *this, fresh);
+  }
+
+  [[nodiscard]] const Slot& slot() const {
+    if (!slots_)
+      detail::fail("Tracked", "it is empty: give it constructor arguments, or emplace or assign first");
+    return *slots_;
+  }
+
+  std::optional<Slot> slots_;
+};
+
+}  // namespace trainkern
