@@ -1,0 +1,8 @@
+#pragma once
+
+// Keys, masks and fused bias-dropout-add. See docs/dropout.md.
+
+#include "trainkern/dropout/bias_dropout_add.hpp"
+#include "trainkern/dropout/mask.hpp"
+#include "trainkern/dropout/options.hpp"
+#include "trainkern/dropout/seed_generator.hpp"

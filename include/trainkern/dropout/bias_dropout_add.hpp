@@ -1,0 +1,157 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "trainkern/dropout/draws.hpp"
+#include "trainkern/simd/cache.hpp"
+
+namespace trainkern::detail {
+
+template <class X, class Bias, class Residual, class Out>
+struct DropoutForward {
+  MatrixView<const X> x;
+  VectorView<const Bias> bias;
+  MatrixView<const Residual> residual;
+  MatrixView<Out> out;
+  MaskRule rule;
+};
+
+template <class DOut, class DX>
+struct DropoutBackward {
+  MatrixView<const DOut> d_out;
+  MatrixView<DX> d_x;
+  MaskRule rule;
+};
+
+}  // namespace trainkern::detail
+
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/bias_dropout_add.inl"
+#include "trainkern/simd/for_each_isa.inl"
+
+namespace trainkern {
+namespace detail {
+
+template <class X, class Bias, class Residual, class Out>
+void launch_dropout(const DropoutForward<X, Bias, Residual, Out>& job, const Context& context) {
+  for_each_patch(context, job.x.rows(), job.x.cols(), [&](Patch patch) {
+    dispatch(context.isa, [&](auto target) { dropout_forward(target, job, patch); });
+  });
+}
+
+template <class X, class Bias, class Residual, class Out>
+void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
+                 MatrixView<const Residual> residual, MatrixView<Out> out, const Dropout& dropout,
+                 const Context& context) {
+  require_mixable<X, Bias, Residual, Out>();
+  check_context(check.function, context);
+  check.given("x", x);
+  check.given("out", out);
+  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ",
+             x.cols(), " columns");
+  check.shape("residual", residual, x.rows(), x.cols());
+  check.shape("out", out, x.rows(), x.cols());
+  check.same_or_apart("out", out, "x", x);
+  check.same_or_apart("out", out, "residual", residual);
+  check.apart("out", out, "bias", bias);
+  launch_dropout<X, Bias, Residual, Out>(
+      {x, bias, residual, out, mask_rule(check, dropout, x.rows(), x.cols())}, context);
+}
+
+/// The backward of some columns. Short sums are added up in double, so the error does not grow with the rows.
+template <class DOut, class DX, class DBias>
+void backward_columns(const DropoutBackward<DOut, DX>& job, VectorView<DBias> d_bias, Range cols, Isa isa) {
+  using C = Compute<DOut>;
+  constexpr Index strip = 2048, short_sum = 128;
+  alignas(cache_line) std::array<C, strip> sums;
+  std::array<double, strip> totals;
+  for (Index c = cols.begin; c < cols.end; c += strip) {
+    const Index width = std::min(strip, cols.end - c);
+    DBias* const bias = d_bias.data() + c;
+    std::transform(bias, bias + width, totals.begin(), [](DBias value) { return static_cast<C>(value); });
+    for (Index r = 0; r < job.d_out.rows(); r += short_sum) {
+      const Patch patch{{r, std::min(r + short_sum, job.d_out.rows())}, {c, c + width}};
+      std::fill_n(sums.begin(), width, C{0});
+      dispatch(isa, [&](auto target) { dropout_backward(target, job, patch, sums.data()); });
+      std::transform(sums.begin(), sums.begin() + width, totals.begin(), totals.begin(),
+                     [](double sum, double total) { return total + sum; });
+    }
+    std::transform(totals.begin(), totals.begin() + width, bias,
+                   [](double total) { return static_cast<DBias>(static_cast<C>(total)); });
+  }
+}
+
+template <class DOut, class DX, class DBias>
+void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, VectorView<DBias> d_bias,
+                          const Dropout& dropout, const Context& context) {
+  require_mixable<DOut, DX, DBias>();
+  const Check check{"bias_dropout_add_backward"};
+  const Index rows = d_out.rows(), cols = d_out.cols();
+  check_context(check.function, context);
+  check.given("d_out", d_out);
+  check.shape("d_x", d_x, rows, cols);
+  check.that(!d_bias.given() || d_bias.size() == cols, "d_bias has ", d_bias.size(),
+             " elements, but d_out has ", cols, " columns");
+  check.same_or_apart("d_x", d_x, "d_out", d_out);
+  check.apart("d_bias", d_bias, "d_out", d_out);
+  check.apart("d_bias", d_bias, "d_x", d_x);
+  const DropoutBackward<DOut, DX> job{d_out, d_x, mask_rule(check, dropout, rows, cols)};
+
+  if (d_bias.given()) {
+    // A column belongs to one task, so its sum has one order whatever the number of threads.
+    constexpr Index grain = 128;
+    const Index tasks = std::min(task_count(context, rows * cols, dropout_task_size), ceil_div(cols, grain));
+    run_tasks(context, tasks,
+              [&](Index i) { backward_columns(job, d_bias, split(cols, tasks, i, grain), context.isa); });
+  } else if (d_x.given()) {
+    launch_dropout<DOut, DOut, DX, DX>({d_out, {}, {}, d_x, job.rule}, context);
+  }
+}
+
+}  // namespace detail
+
+/// out = residual + dropout(x + bias), in one pass.
+///
+/// x, residual and out are rows x cols; bias has cols elements. bias and residual may be {}. out may be x or
+/// residual. Elements are all double, or any mix of float and the 16-bit types, computed in float and rounded
+/// once. Throws Error on a shape mismatch, any other overlap or a bad Dropout, before anything is written.
+template <class X, class Bias = detail::Absent, class Residual = detail::Absent, class Out>
+void bias_dropout_add(const X& x, const Bias& bias, const Residual& residual, Out&& out,
+                      const Dropout& options, const Context& context = {}) {
+  using namespace detail;
+  run_dropout({"bias_dropout_add"}, read_matrix(x), read_vector<ScalarOf<X>>(bias),
+              read_matrix<ScalarOf<Out>>(residual), write_matrix(std::forward<Out>(out)), options, context);
+}
+
+/// out = residual + dropout(x). Otherwise as bias_dropout_add.
+template <class X, class Residual = detail::Absent, class Out>
+void dropout_add(const X& x, const Residual& residual, Out&& out, const Dropout& options,
+                 const Context& context = {}) {
+  using namespace detail;
+  run_dropout({"dropout_add"}, read_matrix(x), VectorView<const ScalarOf<X>>(),
+              read_matrix<ScalarOf<Out>>(residual), write_matrix(std::forward<Out>(out)), options, context);
+}
+
+/// out = dropout(x). With the same options it is also its own backward. Otherwise as bias_dropout_add.
+template <class X, class Out>
+void dropout(const X& x, Out&& out, const Dropout& options, const Context& context = {}) {
+  using namespace detail;
+  run_dropout({"dropout"}, read_matrix(x), VectorView<const ScalarOf<X>>(), MatrixView<const ScalarOf<Out>>(),
+              write_matrix(std::forward<Out>(out)), options, context);
+}
+
+/// d_x = dropout(d_out), and d_bias += the column sums of that. The residual's gradient is d_out itself.
+///
+/// Pass the options of the forward call. d_out and d_x are rows x cols; d_bias has cols elements and sums
+/// values that are not yet rounded to d_x's type. d_x and d_bias may be {}, and d_x may be d_out. Throws
+/// Error on a shape mismatch, any other overlap or a bad Dropout, before anything is written.
+template <class DOut, class DX = detail::Absent, class DBias = detail::Absent>
+void bias_dropout_add_backward(const DOut& d_out, DX&& d_x, DBias&& d_bias, const Dropout& options,
+                               const Context& context = {}) {
+  using namespace detail;
+  run_dropout_backward(read_matrix(d_out), write_matrix<ScalarOf<DOut>>(std::forward<DX>(d_x)),
+                       write_vector<ScalarOf<DOut>>(std::forward<DBias>(d_bias)), options, context);
+}
+
+}  // namespace trainkern

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "trainkern/dropout/draws.hpp"
+
+namespace trainkern::detail {
+
+inline constexpr int mask_word_bits = 32;
+
+/// One row of a mask: bit c % 32 of word c / 32 tells whether column c is kept.
+struct MaskRow {
+  const std::uint32_t* words = nullptr;
+  double scale = 1;
+};
+
+struct MaskAccess;
+
+}  // namespace trainkern::detail
+
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/mask.inl"
+#include "trainkern/simd/for_each_isa.inl"
+
+namespace trainkern {
+
+/// A stored dropout mask, a bit an element, for one that is applied many times.
+class DropoutMask {
+ public:
+  /// 0 x 0.
+  DropoutMask() = default;
+
+  /// The mask that dropout() applies with these options. Throws Error on a negative size or a bad Dropout.
+  DropoutMask(Index rows, Index cols, const Dropout& options, const Context& context = {}) {
+    draw({"DropoutMask"}, rows, cols, options, context);
+  }
+
+  /// A mask from elsewhere. `rate` sets the scale. Throws Error if kept is absent or rate lies outside [0,
+  /// 1].
+  static DropoutMask from_kept(MatrixView<const bool> kept, double rate) {
+    const detail::Check check{"DropoutMask::from_kept"};
+    check.given("kept", kept);
+    check.rate("rate", rate);
+    DropoutMask mask;
+    mask.clear(kept.rows(), kept.cols(), {.rate = rate});
+    for (Index r = 0; r < kept.rows(); ++r) {
+      for (Index c = 0; c < kept.cols(); ++c) {
+        if (kept(r, c) && rate < 1) mask.words_[mask.word_of(r, c)] |= 1U << c % detail::mask_word_bits;
+      }
+    }
+    return mask;
+  }
+
+  [[nodiscard]] Index rows() const { return words_.size() == 0 && cols_ > 0 ? 0 : rows_; }
+  [[nodiscard]] Index cols() const { return cols_; }
+
+  /// What kept elements are multiplied by: 1 / (1 - rate), but 0 at rate 1 and 1 when not training.
+  [[nodiscard]] double scale() const { return options_.training ? detail::kept_scale(options_.rate) : 1; }
+
+  /// Throws Error if (r, c) lies outside the mask.
+  [[nodiscard]] bool kept(Index r, Index c) const {
+    if (r < 0 || r >= rows() || c < 0 || c >= cols_)
+      detail::fail("DropoutMask::kept", "(", r, ", ", c, ") lies outside a mask of ", rows(), " x ", cols_);
+    return (words_[word_of(r, c)] >> c % detail::mask_word_bits & 1U) != 0;
+  }
+
+  /// out = x * scale() where kept, and exactly zero elsewhere. It is also its own backward.
+  ///
+  /// x and out have the mask's shape, and out may be x. Throws Error on a shape mismatch or any other
+  /// overlap.
+  template <class X, class Out>
+  void apply(const X& x, Out&& out, const Context& context = {}) const {
+    detail::require_mixable<detail::ScalarOf<X>, detail::ScalarOf<Out>>();
+    const detail::Check check{"DropoutMask::apply"};
+    const auto from = detail::read_matrix(x);
+    const auto to = detail::write_matrix(std::forward<Out>(out));
+    detail::check_context(check.function, context);
+    check.given("x", from);
+    check.given("out", to);
+    check.shape("x", from, rows(), cols_);
+    check.shape("out", to, rows(), cols_);
+    check.same_or_apart("out", to, "x", from);
+    detail::for_each_patch(context, rows(), cols_, [&](detail::Patch patch) {
+      const Index c = patch.cols.begin;
+      detail::dispatch(context.isa, [&](auto target) {
+        for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
+          apply_mask(target, row(r, c), detail::row_data(from, r) + c, detail::row_data(to, r) + c,
+                     patch.cols.size());
+        }
+      });
+    });
+  }
+
+  /// Draws again with another key, without allocating. Throws Error if a key is needed and this is none.
+  void redraw(RandomKey key, const Context& context = {}) {
+    Dropout options = options_;
+    options.key = key;
+    draw({"DropoutMask::redraw"}, rows(), cols_, options, context);
+  }
+
+ private:
+  friend struct detail::MaskAccess;
+
+  [[nodiscard]] Index words_per_row() const { return detail::ceil_div(cols_, detail::mask_word_bits); }
+  [[nodiscard]] Index word_of(Index r, Index c) const {
+    return r * words_per_row() + c / detail::mask_word_bits;
+  }
+
+  /// c starts a word.
+  [[nodiscard]] detail::MaskRow row(Index r, Index c = 0) const {
+    return {words_.data() + word_of(r, c), scale()};
+  }
+
+  void clear(Index rows, Index cols, const Dropout& options) {
+    words_.resize_for_overwrite(
+        detail::checked_product("DropoutMask", rows, detail::ceil_div(cols, detail::mask_word_bits)));
+    words_.zero();
+    rows_ = rows;
+    cols_ = cols;
+    options_ = options;
+  }
+
+  void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options,
+            const Context& context) {
+    detail::check_context(check.function, context);
+    check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    const detail::MaskRule rule = detail::mask_rule(check, options, rows, cols);
+    clear(rows, cols, options);
+    detail::for_each_patch(context, rows, cols, [&](detail::Patch patch) {
+      detail::dispatch(context.isa,
+                       [&](auto target) { draw_mask(target, rule, patch, words_.data(), words_per_row()); });
+    });
+  }
+
+  detail::Buffer<std::uint32_t> words_;  // empty once moved from, which rows() allows for
+  Index rows_ = 0, cols_ = 0;
+  Dropout options_;
+};
+
+namespace detail {
+
+/// What the recurrent kernels need of a mask beyond its public face.
+struct MaskAccess {
+  static MaskRow row(const DropoutMask& mask, Index r) { return mask.row(r); }
+
+  /// Draws a mask of another shape in the same memory.
+  static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {
+    mask.draw(check, rows, cols, options, {});
+  }
+};
+
+}  // namespace detail
+}  // namespace trainkern

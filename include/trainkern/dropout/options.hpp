@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/dropout/seed_generator.hpp"
+
+namespace trainkern {
+
+/// Describes a mask, which is a pure function of the key and of each element's index.
+///
+/// Element (r, c) has the index offset + r * row_pitch + c, so a shard gets its part of the whole tensor's
+/// mask.
+struct Dropout {
+  double rate = 0;       ///< The share to drop, in [0, 1]. What is kept is scaled by 1 / (1 - rate).
+  RandomKey key = {};    ///< Required when training at a rate above 0.
+  bool training = true;  ///< False drops and scales nothing.
+  Index offset = 0;
+  Index row_pitch = 0;  ///< 0 means the number of columns.
+};
+
+namespace detail {
+
+/// A checked Dropout, in the terms of the kernels.
+struct MaskRule {
+  RandomKey key;
+  Index offset = 0, row_pitch = 0;
+  std::uint32_t threshold = 0;  // an element is dropped when its 16-bit draw is below this
+  double scale = 1;
+};
+
+inline double kept_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
+
+inline MaskRule mask_rule(const Check& check, const Dropout& dropout, Index rows, Index cols) {
+  check.rate("rate", dropout.rate);
+  const double rate = dropout.training ? dropout.rate : 0;
+  check.that(rate == 0 || dropout.key != RandomKey{}, "training at rate ", rate,
+             " needs a key, but none was given: take one from SeedGenerator::next()");
+  check.that(dropout.offset >= 0, "offset is ", dropout.offset, ", but must not be negative");
+  const Index pitch = dropout.row_pitch == 0 ? cols : dropout.row_pitch;
+  check.that(pitch >= cols, "row_pitch is ", pitch, ", but a row has ", cols, " columns");
+  if (rows > 0 && cols > 0) {
+    const Index room = std::numeric_limits<Index>::max() - dropout.offset - (cols - 1);
+    check.that(room >= 0 && room / pitch >= rows - 1, "with offset ", dropout.offset, " and row_pitch ",
+               pitch, " the last element's index overflows");
+  }
+  return {dropout.key, dropout.offset, pitch, static_cast<std::uint32_t>(std::floor(rate * 65536 + 0.5)),
+          kept_scale(rate)};
+}
+
+/// Dropout takes double alone, or any mix of float and the 16-bit types.
+template <class First, class... Rest>
+constexpr void require_mixable() {
+  static_assert((Real<First> && ... && Real<Rest>),
+                "elements must be float, double, Eigen::half or Eigen::bfloat16");
+  static_assert((std::is_same_v<Compute<First>, Compute<Rest>> && ...),
+                "float mixes with the 16-bit types, but double with no other");
+}
+
+}  // namespace detail
+}  // namespace trainkern

@@ -1,0 +1,66 @@
+#pragma once
+
+// The packed form of a matrix product's operands.
+
+#include <algorithm>
+#include <cstring>
+
+#include "trainkern/core/parallel.hpp"
+#include "trainkern/simd/cache.hpp"
+#include "trainkern/simd/dispatch.hpp"
+
+namespace trainkern::detail {
+
+/// A product sums at most this many terms in registers before it adds them to the output.
+///
+/// This sets the order of the sums, so it is the same on every CPU; the other block sizes follow the cache.
+inline constexpr Index max_block_depth = 384;
+
+/// The depth of the nearly equal blocks that a sum of `depth` terms is cut into.
+constexpr Index block_depth(Index depth) {
+  return depth == 0 ? 1 : ceil_div(depth, ceil_div(depth, max_block_depth));
+}
+
+/// The block of the output that an instruction set keeps in registers.
+struct Tiling {
+  Index rows = 0, cols = 0, lanes = 0;
+
+  template <class T>
+  static Tiling of(Isa isa) {
+    return dispatch(isa, [](auto target) {
+      const Index lanes = target.vector_bytes / size_of<T>;
+      return Tiling{target.tile_rows, target.tile_vectors * lanes, lanes};
+    });
+  }
+};
+
+/// `depth` x `count` elements, cut into panels of `width` columns that each lie together, row after row.
+///
+/// The right operand is packed with the tile's columns as width, and a transposed left one with the tile's
+/// rows.
+template <class T>
+struct Panels {
+  T* data = nullptr;
+  Index depth = 0, count = 0, width = 0;
+
+  /// From one panel to the next. Packing writes to all of them in turn, so they must not share cache sets.
+  [[nodiscard]] Index stride() const { return spread_stride<T>(depth * width); }
+  [[nodiscard]] Index size() const { return ceil_div(count, width) * stride(); }
+
+  /// The columns in a range that starts a panel.
+  [[nodiscard]] Panels part(Range cols) const {
+    return {data + cols.begin / width * stride(), depth, cols.size(), width};
+  }
+  [[nodiscard]] Panels<const T> readable() const { return {data, depth, count, width}; }
+};
+
+/// How many columns of the right operand to pack at a time: they fill half the second-level cache.
+template <class T>
+Index block_cols(Index depth, const Tiling& tiling) {
+  return std::max<Index>(1, level2_bytes() / 2 / (depth * tiling.cols * size_of<T>)) * tiling.cols;
+}
+
+}  // namespace trainkern::detail
+
+#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/panels.inl"
+#include "trainkern/simd/for_each_isa.inl"
