@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+#include <type_traits>
+
+#include "trainkern/core/sequence_view.hpp"
+#include "trainkern/dropout/mask.hpp"
+
+namespace trainkern {
+
+/// hard_sigmoid is clip(x / 6 + 1 / 2, 0, 1). The slope of relu at 0 is 0.
+enum class Activation { tanh, sigmoid, relu, hard_sigmoid, linear };
+
+/// What a padded step puts out: zeros, or the last valid output since the call's start or the last reset.
+enum class PaddedOutput { zero, repeat };
+
+/// `fused` is the tuned backend, for float with tanh and sigmoid; `standard` is plain and takes anything.
+enum class Backend { automatic, fused, standard };
+
+struct RnnOptions {
+  Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
+  bool reset_after = true;  ///< GRU: whether the reset gate acts after the recurrent product or before it.
+  bool reverse = false;     ///< Runs from the last step to the first. Outputs stay aligned with inputs.
+  PaddedOutput padded_output = PaddedOutput::zero;
+  Backend backend = Backend::automatic;
+};
+
+/// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r,
+/// h.
+template <class T>
+struct RnnWeights {
+  MatrixView<T> kernel = {};            ///< inputs x (gates * units)
+  MatrixView<T> recurrent_kernel = {};  ///< units x (gates * units)
+  VectorView<T> bias = {};              ///< gates * units, or absent
+  VectorView<T> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
+
+  operator RnnWeights<const T>() const { return {kernel, recurrent_kernel, bias, recurrent_bias}; }
+};
+
+/// The arguments of a forward pass. All but x may be absent. States are batch x units; c and c0 are the
+/// LSTM's.
+///
+/// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
+template <class T>
+struct RnnForward {
+  SequenceView<const T> x = {};                   ///< steps x batch x inputs
+  SequenceView<T> y = {};                         ///< steps x batch x units, written
+  MatrixView<const Compute<T>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
+  MatrixView<Compute<T>> h = {}, c = {};          ///< The final state, written.
+  VectorView<const int> lengths = {};  ///< For each sample, the number of leading steps that are not padding.
+  SequenceView<const bool> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
+  SequenceView<const bool> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
+  std::span<const DropoutMask> input_masks =
+      {};  ///< None, one for all gates, or one for each: batch x inputs.
+  std::span<const DropoutMask> recurrent_masks = {};  ///< Likewise: batch x units.
+  bool training = true;  ///< False: masks are ignored, and nothing is kept for backward.
+};
+
+/// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
+///
+/// d_h0 may be d_h and d_c0 may be d_c. Otherwise no output overlaps another argument.
+template <class T>
+struct RnnBackward {
+  SequenceView<const T> d_y = {};
+  SequenceView<T> d_x = {};  ///< Overwritten.
+  MatrixView<const Compute<T>> d_h = {}, d_c = {};
+  MatrixView<Compute<T>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
+  RnnWeights<Compute<T>> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
+};
+
+}  // namespace trainkern

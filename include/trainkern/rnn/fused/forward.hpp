@@ -1,0 +1,140 @@
+#pragma once
+
+#include <algorithm>
+
+#include "trainkern/rnn/fused/groups.hpp"
+
+namespace trainkern::detail {
+
+/// Takes one group of samples forward through time.
+struct ForwardLoop {
+  const FusedCell& cell;
+  const RnnForward<float>& arguments;
+  Recording<float>* tape;  // null in evaluation
+  Range samples;
+  LoopScratch scratch;
+  Visit* latest;        // by sample
+  Rows<float> records;  // the group's part of the tape, or room for one chunk
+  Context context;
+  const Layout& layout = cell.layout;
+
+  void run() const {
+    for (Index b = samples.begin; b < samples.end; ++b) {
+      load_state(layout, arguments.h0, arguments.c0, b, scratch.states[b]);
+      latest[b] = {};
+    }
+    const Index steps = arguments.x.steps();
+    for (Index n = 0, first = 0; n < steps;) {
+      Records chunk{records.from(first), scratch.places, 0};
+      Index end = n;
+      while (end < steps && chunk.count <= scratch.chunk) gather_inputs(layout.step_at(end++, steps), chunk);
+      multiply_inputs(chunk);
+      for (Index done = 0; n < end; ++n)
+        done += take_step(layout.step_at(n, steps), chunk.part(done, 0), first + done);
+      if (tape != nullptr) first += chunk.count;
+    }
+    for (Index b = samples.begin; b < samples.end; ++b)
+      store_state(layout, scratch.states[b], b, arguments.h, arguments.c);
+  }
+
+ private:
+  void gather_inputs(Index t, Records& chunk) const {
+    for (Index b = samples.begin; b < samples.end; ++b) {
+      if (!Visit::is_valid(arguments, t, b)) continue;
+      std::copy_n(&arguments.x(t, b, 0), layout.inputs, chunk.rows[chunk.count] + layout.input_offset());
+      scratch.places[chunk.count++] = {t, b};
+    }
+  }
+
+  void multiply_inputs(const Records& chunk) const {
+    Rows<const float> operand;
+    for (int g = 0; g < layout.gate_count; ++g) {
+      if (g == 0 || arguments.input_masks.size() > 1)
+        operand = masked(chunk, layout.input_offset(), mask_of(arguments.input_masks, g));
+      cell.kernel.multiply(g, operand, chunk.count, chunk.rows.from(0, g * layout.block), false, context);
+    }
+  }
+
+  /// `step` starts at the step's first record, which is the group's record `first`. Returns how many it has.
+  [[nodiscard]] Index take_step(Index t, Records step, Index first) const {
+    for (Index b = samples.begin; b < samples.end; ++b) {
+      Visit visit = Visit::to(arguments, layout.options, t, b, latest[b]);
+      visit.record = samples.begin * arguments.x.steps() + first + step.count;
+      latest[b] = visit;
+      if (tape != nullptr) tape->visit(t, b) = visit;
+      if (visit.reset) std::fill_n(scratch.states[b], 2 * layout.block, 0.0F);
+      if (visit.valid)
+        std::copy_n(scratch.states[b], layout.block,
+                    step.rows[step.count++] + layout.previous_h * layout.block);
+    }
+    if (step.count > 0) advance(step);
+    for (Index b = samples.begin; b < samples.end && arguments.y.given(); ++b) {
+      if (latest[b].output) {
+        std::copy_n(scratch.states[b], layout.units, &arguments.y(t, b, 0));
+      } else {
+        std::fill_n(&arguments.y(t, b, 0), layout.units, 0.0F);
+      }
+    }
+    return step.count;
+  }
+
+  void advance(const Records& step) const {
+    const Masks masks = arguments.recurrent_masks;
+    Rows<const float> operand;
+    for (int g = 0; g < layout.gate_count; ++g) {
+      const Gate& gate = layout.gate(g);
+      if (g == 0 || masks.size() > 1 || layout.ends_stage(g - 1))
+        operand = masked(step, gate.source * layout.block, mask_of(masks, g));
+      const bool joins_input = gate.target == g;
+      cell.recurrent_kernel.multiply(g, operand, step.count, step.rows.from(0, gate.target * layout.block),
+                                     joins_input, context);
+      if (layout.ends_stage(g))
+        cell.forward_gates(context.isa, {step, scratch.states, cell.biases.data(), layout.block, gate.stage});
+    }
+  }
+
+  /// What the records hold at `offset`, as a product sees it.
+  [[nodiscard]] Rows<const float> masked(const Records& from, Index offset, const DropoutMask* mask) const {
+    if (mask == nullptr) return from.rows.from(0, offset);
+    dispatch(context.isa, [&](auto target) {
+      for (Index r = 0; r < from.count; ++r) {
+        apply_mask(target, MaskAccess::row(*mask, from.places[r].sample), from.rows[r] + offset,
+                   scratch.operands[r], mask->cols());
+      }
+    });
+    return scratch.operands;
+  }
+};
+
+/// `tape` is null in evaluation.
+inline void fused_forward(const FusedCell& cell, const RnnForward<float>& arguments, Recording<float>* tape,
+                          Workspace& workspace, const Context& context) {
+  const Index steps = arguments.x.steps(), batch = arguments.x.batch();
+  const Index groups = group_count(cell, steps, batch, context);
+  LoopScratch scratch;
+  Visit* latest = nullptr;
+  Index* edges = nullptr;
+  Rows<float> records{nullptr, cell.layout.record_size<float>()};
+  Arena::carve(workspace, [&](Arena& arena) {
+    scratch = LoopScratch(arena, cell.layout, steps, batch, groups);
+    latest = arena.take<Visit>(batch);
+    if (tape != nullptr) return;
+    edges = arena.take<Index>(groups + 1);
+    records.data = arena.take<float>(scratch.first_row(groups, batch) * records.stride);
+  });
+  if (tape != nullptr) {
+    tape->start(cell.layout, arguments);
+    tape->group_edges.resize_for_overwrite(groups + 1);
+    edges = tape->group_edges.data();
+    records.data = tape->records.data();
+  }
+  find_group_edges(arguments, groups, edges);
+  for_each_group(context, groups, edges, [&](Index group, Range samples, const Context& inner) {
+    const Index first = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
+    ForwardLoop{cell,   arguments,           tape, samples, scratch.for_group(group, samples),
+                latest, records.from(first), inner}
+        .run();
+  });
+}
+
+}  // namespace trainkern::detail

@@ -1,0 +1,50 @@
+/// What a cell's equations see of one vector of units of one sample. PlainUnit documents it.
+struct GateLanes {
+  float* record;
+  float* carried;
+  const float* biases;
+  Index size;
+
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 get(int block) const { return load(record + block * size); }
+  TRAINKERN_DETAIL_INLINE void set(int block, F32 value) const { store(record + block * size, value); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 sum(int block) const {
+    return get(block) + load(biases + block * size);
+  }
+
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 state(int block) const { return load(carried + block * size); }
+  TRAINKERN_DETAIL_INLINE void set_state(int block, F32 value) const { store(carried + block * size, value); }
+  TRAINKERN_DETAIL_INLINE void clear_state(int block) const { set_state(block, splat(0.0F)); }
+
+  TRAINKERN_DETAIL_INLINE static F32 gate(F32 x) { return sigmoid(x); }
+  TRAINKERN_DETAIL_INLINE static F32 squash(F32 x) { return tanh(x); }
+  TRAINKERN_DETAIL_INLINE static F32 gate_slope(F32 y) { return y * (1 - y); }
+  TRAINKERN_DETAIL_INLINE static F32 squash_slope(F32 y) { return 1 - y * y; }
+};
+
+/// Blocks are whole vectors, so every unit goes through the same instructions and gets the same bits
+/// anywhere.
+template <class Equations, Pass pass>
+void run_gates(Target /*target*/, GateJob job) {
+  for (Index r = 0; r < job.records.count; ++r) {
+    float* const record = job.records.rows[r];
+    float* const state = job.states[job.records.places[r].sample];
+    for (Index u = 0; u < job.block; u += lanes<float>) {
+      const GateLanes at{record + u, state + u, job.biases + u, job.block};
+      if constexpr (pass == Pass::forward) {
+        step_forward(Equations{}, job.stage, at);
+      } else {
+        step_backward(Equations{}, job.stage, at);
+      }
+    }
+  }
+}
+
+/// to += from, through a sample's row of the mask if there is one.
+inline void add_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to,
+                       Index size) {
+  const MaskRow row = mask != nullptr ? MaskAccess::row(*mask, sample) : MaskRow{};
+  for_each_vector<float>(size, [=](Index i, auto count) {
+    const F32 v = load(from + i, count);
+    store(to + i, load(to + i, count) + (mask != nullptr ? masked<float>(v, row, i) : v), count);
+  });
+}

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "trainkern/dropout/mask.hpp"
+
+namespace trainkern {
+
+struct RnnDropout {
+  double dropout = 0, recurrent_dropout = 0;  ///< The rates for the input and for the recurrent input.
+  int mask_count = 1;                         ///< 1 for a mask that all gates share, or the number of gates.
+};
+
+/// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
+///
+/// It serves the library's cells and those that users write. Each mask takes one key from the generator.
+class RnnMaskCache {
+ public:
+  /// Marks one sequence. When it ends, also through an exception, the masks are forgotten.
+  class Scope {
+   public:
+    Scope(Scope&& other) noexcept : cache_(std::exchange(other.cache_, nullptr)) {}
+    Scope& operator=(Scope&&) = delete;
+    ~Scope() {
+      if (cache_ == nullptr) return;
+      cache_->reset();
+      cache_->in_sequence_ = false;
+    }
+
+   private:
+    friend class RnnMaskCache;
+    explicit Scope(RnnMaskCache& cache) : cache_(&cache) { cache.in_sequence_ = true; }
+    RnnMaskCache* cache_;
+  };
+
+  /// Throws Error if a rate lies outside [0, 1] or mask_count is below 1.
+  RnnMaskCache(const RnnDropout& options, SeedGenerator seeds) : seeds_(std::move(seeds)) {
+    const detail::Check check{"RnnMaskCache"};
+    check.rate("dropout", options.dropout);
+    check.rate("recurrent_dropout", options.recurrent_dropout);
+    check.that(options.mask_count >= 1, "mask_count is ", options.mask_count, ", but must be at least 1");
+    const auto count = static_cast<std::size_t>(options.mask_count);
+    input_ = {options.dropout, std::vector<DropoutMask>(options.dropout > 0 ? count : 0)};
+    recurrent_ = {options.recurrent_dropout,
+                  std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
+  }
+
+  /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
+  [[nodiscard]] Scope sequence() {
+    if (in_sequence_) detail::fail("RnnMaskCache::sequence", "a sequence is open already");
+    return Scope(*this);
+  }
+
+  /// mask_count masks of batch x inputs, or none at rate 0. They are valid until they are next drawn.
+  ///
+  /// Throws Error outside a sequence(), and if this sequence's masks have another shape.
+  std::span<const DropoutMask> input_masks(Index batch, Index inputs) {
+    return get({"RnnMaskCache::input_masks"}, input_, batch, inputs);
+  }
+
+  /// The same for the recurrent input: batch x units.
+  std::span<const DropoutMask> recurrent_masks(Index batch, Index units) {
+    return get({"RnnMaskCache::recurrent_masks"}, recurrent_, batch, units);
+  }
+
+  /// After these, the next request draws new masks.
+  void reset_input_masks() { input_.drawn = false; }
+  void reset_recurrent_masks() { recurrent_.drawn = false; }
+  void reset() {
+    reset_input_masks();
+    reset_recurrent_masks();
+  }
+
+  [[nodiscard]] SeedGenerator& seeds() { return seeds_; }
+  [[nodiscard]] const SeedGenerator& seeds() const { return seeds_; }
+
+ private:
+  struct Masks {
+    double rate = 0;
+    std::vector<DropoutMask> masks;
+    bool drawn = false;
+  };
+
+  std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows, Index cols) {
+    check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    if (set.masks.empty()) return {};
+    check.that(in_sequence_,
+               "masks are drawn only inside a sequence: hold on to the result of sequence() first");
+    if (!set.drawn) {
+      for (DropoutMask& mask : set.masks)
+        detail::MaskAccess::draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
+      set.drawn = true;
+    }
+    const DropoutMask& first = set.masks.front();
+    check.that(first.rows() == rows && first.cols() == cols, "asked for ", rows, " x ", cols,
+               ", but this sequence's masks are ", first.rows(), " x ", first.cols());
+    return set.masks;
+  }
+
+  SeedGenerator seeds_;
+  Masks input_, recurrent_;
+  bool in_sequence_ = false;
+};
+
+}  // namespace trainkern

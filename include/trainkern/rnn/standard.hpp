@@ -1,0 +1,183 @@
+#pragma once
+
+// The standard backend: one sample at a time, in plain Eigen.
+//
+// Its products are of a row and a matrix, which Eigen computes without allocating. Its matrix-matrix product
+// allocates with an alignment that follows -march, and would crash a program that mixes flags.
+
+#include "trainkern/rnn/plain_unit.hpp"
+#include "trainkern/rnn/tape.hpp"
+#include "trainkern/simd/flush_subnormals.hpp"
+
+namespace trainkern::detail {
+
+template <class T, class Equations>
+class StandardBackend {
+ public:
+  void set_weights(const Layout& layout, const RnnWeights<const T>& weights) {
+    layout_ = layout;
+    layout_.block = layout.units;
+    copy(weights.kernel, kernel_);
+    copy(weights.recurrent_kernel, recurrent_kernel_);
+    combine_biases(layout_, weights, biases_);
+  }
+
+  /// `tape` is null in evaluation.
+  void forward(const RnnForward<T>& a, Recording<T>* tape, Workspace& workspace) const {
+    const Scratch scratch = carve(workspace);
+    if (tape != nullptr) tape->start(layout_, a);
+    const FlushSubnormals flush;
+    for (Index sample = 0; sample < a.x.batch(); ++sample) {
+      load_state(layout_, a.h0, a.c0, sample, scratch.state);
+      Visit visit;
+      for (Index n = 0; n < a.x.steps(); ++n) {
+        const Index t = layout_.step_at(n, a.x.steps());
+        visit = Visit::to(a, layout_.options, t, sample, visit);
+        if (tape != nullptr) tape->visit(t, sample) = visit;
+        if (visit.reset) Row(scratch.state, 2 * layout_.units).setZero();
+        if (visit.valid)
+          advance(a, t, sample, tape != nullptr ? record_of(*tape, t, sample) : scratch.record, scratch);
+        if (!a.y.given()) continue;
+        Row y(&a.y(t, sample, 0), layout_.units);
+        if (visit.output) {
+          y = block(scratch.state, 0);
+        } else {
+          y.setZero();
+        }
+      }
+      store_state(layout_, scratch.state, sample, a.h, a.c);
+    }
+  }
+
+  void backward(const RnnBackward<T>& a, Recording<T>& tape, Workspace& workspace) const {
+    const Scratch scratch = carve(workspace);
+    const FlushSubnormals flush;
+    for (Index sample = 0; sample < tape.batch; ++sample) {
+      load_state(layout_, a.d_h, a.d_c, sample, scratch.state);
+      for (Index n = tape.steps - 1; n >= 0; --n) {
+        const Index t = layout_.step_at(n, tape.steps);
+        const Visit visit = tape.visit(t, sample);
+        if (visit.output && a.d_y.given()) block(scratch.state, 0) += a.d_y.step(t).row(sample).eigen();
+        if (a.d_x.given()) Row(&a.d_x(t, sample, 0), layout_.inputs).setZero();
+        if (visit.valid) retreat(a, tape, t, sample, scratch);
+        if (visit.reset) Row(scratch.state, 2 * layout_.units).setZero();
+      }
+      store_state(layout_, scratch.state, sample, a.d_h0, a.d_c0);
+    }
+  }
+
+ private:
+  using Row = Eigen::Map<Eigen::RowVectorX<T>>;
+
+  struct Scratch {
+    T *state, *record, *row;
+  };
+
+  /// One of a gate's two products: sum += mask(operand) * weights.
+  struct Product {
+    Row operand, sum;
+    const T* weights;
+    const DropoutMask* mask;
+  };
+
+  void advance(const RnnForward<T>& a, Index t, Index sample, T* record, const Scratch& scratch) const {
+    Row(record, layout_.input_offset()).setZero();
+    std::copy_n(&a.x(t, sample, 0), layout_.inputs, record + layout_.input_offset());
+    block(record, layout_.previous_h) = block(scratch.state, 0);
+    for (int g = 0; g < layout_.gate_count; ++g) {
+      for (Product p :
+           {input_product(record, g, a.input_masks), recurrent_product(record, g, a.recurrent_masks)}) {
+        p.sum.noalias() +=
+            masked(p.operand, p.mask, sample, scratch.row) * columns(p.weights, p.operand.size(), g);
+      }
+      for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u)
+        step_forward(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
+    }
+  }
+
+  void retreat(const RnnBackward<T>& a, Recording<T>& tape, Index t, Index sample,
+               const Scratch& scratch) const {
+    T* const record = record_of(tape, t, sample);
+    const RnnWeights<T>& d = a.d_weights;
+    for (int g = layout_.gate_count - 1; g >= 0; --g) {
+      for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u)
+        step_backward(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
+      T* const d_source = block(scratch.state, layout_.gate(g).state).data();
+      differentiate(recurrent_product(record, g, tape.recurrent_masks.get()), g, sample, d_source,
+                    d.recurrent_kernel, d.recurrent_bias, scratch.row);
+      T* const d_x = a.d_x.given() ? &a.d_x(t, sample, 0) : nullptr;
+      differentiate(input_product(record, g, tape.input_masks.get()), g, sample, d_x, d.kernel, d.bias,
+                    scratch.row);
+    }
+  }
+
+  /// Adds to the gradients that are wanted. The product's sum holds its own gradient by now.
+  void differentiate(const Product& p, int g, Index sample, T* d_operand, MatrixView<T> d_weights,
+                     VectorView<T> d_bias, T* spare) const {
+    const Index size = p.operand.size();
+    if (d_operand != nullptr) {
+      Row unmasked(spare, size);
+      unmasked.noalias() = p.sum * columns(p.weights, size, g).transpose();
+      Row(d_operand, size) += masked(unmasked, p.mask, sample, spare);
+    }
+    if (d_weights.given()) {
+      const Row operand = masked(p.operand, p.mask, sample, spare);
+      for (Index k = 0; k < size; ++k) block(row_data(d_weights, k), g) += operand[k] * p.sum;
+    }
+    if (d_bias.given()) block(d_bias.data(), g) += p.sum;
+  }
+
+  Product input_product(T* record, int g, Masks masks) const {
+    return {Row(record + layout_.input_offset(), layout_.inputs), block(record, g), kernel_.data(),
+            mask_of(masks, g)};
+  }
+
+  Product recurrent_product(T* record, int g, Masks masks) const {
+    const Gate& gate = layout_.gate(g);
+    return {block(record, gate.source), block(record, gate.target), recurrent_kernel_.data(),
+            mask_of(masks, g)};
+  }
+
+  static Row masked(const Row& row, const DropoutMask* mask, Index sample, T* spare) {
+    if (mask == nullptr) return row;
+    const auto scale = static_cast<T>(mask->scale());
+    for (Index i = 0; i < row.size(); ++i) spare[i] = mask->kept(sample, i) ? row[i] * scale : 0;
+    return Row(spare, row.size());
+  }
+
+  Row block(T* blocks, int index) const { return Row(blocks + index * layout_.units, layout_.units); }
+
+  auto columns(const T* weights, Index rows, int g) const {
+    return MatrixView<const T>(weights + g * layout_.units, rows, layout_.units,
+                               layout_.gate_count * layout_.units)
+        .eigen();
+  }
+
+  portable::PlainUnit<T> unit(T* record, const Scratch& scratch, Index u) const {
+    return {layout_, record + u, scratch.state + u, biases_.data() + u};
+  }
+
+  T* record_of(Recording<T>& tape, Index t, Index sample) const {
+    return tape.records.data() + (sample * tape.steps + t) * layout_.record_size<T>();
+  }
+
+  Scratch carve(Workspace& workspace) const {
+    Scratch scratch{};
+    Arena::carve(workspace, [&](Arena& arena) {
+      scratch = {arena.take<T>(2 * layout_.units), arena.take<T>(layout_.record_size<T>()),
+                 arena.take<T>(std::max(layout_.inputs, layout_.units))};
+    });
+    return scratch;
+  }
+
+  static void copy(MatrixView<const T> from, Buffer<T>& to) {
+    to.resize_for_overwrite(from.size());
+    for (Index r = 0; r < from.rows(); ++r)
+      std::copy_n(row_data(from, r), from.cols(), to.data() + r * from.cols());
+  }
+
+  Layout layout_;
+  Buffer<T> kernel_, recurrent_kernel_, biases_;
+};
+
+}  // namespace trainkern::detail

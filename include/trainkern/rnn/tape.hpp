@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "trainkern/rnn/layout.hpp"
+
+namespace trainkern {
+namespace detail {
+
+/// What happened to one sample at one step.
+struct Visit {
+  bool valid = false;   // it is not padding
+  bool reset = false;   // its state was zeroed first
+  bool output = false;  // its output is h, not zeros
+  Index record = 0;     // where a valid step's record lies in the tape
+
+  /// The sample's visit to step t, where `previous` is its visit to the step processed before.
+  template <class T>
+  static Visit to(const RnnForward<T>& arguments, const RnnOptions& options, Index t, Index sample,
+                  const Visit& previous) {
+    const bool valid = is_valid(arguments, t, sample);
+    const bool reset = arguments.reset.given() && arguments.reset(t, sample, 0);
+    return {valid, reset,
+            valid || (options.padded_output == PaddedOutput::repeat && previous.output && !reset)};
+  }
+
+  template <class T>
+  static bool is_valid(const RnnForward<T>& arguments, Index t, Index sample) {
+    if (arguments.lengths.given()) return t < arguments.lengths[sample];
+    return !arguments.valid.given() || arguments.valid(t, sample, 0);
+  }
+};
+
+using Masks = std::span<const DropoutMask>;
+
+/// The mask of a gate, or null without dropout.
+inline const DropoutMask* mask_of(Masks masks, int gate) {
+  return masks.empty() ? nullptr : &masks[masks.size() == 1 ? 0 : static_cast<std::size_t>(gate)];
+}
+
+class MaskCopies {
+ public:
+  void assign(Masks masks) {
+    count_ = masks.size();
+    std::copy(masks.begin(), masks.end(), masks_.begin());
+  }
+  [[nodiscard]] Masks get() const { return {masks_.data(), count_}; }
+
+ private:
+  std::array<DropoutMask, max_gates> masks_;
+  std::size_t count_ = 0;
+};
+
+/// Names one set_weights call of one cell. Holding the token keeps its address from being reused.
+struct Snapshot {
+  std::shared_ptr<const char> token;
+  std::uint64_t version = 0;
+};
+
+/// What a forward pass leaves for backward.
+template <class T>
+struct Recording {
+  Snapshot weights;  // without a token, there is nothing to go back through
+  Index steps = 0, batch = 0;
+  MaskCopies input_masks, recurrent_masks;
+  Buffer<Visit> visits;
+  Buffer<T> records;
+  Buffer<Index> group_edges;  // how the fused backend shared out the samples
+
+  /// Makes room for a batch without padding, so that other lengths need no more.
+  void start(const Layout& layout, const RnnForward<T>& arguments) {
+    weights.token = nullptr;
+    steps = arguments.x.steps();
+    batch = arguments.x.batch();
+    visits.resize_for_overwrite(checked_product("RnnTape", steps, batch));
+    records.resize_for_overwrite(checked_product("RnnTape", visits.size(), layout.record_size<T>()));
+    input_masks.assign(arguments.input_masks);
+    recurrent_masks.assign(arguments.recurrent_masks);
+  }
+
+  Visit& visit(Index t, Index sample) { return visits[t * batch + sample]; }
+};
+
+template <class T, class Equations>
+class RnnCell;
+
+}  // namespace detail
+
+/// A copy of all that backward needs from one training call of forward. It reuses its memory from call to
+/// call.
+template <class T>
+class RnnTape {
+ public:
+  /// The memory held, apart from the masks' bit an element.
+  [[nodiscard]] Index bytes() const {
+    return recording_.visits.bytes() + recording_.records.bytes() + scratch_.bytes();
+  }
+
+ private:
+  template <class, class>
+  friend class detail::RnnCell;
+  detail::Recording<T> recording_;
+  Workspace scratch_;  // for calls whose context has none
+};
+
+}  // namespace trainkern
