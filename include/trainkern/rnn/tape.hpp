@@ -95,6 +95,13 @@ class RnnCell;
 template <class T>
 class RnnTape {
  public:
+  /// Whether there is nothing to go back through: it was never filled, or is used up.
+  [[nodiscard]] bool empty() const { return recording_.weights.token == nullptr; }
+
+  /// The sizes of the call that last filled it.
+  [[nodiscard]] Index steps() const { return recording_.steps; }
+  [[nodiscard]] Index batch() const { return recording_.batch; }
+
   /// The memory held, apart from the masks' bit an element.
   [[nodiscard]] Index bytes() const {
     return recording_.visits.bytes() + recording_.records.bytes() + scratch_.bytes();

@@ -1,0 +1,1 @@
+trainkern_add_benchmark(dropout_bench dropout_bench.cpp)

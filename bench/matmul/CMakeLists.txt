@@ -1,0 +1,1 @@
+trainkern_add_benchmark(matmul_bench matmul_bench.cpp)

@@ -1,0 +1,1 @@
+trainkern_add_benchmark(rnn_bench rnn_bench.cpp)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <cstdint>
+
+#include "trainkern/core/philox.hpp"
+#include "trainkern/core/views.hpp"
+#include "trainkern/openmp.hpp"
+
+namespace trainkern::bench {
+
+/// A matrix of seeded values in [-scale, scale). Kernels and limits get the same aligned memory, with huge
+/// pages.
+template <class T = float>
+class Array {
+ public:
+  Array(Index rows, Index cols, double scale = 1) : data_(rows * cols), rows_(rows), cols_(cols) {
+    constexpr Index period = 65521;  // a prime, so that rows differ
+    for (Index i = 0; i < data_.size(); ++i) {
+      if (i >= period) {
+        data_[i] = data_[i - period];
+      } else {
+        const double unit = detail::unit_interval(detail::philox(1, 0, static_cast<std::uint64_t>(i))[0]);
+        data_[i] = static_cast<T>(static_cast<Compute<T>>(scale * (2 * unit - 1)));
+      }
+    }
+  }
+
+  [[nodiscard]] MatrixView<T> view() { return {data_.data(), rows_, cols_}; }
+
+ private:
+  detail::Buffer<T> data_;
+  Index rows_, cols_;
+};
+
+/// A context with a workspace and that many threads.
+class Threads {
+ public:
+  explicit Threads(std::int64_t count) : executor_(static_cast<int>(count)) {}
+  [[nodiscard]] Context context() { return {.executor = &executor_, .workspace = &workspace_}; }
+
+ private:
+  OpenMpExecutor executor_;
+  Workspace workspace_;
+};
+
+/// Times step(), after a call that warms up caches and scratch.
+template <class Step>
+void measure(benchmark::State& state, Step step) {
+  step();
+  for ([[maybe_unused]] auto iteration : state) {
+    step();
+    benchmark::ClobberMemory();
+  }
+}
+
+inline void count_flops(benchmark::State& state, Index per_call) {
+  state.counters["flops"] =
+      benchmark::Counter(static_cast<double>(per_call), benchmark::Counter::kIsIterationInvariantRate);
+}
+
+/// Rows, columns and threads, for dropout and its limits.
+inline void dropout_shapes(benchmark::internal::Benchmark* family) {
+  for (const auto& [rows, cols] : {std::pair{64, 768}, {2048, 1024}, {8192, 4096}}) {
+    for (const int threads : {1, 2}) family->Args({rows, cols, threads});
+  }
+  family->UseRealTime()->Unit(benchmark::kMicrosecond);
+}
+
+}  // namespace trainkern::bench
