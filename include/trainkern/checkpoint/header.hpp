@@ -1,0 +1,236 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "trainkern/tracking/tensor.hpp"
+
+namespace trainkern {
+
+/// The user's own notes in a checkpoint, as UTF-8 text.
+using Metadata = std::map<std::string, std::string>;
+
+namespace detail {
+
+static_assert(std::endian::native == std::endian::little, "safetensors data is little-endian");
+
+inline constexpr Index header_length_bytes = 8;
+inline constexpr Index max_header_bytes = 100'000'000;
+inline constexpr std::string_view metadata_key = "__metadata__";
+
+inline constexpr std::string_view own_key_prefix = "trainkern.";
+inline constexpr const char* version_key = "trainkern.version";
+inline constexpr const char* checksum_key = "trainkern.checksum";
+inline constexpr const char* format_version = "1";
+
+struct Header {
+  Metadata metadata;
+  TensorTable tensors;
+};
+
+/// Throws Error if it overflows, even where a zero among the sizes would hide that.
+inline Index byte_size(std::string_view label, std::string_view name, Dtype dtype, const Shape& shape) {
+  Index bytes = info_of(dtype).bytes;
+  for (const Index size : shape) {
+    if (size > std::numeric_limits<Index>::max() / bytes)
+      fail(label, "the shape of ", name, ", ", shape_text(shape), ", overflows");
+    bytes *= std::max<Index>(size, 1);
+  }
+  return std::find(shape.begin(), shape.end(), 0) == shape.end() ? bytes : 0;
+}
+
+/// Builds a Header from the JSON parser's events. It refuses a fault as it arrives and builds no tree, so a
+/// hostile header cannot make it recurse, or allocate more than a small multiple of its own length.
+class HeaderParser final : public nlohmann::json::json_sax_t {
+ public:
+  static constexpr int max_depth = 16;
+  static constexpr std::size_t max_rank = 64;
+
+  HeaderParser(std::string_view label, Header& header) : label_(label), header_(header) {}
+
+  bool null() override { return in_metadata() && depth_ == 1 ? true : other_value(); }
+  bool boolean(bool /*value*/) override { return other_value(); }
+  bool number_integer(std::int64_t /*negative*/) override { return other_value(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
+  bool binary(binary_t& /*value*/) override { return other_value(); }
+
+  bool number_unsigned(std::uint64_t value) override {
+    if (!in_sizes() || depth_ != 3 || value > std::uint64_t{std::numeric_limits<Index>::max()})
+      return other_value();
+    Shape& sizes = field_ == "shape" ? tensor_.shape : offsets_;
+    if (sizes.size() == max_rank)
+      fail(label_, "the ", field_, " of ", name_, " has over ", max_rank, " numbers");
+    sizes.push_back(static_cast<Index>(value));
+    return true;
+  }
+
+  bool string(std::string& text) override {
+    if (depth_ != 2) return other_value();
+    if (in_metadata()) {
+      header_.metadata[field_] = std::move(text);
+    } else if (field_ == "dtype") {
+      const auto* found =
+          std::find_if(dtypes.begin(), dtypes.end(), [&](auto dtype) { return dtype.name == text; });
+      if (found == dtypes.end()) fail(label_, name_, " has the unknown dtype \"", text, "\"");
+      tensor_.dtype = static_cast<Dtype>(found - dtypes.begin());
+    } else {
+      other_value();
+    }
+    return true;
+  }
+
+  bool key(std::string& text) override {
+    if (depth_ == 1) {
+      name_ = std::move(text);
+      if (in_metadata() ? std::exchange(had_metadata_, true) : header_.tensors.contains(name_))
+        fail(label_, "the header repeats the key ", name_);
+    } else if (depth_ == 2) {
+      field_ = std::move(text);
+      if (!fields_.insert(field_).second) fail(label_, "the header repeats the key ", field_, " in ", name_);
+    }
+    return true;
+  }
+
+  bool start_object(std::size_t /*elements*/) override { return descend(depth_ < 2); }
+  bool start_array(std::size_t /*elements*/) override { return descend(depth_ == 2 && in_sizes()); }
+
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+
+  bool end_object() override {
+    if (--depth_ != 1) return true;
+    if (!in_metadata()) add_tensor();
+    fields_.clear();
+    offsets_.clear();
+    return true;
+  }
+
+  bool parse_error(std::size_t position, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    fail(label_, "the header is not valid JSON, at its byte ", position);
+  }
+
+ private:
+  [[nodiscard]] bool in_metadata() const { return name_ == metadata_key; }
+  [[nodiscard]] bool in_sizes() const {
+    return !in_metadata() && (field_ == "shape" || field_ == "data_offsets");
+  }
+
+  /// A value that is not what its place asks for. Only a field that the format does not define may have one.
+  bool other_value() const {  // NOLINT(modernize-use-nodiscard): called for its check
+    if (depth_ < 2) fail(label_, "the header's entry ", name_, " must be a JSON object");
+    if (in_metadata()) fail(label_, "the metadata ", field_, " must be a string");
+    if (field_ == "dtype") fail(label_, "the dtype of ", name_, " must be a string");
+    if (in_sizes()) fail(label_, "the ", field_, " of ", name_, " must be a list of integers in [0, 2^63)");
+    return true;
+  }
+
+  bool descend(bool expected) {
+    if (!expected) other_value();
+    if (++depth_ > max_depth) fail(label_, "the header nests deeper than ", max_depth, " levels");
+    return true;
+  }
+
+  void add_tensor() {
+    for (const char* field : {"dtype", "shape", "data_offsets"})
+      if (!fields_.contains(field)) fail(label_, name_, " has no ", field);
+    if (offsets_.size() != 2) fail(label_, "the data_offsets of ", name_, " must be two numbers");
+    tensor_.begin = offsets_[0];
+    tensor_.end = offsets_[1];
+    const Index bytes = byte_size(label_, name_, tensor_.dtype, tensor_.shape);
+    if (tensor_.end - tensor_.begin != bytes)
+      fail(label_, name_, " spans ", tensor_.end - tensor_.begin, " bytes, but its shape and dtype need ",
+           bytes);
+    header_.tensors.emplace(name_, std::exchange(tensor_, {}));
+  }
+
+  std::string_view label_;
+  Header& header_;
+  int depth_ = 0;  // 1 among the tensors, 2 among the fields of one, 3 in a list of sizes
+  std::string name_, field_;
+  std::set<std::string> fields_;
+  TensorInfo tensor_;
+  Shape offsets_;
+  bool had_metadata_ = false;
+};
+
+/// Throws Error unless the tensors tile the data exactly.
+inline void check_layout(std::string_view label, const TensorTable& tensors, Index data_bytes) {
+  std::vector<const TensorTable::value_type*> by_offset;
+  by_offset.reserve(tensors.size());
+  for (const auto& entry : tensors) by_offset.push_back(&entry);
+  std::sort(by_offset.begin(), by_offset.end(), [](const auto* a, const auto* b) {
+    return std::pair(a->second.begin, a->second.end) < std::pair(b->second.begin, b->second.end);
+  });
+  Index end = 0;
+  for (const auto* entry : by_offset) {
+    const auto& [name, tensor] = *entry;
+    if (tensor.begin < end) fail(label, name, " overlaps the tensor before it");
+    if (tensor.begin > end) fail(label, "there is a gap of ", tensor.begin - end, " bytes before ", name);
+    end = tensor.end;
+  }
+  if (end > data_bytes)
+    fail(label, "the file is cut short: it has ", data_bytes, " of ", end, " bytes of data");
+  if (end < data_bytes) fail(label, "the file has ", data_bytes - end, " bytes after its last tensor");
+}
+
+inline Header parse_header(std::string_view label, const std::string& text, Index data_bytes) {
+  // The parser would take a zero byte for the end, and skip a byte order mark.
+  if (!text.starts_with('{') || text.find('\0') != std::string::npos)
+    fail(label, "it is not a safetensors file: its header is not a JSON object");
+  Header header;
+  HeaderParser parser(label, header);
+  nlohmann::json::sax_parse(text, &parser);
+  check_layout(label, header.tensors, data_bytes);
+  return header;
+}
+
+/// Padded with spaces, so that the data starts at a multiple of 8.
+inline std::string format_header(std::string_view label, const Header& header) {
+  const auto quote = [&](const std::string& text) {
+    try {
+      return nlohmann::json(text).dump();
+    } catch (const nlohmann::json::type_error&) {
+      const auto shown = nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+      fail(label, "names and metadata must be UTF-8, but ", shown, " is not");
+    }
+  };
+  std::string text = "{\"";
+  text.append(metadata_key).append("\":{");
+  const auto next = [&]() -> std::string& {
+    return text += text.back() == '{' || text.back() == '[' ? "" : ",";
+  };
+  for (const auto& [key, value] : header.metadata) next().append(quote(key)).append(":").append(quote(value));
+  text += '}';
+  for (const auto& [name, tensor] : header.tensors) {
+    next()
+        .append(quote(name))
+        .append(R"(:{"dtype":")")
+        .append(info_of(tensor.dtype).name)
+        .append(R"(","shape":[)");
+    for (const Index size : tensor.shape) next().append(std::to_string(size));
+    text.append(R"(],"data_offsets":[)").append(std::to_string(tensor.begin));
+    next().append(std::to_string(tensor.end)).append("]}");
+  }
+  text += '}';
+  text.resize(static_cast<std::size_t>(round_up(std::ssize(text), header_length_bytes)), ' ');
+  if (std::ssize(text) > max_header_bytes)
+    fail(label, "names and metadata take ", text.size(), " bytes, but a header has at most ",
+         max_header_bytes);
+  return text;
+}
+
+}  // namespace detail
+}  // namespace trainkern
