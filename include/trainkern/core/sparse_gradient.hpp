@@ -56,6 +56,11 @@ void add_elements(T* to, const T* from, Index count) {
   for (; i < count; ++i) to[i] += from[i];
 }
 
+template <class T>
+void scale_elements(T* values, Index count, double factor) {
+  for (Index i = 0; i < count; ++i) values[i] *= static_cast<T>(factor);
+}
+
 struct SparseGradientAccess;
 
 }  // namespace detail
@@ -103,9 +108,7 @@ class SparseGradient {
   [[nodiscard]] double squared_norm() const { return detail::sum_of_squares(values_.data(), size() * cols_); }
   [[nodiscard]] double norm() const { return std::sqrt(squared_norm()); }
 
-  void scale(double factor) {
-    for (Index i = 0; i < size() * cols_; ++i) values_[i] *= static_cast<T>(factor);
-  }
+  void scale(double factor) { detail::scale_elements(values_.data(), size() * cols_, factor); }
 
   /// Afterwards no row is touched.
   void clear() {

@@ -1,0 +1,374 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "trainkern/sparse/adam_update.hpp"
+#include "trainkern/sparse/hash_options.hpp"
+#include "trainkern/sparse/hash_records.hpp"
+#include "trainkern/sparse/lookup.hpp"
+#include "trainkern/sparse/uniform.hpp"
+
+namespace trainkern {
+
+/// An embedding table that maps any 64-bit key to a row, and grows together with its lazy Adam slots.
+///
+/// Lookups and steps go by key, so a gradient cannot reach another key that took over a row. Initial weights
+/// and rounding depend on the seed and the key alone. Keys are integers of 32 or 64 bits, signed or not.
+/// A table moves but does not copy. A call that throws Error leaves it as it was.
+template <class T>
+class HashEmbedding {
+  static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
+  using C = Compute<T>;
+  using Head = detail::RecordHead;
+
+ public:
+  /// Throws Error on a bad option, or if cols is negative or too large.
+  explicit HashEmbedding(Index cols, const HashEmbeddingOptions& options = {})
+      : cols_(checked_cols(cols)),
+        weight_bytes_(detail::round_up(cols * detail::size_of<T>, alignof(C))),
+        options_(detail::checked({"HashEmbedding"}, options)),
+        factors_(detail::adam_options_of(options)),
+        records_(detail::round_up(detail::size_of<Head> + weight_bytes_ + 2 * cols * detail::size_of<C>,
+                                  alignof(Head))) {}
+
+  /// The key's row, or -1. A key keeps its row number until it is erased or evicted.
+  [[nodiscard]] Index find(std::int64_t key) const { return records_.find(key); }
+  [[nodiscard]] bool contains(std::int64_t key) const { return find(key) != detail::no_row; }
+
+  /// The key's row; a new key gets initial weights and zero moments. Throws Error if the table cannot grow.
+  Index find_or_insert(std::int64_t key) {
+    if (const Index row = find(key); row != detail::no_row) return row;
+    make_room({"HashEmbedding::find_or_insert"}, 1);
+    const Index row = records_.insert(key, step_count_);
+    initialize(row);
+    return row;
+  }
+
+  /// out.row(i) = the weights of keys[i], or zeros for a key that is not there. Inserts nothing.
+  ///
+  /// out is keys x cols, in T or Compute<T>. Throws Error on a shape mismatch or if out overlaps keys.
+  template <class Keys = detail::Absent, class Out = detail::Absent>
+  void lookup(const Keys& keys, Out&& out, const Context& context = {}) const {
+    const auto from = detail::read_keys(keys);
+    const auto to = detail::write_matrix<T>(std::forward<Out>(out));
+    check_lookup({"HashEmbedding::lookup"}, from, to, context);
+    for_shares(from.size(), context, [&](detail::Range share) {
+      constexpr Index piece = 512;
+      Index rows[piece];
+      for (Index i = share.begin; i < share.end; i += piece) {
+        const Index count = std::min(piece, share.end - i);
+        records_.find_all(from.data() + i, count, detail::size_of<Head> + weight_bytes_, rows);
+        detail::gather_all(Weights{this, rows},
+                           decltype(to)(detail::row_data(to, i), count, cols_, to.row_stride()),
+                           {.isa = context.isa});
+      }
+    });
+  }
+
+  /// As lookup, but inserts the keys that are not there: all, or none if the table cannot grow.
+  template <class Keys = detail::Absent, class Out = detail::Absent>
+  void lookup_or_insert(const Keys& keys, Out&& out, const Context& context = {}) {
+    const detail::Check check{"HashEmbedding::lookup_or_insert"};
+    const auto from = detail::read_keys(keys);
+    const auto to = detail::write_matrix<T>(std::forward<Out>(out));
+    check_lookup(check, from, to, context);
+    const Batch batch = plan_inserts(check, from, context);
+    insert(batch, context);
+    detail::gather_all(Weights{this, batch.rows}, to, context);
+  }
+
+  /// One step of lazy Adam, as LazyAdam::step. grads is keys x cols, in Compute<T>.
+  ///
+  /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape
+  /// mismatch.
+  template <class Keys = detail::Absent, class Grads = detail::Absent>
+  void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
+    run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), false, context);
+  }
+
+  /// For a gradient that was filled by accumulate_keys.
+  void step(const SparseGradient<C>& gradient, const Context& context = {}) {
+    run_step(gradient.ids(), gradient.values(), true, context);
+  }
+
+  /// Whether the key was there. Its row goes to a later key.
+  bool erase(std::int64_t key) { return records_.erase(key); }
+
+  /// Erases every key, and keeps the memory and the step count.
+  void clear() { records_.clear(); }
+
+  /// Erases the keys that no step from `step` on has touched, and returns their number.
+  Index evict_before(std::int64_t step) {
+    const Index old_size = size();
+    for_each_row({0, row_limit()}, [&](const Head* head) {
+      if (head->last_touched < step) erase(head->key);
+    });
+    return old_size - size();
+  }
+
+  /// Erases the least recently touched keys, of equals the smallest, until at most `rows` are left. Returns
+  /// their number. Throws Error if rows is negative.
+  Index evict_to(Index rows) {
+    detail::Check{"HashEmbedding::evict_to"}.that(rows >= 0, "rows is ", rows, ", but must not be negative");
+    const Index excess = size() - rows;
+    if (excess <= 0) return 0;
+    using Age = std::array<std::int64_t, 2>;
+    detail::Buffer<Age> ages(size());
+    Age* end = ages.data();
+    for_each_row({0, row_limit()}, [&](const Head* head) { *end++ = {head->last_touched, head->key}; });
+    std::nth_element(ages.data(), ages.data() + excess, end);
+    std::sort(ages.data(), ages.data() + excess);
+    for (Index i = 0; i < excess; ++i) erase(ages[i][1]);
+    return excess;
+  }
+
+  /// Copies the keys whose row numbers lie in [first_row, first_row + rows); by default, all. To stream a
+  /// large table, go through [0, row_limit()) in pieces. Throws Error on a negative argument.
+  [[nodiscard]] HashRows<T> export_rows(Index first_row = 0,
+                                        Index rows = std::numeric_limits<Index>::max()) const {
+    detail::Check{"HashEmbedding::export_rows"}.that(first_row >= 0 && rows >= 0, "first_row and rows are ",
+                                                     first_row, " and ", rows, ", but must not be negative");
+    const detail::Range range{first_row, first_row + std::min(rows, row_limit() - first_row)};
+    const auto most = static_cast<std::size_t>(std::clamp<Index>(range.size(), 0, size()));
+    HashRows<T> out;
+    for (auto* values : {&out.keys, &out.counts, &out.last_touched}) values->reserve(most);
+    for (auto* values : {&out.momentum, &out.velocity})
+      values->reserve(most * static_cast<std::size_t>(cols_));
+    out.weights.reserve(most * static_cast<std::size_t>(cols_));
+    for_each_row(range, [&](Head* head) {
+      const detail::AdamRow<T> row = parts(head);
+      out.keys.push_back(head->key);
+      out.weights.insert(out.weights.end(), row.weights, row.weights + cols_);
+      out.momentum.insert(out.momentum.end(), row.momentum, row.momentum + cols_);
+      out.velocity.insert(out.velocity.end(), row.velocity, row.velocity + cols_);
+      out.counts.push_back(head->count);
+      out.last_touched.push_back(head->last_touched);
+    });
+    return out;
+  }
+
+  /// Inserts the keys, or overwrites those that are there. The step count is not part of it.
+  ///
+  /// Throws Error on a size mismatch, a negative count, a key that comes twice, or if the table cannot grow.
+  void import_rows(const HashRows<T>& rows) {
+    const detail::Check check{"HashEmbedding::import_rows"};
+    detail::check_hash_rows(check, rows, cols_, workspace_);
+    const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {});
+    for (std::size_t i = 0; i < rows.keys.size(); ++i) {
+      const Index found = batch.rows[i];
+      Head* const head = records_.at(found != detail::no_row ? found : records_.insert(rows.keys[i], 0));
+      const auto take = [&](const auto& values, auto* to) {
+        if (values.empty())
+          return static_cast<void>(std::fill_n(to, cols_, std::remove_pointer_t<decltype(to)>{0}));
+        std::copy_n(values.data() + static_cast<Index>(i) * cols_, cols_, to);
+      };
+      take(rows.weights, parts(head).weights);
+      take(rows.momentum, parts(head).momentum);
+      take(rows.velocity, parts(head).velocity);
+      head->count = rows.counts.empty() ? 0 : rows.counts[i];
+      head->last_touched = rows.last_touched.empty() ? step_count_ : rows.last_touched[i];
+    }
+  }
+
+  /// Makes room for `rows` keys in all. Throws Error if that passes max_rows or cannot be allocated.
+  void reserve(Index rows) {
+    if (rows > size()) make_room({"HashEmbedding::reserve"}, rows - size());
+  }
+
+  /// Whether a key has that row.
+  [[nodiscard]] bool has_row(Index row) const { return records_.live(row); }
+
+  /// The state of a row, by its number. Each throws Error if no key has that row.
+  [[nodiscard]] VectorView<T> weights(Index row) { return {parts(head(row)).weights, cols_}; }
+  [[nodiscard]] VectorView<const T> weights(Index row) const { return {parts(head(row)).weights, cols_}; }
+  [[nodiscard]] VectorView<const C> momentum(Index row) const { return {parts(head(row)).momentum, cols_}; }
+  [[nodiscard]] VectorView<const C> velocity(Index row) const { return {parts(head(row)).velocity, cols_}; }
+  [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
+  [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
+  /// The step count after the row's last update, or at its insertion.
+  [[nodiscard]] std::int64_t last_touched(Index row) const { return head(row)->last_touched; }
+
+  /// Each throws Error on a value out of range; max_rows must not be below size().
+  void set_options(const HashEmbeddingOptions& options) {
+    const detail::Check check{"HashEmbedding::set_options"};
+    detail::checked(check, options);
+    check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(),
+               " keys");
+    options_ = options;
+    factors_ = detail::AdamFactors(detail::adam_options_of(options));
+  }
+  void set_learning_rate(double learning_rate) {
+    factors_ = detail::AdamFactors(
+        detail::with_learning_rate({"HashEmbedding::set_learning_rate"}, factors_.options(), learning_rate));
+    options_.learning_rate = learning_rate;
+  }
+  void set_step_count(std::int64_t count) {
+    step_count_ = detail::checked_step_count({"HashEmbedding::set_step_count"}, count);
+  }
+
+  [[nodiscard]] const HashEmbeddingOptions& options() const { return options_; }
+  [[nodiscard]] std::int64_t step_count() const { return step_count_; }
+  /// The number of keys.
+  [[nodiscard]] Index size() const { return records_.size(); }
+  [[nodiscard]] Index cols() const { return cols_; }
+  /// Every row number lies below this.
+  [[nodiscard]] Index row_limit() const { return records_.row_limit(); }
+  /// All the memory held: rows, index and scratch.
+  [[nodiscard]] Index bytes() const { return records_.bytes() + workspace_.bytes(); }
+
+ private:
+  /// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
+  struct Batch {
+    Index* rows = nullptr;
+    Index* missing_positions = nullptr;
+    detail::IdGroups missing = {};
+  };
+
+  struct Weights {
+    const HashEmbedding* table;
+    const Index* rows;
+    const T* operator()(Index i) const {
+      return rows[i] == detail::no_row ? nullptr : table->parts(table->records_.at(rows[i])).weights;
+    }
+  };
+
+  struct Slots {
+    const HashEmbedding* table;
+    const Index* rows;
+    detail::AdamRow<T> operator()(Index i) const {
+      return rows[i] == detail::no_row ? detail::AdamRow<T>{} : table->parts(table->records_.at(rows[i]));
+    }
+  };
+
+  static Index checked_cols(Index cols) {
+    detail::Check{"HashEmbedding"}.that(cols >= 0, "cols is ", cols, ", but must not be negative");
+    detail::checked_product("HashEmbedding", cols, 4 * detail::size_of<C>);
+    return cols;
+  }
+
+  [[nodiscard]] Head* head(Index row) const {
+    detail::Check{"HashEmbedding"}.that(records_.live(row), "row is ", row, ", but no key has that row");
+    return records_.at(row);
+  }
+
+  [[nodiscard]] detail::AdamRow<T> parts(Head* head) const {
+    auto* const weights = reinterpret_cast<std::byte*>(head + 1);
+    auto* const momentum = reinterpret_cast<C*>(weights + weight_bytes_);
+    return {reinterpret_cast<T*>(weights), momentum, momentum + cols_, &head->count};
+  }
+
+  template <class Visit>
+  void for_each_row(detail::Range rows, const Visit& visit) const {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      if (records_.live(row)) visit(records_.at(row));
+    }
+  }
+
+  template <class Task>
+  void for_shares(Index count, const Context& context, const Task& task) const {
+    const Index tasks = detail::row_tasks(context, count, cols_);
+    detail::run_tasks(context, tasks, [&](Index i) { task(detail::split(count, tasks, i)); });
+  }
+
+  template <class Key, class Out>
+  void check_lookup(const detail::Check& check, VectorView<const Key> keys, MatrixView<Out> out,
+                    const Context& context) const {
+    detail::assert_lookup_types<T, Out>();
+    detail::check_context(check.function, context);
+    check.given("keys", keys);
+    check.given("out", out);
+    check.shape("out", out, keys.size(), cols_);
+    check.apart("out", out, "keys", keys);
+  }
+
+  void make_room(const detail::Check& check, Index new_keys) {
+    check.that(new_keys <= options_.max_rows - size(), "the table has ", size(), " keys and needs ", new_keys,
+               " more, but max_rows is ", options_.max_rows, "; evict some first");
+    records_.reserve(size() + new_keys);
+  }
+
+  void initialize(Index row) {
+    Head* const head = records_.at(row);
+    detail::fill_uniform(parts(head).weights, cols_, options_.initial_range, options_.seed,
+                         static_cast<std::uint64_t>(head->key));
+    std::fill_n(parts(head).momentum, 2 * cols_, C{0});
+  }
+
+  /// All of a batch insert that can fail. It changes no key.
+  template <class Key>
+  Batch plan_inserts(const detail::Check& check, VectorView<const Key> keys, const Context& context) {
+    Batch batch;
+    std::int64_t* missing_keys = nullptr;
+    detail::Arena::carve(workspace_, [&](detail::Arena& arena) {
+      batch.rows = arena.take<Index>(keys.size());
+      batch.missing_positions = arena.take<Index>(keys.size());
+      batch.missing.carve(arena, keys.size());
+      missing_keys = arena.take<std::int64_t>(keys.size());
+    });
+    for_shares(keys.size(), context, [&](detail::Range share) {
+      records_.find_all(keys.data() + share.begin, share.size(), detail::size_of<Head> + weight_bytes_,
+                        batch.rows + share.begin);
+    });
+    Index count = 0;
+    for (Index i = 0; i < keys.size(); ++i) {
+      if (batch.rows[i] != detail::no_row) continue;
+      missing_keys[count] = static_cast<std::int64_t>(keys[i]);
+      batch.missing_positions[count++] = i;
+    }
+    batch.missing.group(missing_keys, count, detail::any_id);
+    make_room(check, batch.missing.size());
+    return batch;
+  }
+
+  void insert(const Batch& batch, const Context& context) {
+    const detail::IdGroups& missing = batch.missing;
+    for (Index group = 0; group < missing.size(); ++group) {
+      const Index row = records_.insert(missing.id(group), step_count_);
+      for (Index i = missing.first(group); i != detail::no_row; i = missing.next(i))
+        batch.rows[batch.missing_positions[i]] = row;
+    }
+    for_shares(missing.size(), context, [&](detail::Range share) {
+      for (Index group = share.begin; group < share.end; ++group)
+        initialize(batch.rows[batch.missing_positions[missing.first(group)]]);
+    });
+  }
+
+  template <class Key>
+  void run_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
+                const Context& context) {
+    const detail::Check check{"HashEmbedding::step"};
+    detail::check_context(check.function, context);
+    check.given("keys", keys);
+    check.given("grads", grads);
+    check.shape("grads", grads, keys.size(), cols_);
+    const std::int64_t number = detail::next_step(check, step_count_);
+    detail::GroupedGradients<C> gradients{grads};
+    Index* rows = nullptr;
+    detail::Arena::carve(workspace_, [&](detail::Arena& arena) {
+      gradients.carve(arena, context);
+      rows = arena.take<Index>(keys.size());
+    });
+    gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
+    const auto find_rows = [&](detail::Range share) {
+      records_.find_all(gradients.groups.ids() + share.begin, share.size(), detail::size_of<Head>,
+                        rows + share.begin, [number](Head* found) { found->last_touched = number; });
+    };
+    detail::update_groups<T>({factors_, number, options_.seed}, gradients, Slots{this, rows}, find_rows,
+                             context);
+    step_count_ = number;
+  }
+
+  Index cols_, weight_bytes_;
+  HashEmbeddingOptions options_;
+  detail::AdamFactors factors_;
+  std::int64_t step_count_ = 0;
+  detail::HashRecords records_;
+  Workspace workspace_;
+};
+
+}  // namespace trainkern

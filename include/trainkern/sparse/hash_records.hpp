@@ -1,0 +1,172 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "trainkern/core/buffer.hpp"
+#include "trainkern/core/key_index.hpp"
+#include "trainkern/sparse/rows.hpp"
+
+namespace trainkern::detail {
+
+/// The head of a row's record. Its weights and its two moments follow, so that a key costs one run of memory.
+struct RecordHead {
+  std::int64_t count;         ///< Of updates; negative in a free record.
+  std::int64_t last_touched;  ///< In a free record, the next free row.
+  std::int64_t key;
+};
+
+/// Records of one size, one for each key. They never move, so growth copies none.
+///
+/// Memory comes in slabs, each a fraction of what is there. A table of equal blocks turns a row number into
+/// an address with a shift.
+class HashRecords {
+  struct Ignore {
+    void operator()(RecordHead* /*head*/) const {}
+  };
+
+ public:
+  explicit HashRecords(Index record_bytes)
+      : record_bytes_(record_bytes),
+        block_shift_(
+            std::max(0, 17 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(record_bytes))))) {}
+
+  /// The table that is moved from is left empty.
+  HashRecords(HashRecords&& other) noexcept : HashRecords(other.record_bytes_) { swap(other); }
+  HashRecords& operator=(HashRecords&& other) noexcept {
+    HashRecords(std::move(other)).swap(*this);
+    return *this;
+  }
+
+  [[nodiscard]] Index size() const { return size_; }
+  /// No row at or above this number has been used.
+  [[nodiscard]] Index row_limit() const { return row_limit_; }
+  [[nodiscard]] bool live(Index row) const { return row >= 0 && row < row_limit_ && at(row)->count >= 0; }
+
+  [[nodiscard]] RecordHead* at(Index row) const {
+    const Index within = row & ((Index{1} << block_shift_) - 1);
+    return reinterpret_cast<RecordHead*>(blocks_[row >> block_shift_] + within * record_bytes_);
+  }
+
+  [[nodiscard]] Index bytes() const {
+    return capacity() * record_bytes_ + blocks_.bytes() + slots_.bytes() +
+           static_cast<Index>(slabs_.capacity() * sizeof(slabs_[0]));
+  }
+
+  [[nodiscard]] Index find(std::int64_t key) const {
+    return size_ == 0 ? no_row : index().find(key, KeyOf{this});
+  }
+
+  /// rows[i] = find(keys[i]). Fetches the first `bytes` of each record, for the caller's next pass.
+  ///
+  /// Three stages run ahead of each other, so that neither the slot nor the record is waited for.
+  /// found(head) sees each record while it is in the cache.
+  template <class Key, class Found = Ignore>
+  void find_all(const Key* keys, Index count, Index bytes, Index* rows, const Found& found = {}) const {
+    if (size_ == 0) return static_cast<void>(std::fill_n(rows, count, no_row));
+    constexpr Index ahead = 16;
+    const auto slots = index();
+    const auto key = [keys](Index i) { return static_cast<std::int64_t>(keys[i]); };
+    for (Index i = 0; i < count + 2 * ahead; ++i) {
+      if (i < count) prefetch(slots.home(key(i)));
+      if (const Index j = i - ahead; j >= 0 && j < count) {
+        rows[j] = slots.guess(key(j));
+        if (rows[j] != no_row) prefetch_row(reinterpret_cast<const std::byte*>(at(rows[j])), bytes);
+      }
+      if (const Index j = i - 2 * ahead; j >= 0 && rows[j] != no_row) {
+        if (at(rows[j])->key != key(j)) rows[j] = find(key(j));
+        if (rows[j] != no_row) found(at(rows[j]));
+      }
+    }
+  }
+
+  /// Makes room for `rows` keys in all, so that insert cannot fail. Throws Error with the keys as they were.
+  void reserve(Index rows) {
+    if (rows <= size_) return;
+    const Index slot_count = slots_for_keys(rows);
+    if (rows > capacity()) add_slab(rows - capacity());
+    if (slot_count <= slots_.size()) return;
+    Buffer<std::uint64_t> larger(slot_count);
+    KeyIndex slots(larger.data(), slot_count);
+    for (Index row = 0; row < row_limit_; ++row) {
+      if (row + 16 < row_limit_) prefetch(slots.home(at(row + 16)->key));
+      if (row + 32 < row_limit_) prefetch(&at(row + 32)->key);
+      if (live(row)) slots.add(at(row)->key, row);
+    }
+    slots_.swap(larger);
+  }
+
+  /// The row of a key that is not there yet. Only the head of its record is set.
+  Index insert(std::int64_t key, std::int64_t step) {
+    const Index row =
+        first_free_ != no_row ? std::exchange(first_free_, at(first_free_)->last_touched) : row_limit_++;
+    new (at(row)) RecordHead{0, step, key};
+    KeyIndex(slots_.data(), slots_.size()).add(key, row);
+    ++size_;
+    return row;
+  }
+
+  bool erase(std::int64_t key) {
+    const Index row = size_ == 0 ? no_row : KeyIndex(slots_.data(), slots_.size()).erase(key, KeyOf{this});
+    if (row == no_row) return false;
+    at(row)->count = -1;
+    at(row)->last_touched = std::exchange(first_free_, row);
+    --size_;
+    return true;
+  }
+
+  /// Keeps the memory.
+  void clear() {
+    slots_.zero();
+    size_ = row_limit_ = 0;
+    first_free_ = no_row;
+  }
+
+ private:
+  struct KeyOf {
+    const HashRecords* records;
+    std::int64_t operator()(Index row) const { return records->at(row)->key; }
+  };
+
+  [[nodiscard]] KeyIndex<const std::uint64_t> index() const { return {slots_.data(), slots_.size()}; }
+  [[nodiscard]] Index capacity() const { return blocks_.size() << block_shift_; }
+
+  /// Spare room is at most a quarter of the table and at most 32 MiB, which is still mostly huge pages.
+  void add_slab(Index missing_rows) {
+    const Index block_bytes = record_bytes_ << block_shift_, old_blocks = blocks_.size();
+    const Index added = std::max(ceil_div(missing_rows, Index{1} << block_shift_),
+                                 std::min(old_blocks / 4, (Index{32} << 20) / block_bytes));
+    Buffer<std::byte> slab;
+    slab.resize_for_overwrite(checked_product("HashEmbedding", added, block_bytes));
+    Buffer<std::byte*> blocks(old_blocks + added);
+    std::copy_n(blocks_.data(), old_blocks, blocks.data());
+    for (Index i = 0; i < added; ++i) blocks[old_blocks + i] = slab.data() + i * block_bytes;
+    slabs_.push_back(std::move(slab));
+    blocks_.swap(blocks);
+  }
+
+  void swap(HashRecords& other) noexcept {
+    std::swap(record_bytes_, other.record_bytes_);
+    std::swap(block_shift_, other.block_shift_);
+    std::swap(size_, other.size_);
+    std::swap(row_limit_, other.row_limit_);
+    std::swap(first_free_, other.first_free_);
+    slabs_.swap(other.slabs_);
+    blocks_.swap(other.blocks_);
+    slots_.swap(other.slots_);
+  }
+
+  Index record_bytes_;
+  int block_shift_;
+  Index size_ = 0, row_limit_ = 0, first_free_ = no_row;
+  std::vector<Buffer<std::byte>> slabs_;
+  Buffer<std::byte*> blocks_;
+  Buffer<std::uint64_t> slots_;
+};
+
+}  // namespace trainkern::detail

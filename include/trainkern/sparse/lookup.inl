@@ -1,0 +1,72 @@
+// Lookups and their backward. row_of(i) is the address of the row for position i, or null for none.
+
+template <class Out, class RowOf>
+void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const MatrixView<Out> out) {
+  const Index cols = out.cols(), ahead = rows_ahead(cols * size_of<Out>);
+  for (Index i = range.begin; i < range.end; ++i) {
+    if (i + ahead < range.end) prefetch_row(row_of(i + ahead), cols);
+    if (const auto* row = row_of(i)) {
+      copy_row(row_data(out, i), row, cols);
+    } else {
+      std::fill_n(row_data(out, i), cols, Out{0});
+    }
+  }
+}
+
+/// Sums in pieces of Compute<Out> on the stack, so a 16-bit result is rounded once.
+template <class Out, class RowOf, class Id, class Offset>
+void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, Id, Offset> bags,
+               const Range range, const MatrixView<Out> out) {
+  using C = Compute<Out>;
+  constexpr Index piece = 512;
+  const Index end = bags.start(range.end);
+  for (Index first = 0; first < out.cols(); first += piece) {
+    const Index cols = std::min(piece, out.cols() - first), ahead = rows_ahead(cols * size_of<Out>);
+    for (Index bag = range.begin; bag < range.end; ++bag) {
+      C sum[piece];
+      std::fill_n(sum, round_up(cols, lanes<C>), C{0});
+      for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
+        if (i + ahead < end && row_of(i + ahead) != nullptr) prefetch_row(row_of(i + ahead) + first, cols);
+        if (const auto* row = row_of(i)) add_row(sum, row + first, bags.weight(i), cols);
+      }
+      const Vec<C> divisor = splat(bags.divisor(bag));
+      Out* const to = row_data(out, bag) + first;
+      for_each_vector<C>(cols, [&](Index c, auto count) { store(to + c, load(sum + c) / divisor, count); });
+    }
+  }
+}
+
+/// Adds each bag's row of d_out to the rows places[i] of `values`, for the places in `owned`.
+///
+/// A task owns rows rather than bags, so each sum runs in input order on any number of threads.
+template <class C, class D, class Id, class Offset>
+void spread_rows(Target /*target*/, const Bags<C, Id, Offset> bags, const MatrixView<const D> d_out,
+                 const Index* places, const Range owned, const MatrixView<C> values) {
+  for (Index bag = 0; bag < d_out.rows(); ++bag) {
+    const C share = 1 / bags.divisor(bag);
+    for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
+      if (places[i] < owned.begin || places[i] >= owned.end) continue;
+      add_row(row_data(values, places[i]), row_data(d_out, bag), share * bags.weight(i), values.cols());
+    }
+  }
+}
+
+/// d_weights[i] = row_of(i) . d_out(the bag of i)
+template <class C, class D, class RowOf, class Id, class Offset>
+void dot_rows(Target /*target*/, const RowOf row_of, const Bags<C, Id, Offset> bags, const Range range,
+              const MatrixView<const D> d_out, C* d_weights) {
+  const Index end = bags.start(range.end), cols = d_out.cols(), ahead = rows_ahead(cols * size_of<C>);
+  for (Index bag = range.begin; bag < range.end; ++bag) {
+    const D* const gradient = row_data(d_out, bag);
+    for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
+      if (i + ahead < end) prefetch_row(row_of(i + ahead), cols);
+      Vec<C> sum = splat(C{0});
+      if (const auto* row = row_of(i)) {
+        for_each_vector<C>(cols, [&](Index c, auto count) {
+          sum = mul_add(load(row + c, count), load(gradient + c, count), sum);
+        });
+      }
+      d_weights[i] = sum_lanes<C>(sum);
+    }
+  }
+}

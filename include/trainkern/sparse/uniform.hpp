@@ -1,0 +1,25 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "trainkern/core/philox.hpp"
+#include "trainkern/core/types.hpp"
+
+namespace trainkern::detail {
+
+/// Uniform within plus and minus `range`, from Philox blocks 0, 1, ... of the stream. Rounding, which counts
+/// its steps from 1, draws from far beyond those.
+template <class T>
+void fill_uniform(T* values, Index count, double range, std::uint64_t seed, std::uint64_t stream) {
+  if (range == 0) return static_cast<void>(std::fill_n(values, count, T{0}));
+  for (Index i = 0; i < count; i += 4) {
+    const auto words = philox(seed, stream, static_cast<std::uint64_t>(i / 4));
+    for (Index k = 0; k < std::min<Index>(4, count - i); ++k) {
+      const double value = range * (2 * unit_interval(words[static_cast<std::size_t>(k)]) - 1);
+      values[i + k] = static_cast<T>(static_cast<Compute<T>>(value));
+    }
+  }
+}
+
+}  // namespace trainkern::detail
