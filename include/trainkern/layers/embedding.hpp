@@ -1,0 +1,44 @@
+#pragma once
+
+#include <utility>
+
+#include "trainkern/dropout/seed_generator.hpp"
+#include "trainkern/sparse/lookup.hpp"
+#include "trainkern/sparse/uniform.hpp"
+#include "trainkern/tracking/parameter.hpp"
+
+namespace trainkern {
+
+/// A table of rows x cols weights that collects a sparse gradient, so that Adam steps it lazily.
+///
+/// It keeps nothing between forward and backward, so it may be used any number of times in a step.
+template <class T>
+class Embedding : public Module {
+ public:
+  Parameter<T> embeddings;
+
+  /// The weights start uniform within +-0.05, as in Keras. Throws Error on a negative size.
+  Embedding(Index rows, Index cols, SeedGenerator seeds) : embeddings(*this, "embeddings", rows, cols) {
+    const RandomKey key = seeds.next();
+    detail::fill_uniform(embeddings.edit().data(), embeddings.size(), 0.05, key.seed, key.stream);
+    static_cast<void>(embeddings.sparse_grad());  // so that steps before the first backward count too
+  }
+
+  [[nodiscard]] Index rows() const { return embeddings.rows(); }
+  [[nodiscard]] Index cols() const { return embeddings.cols(); }
+
+  /// gather on this table: out is ids x cols, and id -1 gives zeros.
+  template <class Ids = detail::Absent, class Out = detail::Absent>
+  void forward(const Ids& ids, Out&& out, const Context& context = {}) const {
+    gather(embeddings.value(), ids, std::forward<Out>(out), context);
+  }
+
+  /// gather_backward into the table's gradient, with the ids of the forward. Does nothing while frozen.
+  template <class Ids = detail::Absent, class DOut = detail::Absent>
+  void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
+    if (embeddings.trainable())
+      gather_backward(embeddings.value(), ids, d_out, embeddings.sparse_grad(), context);
+  }
+};
+
+}  // namespace trainkern
