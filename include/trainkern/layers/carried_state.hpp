@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/layers/slices.hpp"
+#include "trainkern/tracking/state.hpp"
+
+namespace trainkern::detail {
+
+/// The h or c that a stateful layer keeps between calls. It has no rows before the first.
+template <class T>
+class CarriedState {
+ public:
+  explicit CarriedState(Index units) : units_(units) {}
+
+  /// What a call starts from: the caller's state if given, or else this one, or else nothing.
+  [[nodiscard]] MatrixView<const T> initial(const Check& check, MatrixView<const T> given,
+                                            Index batch) const {
+    if (given.given() || batch_ == 0) return given;
+    check.that(batch == batch_, "x has a batch of ", batch, ", but the carried state has ", batch_,
+               "; call reset_state() first");
+    return view();
+  }
+
+  void keep(MatrixView<const T> state) {
+    memory_.resize_for_overwrite(state.size());
+    batch_ = state.rows();
+    copy_elements(state, MatrixView<T>(memory_.data(), batch_, units_));
+  }
+
+  void reset() { batch_ = 0; }
+
+  void save(const StateWriter& writer, std::string_view name) const { writer.write(name, view()); }
+
+  void load(const StateReader& reader, std::string_view name) {
+    const auto found = reader.find<T>(name, {any_size, units_});
+    if (!found) return;
+    const auto memory = std::make_shared<Buffer<T>>(found->rows() * units_);
+    reader.on_commit([this, memory, tensor = *found] {
+      tensor.read_rows(0, tensor.rows(), memory->data());
+      memory_ = std::move(*memory);
+      batch_ = tensor.rows();
+    });
+  }
+
+ private:
+  [[nodiscard]] MatrixView<const T> view() const { return {memory_.data(), batch_, units_}; }
+
+  Index batch_ = 0, units_;
+  Buffer<T> memory_;
+};
+
+}  // namespace trainkern::detail

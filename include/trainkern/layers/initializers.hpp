@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+#include "trainkern/dropout/seed_generator.hpp"
+#include "trainkern/matmul.hpp"
+#include "trainkern/tracking.hpp"
+
+namespace trainkern {
+namespace detail {
+
+/// Sets element i of a matrix, counted along its rows, to value(Philox block i of the key).
+template <class T, class Value>
+void fill_random(MatrixView<T> matrix, RandomKey key, Value value) {
+  for (Index r = 0; r < matrix.rows(); ++r) {
+    for (Index c = 0; c < matrix.cols(); ++c) {
+      const auto block = static_cast<std::uint64_t>(r * matrix.cols() + c);
+      matrix(r, c) = static_cast<T>(static_cast<Compute<T>>(value(philox(key.seed, key.stream, block))));
+    }
+  }
+}
+
+/// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products.
+template <class T>
+void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, const Context& context) {
+  if (rows.rows() == 1) {
+    double square = 0;
+    for (const double value : rows.row(0)) square += value * value;
+    for (T& value : rows.row(0)) value = static_cast<T>(value / std::sqrt(square));
+    return;
+  }
+  const Index half = rows.rows() / 2;
+  const MatrixView<T> top(rows.data(), half, rows.cols());
+  const MatrixView<T> bottom(row_data(rows, half), rows.rows() - half, rows.cols());
+  orthonormalize(top, scratch, context);
+
+  scratch.resize_for_overwrite(bottom.rows() * half);
+  const MatrixView<T> along_top(scratch.data(), bottom.rows(), half);
+  matmul(bottom, top, along_top, {.transpose_b = true}, context);
+  for (Index i = 0; i < scratch.size(); ++i) scratch[i] = -scratch[i];
+  matmul(along_top, top, bottom, {.accumulate = true}, context);
+  orthonormalize(bottom, scratch, context);
+}
+
+inline void check_key(std::string_view function, RandomKey key) {
+  if (key == RandomKey{}) fail(function, "a key is needed: take one from SeedGenerator::next()");
+}
+
+}  // namespace detail
+
+/// Draws a parameter uniformly within +-sqrt(6 / (rows + cols)). Throws Error if key is none.
+template <class T>
+void glorot_uniform(Parameter<T>& parameter, RandomKey key) {
+  detail::check_key("glorot_uniform", key);
+  const auto edit = parameter.edit();
+  const MatrixView<T> value = edit.view();
+  const double limit = std::sqrt(6 / static_cast<double>(value.rows() + value.cols()));
+  detail::fill_random(value, key,
+                      [&](auto words) { return limit * (2 * detail::unit_interval(words[0]) - 1); });
+}
+
+/// Draws a parameter with orthonormal rows, or columns if it has fewer of those. Throws Error if key is none.
+template <class T>
+void orthogonal(Parameter<T>& parameter, RandomKey key) {
+  using C = Compute<T>;
+  detail::check_key("orthogonal", key);
+  const Index rows = parameter.value().rows(), cols = parameter.value().cols();
+  if (rows == 0 || cols == 0) return;
+
+  detail::Buffer<C> memory(rows * cols), scratch;
+  const MatrixView<C> wide(memory.data(), std::min(rows, cols), std::max(rows, cols));
+  detail::fill_random(wide, key, [](auto words) {  // Box-Muller
+    return std::sqrt(-2 * std::log(1 - detail::unit_interval(words[0]))) *
+           std::cos(2 * std::numbers::pi * detail::unit_interval(words[1]));
+  });
+  Workspace workspace;
+  // The second pass removes what cancellation left in the first.
+  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, {.workspace = &workspace});
+
+  const auto edit = parameter.edit();
+  for (Index r = 0; r < rows; ++r) {
+    for (Index c = 0; c < cols; ++c)
+      edit.view()(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
+  }
+}
+
+}  // namespace trainkern

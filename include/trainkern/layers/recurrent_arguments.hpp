@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/rnn.hpp"
+
+namespace trainkern {
+
+/// The fields of RnnDropout and RnnOptions, then the layer's own.
+struct RecurrentOptions {
+  double dropout = 0, recurrent_dropout = 0;
+  int mask_count = 1;
+  Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
+  bool reset_after = true;
+  bool reverse = false;
+  PaddedOutput padded_output = PaddedOutput::zero;
+  Backend backend = Backend::automatic;
+  bool use_bias = true;
+  bool unit_forget_bias = true;  ///< An LSTM's forget gate starts with a bias of 1.
+  bool stateful = false;         ///< Each call starts from the final state of the one before.
+};
+
+/// The arguments of a recurrent layer's forward. Only x is required.
+///
+/// h may be h0 and c may be c0; otherwise what is written overlaps no other argument.
+template <class T>
+struct RecurrentForward {
+  SequenceView<const T> x = {};  ///< steps x batch x inputs()
+  SequenceView<T> y = {};        ///< steps x batch x outputs()
+  MatrixView<T> last = {};       ///< batch x outputs(): the output of the final state
+  MatrixView<const Compute<T>> h0 = {},
+                               c0 = {};   ///< batch x state_size(); absent is zeros, or the carried state
+  MatrixView<Compute<T>> h = {}, c = {};  ///< batch x state_size(): the final state
+  VectorView<const int> lengths = {};     ///< batch; this or valid
+  SequenceView<const bool> valid = {};    ///< steps x batch x 1
+  SequenceView<const bool> starts = {};   ///< steps x batch x 1: a new sequence begins at this step
+  bool training = true;                   ///< False: no dropout, and nothing is kept for backward
+};
+
+/// The arguments of a recurrent layer's backward, shaped as their namesakes in forward. Any may be absent.
+///
+/// d_h0 may be d_h and d_c0 may be d_c; otherwise what is written overlaps no other argument.
+template <class T>
+struct RecurrentBackward {
+  SequenceView<const T> d_y = {};
+  MatrixView<const T> d_last = {};
+  SequenceView<T> d_x = {};
+  MatrixView<const Compute<T>> d_h = {}, d_c = {};
+  MatrixView<Compute<T>> d_h0 = {}, d_c0 = {};
+};
+
+namespace detail {
+
+/// A layer may call several cells, so it checks the whole call before the first of them writes.
+template <class Layer, class T>
+void check_layer_call(const Check& check, const Layer& layer, const RecurrentForward<T>& a) {
+  check.given("x", a.x);
+  const Index steps = a.x.steps(), batch = a.x.batch();
+  check.that(Layer::has_c || !(a.c0.given() || a.c.given()), "a GRU has no c, but c0 or c is given");
+  check.shape("x", a.x, steps, batch, layer.inputs());
+  check.shape("y", a.y, steps, batch, layer.outputs());
+  check.shape("last", a.last, batch, layer.outputs());
+  check.shape("h0", a.h0, batch, layer.state_size());
+  check.shape("c0", a.c0, batch, layer.state_size());
+  check.shape("h", a.h, batch, layer.state_size());
+  check.shape("c", a.c, batch, layer.state_size());
+  check.shape("starts", a.starts, steps, batch, 1);
+  check_outputs(check, {{"y", a.y}, {"last", a.last}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
+                {{"x", a.x},
+                 {"h0", a.h0},
+                 {"c0", a.c0},
+                 {"lengths", a.lengths},
+                 {"valid", a.valid},
+                 {"starts", a.starts}});
+}
+
+template <class Layer, class T>
+void check_layer_call(const Check& check, const Layer& layer, const RecurrentBackward<T>& a, Index steps,
+                      Index batch) {
+  check.that(Layer::has_c || !(a.d_c0.given() || a.d_c.given()), "a GRU has no c, but d_c0 or d_c is given");
+  check.shape("d_y", a.d_y, steps, batch, layer.outputs());
+  check.shape("d_last", a.d_last, batch, layer.outputs());
+  check.shape("d_x", a.d_x, steps, batch, layer.inputs());
+  check.shape("d_h", a.d_h, batch, layer.state_size());
+  check.shape("d_c", a.d_c, batch, layer.state_size());
+  check.shape("d_h0", a.d_h0, batch, layer.state_size());
+  check.shape("d_c0", a.d_c0, batch, layer.state_size());
+  check_outputs(check, {{"d_x", a.d_x}, {"d_h0", a.d_h0, "d_h"}, {"d_c0", a.d_c0, "d_c"}},
+                {{"d_y", a.d_y}, {"d_last", a.d_last}, {"d_h", a.d_h}, {"d_c", a.d_c}});
+}
+
+inline constexpr const char* tape_not_filled =
+    "the tape is used up, or no training forward of this layer has filled it";
+inline constexpr const char* weights_changed =
+    "the weights have changed since forward; call backward before the optimizer's step";
+
+/// What layers that hold other layers need of them.
+struct LayerAccess {
+  /// Changes whenever one of the layer's weights does.
+  template <class Layer>
+  static std::uint64_t weights_version(const Layer& layer) {
+    return layer.weights_version();
+  }
+};
+
+/// The call that filled the tape of a layer made of layers, so that backward can refuse before any part runs.
+struct TapeLabel {
+  const void* layer = nullptr;
+  std::uint64_t weights_version = 0;
+  Index steps = 0, batch = 0;
+
+  template <class Layer, class T>
+  void write(const Layer& owner, const SequenceView<T>& x) {
+    *this = {&owner, LayerAccess::weights_version(owner), x.steps(), x.batch()};
+  }
+
+  template <class Layer, class T>
+  void check_backward(const Check& check, const Layer& owner, const RecurrentBackward<T>& arguments) const {
+    check.that(layer == &owner, tape_not_filled);
+    check.that(weights_version == LayerAccess::weights_version(owner), weights_changed);
+    check_layer_call(check, owner, arguments, steps, batch);
+  }
+};
+
+}  // namespace detail
+}  // namespace trainkern

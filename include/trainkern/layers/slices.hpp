@@ -1,0 +1,70 @@
+#pragma once
+
+// The plumbing between the parts of a layer: scratch views, column ranges and elementwise loops.
+
+#include "trainkern/core/buffer.hpp"
+#include "trainkern/core/parallel.hpp"
+#include "trainkern/core/sequence_view.hpp"
+
+namespace trainkern::detail {
+
+/// Memory for one view at a time. Asking again for the same shape gives the same elements.
+template <class T>
+class ViewBuffer {
+ public:
+  MatrixView<T> matrix(Index rows, Index cols) {
+    memory_.resize_for_overwrite(checked_product("trainkern", rows, cols));
+    return {memory_.data(), rows, cols};
+  }
+
+  SequenceView<T> sequence(Index steps, Index batch, Index features) {
+    T* const data = matrix(checked_product("trainkern", steps, batch), features).data();
+    return {data, steps, batch, features, batch * features, features};
+  }
+
+ private:
+  Buffer<T> memory_;
+};
+
+// In the three functions below, an absent view gives an absent view.
+
+template <class T>
+SequenceView<T> one_step(const MatrixView<T>& view) {
+  if (!view.given()) return {};
+  return {view.data(), 1, view.rows(), view.cols(), 0, view.row_stride()};
+}
+
+template <class T>
+MatrixView<T> columns_of(const MatrixView<T>& view, Range range) {
+  if (!view.given()) return {};
+  return {view.data() + (view.size() > 0 ? range.begin : 0), view.rows(), range.size(), view.row_stride()};
+}
+
+template <class T>
+SequenceView<T> columns_of(const SequenceView<T>& view, Range range) {
+  if (!view.given()) return {};
+  T* const data = view.data() + (view.steps() > 0 && view.batch() > 0 ? range.begin : 0);
+  return {data, view.steps(), view.batch(), range.size(), view.step_stride(), view.batch_stride()};
+}
+
+template <class T>
+MatrixView<T> only_step(const SequenceView<T>& view) {
+  return view.given() ? view.step(0) : MatrixView<T>();
+}
+
+/// out = function(in...) for each element. All have one shape; an absent out has no elements.
+template <class T, class Function, class... In>
+void map_elements(const SequenceView<T>& out, Function function, const In&... in) {
+  for (Index t = 0; t < out.steps(); ++t) {
+    for (Index sample = 0; sample < out.batch(); ++sample) {
+      for (Index i = 0; i < out.features(); ++i) out(t, sample, i) = function(in(t, sample, i)...);
+    }
+  }
+}
+
+template <class From, class T>
+void copy_elements(const MatrixView<From>& from, const MatrixView<T>& to) {
+  for (Index r = 0; r < to.rows(); ++r) std::copy_n(row_data(from, r), to.cols(), row_data(to, r));
+}
+
+}  // namespace trainkern::detail
