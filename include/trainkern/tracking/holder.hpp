@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "trainkern/tracking/module.hpp"
 #include "trainkern/tracking/tracker.hpp"
@@ -23,15 +25,18 @@ class Slot {
 
  public:
   /// Throws Error on a null pointer to an object.
-  Slot(std::string_view function, Stored<T> value) : value_(keep(std::move(value))) {
+  Slot(std::string_view function, const Held<T>& value) : value_(keep(value)) {
     if constexpr (is_object<T>) {
       if (!value_) fail(function, "the pointer is null");
     }
   }
 
+  /// From the arguments of a constructor of T, or from one pointer to an object.
   template <class... Arguments>
   static Slot make(Arguments&&... arguments) {
-    if constexpr (is_object<T>) {
+    if constexpr (sizeof...(Arguments) == 1 && (std::is_convertible_v<Arguments, Held<T>> && ...)) {
+      return Slot("emplace", std::forward<Arguments>(arguments)...);
+    } else if constexpr (is_object<T>) {
       return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
     } else {
       static_assert(std::is_constructible_v<T, Arguments...>, "the element has no such constructor");
@@ -51,7 +56,7 @@ class Slot {
     }
   }
 
-  [[nodiscard]] const Stored<T>& stored() const {
+  [[nodiscard]] const Held<T>& stored() const {
     if constexpr (nested) {
       return *value_;
     } else {
@@ -72,9 +77,9 @@ class Slot {
 
  private:
   /// A nested holder lies on the heap, so that it keeps its address and its binding when the slot moves.
-  using Kept = std::conditional_t<nested, std::unique_ptr<T>, Stored<T>>;
+  using Kept = std::conditional_t<nested, std::unique_ptr<T>, Held<T>>;
 
-  static Kept keep(Stored<T> value) {
+  static Kept keep(const Held<T>& value) {
     if constexpr (nested) {
       return std::make_unique<T>(value);
     } else {
@@ -187,6 +192,16 @@ class Holder : public Member {
     second.commit();
     HolderAccess::swap_slots(a, for_a);
     HolderAccess::swap_slots(b, for_b);
+  }
+
+  /// Asks about every element before it erases any, since the predicate may throw.
+  template <class Self, class Predicate>
+  static std::size_t erase_matches(Self& self, Predicate& predicate) {
+    std::vector<typename Self::iterator> matches;
+    for (auto position = self.begin(); position != self.end(); ++position)
+      if (predicate(*position)) matches.push_back(position);
+    for (const auto& position : matches) self.erase(position);
+    return matches.size();
   }
 
   void reordered() const {

@@ -59,7 +59,7 @@ class SlotIterator {
     return a.base_ - b.base_;
   }
 
-  /// Const, so it gives no way to change a slot either.
+  /// For the containers. It is a const_iterator, so it gives no way to change a slot either.
   [[nodiscard]] Base base() const { return base_; }
 
  private:
@@ -80,7 +80,7 @@ struct ShowElement {
 
 /// What an iterator points to, as a holder of T takes it in: from a tracked container, a share of the object.
 template <class T, class Iterator>
-Stored<T> stored_at(const Iterator& iterator) {
+Held<T> stored_at(const Iterator& iterator) {
   if constexpr (is_a<Iterator, SlotIterator>) {
     return iterator.base()->stored();
   } else {

@@ -56,13 +56,13 @@ inline constexpr bool is_object = std::is_class_v<T>&& std::is_void_v<LeafOf<T>>
 
 /// What a holder of T takes in.
 template <class T>
-using Stored = std::conditional_t<is_object<T>, std::shared_ptr<T>, T>;
+using Held = std::conditional_t<is_object<T>, std::shared_ptr<T>, T>;
 
 template <class T, class... Rest>
 struct FirstLeaf<T, Rest...> : FirstLeaf<Rest...> {};
 template <template <class...> class Template, class... Arguments, class... Rest>
 struct FirstLeaf<Template<Arguments...>, Rest...>
-    : std::conditional_t<is_holder<Template<Arguments...>>, FirstLeaf<Stored<Arguments>..., Rest...>,
+    : std::conditional_t<is_holder<Template<Arguments...>>, FirstLeaf<Held<Arguments>..., Rest...>,
                          FirstLeaf<Arguments..., Rest...>> {};
 template <class T, std::size_t N, class... Rest>
 struct FirstLeaf<std::array<T, N>, Rest...> : FirstLeaf<T, Rest...> {};

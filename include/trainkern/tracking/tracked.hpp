@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,10 +17,11 @@ namespace trainkern {
 template <class T>
 class Tracked final : public detail::Holder {
   using Slot = detail::Slot<T>;
-  using Stored = detail::Stored<T>;
+  using Held = detail::Held<T>;
 
  public:
-  /// With no `arguments` it is empty. Otherwise they are those of a constructor of T, or one shared_ptr.
+  /// With no `arguments` it is empty. Otherwise they are those of a constructor of T, or one shared_ptr, or
+  /// std::in_place for a T that takes none.
   ///
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
@@ -48,14 +48,14 @@ class Tracked final : public detail::Holder {
   }
 
   /// A null pointer empties it.
-  Tracked& operator=(Stored value) {
+  Tracked& operator=(const Held& value) {
     if constexpr (detail::is_object<T>) {
       if (!value) {
         reset();
         return *this;
       }
     }
-    put(Slot("Tracked", std::move(value)));
+    put(Slot("Tracked", value));
     return *this;
   }
 
@@ -68,6 +68,7 @@ class Tracked final : public detail::Holder {
   void reset() { put(std::nullopt); }
 
   void swap(Tracked& other) { swap_contents("Tracked::swap", *this, other); }
+  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
   friend void swap(Tracked& a, Tracked& b) { a.swap(b); }
 
   [[nodiscard]] bool has_value() const { return slots_.has_value(); }
@@ -80,7 +81,7 @@ class Tracked final : public detail::Holder {
   const T* operator->() const { return std::addressof(**this); }
 
   /// Null if it is empty.
-  [[nodiscard]] Stored share() const { return slots_ ? slots_->stored() : Stored(); }
+  [[nodiscard]] Held share() const { return slots_ ? slots_->stored() : Held(); }
 
  private:
   friend struct detail::HolderAccess;
@@ -94,12 +95,9 @@ class Tracked final : public detail::Holder {
 
   template <class... Arguments>
   void start(Arguments&&... arguments) {
-    if constexpr (sizeof...(Arguments) == 1 && (std::is_convertible_v<Arguments, Stored> && ...)) {
-      *this = Stored(std::forward<Arguments>(arguments)...);
-    } else if constexpr (sizeof...(Arguments) > 0) {
-      emplace(std::forward<Arguments>(arguments)...);
-    }
+    if constexpr (sizeof...(Arguments) > 0) emplace(std::forward<Arguments>(arguments)...);
   }
+  void start(std::in_place_t /*tag*/) { emplace(); }
 
   void put(std::optional<Slot> slot) {
     Tracked fresh;

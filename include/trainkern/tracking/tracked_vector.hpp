@@ -27,7 +27,7 @@ template <class T>
 class TrackedVector final : public detail::Holder {
   using Slot = detail::Slot<T>;
   using Slots = std::vector<Slot>;
-  using Stored = detail::Stored<T>;
+  using Held = detail::Held<T>;
 
  public:
   using value_type = T;
@@ -45,7 +45,7 @@ class TrackedVector final : public detail::Holder {
   /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
   /// objects.
   TrackedVector() = default;
-  TrackedVector(std::initializer_list<Stored> values) { assign(values); }
+  TrackedVector(std::initializer_list<Held> values) { assign(values); }
   TrackedVector(const TrackedVector& other) : Holder(), slots_(other.slots_) {}
 
   ~TrackedVector() { let_go(*this); }
@@ -54,7 +54,7 @@ class TrackedVector final : public detail::Holder {
     if (this != &other) splice("TrackedVector::operator=", 0, size(), other.slots_);
     return *this;
   }
-  TrackedVector& operator=(std::initializer_list<Stored> values) {
+  TrackedVector& operator=(std::initializer_list<Held> values) {
     assign(values);
     return *this;
   }
@@ -71,14 +71,14 @@ class TrackedVector final : public detail::Holder {
   [[nodiscard]] const T& front() const { return (*this)[0]; }
   reference back() { return (*this)[last()]; }
   [[nodiscard]] const T& back() const { return (*this)[last()]; }
-  [[nodiscard]] Stored share(size_type i) const { return slot(i).stored(); }
+  [[nodiscard]] Held share(size_type i) const { return slot(i).stored(); }
 
   iterator begin() { return iterator(slots_.cbegin()); }
   iterator end() { return iterator(slots_.cend()); }
   [[nodiscard]] const_iterator begin() const { return const_iterator(slots_.begin()); }
   [[nodiscard]] const_iterator end() const { return const_iterator(slots_.end()); }
 
-  void push_back(Stored value) { insert(size(), std::move(value)); }
+  void push_back(const Held& value) { insert(size(), value); }
 
   template <class... Arguments>
   reference emplace_back(Arguments&&... arguments) {
@@ -86,23 +86,23 @@ class TrackedVector final : public detail::Holder {
   }
 
   /// Replaces element i, which is allowed under a lock.
-  void set(size_type i, Stored value) {
+  void set(size_type i, const Held& value) {
     static_cast<void>(slot(i));
-    splice("TrackedVector::set", i, i + 1, single(Slot("TrackedVector::set", std::move(value))));
+    splice("TrackedVector::set", i, i + 1, single(Slot("TrackedVector::set", value)));
   }
 
-  iterator insert(size_type i, Stored value) {
-    return splice("TrackedVector::insert", i, i, single(Slot("TrackedVector::insert", std::move(value))));
+  iterator insert(size_type i, const Held& value) {
+    return splice("TrackedVector::insert", i, i, single(Slot("TrackedVector::insert", value)));
   }
-  iterator insert(const_iterator position, Stored value) { return insert(index(position), std::move(value)); }
-  iterator insert(const_iterator position, size_type count, const Stored& value) {
+  iterator insert(const_iterator position, const Held& value) { return insert(index(position), value); }
+  iterator insert(const_iterator position, size_type count, const Held& value) {
     return insert_slots(position, Slots(count, Slot("TrackedVector::insert", value)));
   }
   template <std::input_iterator Iterator>
   iterator insert(const_iterator position, Iterator first, Iterator last) {
     return insert_slots(position, gather("TrackedVector::insert", first, last));
   }
-  iterator insert(const_iterator position, std::initializer_list<Stored> values) {
+  iterator insert(const_iterator position, std::initializer_list<Held> values) {
     return insert(position, values.begin(), values.end());
   }
 
@@ -115,8 +115,8 @@ class TrackedVector final : public detail::Holder {
   void assign(Iterator first, Iterator last) {
     splice("TrackedVector::assign", 0, size(), gather("TrackedVector::assign", first, last));
   }
-  void assign(std::initializer_list<Stored> values) { assign(values.begin(), values.end()); }
-  void assign(size_type count, const Stored& value) {
+  void assign(std::initializer_list<Held> values) { assign(values.begin(), values.end()); }
+  void assign(size_type count, const Held& value) {
     splice("TrackedVector::assign", 0, size(), Slots(count, Slot("TrackedVector::assign", value)));
   }
 
@@ -155,8 +155,9 @@ class TrackedVector final : public detail::Holder {
   void sort(Less less) {
     std::vector<size_type> order(size());
     for (size_type i = 0; i < size(); ++i) order[i] = i;
-    std::stable_sort(order.begin(), order.end(),
-                     [&](size_type a, size_type b) { return less(at(a), at(b)); });
+    std::sort(order.begin(), order.end(), [&](size_type a, size_type b) {
+      return a < b ? !less(at(b), at(a)) : a != b && less(at(a), at(b));
+    });
     permute(order);
   }
 
@@ -166,6 +167,7 @@ class TrackedVector final : public detail::Holder {
   }
 
   void swap(TrackedVector& other) { swap_contents("TrackedVector::swap", *this, other); }
+  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
   friend void swap(TrackedVector& a, TrackedVector& b) { a.swap(b); }
 
  private:

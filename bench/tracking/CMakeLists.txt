@@ -1,0 +1,1 @@
+trainkern_add_benchmark(tracking_bench tracking_bench.cpp)

@@ -1,0 +1,245 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "trainkern/tracking/holder.hpp"
+#include "trainkern/tracking/slot_iterator.hpp"
+
+namespace trainkern {
+namespace detail {
+
+/// A slot of a map, with the pairs that its iterators show. They are kept, so that `auto& [key, item]` binds.
+template <class Key, class T>
+struct MapSlot {
+  Slot<T> slot;
+  std::optional<std::pair<const Key&, Element<T>&>> item = {};
+  std::optional<std::pair<const Key&, const T&>> const_item = {};
+
+  void show(const Key& key) {
+    item.emplace(key, slot.element());
+    const_item.emplace(key, slot.element());
+  }
+};
+
+struct ShowItem {
+  template <class From, class To>
+  static constexpr bool adds_const = !std::is_same_v<From, To> && std::is_convertible_v<From, To>;
+
+  template <class Item, class Node>
+  static Item& of(const Node& node) {
+    if constexpr (std::is_same_v<Item&, decltype(*node.second.item)>) {
+      return *node.second.item;
+    } else {
+      return *node.second.const_item;
+    }
+  }
+};
+
+}  // namespace detail
+
+/// A map, sorted by key, whose Module or Tracker sees every change. Its elements are as in TrackedVector, and
+/// its iterators show pairs of a key and a reference.
+///
+/// In a Module a key is part of a path: an integer, an enumerator, or a string that is not empty and has no
+/// dot. A call throws Error, and changes nothing, on another key, a null pointer, a cycle, or a new object
+/// under a lock.
+template <class Key, class T>
+class TrackedMap final : public detail::Holder {
+  static_assert(std::is_void_v<detail::LeafOf<Key>>, "tracking does not look inside keys");
+  using Slot = detail::Slot<T>;
+  using Slots = std::map<Key, detail::MapSlot<Key, T>>;
+  using Held = detail::Held<T>;
+  using Entry = std::pair<Key, Held>;
+
+  template <class Item>
+  using Iterator = detail::SlotIterator<typename Slots::const_iterator, const std::pair<const Key&, Item&>,
+                                        detail::ShowItem>;
+
+ public:
+  using key_type = Key;
+  using mapped_type = T;
+  using size_type = std::size_t;
+  using iterator = Iterator<detail::Element<T>>;
+  using const_iterator = Iterator<const T>;
+
+  /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
+  TrackedMap(Module& owner, std::string_view name)
+      : Holder("TrackedMap", owner, name, std::type_identity<detail::LeafOf<Held>>{}) {}
+  explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
+
+  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
+  /// objects.
+  TrackedMap() = default;
+  TrackedMap(std::initializer_list<Entry> entries) { insert(entries); }
+  TrackedMap(const TrackedMap& other) : Holder() {
+    for (const auto& [key, kept] : other.slots_) add(slots_, key, kept.slot);
+  }
+
+  ~TrackedMap() { let_go(*this); }
+
+  TrackedMap& operator=(const TrackedMap& other) {
+    if (this == &other) return *this;
+    TrackedMap fresh(other);
+    take("TrackedMap::operator=", *this, fresh);
+    return *this;
+  }
+
+  [[nodiscard]] size_type size() const { return slots_.size(); }
+  [[nodiscard]] bool empty() const { return slots_.empty(); }
+  [[nodiscard]] bool contains(const Key& key) const { return slots_.contains(key); }
+  [[nodiscard]] size_type count(const Key& key) const { return slots_.count(key); }
+
+  /// These throw Error if the key is absent.
+  detail::Element<T>& at(const Key& key) { return slot(key).element(); }
+  [[nodiscard]] const T& at(const Key& key) const { return slot(key).element(); }
+  [[nodiscard]] Held share(const Key& key) const { return slot(key).stored(); }
+  const T& operator[](const Key& key) const { return at(key); }
+
+  /// The same, except that an absent nested container is made: a misspelt key must not make a new module.
+  detail::Element<T>& operator[](const Key& key) {
+    if constexpr (detail::is_holder<T>) try_emplace(key);
+    return at(key);
+  }
+
+  iterator begin() { return iterator(slots_.cbegin()); }
+  iterator end() { return iterator(slots_.cend()); }
+  iterator find(const Key& key) { return iterator(slots_.find(key)); }
+  [[nodiscard]] const_iterator begin() const { return const_iterator(slots_.begin()); }
+  [[nodiscard]] const_iterator end() const { return const_iterator(slots_.end()); }
+  [[nodiscard]] const_iterator find(const Key& key) const { return const_iterator(slots_.find(key)); }
+
+  /// Adds or replaces. Replacing is allowed under a lock.
+  std::pair<iterator, bool> insert_or_assign(const Key& key, const Held& value) {
+    constexpr std::string_view function = "TrackedMap::insert_or_assign";
+    Slot fresh(function, value);
+    const auto found = slots_.find(key);
+    if (found == slots_.end()) return {add_absent(function, key, std::move(fresh)), true};
+    exchange(function, one(key, found->second.slot), one(key, fresh));
+    std::swap(found->second.slot, fresh);
+    found->second.show(found->first);
+    return {iterator(found), false};
+  }
+  void set(const Key& key, const Held& value) { insert_or_assign(key, value); }
+
+  /// These leave a key that is present as it is.
+  template <class... Arguments>
+  std::pair<iterator, bool> try_emplace(const Key& key, Arguments&&... arguments) {
+    if (const iterator found = find(key); found != end()) return {found, false};
+    return {add_absent("TrackedMap::emplace", key, Slot::make(std::forward<Arguments>(arguments)...)), true};
+  }
+  template <class... Arguments>
+  std::pair<iterator, bool> emplace(const Key& key, Arguments&&... arguments) {
+    return try_emplace(key, std::forward<Arguments>(arguments)...);
+  }
+  std::pair<iterator, bool> insert(const Entry& entry) { return try_emplace(entry.first, entry.second); }
+  void insert(std::initializer_list<Entry> entries) { insert(entries.begin(), entries.end()); }
+
+  template <std::input_iterator From>
+  void insert(From first, From last) {
+    Slots fresh;
+    for (; first != last; ++first) {
+      if (contains(first->first)) continue;
+      if constexpr (detail::is_a<From, detail::SlotIterator>) {
+        add(fresh, first->first, first.base()->second.slot);
+      } else {
+        add(fresh, first->first, Slot("TrackedMap::insert", first->second));
+      }
+    }
+    merge_absent("TrackedMap::insert", fresh);
+  }
+
+  /// Moves here the entries of `source` whose keys are absent.
+  void merge(TrackedMap& source) {
+    std::vector<Key> moved;
+    for (const auto& entry : source.slots_)
+      if (!contains(entry.first)) moved.push_back(entry.first);
+    insert(source.begin(), source.end());
+    for (const Key& key : moved) source.erase(key);
+  }
+
+  iterator erase(const_iterator first, const_iterator last) {
+    const auto from = slots_.erase(first.base(), first.base()), to = slots_.erase(last.base(), last.base());
+    exchange("TrackedMap::erase", entries(from, to), nothing);
+    Slots leaving;  // destroyed last, when the map is whole again
+    for (auto node = from; node != to;) leaving.insert(leaving.end(), slots_.extract(node++));
+    return iterator(to);
+  }
+  iterator erase(const_iterator position) {
+    if (position == end()) detail::fail("TrackedMap::erase", "the position is the end");
+    return erase(position, std::next(position));
+  }
+  size_type erase(const Key& key) {
+    const iterator found = find(key);
+    if (found == end()) return 0;
+    erase(found);
+    return 1;
+  }
+  void clear() { erase(begin(), end()); }
+
+  /// Removes the entries for which predicate(pair) holds, and returns their number.
+  template <class Predicate>
+  friend size_type erase_if(TrackedMap& map, Predicate predicate) {
+    return erase_matches(map, predicate);
+  }
+
+  void swap(TrackedMap& other) { swap_contents("TrackedMap::swap", *this, other); }
+  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
+  friend void swap(TrackedMap& a, TrackedMap& b) { a.swap(b); }
+
+ private:
+  friend struct detail::HolderAccess;
+
+  template <class Node>
+  static auto entries(Node first, Node last) {
+    return [first, last](auto&& visit) {
+      for (Node node = first; node != last; ++node) visit(node->first, node->second.slot);
+    };
+  }
+
+  template <class Self, class Visit>
+  static void for_each_slot(Self& self, Visit& visit) {
+    entries(self.slots_.begin(), self.slots_.end())(visit);
+  }
+
+  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+
+  [[nodiscard]] const Slot& slot(const Key& key) const {
+    const auto found = slots_.find(key);
+    if (found != slots_.end()) return found->second.slot;
+    if constexpr (std::is_constructible_v<detail::MessagePart, const Key&>) {
+      detail::fail("TrackedMap", "there is no key ", key);
+    } else {
+      detail::fail("TrackedMap", "there is no such key");
+    }
+  }
+
+  static void add(Slots& slots, const Key& key, Slot slot) {
+    const auto node = slots.try_emplace(slots.end(), key, detail::MapSlot<Key, T>{std::move(slot)});
+    node->second.show(node->first);
+  }
+
+  void merge_absent(std::string_view function, Slots& fresh) {
+    exchange(function, nothing, entries(fresh.begin(), fresh.end()));
+    slots_.merge(fresh);
+  }
+
+  iterator add_absent(std::string_view function, const Key& key, Slot slot) {
+    Slots fresh;
+    add(fresh, key, std::move(slot));
+    merge_absent(function, fresh);
+    return find(key);
+  }
+
+  Slots slots_;
+};
+
+}  // namespace trainkern

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <iterator>
+#include <list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_map>
+#include <utility>
+
+#include "trainkern/tracking/holder.hpp"
+#include "trainkern/tracking/slot_iterator.hpp"
+
+namespace trainkern {
+
+/// A set of objects whose Module or Tracker sees every change. T is a class, or a shared_ptr to one.
+///
+/// Objects differ by address, not by value, and stay in the order of their insertion, so that their paths
+/// ("0", "1", ...) are the same in every run. A call throws Error, and changes nothing, on a null pointer, a
+/// cycle, or a new object under a lock.
+template <class T>
+class TrackedSet final : public detail::Holder {
+  using Slot = detail::Slot<T>;
+  using List = std::list<Slot>;
+  using Held = detail::Held<T>;
+  static_assert(detail::is_a<Held, std::shared_ptr>, "a TrackedSet holds objects, which have an identity");
+  using Object = typename Held::element_type;
+
+ public:
+  using value_type = T;
+  using size_type = std::size_t;
+  using iterator =
+      detail::SlotIterator<typename List::const_iterator, detail::Element<T>, detail::ShowElement>;
+  using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
+
+  /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
+  TrackedSet(Module& owner, std::string_view name)
+      : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
+  explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
+
+  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
+  /// objects.
+  TrackedSet() = default;
+  TrackedSet(std::initializer_list<Held> objects) { insert(objects); }
+  TrackedSet(const TrackedSet& other) : Holder() { insert(other.begin(), other.end()); }
+
+  ~TrackedSet() { let_go(*this); }
+
+  TrackedSet& operator=(const TrackedSet& other) {
+    if (this == &other) return *this;
+    TrackedSet fresh(other);
+    take("TrackedSet::operator=", *this, fresh);
+    return *this;
+  }
+
+  [[nodiscard]] size_type size() const { return slots_.list.size(); }
+  [[nodiscard]] bool empty() const { return slots_.list.empty(); }
+  [[nodiscard]] bool contains(const Held& object) const { return slots_.index.contains(object.get()); }
+  [[nodiscard]] size_type count(const Held& object) const { return slots_.index.count(object.get()); }
+
+  iterator begin() { return iterator(slots_.list.cbegin()); }
+  iterator end() { return iterator(slots_.list.cend()); }
+  iterator find(const Held& object) { return iterator(locate(object)); }
+  [[nodiscard]] const_iterator begin() const { return const_iterator(slots_.list.begin()); }
+  [[nodiscard]] const_iterator end() const { return const_iterator(slots_.list.end()); }
+  [[nodiscard]] const_iterator find(const Held& object) const { return const_iterator(locate(object)); }
+
+  /// Throws Error at the end.
+  [[nodiscard]] Held share(const_iterator position) const {
+    if (position == end()) detail::fail("TrackedSet", "the position is the end");
+    return position.base()->stored();
+  }
+
+  std::pair<iterator, bool> insert(const Held& object) {
+    const bool absent = !contains(object);
+    if (absent) insert(&object, &object + 1);
+    return {find(object), absent};
+  }
+  void insert(std::initializer_list<Held> objects) { insert(objects.begin(), objects.end()); }
+
+  template <std::input_iterator Iterator>
+  void insert(Iterator first, Iterator last) {
+    constexpr std::string_view function = "TrackedSet::insert";
+    Slots fresh;
+    for (; first != last; ++first) {
+      const Held object = detail::stored_at<T>(first);
+      if (!object) detail::fail(function, "the pointer is null");
+      if (contains(object) || fresh.index.contains(object.get())) continue;
+      fresh.index.emplace(object.get(), fresh.list.emplace(fresh.list.end(), function, object));
+    }
+    const size_type new_size = size() + fresh.list.size();
+    if (new_size >= slots_.index.bucket_count()) slots_.index.reserve(2 * new_size);
+    exchange(function, nothing, each(fresh.list.begin(), fresh.list.end()));
+    slots_.list.splice(slots_.list.end(), fresh.list);
+    slots_.index.merge(fresh.index);
+  }
+
+  template <class... Arguments>
+  std::pair<iterator, bool> emplace(Arguments&&... arguments) {
+    return insert(Slot::make(std::forward<Arguments>(arguments)...).stored());
+  }
+
+  /// Moves here the objects of `source` that are absent.
+  void merge(TrackedSet& source) {
+    const size_type before = size();
+    insert(source.begin(), source.end());
+    auto moved = slots_.list.end();
+    for (size_type i = before; i < size(); ++i) source.erase((--moved)->stored());
+  }
+
+  iterator erase(const_iterator first, const_iterator last) {
+    List& list = slots_.list;
+    const auto from = list.erase(first.base(), first.base()), to = list.erase(last.base(), last.base());
+    exchange("TrackedSet::erase", each(from, to), nothing);
+    List leaving;  // destroyed last, when the set is whole again
+    leaving.splice(leaving.end(), list, from, to);
+    for (const Slot& slot : leaving) slots_.index.erase(slot.stored().get());
+    return iterator(to);
+  }
+  iterator erase(const_iterator position) {
+    if (position == end()) detail::fail("TrackedSet::erase", "the position is the end");
+    return erase(position, std::next(position));
+  }
+  size_type erase(const Held& object) {
+    const iterator found = find(object);
+    if (found == end()) return 0;
+    erase(found);
+    return 1;
+  }
+  void clear() { erase(begin(), end()); }
+
+  /// Removes the elements for which predicate(element) holds, and returns their number.
+  template <class Predicate>
+  friend size_type erase_if(TrackedSet& set, Predicate predicate) {
+    return erase_matches(set, predicate);
+  }
+
+  void swap(TrackedSet& other) { swap_contents("TrackedSet::swap", *this, other); }
+  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
+  friend void swap(TrackedSet& a, TrackedSet& b) { a.swap(b); }
+
+ private:
+  friend struct detail::HolderAccess;
+
+  struct Slots {
+    List list;
+    std::unordered_map<const Object*, typename List::const_iterator> index;
+
+    void swap(Slots& other) noexcept {
+      list.swap(other.list);
+      index.swap(other.index);
+    }
+  };
+
+  template <class Self, class Visit>
+  static void for_each_slot(Self& self, Visit& visit) {
+    size_type i = 0;
+    for (auto& slot : self.slots_.list) visit(i++, slot);
+  }
+
+  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+
+  [[nodiscard]] auto locate(const Held& object) const {
+    const auto found = slots_.index.find(object.get());
+    return found == slots_.index.end() ? slots_.list.end() : found->second;
+  }
+
+  Slots slots_;
+};
+
+}  // namespace trainkern
