@@ -109,6 +109,10 @@ def onednn_tables(held: str) -> list[Table]:
 
 
 def rnn_tables() -> list[Table]:
+    def longer(label: str, kernel: str, bound: float, counter: str) -> Row:
+        pair = Pair(run(kernel, (10_000, 8, 32, 32)), run(kernel, (1000, 8, 32, 32)))
+        return Row(label, [pair], at_most(bound), counter=counter)
+
     def against_plain(variant: str, goal: Goal) -> list[Row]:
         return [
             compare(f"{cell}_train_{variant}", f"{cell}_train", TYPICAL, goal, cell.upper()) for cell in CELLS
@@ -135,11 +139,56 @@ def rnn_tables() -> list[Table]:
             speedup=True,
             threads=[1],
         ),
+        Table(
+            "LSTM on long sequences: 10,000 steps over 1,000",
+            [
+                longer("Time of a training step", "lstm_train_long", 12, "seconds"),
+                longer("Size of the tape", "lstm_train_long", 10, "tape_bytes"),
+                longer("Scratch in inference", "lstm_infer_long", 1, "scratch_bytes"),
+            ],
+            threads=[1],
+        ),
     ]
 
 
 def sparse_tables() -> list[Table]:
-    return []
+    base = 4_000_000, 16, 8192
+
+    def against_base(kernel: str, skews: dict[str, str]) -> list[Row]:
+        cases = [
+            ("Ten times the rows", run(kernel, (40_000_000, 16, 8192)), 2.0),
+            ("Ten times the ids", run(kernel, (4_000_000, 16, 81920)), 12.0),
+            *((label, run(f"{kernel}_{skew}", base), 1.5) for skew, label in skews.items()),
+        ]
+        return [Row(label, [Pair(name, run(kernel, base))], at_most(bound)) for label, name, bound in cases]
+
+    skews = {"zipf": "Zipf ids", "repeated": "One id repeated"}
+    fill = Pair(run("hash_fill", (10_000_000, 16, 8192)))
+    return [
+        Table(
+            "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
+            each("lazy_adam", "row_traffic", ADAM_SHAPES, at_most(1.3)),
+        ),
+        Table(
+            "`LazyAdam::step`: times faster than PyTorch's `SparseAdam`",
+            each("lazy_adam", "torch_sparse_adam", ADAM_SHAPES, at_least(5)),
+            speedup=True,
+            chart_title="Lazy Adam, against PyTorch",
+        ),
+        Table(
+            "`LazyAdam::step`: time over that of 8,192 uniform ids in 4 million rows of 16",
+            against_base("lazy_adam", skews),
+        ),
+        Table(
+            "`HashEmbedding` lookup and step: time over that of 8,192 uniform keys in 4 million rows of 16",
+            against_base("hash_step", skews | {"strided": "Multiples of 2^32"}),
+        ),
+        Table(
+            "`HashEmbedding`: bytes a key, beyond its weights and moments",
+            [Row("10 million keys", [fill], at_most(48), counter="overhead_bytes")],
+            threads=[1],
+        ),
+    ]
 
 
 def other_tables() -> list[Table]:
