@@ -37,6 +37,7 @@ class Restore {
   Restore(const TensorSource& source, LoadOptions options) : source_(source), options_(std::move(options)) {}
 
   [[nodiscard]] const TensorSource& source() const { return source_; }
+  [[nodiscard]] const LoadOptions& options() const { return options_; }
 
   /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
   const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) {
@@ -70,24 +71,29 @@ class Restore {
 
   void on_commit(std::function<void()> change) { changes_.push_back(std::move(change)); }
 
-  /// Counts as unexpected each tensor that nobody has claimed and for which expected(name) holds. Then throws
-  /// Error with all the faults, or makes all the changes.
-  template <std::predicate<const std::string&> Expected>
-  void finish(Expected expected) {
+  /// Counts as unexpected each tensor that nobody has claimed and for which wanted(name) holds. Then throws
+  /// Error with all the faults, if there are any.
+  template <class Wanted>
+  void check(Wanted wanted) {
     for (const auto& [name, tensor] : source_.tensors())
-      if (!claimed_.contains(&tensor) && expected(name))
+      if (!claimed_.contains(&tensor) && wanted(name))
         mismatch(name, "is unexpected: the model has no place for it");
     if (!faults_.empty()) fail(source_.label(), "the file does not fit the model:", faults_);
     if (claimed_.empty() && !skipped_.empty())
       fail(source_.label(), "no tensor of the file fits the model; the first difference is ",
            skipped_.front());
+  }
+
+  /// Makes the changes, once check() has passed.
+  void commit() {
     for (const auto& change : changes_) change();
     if (options_.skipped) *options_.skipped = std::move(skipped_);
   }
 
-  /// The same, for the tensors under a path.
+  /// Checks the tensors under a path, and commits.
   void finish(std::string_view prefix = {}) {
-    finish([&](const std::string& name) { return lies_under(name, prefix); });
+    check([&](const std::string& name) { return lies_under(name, prefix); });
+    commit();
   }
 
  private:
