@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <string>
@@ -17,7 +18,7 @@ namespace example {
 class Progress {
  public:
   /// Each epoch goes over `epoch_size` things, which `unit` names: "chars", say.
-  Progress(std::string unit, std::int64_t epoch_size, int epochs)
+  Progress(std::string unit, std::size_t epoch_size, int epochs)
       : unit_(std::move(unit)), epoch_size_(static_cast<double>(epoch_size)), epochs_(epochs) {}
 
   /// Epochs count from 0.

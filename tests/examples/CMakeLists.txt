@@ -1,4 +1,14 @@
-set(examples ${PROJECT_SOURCE_DIR}/examples)
-trainkern_add_test(examples_test ratings_reader_test.cpp
-  ${examples}/recommender/layout.cpp ${examples}/recommender/reader.cpp ${examples}/recommender/table.cpp)
-target_include_directories(examples_test PRIVATE ${examples})
+if(NOT TRAINKERN_BUILD_EXAMPLES)
+  return()
+endif()
+
+trainkern_add_test(examples_test ratings_reader_test.cpp)
+target_link_libraries(examples_test PRIVATE recommender_data)
+
+foreach(example IN ITEMS custom_cell language_model recommender sequence_classifier)
+  add_dependencies(tests ${example})
+  add_test(NAME Examples.${example}
+    COMMAND ${CMAKE_COMMAND} "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${example}>"
+      -DNAME=${example} -DTHREADS=$<TARGET_EXISTS:trainkern::openmp>
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/${example}.cmake)
+endforeach()

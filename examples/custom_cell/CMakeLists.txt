@@ -1,0 +1,2 @@
+add_executable(custom_cell main.cpp)
+target_link_libraries(custom_cell PRIVATE example_common)

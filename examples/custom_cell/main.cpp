@@ -1,0 +1,108 @@
+// Checks the backward pass of a layer-normalised LSTM, then teaches it to recall a sequence's first symbol.
+
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <stdexcept>
+#include <vector>
+
+#include "common/dense.hpp"
+#include "common/flags.hpp"
+#include "common/random.hpp"
+#include "layer_norm_lstm.hpp"
+
+namespace custom_cell {
+namespace {
+
+constexpr tk::Index batch = 32, steps = 8, symbols = 4, copies = 4, units = 16;
+
+/// Each symbol lights several inputs, so that dropout seldom hides it.
+struct Task {
+  Matrix x = Matrix::Zero(steps * batch, symbols* copies);
+  std::vector<std::int32_t> first;
+
+  explicit Task(example::Random& random) {
+    for (tk::Index row = 0; row < x.rows(); ++row) {
+      const tk::Index symbol = random.below(symbols);
+      x.row(row).segment(symbol * copies, copies).setOnes();
+      if (row < batch) first.push_back(static_cast<std::int32_t>(symbol));
+    }
+  }
+};
+
+struct Model : tk::Module {
+  tk::Tracked<LayerNormLstm> cell;
+  tk::Tracked<example::Dense> head;
+
+  explicit Model(tk::SeedGenerator seeds)
+      : cell(*this, "cell", symbols * copies, units, tk::RnnDropout{.dropout = 0.1, .recurrent_dropout = 0.1},
+             seeds.fork("cell")),
+        head(*this, "head", units, symbols, seeds.next()) {}
+
+  /// When training, also sets the gradients.
+  double loss(const Task& task, bool training) {
+    const Matrix h = cell->forward(tk::time_major(task.x, batch), training);
+    Matrix logits, d_h;
+    head->forward(h, logits, {});
+    const double mean = example::softmax_cross_entropy(logits, task.first);
+    if (training) {
+      tk::zero_grads(*this);
+      head->backward(h, logits, d_h, {});
+      cell->backward(d_h);
+    }
+    return mean;
+  }
+};
+
+/// Moves each parameter a little along its gradient, and compares the loss's slope with the gradient's norm.
+void check_gradients(Model& model, const Task& task) {
+  const tk::RandomKey start = model.cell->seeds().state();
+  const auto loss_with_same_masks = [&] {
+    model.cell->seeds().resume(start);
+    return model.loss(task, true);
+  };
+  for (auto& [path, parameter] : model.named_parameters<float>()) {
+    loss_with_same_masks();
+    const Matrix value = parameter.value().eigen(), gradient = parameter.grad().eigen();
+    const float norm = gradient.norm(), distance = 0.01F;
+    parameter.edit().view().eigen() = value + distance / norm * gradient;
+    const double above = loss_with_same_masks();
+    parameter.edit().view().eigen() = value - distance / norm * gradient;
+    const double slope = (above - loss_with_same_masks()) / (2 * distance);
+    parameter.edit().view().eigen() = value;
+
+    std::printf("%-22s gradient %.5f, central difference %.5f\n", path.c_str(), norm, slope);
+    if (!(std::abs(slope - norm) < 0.005 * norm))
+      throw std::runtime_error("the gradient of " + path + " is wrong");
+  }
+}
+
+void run(int argc, char** argv) {
+  int updates = 200;
+  std::uint64_t seed = 0;
+  example::Flags flags("Trains a layer-normalised LSTM that is built on RnnMaskCache and matmul.");
+  flags.add_number("--updates", updates, "batches to train on", 1);
+  flags.add_number("--seed", seed, "of the weights, the data and the masks", 0);
+  if (!flags.parse(argc, argv)) return;
+
+  example::Random random(seed);
+  Model model{tk::SeedGenerator(seed)};
+  check_gradients(model, Task(random));
+
+  tk::Adam adam(model, {.learning_rate = 0.02});
+  for (int update = 1; update <= updates; ++update) {
+    const double loss = model.loss(Task(random), true);
+    tk::clip_grad_norm(model, 1.0);
+    adam.step();
+    if (update % 50 == 0) std::printf("update %d: loss %.3f\n", update, loss);
+  }
+  std::printf("test loss: %.3f nats, where guessing gives %.3f\n", model.loss(Task(random), false),
+              std::log(double{symbols}));
+}
+
+}  // namespace
+}  // namespace custom_cell
+
+int main(int argc, char** argv) {
+  return example::report_errors("custom_cell", [&] { custom_cell::run(argc, argv); });
+}

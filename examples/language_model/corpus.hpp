@@ -1,0 +1,111 @@
+#pragma once
+
+// The text, as tokens in batches.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+
+namespace language_model {
+
+using Token = std::int32_t;
+
+constexpr std::size_t stream_count = 32, batch_steps = 64;
+
+/// Element step * stream_count + stream: a token, and the one that follows it.
+struct Batch {
+  std::vector<Token> inputs, targets;
+};
+
+/// Cuts tokens into streams that are read side by side, so that each batch goes on where the last one ended.
+class Streams {
+ public:
+  explicit Streams(std::span<const Token> tokens)
+      : tokens_(tokens), length_((tokens.size() - 1) / stream_count) {}
+
+  [[nodiscard]] std::size_t positions() const { return length_ * stream_count; }
+  [[nodiscard]] std::size_t batches() const { return (length_ + batch_steps - 1) / batch_steps; }
+
+  void fill(std::size_t index, Batch& batch) const {
+    batch.inputs.clear();
+    batch.targets.clear();
+    for (std::size_t step = index * batch_steps; step < std::min(length_, (index + 1) * batch_steps);
+         ++step) {
+      for (std::size_t stream = 0; stream < stream_count; ++stream) {
+        batch.inputs.push_back(tokens_[stream * length_ + step]);
+        batch.targets.push_back(tokens_[stream * length_ + step + 1]);
+      }
+    }
+  }
+
+ private:
+  std::span<const Token> tokens_;
+  std::size_t length_;
+};
+
+/// Each distinct byte is a token. The first nine tenths of the text train, and the rest validates.
+class Corpus {
+ public:
+  Corpus(const std::string& name, const std::string& text) {
+    constexpr std::size_t least = 10 * stream_count + 1;  // leaves each validation stream one position
+    if (text.empty()) throw std::runtime_error(name + " is empty");
+    if (text.size() < least) {
+      throw std::runtime_error(name + " is too short: it has " + std::to_string(text.size()) +
+                               " bytes, and training needs " + std::to_string(least));
+    }
+    std::array<Token, 256> token_of{};
+    for (std::size_t byte = 0; byte < token_of.size(); ++byte) {
+      token_of[byte] = static_cast<Token>(alphabet_.size());
+      if (text.find(static_cast<char>(byte)) != std::string::npos) alphabet_ += static_cast<char>(byte);
+    }
+    tokens_.reserve(text.size());
+    for (const char byte : text) tokens_.push_back(token_of[static_cast<unsigned char>(byte)]);
+  }
+
+  /// The byte of each token.
+  [[nodiscard]] const std::string& alphabet() const { return alphabet_; }
+  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+  [[nodiscard]] Streams training() const { return Streams(tokens().first(split())); }
+  [[nodiscard]] Streams validation() const { return Streams(tokens().subspan(split())); }
+
+ private:
+  [[nodiscard]] std::size_t split() const { return tokens_.size() * 9 / 10; }
+
+  std::string alphabet_;
+  std::vector<Token> tokens_;
+};
+
+/// The docs and C++ sources of the checkout that this program was built from.
+inline std::string project_text(const std::filesystem::path& root) {
+  namespace fs = std::filesystem;
+  constexpr std::size_t most_bytes = 400'000;  // keeps a first run well under a minute
+  constexpr std::array kinds{".md", ".hpp", ".inl", ".cpp"};
+  std::vector<fs::path> paths;
+  for (const char* folder : {"docs", "examples", "include/trainkern"}) {
+    if (!fs::is_directory(root / folder)) continue;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root / folder)) {
+      const bool wanted = std::find(kinds.begin(), kinds.end(), entry.path().extension()) != kinds.end();
+      if (wanted && entry.is_regular_file()) paths.push_back(entry.path());
+    }
+  }
+  if (paths.empty())
+    throw std::runtime_error("the project's source is no longer in " + root.string() + "; give --text FILE");
+
+  // Sorting by name mixes the folders, so that the last tenth is like the rest.
+  std::sort(paths.begin(), paths.end(), [](const fs::path& a, const fs::path& b) {
+    return a.filename() != b.filename() ? a.filename() < b.filename() : a < b;
+  });
+  std::string text;
+  for (const fs::path& path : paths) text += example::read_file(path.string());
+  return text.substr(0, most_bytes);
+}
+
+}  // namespace language_model

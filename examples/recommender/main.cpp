@@ -1,0 +1,61 @@
+// Learns to predict ratings, with a row of a hash table for each user and each item.
+
+#include <cmath>
+#include <cstdio>
+#include <string>
+
+#include "common/progress.hpp"
+#include "common/run.hpp"
+#include "common/threads.hpp"
+#include "model.hpp"
+
+namespace recommender {
+namespace {
+
+void train(int argc, char** argv) {
+  std::string path;
+  example::RunOptions run{.epochs = default_epochs};
+  example::Flags flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
+  flags.add_file("--ratings", path, "a table of user, item and rating (default: generated ratings)");
+  run.add_to(flags);
+  example::Checkpoints checkpoints(flags);
+  if (!flags.parse(argc, argv)) return;
+
+  const auto executor = example::make_executor(run.threads);
+  tk::Workspace workspace;
+  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
+
+  const Dataset data(path);
+  checkpoints.prepare(run, data.fingerprint());
+  Model<tk::HashEmbeddingLayer<float>> model(data, tk::SeedGenerator(run.seed));
+  tk::Adam adam(model);
+  checkpoints.resume(model, adam);
+  std::printf("%zu ratings train, %zu test\n", data.training.size(), data.test.size());
+
+  example::Progress progress("ratings", data.training.size(), run.epochs);
+  for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
+    progress.start_epoch(epoch);
+    const std::vector<Rating> order = data.shuffled(run.seed, epoch);
+    const std::vector<Batch> batches = batches_of(order);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      const Batch batch = batches[i];
+      tk::zero_grads(model);
+      const double squares = model.learn(batch, batch.size(), context);
+      adam.set_learning_rate(run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
+      adam.step(context);
+      progress.advance(std::ssize(batch), squares / static_cast<double>(batch.size()));
+    }
+    checkpoints.save(run, epoch, model, adam);
+  }
+
+  double squares = 0;
+  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(batch, context);
+  std::printf("test RMSE: %.4f\n", std::sqrt(squares / static_cast<double>(data.test.size())));
+}
+
+}  // namespace
+}  // namespace recommender
+
+int main(int argc, char** argv) {
+  return example::report_errors("recommender", [&] { recommender::train(argc, argv); });
+}

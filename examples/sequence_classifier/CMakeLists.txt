@@ -1,0 +1,2 @@
+add_executable(sequence_classifier main.cpp)
+target_link_libraries(sequence_classifier PRIVATE example_common)

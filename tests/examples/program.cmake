@@ -1,0 +1,66 @@
+# Runs the example PROGRAM, called NAME, as a user would, in a folder of its own.
+cmake_minimum_required(VERSION 3.22)
+
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/${NAME})
+file(REMOVE_RECURSE ${folder})
+file(MAKE_DIRECTORY ${folder})
+
+macro(run)
+  execute_process(COMMAND ${PROGRAM} ${ARGN} WORKING_DIRECTORY ${folder}
+    RESULT_VARIABLE status OUTPUT_VARIABLE output ERROR_VARIABLE errors)
+  set(report "${NAME} ${ARGN} ended with ${status}:\n${output}${errors}")
+endmacro()
+
+# expect_output(pattern flags...): it succeeds. `found` becomes the pattern's first group.
+function(expect_output pattern)
+  run(${ARGN})
+  if(NOT status EQUAL 0 OR NOT output MATCHES "${pattern}")
+    message(FATAL_ERROR "expected '${pattern}', but ${report}")
+  endif()
+  set(found "${CMAKE_MATCH_1}" PARENT_SCOPE)
+endfunction()
+
+# expect_refusal(pattern flags...): it fails with one line.
+function(expect_refusal pattern)
+  run(${ARGN})
+  if(NOT status EQUAL 1 OR NOT errors MATCHES "^${NAME}: [^\n]*${pattern}[^\n]*\n$")
+    message(FATAL_ERROR "expected one line with '${pattern}', but ${report}")
+  endif()
+endfunction()
+
+# expect(condition...), as in if().
+function(expect)
+  if(NOT (${ARGN}))
+    message(FATAL_ERROR "expected ${ARGN}")
+  endif()
+endfunction()
+
+# What both trainers promise, given the pattern of their last line and the flags that name their data. Leaves the
+# result of two epochs in `found`, and their checkpoint in `whole`.
+function(expect_trainer last_line)
+  expect_output("--epochs N.*--seed N.*--threads N.*--save FILE.*--resume FILE" --help)
+  expect_refusal("unknown flag '--epoch'" --epoch 1)
+  expect_refusal("--epochs is '0', but must be a whole number from 1" --epochs 0)
+  expect_refusal("--seed is '-1'" --seed=-1)
+  expect_refusal("--threads needs a value" --threads)
+  expect_refusal("cannot save to nowhere/file" ${ARGN} --save nowhere/file)
+  expect_refusal("missing" ${ARGN} --resume missing)
+
+  expect_output("epoch 2/2 100% [^\n]*/s [^\n]* left\n.*${last_line}\n$" ${ARGN} --epochs 2 --seed 7 --save whole)
+  set(result ${found})
+
+  # Stopped, and resumed on other threads, it ends with the same bits.
+  math(EXPR threads "1 + ${THREADS}")
+  expect_output("${last_line}\n$" ${ARGN} --epochs 2 --seed 7 --save halves --stop-after 1)
+  expect(NOT ${found} EQUAL ${result})
+  expect_output("^[^\n]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads ${threads})
+  expect(${found} EQUAL ${result})
+  file(SHA256 ${folder}/whole never_stopped)
+  file(SHA256 ${folder}/halves resumed)
+  expect(${resumed} STREQUAL ${never_stopped})
+
+  expect_refusal("was trained with --seed 7" ${ARGN} --resume whole --seed 8)
+  expect_refusal("has had 2 epochs" ${ARGN} --resume whole --epochs 1)
+  expect_refusal("was not saved by a run on this data" --resume whole)  # so it has found its default data
+  set(found ${result} PARENT_SCOPE)
+endfunction()
