@@ -136,7 +136,7 @@ class SparseGradient {
     check.shape("grads", grads, ids.size(), cols_);
     check.apart("grads", grads, "the gradient", values());
     check.apart("ids", ids, "the gradient", this->ids());
-    make_room(values_, size() * cols_, detail::checked_product(check.function, size() + ids.size(), cols_));
+    reserve(ids.size());
     const Index* places = touch(ids, skip);
     for (Index i = 0; i < ids.size(); ++i) {
       if (places[i] == detail::no_row) continue;
@@ -144,21 +144,31 @@ class SparseGradient {
     }
   }
 
+  /// Makes room for `count` more ids, so that adding them cannot fail.
+  void reserve(Index count) {
+    make_room(values_, size() * cols_, detail::checked_product("SparseGradient", size() + count, cols_));
+    reserve_index(count);
+  }
+
+  detail::KeyIndex<std::uint64_t> reserve_index(Index count) {
+    make_room(places_, 0, count);
+    make_room(ids_, size(), size() + count);
+    return index_for(size() + count);
+  }
+
   /// Gives each new id a row of zeros. Returns the row of values of each id, or no_row for a skipped -1.
   template <class Id>
   const Index* touch(VectorView<const Id> ids, bool skip) {
     const Index old_size = size();
-    places_.resize_for_overwrite(ids.size());
-    make_room(ids_, old_size, old_size + ids.size());
-    detail::KeyIndex index = index_for(old_size + ids.size());
+    detail::KeyIndex index = reserve_index(ids.size());
     Index new_size = old_size;
     for (Index i = 0; i < ids.size(); ++i) {
       const auto id = static_cast<std::int64_t>(ids[i]);
       places_[i] = detail::no_row;
       if (skip && id == detail::no_row) continue;
-      ids_[new_size] = id;
+
       places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
-      new_size += places_[i] == new_size ? 1 : 0;
+      if (places_[i] == new_size) ids_[new_size++] = id;
     }
     try {
       make_room(values_, old_size * cols_, detail::checked_product("SparseGradient", new_size, cols_));
@@ -205,11 +215,16 @@ class SparseGradient {
 
 namespace detail {
 
-/// Lets the backward kernels of the lookups add straight into a gradient.
+/// Lets the backward of a lookup add straight into a gradient, and ranks fail before any of them has added.
 struct SparseGradientAccess {
   template <class T, class Id>
   static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids) {
     return gradient.touch(ids, true);
+  }
+
+  template <class T>
+  static void reserve(SparseGradient<T>& gradient, Index count) {
+    gradient.reserve(count);
   }
 };
 

@@ -66,10 +66,14 @@ inline void zero_grads(Module& module) {
 
 namespace detail {
 
-inline double clip_to(Module& module, double norm, double max_norm) {
+inline void check_clipping(double norm, double max_norm) {
   const Check check{"clip_grad_norm"};
   check.that(max_norm >= 0, "max_norm is ", max_norm, ", but must not be negative");
   check.that(std::isfinite(norm), "the gradient's norm is ", norm, ", but must be finite");
+}
+
+inline double clip_to(Module& module, double norm, double max_norm) {
+  check_clipping(norm, max_norm);
   if (norm > max_norm) scale_grads(module, max_norm / norm);
   return norm;
 }

@@ -34,10 +34,7 @@ class HashModule : public KeyedTable {
     table_.lookup(keys, std::forward<Out>(out), context);
   }
 
-  template <class Keys>
-  void collect(const Keys& keys, MatrixView<const Compute<T>> grads) {
-    if (trainable()) gradient_.accumulate_keys(keys, grads);
-  }
+  [[nodiscard]] SparseGradient<Compute<T>>& own_gradient() { return gradient_; }
 
   void save_state(StateWriter& writer) const override { save_hash_table(table_, writer); }
   void load_state(StateReader& reader) override { load_hash_table(table_, {reader}, any_id); }
@@ -88,7 +85,7 @@ class HashEmbeddingLayer : public detail::HashModule<T> {
   template <class Keys = detail::Absent>
   void backward(const Keys& keys, MatrixView<const Compute<T>> d_out, const Context& context = {}) {
     detail::check_context("HashEmbeddingLayer::backward", context);
-    this->collect(keys, d_out);
+    if (this->trainable()) this->own_gradient().accumulate_keys(keys, d_out);
   }
 };
 

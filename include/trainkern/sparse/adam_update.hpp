@@ -64,7 +64,8 @@ struct GroupedGradients {
     groups.carve(arena, rows.rows());
     sums = arena.take<C>(row_tasks(context, rows.rows(), rows.cols()) * sum_stride());
   }
-  [[nodiscard]] Index sum_stride() const { return spread_stride<C>(rows.cols()); }
+  /// The gap keeps a core's prefetcher off the next task's row.
+  [[nodiscard]] Index sum_stride() const { return spread_stride<C>(rows.cols() + 256); }
 };
 
 }  // namespace trainkern::detail
@@ -74,17 +75,18 @@ struct GroupedGradients {
 
 namespace trainkern::detail {
 
-/// Updates row_of(g), an AdamRow<T>, for each group g. A task first calls prepare(its range of groups).
-template <class T, class RowOf, class Prepare>
-void update_groups(const AdamStep& step, const GroupedGradients<Compute<T>>& gradients, const RowOf& row_of,
-                   const Prepare& prepare, const Context& context) {
+/// Updates the AdamRow<T> rows.touch(g) of each group g. rows.peek(g) is what to prefetch for it, and a task
+/// first calls rows.prepare(its range of groups).
+template <class T, class Rows>
+void update_groups(const AdamStep& step, const GroupedGradients<Compute<T>>& gradients, const Rows& rows,
+                   const Context& context) {
   const Index tasks = row_tasks(context, gradients.groups.size(), gradients.rows.cols());
   run_tasks(context, tasks, [&](Index task) {
     const FlushSubnormals flush;
     const Range range = split(gradients.groups.size(), tasks, task);
     Compute<T>* const sum = gradients.sums + task * gradients.sum_stride();
-    prepare(range);
-    dispatch(context.isa, [&](auto target) { adam_groups<T>(target, step, gradients, row_of, range, sum); });
+    rows.prepare(range);
+    dispatch(context.isa, [&](auto target) { adam_groups<T>(target, step, gradients, rows, range, sum); });
   });
 }
 

@@ -14,6 +14,27 @@
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {
+namespace detail {
+
+/// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
+struct PlannedInserts {
+  Index* rows = nullptr;
+  Index* missing_positions = nullptr;
+  IdGroups missing = {};
+};
+
+/// The two halves of lookup_or_insert, so that ranks can agree between them. Only the first can fail.
+struct HashEmbeddingAccess {
+  static PlannedInserts plan(auto& table, const Check& check, VectorView<const std::int64_t> keys,
+                             const Context& context) {
+    return table.plan_inserts(check, keys, context);
+  }
+  static void insert_and_gather(auto& table, const PlannedInserts& batch, auto out, const Context& context) {
+    table.insert_and_gather(batch, out, context);
+  }
+};
+
+}  // namespace detail
 
 /// An embedding table that maps any 64-bit key to a row, and grows together with its lazy Adam slots.
 ///
@@ -62,7 +83,7 @@ class HashEmbedding {
       Index rows[piece];
       for (Index i = share.begin; i < share.end; i += piece) {
         const Index count = std::min(piece, share.end - i);
-        records_.find_all(from.data() + i, count, detail::size_of<Head> + weight_bytes_, rows);
+        records_.find_all(from.data() + i, count, weight_bytes_, rows);
         detail::gather_all(Weights{this, rows},
                            decltype(to)(detail::row_data(to, i), count, cols_, to.row_stride()),
                            {.isa = context.isa});
@@ -77,9 +98,7 @@ class HashEmbedding {
     const auto from = detail::read_keys(keys);
     const auto to = detail::write_matrix<T>(std::forward<Out>(out));
     check_lookup(check, from, to, context);
-    const Batch batch = plan_inserts(check, from, context);
-    insert(batch, context);
-    detail::gather_all(Weights{this, batch.rows}, to, context);
+    insert_and_gather(plan_inserts(check, from, context), to, context);
   }
 
   /// One step of lazy Adam, as LazyAdam::step. grads is keys x cols, in Compute<T>.
@@ -222,12 +241,8 @@ class HashEmbedding {
   [[nodiscard]] Index bytes() const { return records_.bytes() + workspace_.bytes(); }
 
  private:
-  /// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
-  struct Batch {
-    Index* rows = nullptr;
-    Index* missing_positions = nullptr;
-    detail::IdGroups missing = {};
-  };
+  friend struct detail::HashEmbeddingAccess;
+  using Batch = detail::PlannedInserts;
 
   struct Weights {
     const HashEmbedding* table;
@@ -237,11 +252,26 @@ class HashEmbedding {
     }
   };
 
+  /// The rows of a step, for update_groups. A guess is confirmed only once its record has been fetched.
   struct Slots {
     const HashEmbedding* table;
-    const Index* rows;
-    detail::AdamRow<T> operator()(Index i) const {
-      return rows[i] == detail::no_row ? detail::AdamRow<T>{} : table->parts(table->records_.at(rows[i]));
+    const std::int64_t* keys;
+    Index* guesses;
+    std::int64_t step;
+
+    void prepare(detail::Range groups) const {
+      table->records_.guess_all(keys + groups.begin, groups.size(), guesses + groups.begin);
+    }
+    [[nodiscard]] TRAINKERN_DETAIL_INLINE detail::AdamRow<T> peek(Index group) const {
+      return guesses[group] == detail::no_row ? detail::AdamRow<T>{}
+                                              : table->parts(table->records_.at(guesses[group]));
+    }
+    [[nodiscard]] TRAINKERN_DETAIL_INLINE detail::AdamRow<T> touch(Index group) const {
+      const Index row = table->records_.confirm(keys[group], guesses[group]);
+      if (row == detail::no_row) return {};
+      Head* const head = table->records_.at(row);
+      head->last_touched = step;
+      return table->parts(head);
     }
   };
 
@@ -311,8 +341,7 @@ class HashEmbedding {
       missing_keys = arena.take<std::int64_t>(keys.size());
     });
     for_shares(keys.size(), context, [&](detail::Range share) {
-      records_.find_all(keys.data() + share.begin, share.size(), detail::size_of<Head> + weight_bytes_,
-                        batch.rows + share.begin);
+      records_.find_all(keys.data() + share.begin, share.size(), weight_bytes_, batch.rows + share.begin);
     });
     Index count = 0;
     for (Index i = 0; i < keys.size(); ++i) {
@@ -325,7 +354,8 @@ class HashEmbedding {
     return batch;
   }
 
-  void insert(const Batch& batch, const Context& context) {
+  template <class Out>
+  void insert_and_gather(const Batch& batch, MatrixView<Out> out, const Context& context) {
     const detail::IdGroups& missing = batch.missing;
     for (Index group = 0; group < missing.size(); ++group) {
       const Index row = records_.insert(missing.id(group), step_count_);
@@ -336,6 +366,7 @@ class HashEmbedding {
       for (Index group = share.begin; group < share.end; ++group)
         initialize(batch.rows[batch.missing_positions[missing.first(group)]]);
     });
+    detail::gather_all(Weights{this, batch.rows}, out, context);
   }
 
   template <class Key>
@@ -354,12 +385,8 @@ class HashEmbedding {
       rows = arena.take<Index>(keys.size());
     });
     gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
-    const auto find_rows = [&](detail::Range share) {
-      records_.find_all(gradients.groups.ids() + share.begin, share.size(), detail::size_of<Head>,
-                        rows + share.begin, [number](Head* found) { found->last_touched = number; });
-    };
-    detail::update_groups<T>({factors_, number, options_.seed}, gradients, Slots{this, rows}, find_rows,
-                             context);
+    detail::update_groups<T>({factors_, number, options_.seed}, gradients,
+                             Slots{this, gradients.groups.ids(), rows, number}, context);
     step_count_ = number;
   }
 

@@ -26,10 +26,6 @@ struct RecordHead {
 /// Memory comes in slabs, each a fraction of what is there. A table of equal blocks turns a row number into
 /// an address with a shift.
 class HashRecords {
-  struct Ignore {
-    void operator()(RecordHead* /*head*/) const {}
-  };
-
  public:
   explicit HashRecords(Index record_bytes)
       : record_bytes_(record_bytes),
@@ -62,26 +58,34 @@ class HashRecords {
     return size_ == 0 ? no_row : index().find(key, KeyOf{this});
   }
 
-  /// rows[i] = find(keys[i]). Fetches the first `bytes` of each record, for the caller's next pass.
-  ///
-  /// Three stages run ahead of each other, so that neither the slot nor the record is waited for.
-  /// found(head) sees each record while it is in the cache.
-  template <class Key, class Found = Ignore>
-  void find_all(const Key* keys, Index count, Index bytes, Index* rows, const Found& found = {}) const {
+  /// The rows that keys most likely have, from the index alone. A guess of no_row is certain.
+  template <class Key>
+  void guess_all(const Key* keys, Index count, Index* rows) const {
     if (size_ == 0) return static_cast<void>(std::fill_n(rows, count, no_row));
-    constexpr Index ahead = 16;
+    constexpr Index ahead = 32;
     const auto slots = index();
-    const auto key = [keys](Index i) { return static_cast<std::int64_t>(keys[i]); };
-    for (Index i = 0; i < count + 2 * ahead; ++i) {
-      if (i < count) prefetch(slots.home(key(i)));
-      if (const Index j = i - ahead; j >= 0 && j < count) {
-        rows[j] = slots.guess(key(j));
-        if (rows[j] != no_row) prefetch_row(reinterpret_cast<const std::byte*>(at(rows[j])), bytes);
+    for (Index i = -ahead; i < count; ++i) {
+      if (i + ahead < count) prefetch(slots.home(static_cast<std::int64_t>(keys[i + ahead])));
+      if (i >= 0) rows[i] = slots.guess(static_cast<std::int64_t>(keys[i]));
+    }
+  }
+
+  /// find(key), given its guess. It reads the record, so that should have been prefetched.
+  [[nodiscard]] Index confirm(std::int64_t key, Index guess) const {
+    return guess == no_row || at(guess)->key == key ? guess : find(key);
+  }
+
+  /// rows[i] = find(keys[i]). Fetches `bytes` after each head too, for the caller's next pass.
+  template <class Key>
+  void find_all(const Key* keys, Index count, Index bytes, Index* rows) const {
+    guess_all(keys, count, rows);
+    const Index ahead = rows_ahead(bytes);
+    for (Index i = -ahead; i < count; ++i) {
+      if (i + ahead < count && rows[i + ahead] != no_row) {
+        const auto* const key = reinterpret_cast<const std::byte*>(&at(rows[i + ahead])->key);
+        prefetch_table_row(key, size_of<std::int64_t> + bytes);
       }
-      if (const Index j = i - 2 * ahead; j >= 0 && rows[j] != no_row) {
-        if (at(rows[j])->key != key(j)) rows[j] = find(key(j));
-        if (rows[j] != no_row) found(at(rows[j]));
-      }
+      if (i >= 0) rows[i] = confirm(static_cast<std::int64_t>(keys[i]), rows[i]);
     }
   }
 

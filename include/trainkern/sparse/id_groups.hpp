@@ -30,23 +30,37 @@ class IdGroups {
   /// ten of them. Only the rest go through the exact index, whose branches the CPU cannot predict.
   template <class Id, class Keep>
   void group(const Id* ids, Index count, const Keep& keep, bool unique = false) {
-    if (unique) return list(ids, count, [&](Index, std::int64_t id) { return keep(id); });
-    const Filter filter{filter_, static_cast<std::uint64_t>(filter_size(count) - 1)};
-    std::fill_n(filter_, filter_size(count), std::uint8_t{0});
-    Index repeats = 0;
-    for (Index i = 0; i < count; ++i) repeats += filter.mark(static_cast<std::int64_t>(ids[i])) ? 1 : 0;
-
+    const auto id_at = [ids](Index i) { return static_cast<std::int64_t>(ids[i]); };
+    const Filter filter(filter_, unique ? 1 : filter_size(count));
+    const Index repeats = unique ? 0 : filter.mark_all(id_at, count);
     const Index slot_count = 2 * slots_for_keys(std::min(2 * repeats, count));
     std::fill_n(slots_, slot_count, std::uint64_t{0});
     KeyIndex latest(slots_, slot_count);
-    const auto id_at = [ids](Index i) { return static_cast<std::int64_t>(ids[i]); };
-    list(ids, count, [&](Index i, std::int64_t id) {
-      if (!keep(id)) return false;
-      if (!filter.repeated(id)) return true;
-      const Index previous = latest.exchange(id, i, id_at);
-      if (previous != no_row) next_[previous] = i;
-      return previous == no_row;
-    });
+
+    size_ = 0;
+    for (Index base = 0; base < count; base += 64) {
+      const Index block = std::min<Index>(64, count - base);
+      std::uint64_t firsts = 0, suspects = 0;  // a bit for each position
+      for (Index i = base + block - 1; i >= base; --i) {
+        firsts = 2 * firsts + (keep(id_at(i)) ? 1 : 0);
+        suspects = 2 * suspects + filter.repeated(id_at(i));
+        next_[i] = no_row;
+      }
+      for (suspects &= firsts; suspects != 0; suspects &= suspects - 1) {
+        const Index i = base + std::countr_zero(suspects);
+        const Index previous = latest.exchange(id_at(i), i, id_at);
+        if (previous == no_row) continue;
+        next_[previous] = i;
+        firsts ^= std::uint64_t{1} << (i - base);
+      }
+      Index size = size_;
+      for (; firsts != 0; firsts &= firsts - 1) {
+        const Index i = base + std::countr_zero(firsts);
+        ids_[size] = id_at(i);
+        first_[size++] = i;
+      }
+      size_ = size;
+    }
   }
 
   [[nodiscard]] Index size() const { return size_; }
@@ -56,41 +70,52 @@ class IdGroups {
   [[nodiscard]] Index next(Index position) const { return next_[position]; }
 
  private:
-  /// Four cells a byte. Each has a bit for "seen" and, above it, one for "seen again".
-  struct Filter {
-    std::uint8_t* bytes;
-    std::uint64_t mask;
+  /// Four cells a byte. Each has a bit for "seen" and, above it, one for "seen again". A cheap hash will do,
+  /// since a collision costs only a search in the exact index.
+  class Filter {
+   public:
+    /// size is a power of two.
+    Filter(std::uint8_t* bytes, Index size)
+        : bytes_(bytes), shift_(62 - std::countr_zero(static_cast<std::uint64_t>(size))) {
+      std::fill_n(bytes, size, std::uint8_t{0});
+    }
 
-    /// Whether the id's cell had been seen.
-    [[nodiscard]] bool mark(std::int64_t id) const {
-      const std::uint64_t hash = hash_key(id);
-      std::uint8_t& byte = bytes[(hash >> 24) & mask];
-      const unsigned seen = seen_bit(hash), found = byte & seen;
-      byte = static_cast<std::uint8_t>(byte | seen | found << 1);
-      return found != 0;
+    /// Returns how many ids found their cell seen.
+    template <class IdAt>
+    [[nodiscard]] Index mark_all(const IdAt& id_at, Index count) const {
+      Index repeats = 0, i = 0;
+      // Where the system forbids loads to pass earlier stores, as many sandboxes do, each would wait for a
+      // hash.
+      for (; i + 4 <= count; i += 4) {
+        const std::uint64_t a = cell(id_at(i)), b = cell(id_at(i + 1)), c = cell(id_at(i + 2)),
+                            d = cell(id_at(i + 3));
+        repeats += mark(a) + mark(b) + mark(c) + mark(d);
+      }
+      for (; i < count; ++i) repeats += mark(cell(id_at(i)));
+      return repeats;
     }
-    [[nodiscard]] bool repeated(std::int64_t id) const {
-      const std::uint64_t hash = hash_key(id);
-      return (bytes[(hash >> 24) & mask] & seen_bit(hash) << 1) != 0;
+
+    [[nodiscard]] unsigned repeated(std::int64_t id) const {
+      return bytes_[cell(id) / 4] >> (cell(id) % 4 * 2 + 1) & 1U;
     }
-    static unsigned seen_bit(std::uint64_t hash) { return 1U << (hash >> 62 << 1); }
+
+   private:
+    [[nodiscard]] std::uint64_t cell(std::int64_t id) const {
+      return static_cast<std::uint64_t>(id) * 0x9E3779B97F4A7C15 >> shift_;
+    }
+
+    [[nodiscard]] Index mark(std::uint64_t cell) const {
+      const unsigned byte = bytes_[cell / 4], seen = 1U << cell % 4 * 2;
+      bytes_[cell / 4] = static_cast<std::uint8_t>(byte | seen | (byte & seen) << 1);
+      return (byte & seen) != 0 ? 1 : 0;
+    }
+
+    std::uint8_t* bytes_;
+    int shift_;
   };
 
   static Index filter_size(Index count) {
     return 4 * static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count)));
-  }
-
-  template <class Id, class StartsGroup>
-  void list(const Id* ids, Index count, const StartsGroup& starts_group) {
-    Index size = 0;
-    for (Index i = 0; i < count; ++i) {
-      const auto id = static_cast<std::int64_t>(ids[i]);
-      next_[i] = no_row;
-      ids_[size] = id;
-      first_[size] = i;
-      size += starts_group(i, id) ? 1 : 0;
-    }
-    size_ = size;
   }
 
   std::int64_t* ids_ = nullptr;

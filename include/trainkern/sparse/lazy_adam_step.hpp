@@ -60,7 +60,11 @@ struct TableRows {
   const std::int64_t* ids;
   bool counted;
 
-  TRAINKERN_DETAIL_INLINE AdamRow<T> operator()(Index group) const { return table.row(ids[group], counted); }
+  void prepare(Range /*groups*/) const {}
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const {
+    return table.row(ids[group], counted);
+  }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> touch(Index group) const { return peek(group); }
 };
 
 template <class Id>
@@ -90,9 +94,8 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
 
   const std::int64_t* const rows = gradients.groups.ids();
   const bool per_row = factors.options().bias_correction == BiasCorrection::per_row;
-  update_groups<T>(
-      {factors, step.step, step.options.rounding_seed}, gradients, TableRows<T>{table, rows, per_row},
-      [](Range) {}, context);
+  update_groups<T>({factors, step.step, step.options.rounding_seed}, gradients,
+                   TableRows<T>{table, rows, per_row}, context);
 }
 
 }  // namespace detail

@@ -4,7 +4,7 @@ template <class Out, class RowOf>
 void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const MatrixView<Out> out) {
   const Index cols = out.cols(), ahead = rows_ahead(cols * size_of<Out>);
   for (Index i = range.begin; i < range.end; ++i) {
-    if (i + ahead < range.end) prefetch_row(row_of(i + ahead), cols);
+    if (i + ahead < range.end) prefetch_table_row(row_of(i + ahead), cols);
     if (const auto* row = row_of(i)) {
       copy_row(row_data(out, i), row, cols);
     } else {
@@ -26,7 +26,8 @@ void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, I
       C sum[piece];
       std::fill_n(sum, round_up(cols, lanes<C>), C{0});
       for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-        if (i + ahead < end && row_of(i + ahead) != nullptr) prefetch_row(row_of(i + ahead) + first, cols);
+        if (i + ahead < end && row_of(i + ahead) != nullptr)
+          prefetch_table_row(row_of(i + ahead) + first, cols);
         if (const auto* row = row_of(i)) add_row(sum, row + first, bags.weight(i), cols);
       }
       const Vec<C> divisor = splat(bags.divisor(bag));
@@ -59,7 +60,7 @@ void dot_rows(Target /*target*/, const RowOf row_of, const Bags<C, Id, Offset> b
   for (Index bag = range.begin; bag < range.end; ++bag) {
     const D* const gradient = row_data(d_out, bag);
     for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-      if (i + ahead < end) prefetch_row(row_of(i + ahead), cols);
+      if (i + ahead < end) prefetch_table_row(row_of(i + ahead), cols);
       Vec<C> sum = splat(C{0});
       if (const auto* row = row_of(i)) {
         for_each_vector<C>(cols, [&](Index c, auto count) {

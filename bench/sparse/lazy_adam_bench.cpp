@@ -1,0 +1,71 @@
+#include <array>
+
+#include "shapes.hpp"
+#include "trainkern/sparse.hpp"
+
+namespace trainkern::bench {
+namespace {
+
+template <class T>
+void time_lazy_adam(benchmark::State& state, Draw draw, const AdamOptions& options = {}) {
+  const SparseShape shape(state);
+  Array<T> table(shape.rows, shape.cols);
+  Array grads(shape.ids, shape.cols);
+  LazyAdam<T> adam(shape.rows, shape.cols, options);
+  FreshIds ids(shape.rows, shape.ids, draw);
+  Threads threads(shape.threads);
+  measure(state, [&] { adam.step(table.view(), ids.next(), grads.view(), threads.context()); });
+}
+
+void lazy_adam(benchmark::State& state) { time_lazy_adam<float>(state, Draw::uniform); }
+void lazy_adam_zipf(benchmark::State& state) { time_lazy_adam<float>(state, Draw::zipf); }
+void lazy_adam_repeated(benchmark::State& state) { time_lazy_adam<float>(state, Draw::repeated); }
+void lazy_adam_bf16(benchmark::State& state) { time_lazy_adam<Eigen::bfloat16>(state, Draw::uniform); }
+void lazy_adam_per_row(benchmark::State& state) {
+  time_lazy_adam<float>(state, Draw::uniform, {.bias_correction = BiasCorrection::per_row});
+}
+
+/// Adds 1 to each element of the named rows of three arrays, whose rows are whole cache lines.
+#if defined(__x86_64__) && !defined(__clang__)
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int64_t* ids, Index count) {
+  constexpr Index line = 16;
+  const Index ahead = detail::rows_ahead(3 * cols * detail::size_of<float>);
+  for (Index i = 0; i < count; ++i) {
+    for (float* const array : arrays) {
+      for (Index c = 0; c < cols; c += line) {
+        if (i + ahead < count) __builtin_prefetch(array + ids[i + ahead] * cols + c, 1);
+        float* const values = array + ids[i] * cols + c;
+        for (Index k = 0; k < line; ++k) values[k] += 1;
+      }
+    }
+  }
+}
+
+/// The limit: no gradients, no merging and next to no arithmetic.
+void row_traffic(benchmark::State& state) {
+  const SparseShape shape(state);
+  Array weights(shape.rows, shape.cols), momentum(shape.rows, shape.cols), velocity(shape.rows, shape.cols);
+  const std::array arrays{weights.view().data(), momentum.view().data(), velocity.view().data()};
+  FreshIds ids(shape.rows, shape.ids);
+  Threads threads(shape.threads);
+  measure(state, [&] {
+    const std::int64_t* const batch = ids.next().data();
+    // Two threads may meet in a row, as they would not after merging; the values are never read.
+    detail::run_tasks(threads.context(), shape.threads, [&](Index task) {
+      const detail::Range share = detail::split(shape.ids, shape.threads, task);
+      touch_rows(arrays, shape.cols, batch + share.begin, share.size());
+    });
+  });
+}
+
+BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
+BENCHMARK(row_traffic)->Apply(table_shapes);
+BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
+BENCHMARK(lazy_adam_repeated)->Apply(base_shape);
+BENCHMARK(lazy_adam_per_row)->Apply(table_shapes);
+BENCHMARK(lazy_adam_bf16)->Apply(table_shapes);
+
+}  // namespace
+}  // namespace trainkern::bench

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "trainkern/core/buffer.hpp"
+#include "trainkern/core/philox.hpp"
+#include "trainkern/core/views.hpp"
+
+namespace trainkern::bench {
+
+/// How ids are drawn from the rows. zipf has exponent 1, with its hot rows scattered; repeated is one id a
+/// batch.
+enum class Draw { uniform, zipf, repeated };
+
+/// Hands out a new batch of ids at each call. They are drawn beforehand, and so many that their rows have
+/// left every cache before a batch comes again.
+class FreshIds {
+ public:
+  /// Each id is a row's number times `spacing`.
+  FreshIds(Index rows, Index batch, Draw draw = Draw::uniform, std::int64_t spacing = 1,
+           std::uint64_t stream = 0)
+      : ids_(detail::round_up(Index{1} << 22, batch)), batch_(batch) {
+    const auto size = static_cast<double>(rows);
+    for (Index i = 0; i < ids_.size(); ++i) {
+      const auto block = static_cast<std::uint64_t>(draw == Draw::repeated ? i / batch : i);
+      const double unit = detail::unit_interval(detail::philox(2, stream, block)[0]);
+      const Index row = draw == Draw::zipf ? static_cast<Index>(std::pow(size, unit)) * 1000003 % rows
+                                           : static_cast<Index>(unit * size);
+      ids_[i] = row * spacing;
+    }
+  }
+
+  VectorView<const std::int64_t> next() {
+    first_ = (first_ + batch_) % ids_.size();
+    return {ids_.data() + first_, batch_};
+  }
+
+ private:
+  detail::Buffer<std::int64_t> ids_;
+  Index batch_, first_ = 0;
+};
+
+}  // namespace trainkern::bench
