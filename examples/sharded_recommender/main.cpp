@@ -1,0 +1,104 @@
+// The recommender with its tables spread over the ranks of `mpirun -n N`. Every rank reads the ratings, and
+// learns from its share of each batch.
+
+#include <cmath>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <trainkern/mpi.hpp>
+
+#include "common/progress.hpp"
+#include "common/run.hpp"
+#include "common/threads.hpp"
+#include "recommender/model.hpp"
+
+namespace recommender {
+namespace {
+
+struct World {
+  MPI_Comm comm = MPI_COMM_WORLD;
+  int rank = 0, size = 1;
+
+  World() {
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &size);
+  }
+
+  /// It may be empty.
+  [[nodiscard]] Batch share_of(Batch batch) const {
+    const auto edge = [&](int r) { return batch.begin() + std::ssize(batch) * r / size; };
+    return {edge(rank), edge(rank + 1)};
+  }
+
+  [[nodiscard]] double sum(double value) const {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_SUM, comm);
+    return value;
+  }
+};
+
+void train(int argc, char** argv, const World& world) {
+  std::string path;
+  example::RunOptions run{.epochs = default_epochs};
+  example::Flags flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
+  flags.add_file("--ratings", path, "a table of user, item and rating (default: generated ratings)");
+  run.add_to(flags);
+  example::Checkpoints checkpoints(flags);
+  if (!flags.parse(argc, argv)) return;
+
+  const auto executor = example::make_executor(run.threads);
+  const tk::Context context{.executor = executor.get()};
+
+  // A file may be missing on one machine alone, and the others must not be left waiting.
+  std::unique_ptr<const Dataset> data;
+  tk::run_together(world.comm, [&] {
+    data = std::make_unique<Dataset>(path);
+    checkpoints.prepare(run, data->fingerprint());
+  });
+  Model<tk::ShardedEmbedding<float>> model(*data, tk::SeedGenerator(run.seed), world.comm);
+  tk::Adam adam(model);
+  checkpoints.resume([&](const auto& file) { load_sharded(file, model, &adam, world.comm); });
+  std::printf("%zu ratings train, %zu test; ranks: %d\n", data->training.size(), data->test.size(),
+              world.size);
+
+  example::Progress progress("ratings", data->training.size(), run.epochs);
+  for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
+    progress.start_epoch(epoch);
+    const std::vector<Rating> order = data->shuffled(run.seed, epoch);
+    const std::vector<Batch> batches = batches_of(order);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      const Batch batch = batches[i];
+      tk::zero_grads(model);
+      // The owners sum the ranks' gradients, so each rank divides by the size of the whole batch. A model
+      // with dense parameters would call tk::sum_grads next.
+      const double squares = model.learn(world.share_of(batch), batch.size(), context);
+      adam.set_learning_rate(run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
+      adam.step(context);
+      progress.advance(std::ssize(batch), world.sum(squares) / static_cast<double>(batch.size()));
+    }
+    checkpoints.save(run, epoch, [&](const auto& file, const auto& options) {
+      save_sharded(file, model, &adam, world.comm, options);
+    });
+  }
+
+  double squares = 0;
+  for (const Batch batch : batches_of(data->test))
+    squares += model.squared_error(world.share_of(batch), context);
+  std::printf("test RMSE: %.4f\n", std::sqrt(world.sum(squares) / static_cast<double>(data->test.size())));
+}
+
+}  // namespace
+}  // namespace recommender
+
+int main(int argc, char** argv) {
+  int threading = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+  const recommender::World world;
+  // All ranks have the same to say, errors too, so rank 0 speaks for them.
+  for (std::FILE* stream : {stdout, stderr}) {
+    if (world.rank != 0 && std::freopen("/dev/null", "w", stream) == nullptr) MPI_Abort(world.comm, 1);
+  }
+  const int status =
+      example::report_errors("sharded_recommender", [&] { recommender::train(argc, argv, world); });
+  MPI_Finalize();
+  return status;
+}

@@ -1,0 +1,187 @@
+#pragma once
+
+// The C++ bindings left the standard with MPI 3, and would need a library of their own.
+#if !defined(OMPI_SKIP_MPICXX)
+#define OMPI_SKIP_MPICXX 1
+#endif
+#if !defined(MPICH_SKIP_MPICXX)
+#define MPICH_SKIP_MPICXX 1
+#endif
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <climits>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/core/key_index.hpp"
+#include "trainkern/core/workspace.hpp"
+
+namespace trainkern::detail {
+
+/// A digest of what must be the same on all ranks.
+class Signature {
+ public:
+  template <class... Parts>
+  explicit Signature(const Parts&... parts) {
+    add(parts...);
+  }
+
+  template <class... Parts>
+  void add(const Parts&... parts) {
+    (mix(parts), ...);
+  }
+  [[nodiscard]] std::int64_t value() const { return static_cast<std::int64_t>(hash_ >> 1); }
+
+ private:
+  template <class T>
+  requires std::is_integral_v<T> || std::is_enum_v<T>
+  void mix(T number) {
+    hash_ = hash_key(static_cast<std::int64_t>(hash_) ^ static_cast<std::int64_t>(number)) + 1;
+  }
+  void mix(double number) { mix(std::bit_cast<std::int64_t>(number)); }
+  void mix(std::string_view text) {
+    for (const char byte : text) mix(byte);
+  }
+
+  std::uint64_t hash_ = 0;
+};
+
+/// The ranks of a communicator, in one public call. Only collectives are used, so the caller's own messages
+/// on it are never disturbed.
+class Ranks {
+ public:
+  /// Throws Error if MPI is not running or the communicator is null.
+  Ranks(std::string_view function, MPI_Comm comm) : check{function}, comm_(comm) {
+    int initialized = 0, finalized = 0;
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    check.that(initialized != 0 && finalized == 0,
+               "MPI is not running: call it between MPI_Init and MPI_Finalize");
+    check.that(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
+    call(MPI_Comm_rank(comm, &rank_));
+    call(MPI_Comm_size(comm, &size_));
+  }
+
+  [[nodiscard]] MPI_Comm comm() const { return comm_; }
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  /// For a communicator whose error handler returns.
+  void call(int status) const {
+    if (status == MPI_SUCCESS) return;
+    std::array<char, MPI_MAX_ERROR_STRING> text{};
+    int length = 0;
+    MPI_Error_string(status, text.data(), &length);
+    fail(check.function, "MPI failed: ", text.data());
+  }
+
+  /// Runs work(), which must not communicate. If it throws on any rank, every rank throws Error with the
+  /// message of the lowest such rank, so none is left waiting.
+  ///
+  /// All throw too if the function, or what work() has put into `signature`, differs between ranks.
+  template <class Work>
+  void together(const Work& work, const Signature& signature = Signature()) const {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      vote(error.what(), signature);
+    }
+    vote(nullptr, signature);
+  }
+
+  /// The meeting of together(): `fault` is this rank's message, or null. It returns only if all are well.
+  void vote(const char* fault, Signature signature = Signature()) const {
+    signature.add(check.function);
+    std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(),
+                                      -signature.value()};
+    call(MPI_Allreduce(MPI_IN_PLACE, least.data(), 3, MPI_INT64_T, MPI_MIN, comm_));
+    if (const auto culprit = static_cast<int>(least[0]); culprit < size_) {
+      std::string message = fault != nullptr ? fault : "";
+      auto length = static_cast<Index>(message.size());
+      broadcast(&length, 1, culprit);
+      message.resize(static_cast<std::size_t>(length));
+      broadcast(message.data(), length, culprit);
+      throw Error(message + " (on rank " + std::to_string(culprit) + ")");
+    }
+    check.that(least[1] == -least[2],
+               "the ranks differ: all must make the same calls in the same order, on "
+               "models with the same shapes, options and frozen parts");
+  }
+
+  [[nodiscard]] Index sum(std::int64_t value) const {
+    call(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, comm_));
+    return value;
+  }
+
+  /// Splits what MPI's int cannot count.
+  template <class T>
+  void broadcast(T* values, Index count, int root, Index most_bytes = INT_MAX) const {
+    auto* const bytes = reinterpret_cast<std::byte*>(values);
+    for (Index done = 0; done < count * size_of<T>; done += most_bytes) {
+      const auto piece = static_cast<int>(std::min(most_bytes, count * size_of<T> - done));
+      call(MPI_Bcast(bytes + done, piece, MPI_BYTE, root, comm_));
+    }
+  }
+
+  Check check;
+
+ private:
+  MPI_Comm comm_;
+  int rank_ = 0, size_ = 1;
+};
+
+/// A count for a message that cannot be split. Throws Error if it is beyond MPI's int.
+inline int message_count(const Check& check, Index count, const char* unit) {
+  check.that(count <= INT_MAX, "a message would have ", count, " ", unit, ", but MPI counts no more than ",
+             INT_MAX);
+  return static_cast<int>(count);
+}
+
+/// Where each rank's rows lie in an array.
+struct RankRows {
+  int* counts = nullptr;
+  int* starts = nullptr;
+
+  void carve(Arena& arena, const Ranks& ranks) {
+    counts = arena.take<int>(ranks.size());
+    starts = arena.take<int>(ranks.size());
+  }
+
+  /// Puts the ranks one after the other, and returns the rows of all.
+  Index set_starts(const Ranks& ranks) const {  // NOLINT(modernize-use-nodiscard)
+    Index end = 0;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      starts[rank] = static_cast<int>(end);
+      end = message_count(ranks.check, end + counts[rank], "rows");
+    }
+    return end;
+  }
+};
+
+/// MPI's type for a row of that many bytes, so that messages count rows.
+class RowType {
+ public:
+  RowType(const Ranks& ranks, Index bytes) {
+    ranks.call(MPI_Type_contiguous(message_count(ranks.check, bytes, "bytes a row"), MPI_BYTE, &type_));
+    ranks.call(MPI_Type_commit(&type_));
+  }
+  ~RowType() { MPI_Type_free(&type_); }
+  RowType(const RowType&) = delete;
+  RowType& operator=(const RowType&) = delete;
+
+  [[nodiscard]] MPI_Datatype get() const { return type_; }
+
+ private:
+  MPI_Datatype type_ = MPI_DATATYPE_NULL;
+};
+
+}  // namespace trainkern::detail

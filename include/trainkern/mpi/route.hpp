@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "trainkern/mpi/ranks.hpp"
+#include "trainkern/sparse/id_groups.hpp"
+
+namespace trainkern::detail {
+
+/// Ranks own equal ranges of a key's 32-bit share. It is independent of the hash that tables use, which would
+/// otherwise crowd their slots.
+constexpr std::uint64_t share_of(std::int64_t key) { return hash_key(key ^ 0x5851F42D4C957F2D) >> 32; }
+constexpr int owner_of_share(std::uint64_t share, int ranks) {
+  return static_cast<int>(share * static_cast<std::uint64_t>(ranks) >> 32);
+}
+constexpr int owner_of(std::int64_t key, int ranks) { return owner_of_share(share_of(key), ranks); }
+
+/// Resizes with room to spare, since the load of a rank changes a little from batch to batch.
+template <class T>
+void resize_roomily(Buffer<T>& buffer, Index size) {
+  if (size > buffer.capacity()) buffer.resize_for_overwrite(checked_product("ShardedEmbedding", size, 3) / 2);
+  buffer.resize_for_overwrite(size);
+}
+
+/// The way of a batch's distinct keys to their owners, which their rows and gradients then take too.
+///
+/// What travels lies in one array of places, in two parts. First come the keys that this rank owns, as each
+/// rank asked for them, in rank order. Then come the keys that this rank asks of others, by owner. A key that
+/// it asks of itself has a place in the first part only, and so is never copied.
+class Route {
+ public:
+  /// Whether the route was laid for just these keys.
+  template <class Key>
+  [[nodiscard]] bool serves(VectorView<const Key> keys) const {
+    const auto same = [](Key key, std::int64_t known) { return static_cast<std::int64_t>(key) == known; };
+    return laid_ && keys.size() == batch_.size() && std::equal(keys.begin(), keys.end(), batch_.data(), same);
+  }
+
+  /// Laying a route, first step, on this rank alone: merges equal keys and counts them by owner.
+  template <class Key>
+  void sort(const Ranks& ranks, VectorView<const Key> keys) {
+    laid_ = false;
+    batch_.resize_for_overwrite(keys.size());
+    std::copy(keys.begin(), keys.end(), batch_.data());
+    Arena::carve(scratch_, [&](Arena& arena) {
+      groups_.carve(arena, keys.size());
+      places_ = arena.take<Index>(keys.size());
+      owned_.carve(arena, ranks);
+      wanted_.carve(arena, ranks);
+      cursors_ = arena.take<int>(ranks.size());
+    });
+    groups_.group(batch_.data(), keys.size(), any_id);
+    message_count(ranks.check, groups_.size(), "keys");
+    std::fill_n(wanted_.counts, ranks.size(), 0);
+    for (Index group = 0; group < groups_.size(); ++group) {
+      const int owner = owner_of(groups_.id(group), ranks.size());
+      places_[groups_.first(group)] = owner;
+      ++wanted_.counts[owner];
+    }
+  }
+
+  /// Second step, on all ranks: sends the keys to their owners.
+  void lay(const Ranks& ranks) {
+    ranks.call(MPI_Alltoall(wanted_.counts, 1, MPI_INT, owned_.counts, 1, MPI_INT, ranks.comm()));
+    ranks.together([&] { assign_places(ranks); });
+    to_owners(ranks, keys_.data(), 1);
+    laid_ = true;
+  }
+
+  /// The keys of the first part, and the number of all places.
+  [[nodiscard]] VectorView<const std::int64_t> owned_keys() const { return {keys_.data(), owned_size_}; }
+  [[nodiscard]] Index size() const { return keys_.size(); }
+  /// The batch's positions by key, and the place of each position.
+  [[nodiscard]] const IdGroups& groups() const { return groups_; }
+  [[nodiscard]] VectorView<const Index> places() const { return {places_, batch_.size()}; }
+  [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
+  [[nodiscard]] Index bytes() const { return batch_.bytes() + keys_.bytes() + scratch_.bytes(); }
+
+  /// `rows` has `cols` elements for each place. One sends the second part and fills the first; the other
+  /// answers.
+  template <class T>
+  void to_owners(const Ranks& ranks, T* rows, Index cols) {
+    exchange(ranks, rows + owned_size_ * cols, wanted_, first_part(rows), owned_, cols * size_of<T>);
+  }
+  template <class T>
+  void from_owners(const Ranks& ranks, T* rows, Index cols) {
+    exchange(ranks, first_part(rows), owned_, rows + owned_size_ * cols, wanted_, cols * size_of<T>);
+  }
+
+ private:
+  /// An empty first part would start where the second does, which MPI takes for aliasing.
+  void* first_part(void* rows) { return owned_size_ > 0 ? rows : this; }
+
+  void assign_places(const Ranks& ranks) {
+    const int self = ranks.rank();
+    owned_size_ = owned_.set_starts(ranks);
+    owned_.counts[self] = wanted_.counts[self] = 0;
+    resize_roomily(keys_, message_count(ranks.check, owned_size_ + wanted_.set_starts(ranks), "keys"));
+    for (int rank = 0; rank < ranks.size(); ++rank)
+      cursors_[rank] =
+          rank == self ? owned_.starts[rank] : static_cast<int>(owned_size_) + wanted_.starts[rank];
+    for (Index group = 0; group < groups_.size(); ++group) {
+      const Index place = cursors_[places_[groups_.first(group)]]++;
+      keys_[place] = groups_.id(group);
+      for (Index i = groups_.first(group); i != no_row; i = groups_.next(i)) places_[i] = place;
+    }
+  }
+
+  void exchange(const Ranks& ranks, const void* from, const RankRows& sent, void* to,
+                const RankRows& received, Index row_bytes) {
+    if (row_bytes == 0) return;
+    const RowType row(ranks, row_bytes);
+    ranks.call(MPI_Alltoallv(from, sent.counts, sent.starts, row.get(), to, received.counts, received.starts,
+                             row.get(), ranks.comm()));
+    for (int rank = 0; rank < ranks.size(); ++rank) bytes_sent_ += sent.counts[rank] * row_bytes;
+  }
+
+  Buffer<std::int64_t> batch_, keys_;
+  Workspace scratch_;
+  IdGroups groups_;
+  Index* places_ = nullptr;
+  RankRows owned_, wanted_;
+  int* cursors_ = nullptr;
+  Index owned_size_ = 0;
+  std::int64_t bytes_sent_ = 0;
+  bool laid_ = false;
+};
+
+}  // namespace trainkern::detail

@@ -1,0 +1,22 @@
+if(NOT TARGET trainkern::mpi OR NOT MPIEXEC_EXECUTABLE)
+  message(STATUS "trainkern: no MPI tests, since they need MPI and its mpirun")
+  return()
+endif()
+
+add_executable(mpi_tests checkpoint_test.cpp data_parallel_test.cpp main.cpp sharded_embedding_test.cpp)
+add_dependencies(tests mpi_tests)
+target_link_libraries(mpi_tests PRIVATE test_support trainkern::mpi trainkern::checkpoint)
+set_target_properties(mpi_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
+foreach(ranks 1 2 4)
+  add_test(NAME Mpi.On${ranks}Ranks COMMAND ${mpirun} ${ranks} $<TARGET_FILE:mpi_tests>)
+  set_tests_properties(Mpi.On${ranks}Ranks PROPERTIES PROCESSORS ${ranks} TIMEOUT 300)
+endforeach()
+
+if(TRAINKERN_BUILD_EXAMPLES)
+  add_dependencies(tests sharded_recommender)
+  add_test(NAME Mpi.TheShardedRecommenderAgreesAcrossRanks
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-example $<TARGET_FILE:sharded_recommender> ${mpirun})
+  set_tests_properties(Mpi.TheShardedRecommenderAgreesAcrossRanks PROPERTIES PROCESSORS 4 TIMEOUT 300)
+endif()
