@@ -4,6 +4,8 @@
 #include <string>
 #include <trainkern/tracking.hpp>
 
+namespace {
+
 using namespace trainkern;
 
 struct Dense : Module {
@@ -18,6 +20,8 @@ struct Model : Module {
   Parameter<float> output{*this, "output", 1000, 64};
   Saved<int> epoch{*this, "epoch"};  // saved with the model, but not trained
 };
+
+}  // namespace
 
 int main() try {
   Model model;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "scratch.hpp"
+#include "trainkern/dropout.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -128,6 +129,16 @@ TEST_F(Load, SavedStateTakesTheSizeOfTheFileUnlessItsTypeFixesIt) {
   EXPECT_EQ(*mean, *source_mean);
   const Saved<std::array<std::int16_t, 2>> pair(fixed, "list");
   EXPECT_REFUSED("list is 3 in the file, but must be 2", load(file, fixed));
+}
+
+TEST_F(Load, AGeneratorThatWasMovedFromComesBackSpent) {
+  Module model;
+  Saved<SeedGenerator> seeds(model, "seeds", 1U);
+  SeedGenerator taken = std::move(*seeds);
+  save(file, model);
+  seeds = std::move(taken);
+  load(file, model);
+  EXPECT_REFUSED("moved from", seeds->next());
 }
 
 /// State of its own making: the middle columns of a matrix, and a number that it checks.

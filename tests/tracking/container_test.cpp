@@ -181,6 +181,7 @@ TEST_F(Containers, FlattenGoesBySortedKeyAndRebuildKeepsTheStructure) {
   EXPECT_REFUSED("leaf 1 is null", rebuild(nest, std::vector<ItemPointer>{c, nullptr, d}));
   EXPECT_REFUSED("twice", rebuild(ItemSet{a, b}, std::vector{c, c}));
   const std::map<int, std::optional<ItemPointer>> plain{{2, a}, {1, b}};
+  EXPECT_EQ(leaves_of(TrackedMap<std::string_view, Item>{{"y", a}, {"x", b}}), "ba");
   EXPECT_EQ(rebuild(plain, std::vector{c, d}).at(2), d);
 }
 

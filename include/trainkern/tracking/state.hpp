@@ -193,7 +193,6 @@ class StateReader {
     if (!tensor) return;
     std::array<std::uint64_t, 2> words{};
     tensor->read_rows(0, 2, words.data());
-    if (words[1] == UINT64_MAX) return refuse(name, "holds no key, so it is not the state of a generator");
     on_commit([words, &generator] { generator.resume({words[0], words[1]}); });
   }
 

@@ -64,6 +64,8 @@ template <template <class...> class Template, class... Arguments, class... Rest>
 struct FirstLeaf<Template<Arguments...>, Rest...>
     : std::conditional_t<is_holder<Template<Arguments...>>, FirstLeaf<Held<Arguments>..., Rest...>,
                          FirstLeaf<Arguments..., Rest...>> {};
+template <class Key, class T, class... Rest>
+struct FirstLeaf<TrackedMap<Key, T>, Rest...> : FirstLeaf<Held<T>, Rest...> {};
 template <class T, std::size_t N, class... Rest>
 struct FirstLeaf<std::array<T, N>, Rest...> : FirstLeaf<T, Rest...> {};
 template <class T, class... Rest>
