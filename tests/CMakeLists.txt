@@ -30,6 +30,8 @@ function(trainkern_add_test name)
   target_link_libraries(${name} PRIVATE test_support)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  # Tells platforms/matrix what to run under the emulators.
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/tests/programs/$<CONFIG>/${name} CONTENT "$<TARGET_FILE:${name}>\n")
 endfunction()
 
 trainkern_add_folders()
