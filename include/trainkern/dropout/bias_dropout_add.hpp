@@ -1,44 +1,11 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
-#include "trainkern/dropout/draws.hpp"
-#include "trainkern/simd/cache.hpp"
-
-namespace trainkern::detail {
-
-template <class X, class Bias, class Residual, class Out>
-struct DropoutForward {
-  MatrixView<const X> x;
-  VectorView<const Bias> bias;
-  MatrixView<const Residual> residual;
-  MatrixView<Out> out;
-  MaskRule rule;
-};
-
-template <class DOut, class DX>
-struct DropoutBackward {
-  MatrixView<const DOut> d_out;
-  MatrixView<DX> d_x;
-  MaskRule rule;
-};
-
-}  // namespace trainkern::detail
-
-#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/bias_dropout_add.inl"
-#include "trainkern/simd/for_each_isa.inl"
+#include "trainkern/dropout/passes.hpp"
 
 namespace trainkern {
 namespace detail {
-
-template <class X, class Bias, class Residual, class Out>
-void launch_dropout(const DropoutForward<X, Bias, Residual, Out>& job, const Context& context) {
-  for_each_patch(context, job.x.rows(), job.x.cols(), [&](Patch patch) {
-    dispatch(context.isa, [&](auto target) { dropout_forward(target, job, patch); });
-  });
-}
 
 template <class X, class Bias, class Residual, class Out>
 void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
@@ -55,31 +22,8 @@ void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bia
   check.same_or_apart("out", out, "x", x);
   check.same_or_apart("out", out, "residual", residual);
   check.apart("out", out, "bias", bias);
-  launch_dropout<X, Bias, Residual, Out>(
+  forward_pass<X, Bias, Residual, Out>(
       {x, bias, residual, out, mask_rule(check, dropout, x.rows(), x.cols())}, context);
-}
-
-/// The backward of some columns. Short sums are added up in double, so the error does not grow with the rows.
-template <class DOut, class DX, class DBias>
-void backward_columns(const DropoutBackward<DOut, DX>& job, VectorView<DBias> d_bias, Range cols, Isa isa) {
-  using C = Compute<DOut>;
-  constexpr Index strip = 2048, short_sum = 128;
-  alignas(cache_line) std::array<C, strip> sums;
-  std::array<double, strip> totals;
-  for (Index c = cols.begin; c < cols.end; c += strip) {
-    const Index width = std::min(strip, cols.end - c);
-    DBias* const bias = d_bias.data() + c;
-    std::transform(bias, bias + width, totals.begin(), [](DBias value) { return static_cast<C>(value); });
-    for (Index r = 0; r < job.d_out.rows(); r += short_sum) {
-      const Patch patch{{r, std::min(r + short_sum, job.d_out.rows())}, {c, c + width}};
-      std::fill_n(sums.begin(), width, C{0});
-      dispatch(isa, [&](auto target) { dropout_backward(target, job, patch, sums.data()); });
-      std::transform(sums.begin(), sums.begin() + width, totals.begin(), totals.begin(),
-                     [](double sum, double total) { return total + sum; });
-    }
-    std::transform(totals.begin(), totals.begin() + width, bias,
-                   [](double total) { return static_cast<DBias>(static_cast<C>(total)); });
-  }
 }
 
 template <class DOut, class DX, class DBias>
@@ -96,16 +40,11 @@ void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, Vect
   check.same_or_apart("d_x", d_x, "d_out", d_out);
   check.apart("d_bias", d_bias, "d_out", d_out);
   check.apart("d_bias", d_bias, "d_x", d_x);
-  const DropoutBackward<DOut, DX> job{d_out, d_x, mask_rule(check, dropout, rows, cols)};
-
+  const MaskRule rule = mask_rule(check, dropout, rows, cols);
   if (d_bias.given()) {
-    // A column belongs to one task, so its sum has one order whatever the number of threads.
-    constexpr Index grain = 128;
-    const Index tasks = std::min(task_count(context, rows * cols, dropout_task_size), ceil_div(cols, grain));
-    run_tasks(context, tasks,
-              [&](Index i) { backward_columns(job, d_bias, split(cols, tasks, i, grain), context.isa); });
+    backward_pass<DOut, DX>({d_out, d_x, rule}, d_bias, context);
   } else if (d_x.given()) {
-    launch_dropout<DOut, DOut, DX, DX>({d_out, {}, {}, d_x, job.rule}, context);
+    forward_pass<DOut, DOut, DX, DX>({d_out, {}, {}, d_x, rule}, context);
   }
 }
 

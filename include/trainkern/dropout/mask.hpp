@@ -55,7 +55,7 @@ class DropoutMask {
   [[nodiscard]] Index cols() const { return cols_; }
 
   /// What kept elements are multiplied by: 1 / (1 - rate), but 0 at rate 1 and 1 when not training.
-  [[nodiscard]] double scale() const { return options_.training ? detail::kept_scale(options_.rate) : 1; }
+  [[nodiscard]] double scale() const { return scale_; }
 
   /// Throws Error if (r, c) lies outside the mask.
   [[nodiscard]] bool kept(Index r, Index c) const {
@@ -118,6 +118,7 @@ class DropoutMask {
     rows_ = rows;
     cols_ = cols;
     options_ = options;
+    scale_ = options.training ? detail::kept_scale(options.rate) : 1;
   }
 
   void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options,
@@ -135,6 +136,7 @@ class DropoutMask {
   detail::Buffer<std::uint32_t> words_;  // empty once moved from, which rows() allows for
   Index rows_ = 0, cols_ = 0;
   Dropout options_;
+  double scale_ = 1;
 };
 
 namespace detail {

@@ -7,7 +7,8 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
   const U32 threshold = splat(rule.threshold);
   for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
     Word* const row = words + r * words_per_row;
-    draws.for_each_run(r, patch.cols, [&](Index c, Index size, const std::uint16_t* values) {
+    const auto nothing = [](Index /*c*/) { return [](int /*pause*/) {}; };
+    draws.for_each_run(r, patch.cols, nothing, [&](Index c, Index size, const std::uint16_t* values) {
       for (Index i = 0; i < size; i += lanes<float>) {
         const unsigned wanted = (1U << std::min(lanes<float>, size - i)) - 1;
         const std::uint64_t kept = std::uint64_t{~less_bits(load(values + i), threshold) & wanted}
@@ -20,16 +21,24 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
   }
 }
 
-/// The mask's scale times the kept lanes of v, which holds the elements from i on.
-template <class T>
-TRAINKERN_DETAIL_INLINE Vec<T> masked(Vec<T> v, MaskRow mask, Index i) {
-  const auto bit = static_cast<std::size_t>(i);
-  return keep(v * splat(static_cast<Compute<T>>(mask.scale)),
-              mask.words[bit / mask_word_bits] >> bit % mask_word_bits);
+/// Calls take(i, count, v) for each vector of a row, where v is the mask's scale times the kept elements of
+/// x.
+template <class X, class Take>
+TRAINKERN_DETAIL_INLINE void for_each_masked(MaskRow mask, const X* x, Index size, Take take) {
+  const Vec<X> scale = splat(static_cast<Compute<X>>(mask.scale));
+  Index done = 0;
+  for (; done + mask_word_bits <= size; done += mask_word_bits) {
+    const unsigned bits = *mask.words++;
+    TRAINKERN_DETAIL_UNROLL
+    for (int i = 0; i < mask_word_bits; i += int{lanes<X>})
+      take(done + i, Whole{}, keep(load(x + done + i) * scale, bits, i));
+  }
+  for_each_vector<X>(size - done, [=](Index i, auto count) {
+    take(done + i, count, keep(load(x + done + i, count) * scale, *mask.words >> i));
+  });
 }
 
 template <class X, class Out>
 void apply_mask(Target /*target*/, MaskRow mask, const X* x, Out* out, Index size) {
-  for_each_vector<X>(
-      size, [=](Index i, auto count) { store(out + i, masked<X>(load(x + i, count), mask, i), count); });
+  for_each_masked(mask, x, size, [out](Index i, auto count, Vec<X> v) { store(out + i, v, count); });
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "trainkern/core/parallel.hpp"
 #include "trainkern/rnn/arguments.hpp"
 #include "trainkern/simd/cache.hpp"
 
@@ -33,6 +34,19 @@ struct Wiring {
   [[nodiscard]] const Gate& gate(int g) const { return gates[static_cast<std::size_t>(g)]; }
   [[nodiscard]] bool ends_stage(int g) const {
     return g + 1 == gate_count || gate(g + 1).stage != gate(g).stage;
+  }
+
+  /// The gates around g whose input products see one operand, given this many input masks.
+  [[nodiscard]] Range sharing_input(int g, std::size_t masks) const {
+    return masks > 1 ? Range{g, g + 1} : Range{0, gate_count};
+  }
+
+  /// The same for the recurrent products.
+  [[nodiscard]] Range sharing_source(int g, std::size_t masks) const {
+    int first = g, last = g;
+    while (masks <= 1 && first > 0 && !ends_stage(first - 1)) --first;
+    while (masks <= 1 && !ends_stage(last)) ++last;
+    return {first, last + 1};
   }
 };
 

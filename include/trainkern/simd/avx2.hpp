@@ -27,9 +27,17 @@ struct Target {
 TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
   return as<U32>(_mm256_cvtepu16_epi32(load_bytes<__m128i>(from)));
 }
-TRAINKERN_DETAIL_INLINE void store(std::uint16_t* to, U32 v) {
-  store_bytes(to, _mm_packus_epi32(_mm256_castsi256_si128(as<__m256i>(v)),
-                                   _mm256_extracti128_si256(as<__m256i>(v), 1)));
+TRAINKERN_DETAIL_INLINE U32 load_high(const std::uint16_t* from) {
+  // Each byte names the byte to take, or zero if its top bit is set.
+  const U32 spread{0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                   0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+  return as<U32>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_bytes<__m128i>(from)), as<__m256i>(spread)));
+}
+TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
+  const U32 gather{0x07060302, 0x0F0E0B0A, 0, 0, 0x07060302, 0x0F0E0B0A, 0, 0};
+  const __m256i halves = _mm256_shuffle_epi8(as<__m256i>(v), as<__m256i>(gather));
+  store_bytes(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, _MM_SHUFFLE(3, 1, 2, 0))));
 }
 
 TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
@@ -61,23 +69,22 @@ TRAINKERN_DETAIL_INLINE unsigned less_bits(U32 a, U32 b) {
   return static_cast<unsigned>(_mm256_movemask_ps(as<F32>(as<I32>(a) < as<I32>(b))));
 }
 
-TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits) {
-  const U32 lane_bits{1, 2, 4, 8, 16, 32, 64, 128};
+TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits, int first = 0) {
+  const U32 lane_bits = U32{1, 2, 4, 8, 16, 32, 64, 128} << first;
   return as<F32>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
 }
-TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits) {
-  const U32 lane_bits{1, 1, 2, 2, 4, 4, 8, 8};
+TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
+  const U32 lane_bits = U32{1, 1, 2, 2, 4, 4, 8, 8} << first;
   return as<F64>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
 }
 
-TRAINKERN_DETAIL_INLINE U64 mul_wide(U64 a, U64 b) {
-  return as<U64>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b)));
+TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) {
+  return as<U32>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b)));
 }
-TRAINKERN_DETAIL_INLINE U64 pair_firsts(U64 a, U64 b) {
-  return as<U64>(_mm256_unpacklo_epi64(as<__m256i>(a), as<__m256i>(b)));
-}
-TRAINKERN_DETAIL_INLINE U64 pair_seconds(U64 a, U64 b) {
-  return as<U64>(_mm256_unpackhi_epi64(as<__m256i>(a), as<__m256i>(b)));
+
+template <int i, int j>
+TRAINKERN_DETAIL_INLINE U32 pick(U32 a, U32 b) {
+  return as<U32>(_mm256_shuffle_ps(as<F32>(a), as<F32>(b), _MM_SHUFFLE(j, i, j, i)));
 }
 
 }  // namespace trainkern::detail::avx2

@@ -33,8 +33,9 @@ inline constexpr __mmask8 all8 = 0xFF;
 TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
   return as<U32>(_mm512_maskz_cvtepu16_epi32(all16, load_bytes<__m256i>(from)));
 }
-TRAINKERN_DETAIL_INLINE void store(std::uint16_t* to, U32 v) {
-  store_bytes(to, _mm512_maskz_cvtepi32_epi16(all16, as<__m512i>(v)));
+TRAINKERN_DETAIL_INLINE U32 load_high(const std::uint16_t* from) { return load(from) << 16; }
+TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
+  store_bytes(to, _mm512_maskz_cvtepi32_epi16(all16, as<__m512i>(v >> 16)));
 }
 
 TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
@@ -66,21 +67,20 @@ TRAINKERN_DETAIL_INLINE unsigned less_bits(U32 a, U32 b) {
   return _mm512_cmplt_epi32_mask(as<__m512i>(a), as<__m512i>(b));
 }
 
-TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits) {
-  return _mm512_maskz_mov_ps(static_cast<__mmask16>(bits), v);
+TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits, int first = 0) {
+  return _mm512_maskz_mov_ps(static_cast<__mmask16>(bits >> first), v);
 }
-TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits) {
-  return _mm512_maskz_mov_pd(static_cast<__mmask8>(bits), v);
+TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
+  return _mm512_maskz_mov_pd(static_cast<__mmask8>(bits >> first), v);
 }
 
-TRAINKERN_DETAIL_INLINE U64 mul_wide(U64 a, U64 b) {
-  return as<U64>(_mm512_maskz_mul_epu32(all8, as<__m512i>(a), as<__m512i>(b)));
+TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) {
+  return as<U32>(_mm512_maskz_mul_epu32(all8, as<__m512i>(a), as<__m512i>(b)));
 }
-TRAINKERN_DETAIL_INLINE U64 pair_firsts(U64 a, U64 b) {
-  return as<U64>(_mm512_maskz_unpacklo_epi64(all8, as<__m512i>(a), as<__m512i>(b)));
-}
-TRAINKERN_DETAIL_INLINE U64 pair_seconds(U64 a, U64 b) {
-  return as<U64>(_mm512_maskz_unpackhi_epi64(all8, as<__m512i>(a), as<__m512i>(b)));
+
+template <int i, int j>
+TRAINKERN_DETAIL_INLINE U32 pick(U32 a, U32 b) {
+  return as<U32>(_mm512_shuffle_ps(as<F32>(a), as<F32>(b), _MM_SHUFFLE(j, i, j, i)));
 }
 
 }  // namespace trainkern::detail::avx512

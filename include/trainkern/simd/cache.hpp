@@ -34,6 +34,11 @@ TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe
 #endif
 }
 
+template <class T>
+TRAINKERN_DETAIL_INLINE void prefetch_row(const T* row, Index count) {
+  for (Index byte = 0; byte < count * size_of<T>; byte += cache_line) prefetch(row, byte);
+}
+
 /// A row stride of at least `count` elements: an odd number of cache lines, so that rows use all cache sets.
 template <class T>
 constexpr Index spread_stride(Index count) {

@@ -11,10 +11,12 @@
 #define TRAINKERN_DETAIL_NOINLINE [[gnu::noinline]]
 // -O2 unrolls too little for an array of vectors to stay in registers.
 #define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 16)
+#define TRAINKERN_DETAIL_NO_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 1)
 #else
 #define TRAINKERN_DETAIL_INLINE inline
 #define TRAINKERN_DETAIL_NOINLINE
 #define TRAINKERN_DETAIL_UNROLL
+#define TRAINKERN_DETAIL_NO_UNROLL
 #endif
 
 // Functions between these two are compiled with the named x86 features, whatever the command line says.

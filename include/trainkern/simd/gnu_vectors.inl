@@ -16,7 +16,6 @@ TRAINKERN_DETAIL_INLINE To as(From v) {
 TRAINKERN_DETAIL_INLINE F32 splat(float x) { return x - F32{}; }
 TRAINKERN_DETAIL_INLINE F64 splat(double x) { return x - F64{}; }
 TRAINKERN_DETAIL_INLINE U32 splat(std::uint32_t x) { return x - U32{}; }
-TRAINKERN_DETAIL_INLINE U64 splat(std::uint64_t x) { return x - U64{}; }
 
 template <class V>
 TRAINKERN_DETAIL_INLINE V load_bytes(const void* from) {
@@ -30,9 +29,15 @@ TRAINKERN_DETAIL_INLINE void store_bytes(void* to, V v) {
   __builtin_memcpy(to, &v, sizeof v);
 }
 
-TRAINKERN_DETAIL_INLINE void store_quarters(std::uint16_t* to, U64 v) { store_bytes(to, v); }
+TRAINKERN_DETAIL_INLINE void store_halves(std::uint16_t* to, U32 v) { store_bytes(to, v); }
+
+TRAINKERN_DETAIL_INLINE U32 odd_to_even(U32 v) { return as<U32>(as<U64>(v) >> 32); }
 
 TRAINKERN_DETAIL_INLINE F32 where_less(F32 a, F32 b, F32 yes, F32 no) { return a < b ? yes : no; }
 TRAINKERN_DETAIL_INLINE F32 where_less(U32 a, U32 b, F32 yes, F32 no) {
   return as<I32>(a) < as<I32>(b) ? yes : no;
 }
+
+TRAINKERN_DETAIL_INLINE F32 unless_nan(F32 test, F32 v, F32 otherwise) {
+  return test != test ? otherwise : v;
+}  // NOLINT(misc-redundant-expression)

@@ -24,8 +24,9 @@ struct Target {
 TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
   return as<U32>(vmovl_u16(load_bytes<uint16x4_t>(from)));
 }
-TRAINKERN_DETAIL_INLINE void store(std::uint16_t* to, U32 v) {
-  store_bytes(to, vmovn_u32(as<uint32x4_t>(v)));
+TRAINKERN_DETAIL_INLINE U32 load_high(const std::uint16_t* from) { return load(from) << 16; }
+TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
+  store_bytes(to, vmovn_u32(as<uint32x4_t>(v >> 16)));
 }
 
 TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
@@ -43,21 +44,20 @@ TRAINKERN_DETAIL_INLINE unsigned less_bits(U32 a, U32 b) {
   return vaddvq_u32(as<uint32x4_t>(as<U32>(a < b) & U32{1, 2, 4, 8}));
 }
 
-TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits) {
-  return as<F32>(as<I32>(v) & ((splat(bits) & U32{1, 2, 4, 8}) != 0));
+TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits, int first = 0) {
+  return as<F32>(as<I32>(v) & ((splat(bits) & (U32{1, 2, 4, 8} << first)) != 0));
 }
-TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits) {
-  return as<F64>(as<I32>(v) & ((splat(bits) & U32{1, 1, 2, 2}) != 0));
+TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
+  return as<F64>(as<I32>(v) & ((splat(bits) & (U32{1, 1, 2, 2} << first)) != 0));
 }
 
-TRAINKERN_DETAIL_INLINE U64 mul_wide(U64 a, U64 b) {
-  return as<U64>(vmull_u32(vmovn_u64(as<uint64x2_t>(a)), vmovn_u64(as<uint64x2_t>(b))));
+TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) {
+  return as<U32>(vmull_u32(vmovn_u64(as<uint64x2_t>(a)), vmovn_u64(as<uint64x2_t>(b))));
 }
-TRAINKERN_DETAIL_INLINE U64 pair_firsts(U64 a, U64 b) {
-  return as<U64>(vzip1q_u64(as<uint64x2_t>(a), as<uint64x2_t>(b)));
-}
-TRAINKERN_DETAIL_INLINE U64 pair_seconds(U64 a, U64 b) {
-  return as<U64>(vzip2q_u64(as<uint64x2_t>(a), as<uint64x2_t>(b)));
+
+template <int i, int j>
+TRAINKERN_DETAIL_INLINE U32 pick(U32 a, U32 b) {
+  return U32{a[i], a[j], b[i], b[j]};
 }
 
 }  // namespace trainkern::detail::neon

@@ -49,15 +49,16 @@ struct Panels {
 
   /// The columns in a range that starts a panel.
   [[nodiscard]] Panels part(Range cols) const {
-    return {data + cols.begin / width * stride(), depth, cols.size(), width};
+    return {cols.begin == 0 ? data : data + cols.begin / width * stride(), depth, cols.size(), width};
   }
   [[nodiscard]] Panels<const T> readable() const { return {data, depth, count, width}; }
 };
 
-/// How many columns of the right operand to pack at a time: they fill half the second-level cache.
+/// How many columns of the right operand to pack at a time: a quarter of the second-level cache, which
+/// leaves room for the next block and for the other operands.
 template <class T>
 Index block_cols(Index depth, const Tiling& tiling) {
-  return std::max<Index>(1, level2_bytes() / 2 / (depth * tiling.cols * size_of<T>)) * tiling.cols;
+  return std::max<Index>(1, level2_bytes() / 4 / (depth * tiling.cols * size_of<T>)) * tiling.cols;
 }
 
 }  // namespace trainkern::detail

@@ -78,7 +78,6 @@ struct Pack {
 using F32 = Pack<float>;
 using F64 = Pack<double>;
 using U32 = Pack<std::uint32_t>;
-using U64 = Pack<std::uint64_t>;
 
 /// The same bits as another vector type.
 template <class To, class From>
@@ -104,12 +103,13 @@ void store_bytes(void* to, V v) {
   std::memcpy(to, v.lane, sizeof v);
 }
 
-/// Between 16 bits in memory and 32 in a lane. Values to store must fit.
+/// Between 16 bits in memory and the low or the high half of a lane. Loads zero the other half.
 inline U32 load(const std::uint16_t* from) {
   return U32::of([&](std::size_t i) { return from[i]; });
 }
-inline void store(std::uint16_t* to, U32 v) {
-  for (std::size_t i = 0; i < U32::size; ++i) to[i] = static_cast<std::uint16_t>(v[i]);
+inline U32 load_high(const std::uint16_t* from) { return load(from) << 16; }
+inline void store_high(std::uint16_t* to, U32 v) {
+  for (std::size_t i = 0; i < U32::size; ++i) to[i] = static_cast<std::uint16_t>(v[i] >> 16);
 }
 
 /// Storing rounds to nearest even.
@@ -120,11 +120,11 @@ inline void store(Eigen::half* to, F32 v) {
   for (std::size_t i = 0; i < F32::size; ++i) to[i] = Eigen::half(v[i]);
 }
 
-/// Stores each lane as four values, the least significant first.
-inline void store_quarters(std::uint16_t* to, U64 v) {
+/// Stores each lane as two values, the low half first.
+inline void store_halves(std::uint16_t* to, U32 v) {
   TRAINKERN_DETAIL_UNROLL
-  for (std::size_t i = 0; i < 4 * U64::size; ++i)
-    to[i] = static_cast<std::uint16_t>(v[i / 4] >> (i % 4 * 16));
+  for (std::size_t i = 0; i < 2 * U32::size; ++i)
+    to[i] = static_cast<std::uint16_t>(v[i / 2] >> (i % 2 * 16));
 }
 
 /// a * b + c; rounded once where the CPU can do that.
@@ -149,6 +149,11 @@ F32 where_less(Pack<T> a, Pack<T> b, F32 yes, F32 no) {
   return F32::of([&](std::size_t i) { return a[i] < b[i] ? yes[i] : no[i]; });
 }
 
+/// v, but `otherwise` where `test` is NaN.
+inline F32 unless_nan(F32 test, F32 v, F32 otherwise) {
+  return F32::of([&](std::size_t i) { return std::isnan(test[i]) ? otherwise[i] : v[i]; });
+}
+
 /// Bit i tells whether a < b in lane i. Both must be below 2^31.
 inline unsigned less_bits(U32 a, U32 b) {
   unsigned bits = 0;
@@ -156,23 +161,30 @@ inline unsigned less_bits(U32 a, U32 b) {
   return bits;
 }
 
-/// Zeroes lane i unless bit i is set. Bits beyond the lanes are ignored.
+/// Zeroes lane i unless bit first + i is set.
 template <class T>
-Pack<T> keep(Pack<T> v, unsigned bits) {
+Pack<T> keep(Pack<T> v, unsigned bits, int first = 0) {
   using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
   return as<Pack<T>>(as<Pack<Word>>(v) &
-                     Pack<Word>::of([&](std::size_t i) { return Word{0} - ((bits >> i) & 1U); }));
+                     Pack<Word>::of([&](std::size_t i) { return Word{0} - ((bits >> first >> i) & 1U); }));
 }
 
-/// The full products of the lanes' low 32 bits.
-inline U64 mul_wide(U64 a, U64 b) { return (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF); }
-
-/// Within every 16 bytes: the first lane of a and of b; the second lane of a and of b.
-inline U64 pair_firsts(U64 a, U64 b) {
-  return U64::of([&](std::size_t i) { return i == 0 ? a[0] : b[0]; });
+/// The full products of the even lanes, each as its low word and then its high word.
+inline U32 mul_even(U32 a, U32 b) {
+  return U32::of([&](std::size_t i) {
+    return static_cast<std::uint32_t>(std::uint64_t{a[i & 2]} * b[i & 2] >> (i % 2 * 32));
+  });
 }
-inline U64 pair_seconds(U64 a, U64 b) {
-  return U64::of([&](std::size_t i) { return i == 0 ? a[1] : b[1]; });
+
+/// Moves each odd lane into the even lane before it. The odd lanes are left unspecified.
+inline U32 odd_to_even(U32 v) {
+  return U32::of([&](std::size_t i) { return v[i | 1]; });
+}
+
+/// Within every four lanes: a[i], a[j], b[i], b[j].
+template <int i, int j>
+U32 pick(U32 a, U32 b) {
+  return U32::of([&](std::size_t lane) { return (lane < 2 ? a : b)[lane % 2 == 0 ? i : j]; });
 }
 
 }  // namespace trainkern::detail::portable

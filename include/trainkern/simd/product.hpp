@@ -28,11 +28,11 @@ struct Rows {
 /// in.
 template <class T>
 struct BlockProduct {
-  Rows<const T> a;  // or, if a_is_packed, panels and their stride
+  Rows<const T> a = {};  // or, if a_is_packed, panels and their stride
   bool a_is_packed = false;
   Index rows = 0;
-  Panels<const T> b;
-  Rows<T> out;
+  Panels<const T> b = {};
+  Rows<T> out = {};
   bool accumulate = false;
   const T* next_b = nullptr;  // if set, a block as large as b that is fetched meanwhile
 };

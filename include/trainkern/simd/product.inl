@@ -8,12 +8,9 @@ struct Strip {
   const T* b;
   Index panel_stride, depth;
   bool accumulate;
-  const T* ahead;  // the block to fetch meanwhile: where it starts, the bytes done, and the bytes to do in
-                   // each pass
-  Index ahead_done, ahead_step;
+  const T* ahead;                // the block to fetch meanwhile
+  Index ahead_done, ahead_step;  // in bytes; a step for each term
 };
-
-inline constexpr Index terms_per_pass = 4;
 
 /// Computes `rows` x `vectors` of the output, starting at vector `first` of b.
 template <int rows, int vectors, class T>
@@ -34,10 +31,11 @@ TRAINKERN_DETAIL_NOINLINE void multiply_tile(Strip<T>& strip, Index first, Rows<
     }
   }
 
+  const Index ahead_step = strip.ahead_step;
   Index done = strip.ahead_done;
-  for (Index k = strip.depth; k > 0; --k) {
-    prefetch<CacheLevel::second>(strip.ahead, done >> 4);
-    done += strip.ahead_step;
+  for (const T* const end = b + strip.depth * tile_cols<T>; b != end; b += tile_cols<T>, a += depth_stride) {
+    prefetch<CacheLevel::second>(strip.ahead, done);
+    done += ahead_step;
     Vec<T> right[vectors];
     TRAINKERN_DETAIL_UNROLL
     for (int v = 0; v < vectors; ++v)
@@ -48,8 +46,6 @@ TRAINKERN_DETAIL_NOINLINE void multiply_tile(Strip<T>& strip, Index first, Rows<
       TRAINKERN_DETAIL_UNROLL
       for (int v = 0; v < vectors; ++v) sums[r][v] = mul_add(left, right[v], sums[r][v]);
     }
-    a += depth_stride;
-    b += tile_cols<T>;
   }
   strip.ahead_done = done;
 
@@ -101,15 +97,16 @@ void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
     strip.a_row_stride = 1;
     strip.a_depth_stride = height;
   }
-  if (job.next_b != nullptr && strips > 1) {
+  if (job.next_b != nullptr) {
     strip.ahead = job.next_b;
-    strip.ahead_step = 16 * std::min(cache_line, tile_cols<T> * size_of<T> / strips + 1);
+    strip.ahead_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
+  // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the
+  // speed.
+  const Index tall = job.a_is_packed || strips <= 1 ? height : ceil_div(job.rows, strips);
+  const Index tall_strips = job.a_is_packed ? strips : job.rows - strips * (tall - 1);
   for (Index i = 0, row = 0; i < strips; ++i) {
-    // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the
-    // speed.
-    const Index count =
-        job.a_is_packed ? std::min(height, job.rows - row) : ceil_div(job.rows - row, strips - i);
+    const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
     strip.a = job.a[job.a_is_packed ? i : row];
     multiply_strip<height>(strip, count, job.b.count, job.out.from(row));
     row += count;

@@ -6,16 +6,18 @@ TRAINKERN_DETAIL_INLINE void store(float* to, F32 v) { store_bytes(to, v); }
 TRAINKERN_DETAIL_INLINE void store(double* to, F64 v) { store_bytes(to, v); }
 
 TRAINKERN_DETAIL_INLINE F32 load(const Eigen::bfloat16* from) {
-  return as<F32>(load(reinterpret_cast<const std::uint16_t*>(from)) << 16);
+  return as<F32>(load_high(reinterpret_cast<const std::uint16_t*>(from)));
 }
 
-/// Rounds to nearest even. A NaN is replaced, since the carry could turn it into a number.
-TRAINKERN_DETAIL_INLINE void store(Eigen::bfloat16* to, F32 v) {
+/// Leaves the nearest bfloat16, ties to even, in the high halves. A NaN is replaced, since the carry could
+/// make it a number.
+TRAINKERN_DETAIL_INLINE U32 round_to_high(F32 v) {
   const U32 bits = as<U32>(v);
-  const U32 rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
-  const F32 result =
-      where_less(splat(0x7F800000U), bits & 0x7FFFFFFFU, as<F32>(splat(0x7FC00000U)), as<F32>(rounded));
-  store(reinterpret_cast<std::uint16_t*>(to), as<U32>(result) >> 16);
+  return as<U32>(unless_nan(v, as<F32>(bits + 0x7FFFU + ((bits >> 16) & 1U)), as<F32>(splat(0x7FC00000U))));
+}
+
+TRAINKERN_DETAIL_INLINE void store(Eigen::bfloat16* to, F32 v) {
+  store_high(reinterpret_cast<std::uint16_t*>(to), round_to_high(v));
 }
 
 /// The vector that arithmetic on T is done in, and its number of lanes.

@@ -38,8 +38,8 @@ struct BackwardLoop {
     for (Index b = samples.end - 1; b >= samples.begin; --b) {
       const Visit& visit = tape.visit(t, b);
       if (visit.output && arguments.d_y.given())
-        add(nullptr, b, &arguments.d_y(t, b, 0), scratch.states[b], layout.units);
-      if (arguments.d_x.given()) std::fill_n(&arguments.d_x(t, b, 0), layout.inputs, 0.0F);
+        pass(true, nullptr, b, &arguments.d_y(t, b, 0), scratch.states[b], layout.units);
+      if (!visit.valid && arguments.d_x.given()) std::fill_n(&arguments.d_x(t, b, 0), layout.inputs, 0.0F);
       if (!visit.valid) continue;
       chunk = {records.from(visit.record), chunk.places - 1, chunk.count + 1};
       chunk.places[0] = {t, b};
@@ -53,41 +53,47 @@ struct BackwardLoop {
   /// The products of gates that share a mask are summed before it is applied.
   void retreat(const Records& step) const {
     const Masks masks = tape.recurrent_masks.get();
-    const auto stands_alone_from_next = [&](int g) {
-      return g < 0 || masks.size() > 1 || layout.ends_stage(g);
-    };
     for (int g = layout.gate_count - 1; g >= 0; --g) {
       const Gate& gate = layout.gate(g);
       if (layout.ends_stage(g))
         cell.backward_gates(context.isa,
                             {step, scratch.states, cell.biases.data(), layout.block, gate.stage});
-      cell.recurrent_kernel_transposed.multiply(g, step.rows.from(0, gate.target * layout.block), step.count,
-                                                scratch.operands, !stands_alone_from_next(g), context);
-      for (Index r = 0; r < step.count && stands_alone_from_next(g - 1); ++r) {
+      const Range gates = layout.sharing_source(g, masks.size());
+      if (g != gates.begin) continue;
+      cell.recurrent_kernel_transposed.multiply(gates, step.count, context, [&](int i) {
+        return PackedGates::Product{step.rows.from(0, layout.gate(i).target * layout.block), scratch.operands,
+                                    i > g};
+      });
+      for (Index r = 0; r < step.count; ++r) {
         const Index b = step.places[r].sample;
-        add(mask_of(masks, g), b, scratch.operands[r], scratch.states[b] + gate.state * layout.block,
-            layout.units);
+        pass(true, mask_of(masks, g), b, scratch.operands[r], scratch.states[b] + gate.state * layout.block,
+             layout.units);
       }
     }
   }
 
   void propagate_to_inputs(const Records& chunk) const {
     const Masks masks = tape.input_masks.get();
-    const bool shared = masks.size() <= 1;
+    const auto d_x = [&](Index r) { return &arguments.d_x(chunk.places[r].step, chunk.places[r].sample, 0); };
     for (int g = 0; g < layout.gate_count; ++g) {
-      cell.kernel_transposed.multiply(g, chunk.rows.from(0, g * layout.block), chunk.count, scratch.operands,
-                                      shared && g > 0, context);
-      if (shared && g + 1 < layout.gate_count) continue;
+      const Range gates = layout.sharing_input(g, masks.size());
+      if (g != gates.begin) continue;
+      cell.kernel_transposed.multiply(gates, chunk.count, context, [&](int i) {
+        return PackedGates::Product{chunk.rows.from(0, i * layout.block), scratch.operands, i > g};
+      });
       for (Index r = 0; r < chunk.count; ++r) {
-        const Place place = chunk.places[r];
-        add(mask_of(masks, g), place.sample, scratch.operands[r], &arguments.d_x(place.step, place.sample, 0),
-            layout.inputs);
+        if (r + 2 < chunk.count) prefetch_row(d_x(r + 2), layout.inputs);
+        pass(g > 0, mask_of(masks, g), chunk.places[r].sample, scratch.operands[r], d_x(r), layout.inputs);
       }
     }
   }
 
-  void add(const DropoutMask* mask, Index sample, const float* from, float* to, Index size) const {
-    dispatch(context.isa, [&](auto target) { add_masked(target, mask, sample, from, to, size); });
+  void pass(bool accumulate, const DropoutMask* mask, Index sample, const float* from, float* to,
+            Index size) const {
+    dispatch(context.isa, [&](auto target) {
+      if (accumulate) return pass_masked<true>(target, mask, sample, from, to, size);
+      pass_masked<false>(target, mask, sample, from, to, size);
+    });
   }
 };
 

@@ -47,11 +47,14 @@ struct ForwardLoop {
   }
 
   void multiply_inputs(const Records& chunk) const {
-    Rows<const float> operand;
+    const Masks masks = arguments.input_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
-      if (g == 0 || arguments.input_masks.size() > 1)
-        operand = masked(chunk, layout.input_offset(), mask_of(arguments.input_masks, g));
-      cell.kernel.multiply(g, operand, chunk.count, chunk.rows.from(0, g * layout.block), false, context);
+      const Range gates = layout.sharing_input(g, masks.size());
+      if (g != gates.begin) continue;
+      const Rows<const float> operand = masked(chunk, layout.input_offset(), mask_of(masks, g));
+      cell.kernel.multiply(gates, chunk.count, context, [&](int i) {
+        return PackedGates::Product{operand, chunk.rows.from(0, i * layout.block)};
+      });
     }
   }
 
@@ -80,16 +83,19 @@ struct ForwardLoop {
 
   void advance(const Records& step) const {
     const Masks masks = arguments.recurrent_masks;
-    Rows<const float> operand;
     for (int g = 0; g < layout.gate_count; ++g) {
-      const Gate& gate = layout.gate(g);
-      if (g == 0 || masks.size() > 1 || layout.ends_stage(g - 1))
-        operand = masked(step, gate.source * layout.block, mask_of(masks, g));
-      const bool joins_input = gate.target == g;
-      cell.recurrent_kernel.multiply(g, operand, step.count, step.rows.from(0, gate.target * layout.block),
-                                     joins_input, context);
+      if (const Range gates = layout.sharing_source(g, masks.size()); g == gates.begin) {
+        const Rows<const float> operand =
+            masked(step, layout.gate(g).source * layout.block, mask_of(masks, g));
+        cell.recurrent_kernel.multiply(gates, step.count, context, [&](int i) {
+          const int target = layout.gate(i).target;
+          return PackedGates::Product{operand, step.rows.from(0, target * layout.block),
+                                      /*accumulate=*/target == i};
+        });
+      }
       if (layout.ends_stage(g))
-        cell.forward_gates(context.isa, {step, scratch.states, cell.biases.data(), layout.block, gate.stage});
+        cell.forward_gates(context.isa,
+                           {step, scratch.states, cell.biases.data(), layout.block, layout.gate(g).stage});
     }
   }
 
@@ -98,8 +104,9 @@ struct ForwardLoop {
     if (mask == nullptr) return from.rows.from(0, offset);
     dispatch(context.isa, [&](auto target) {
       for (Index r = 0; r < from.count; ++r) {
-        apply_mask(target, MaskAccess::row(*mask, from.places[r].sample), from.rows[r] + offset,
-                   scratch.operands[r], mask->cols());
+        if (r + 2 < from.count) prefetch_row(from.rows[r + 2] + offset, mask->cols());
+        pass_masked<false>(target, mask, from.places[r].sample, from.rows[r] + offset, scratch.operands[r],
+                           mask->cols());
       }
     });
     return scratch.operands;

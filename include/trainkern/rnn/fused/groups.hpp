@@ -16,9 +16,8 @@ namespace trainkern::detail {
 inline Index group_count(const FusedCell& cell, Index steps, Index batch, const Context& context) {
   const Index tasks = task_count(context, steps * batch, ceil_div(product_task_size, cell.work_per_record()));
   // Every group reads all the weights at every step. With few samples each, that only pays for a small cell.
-  const Tiling tiling = Tiling::of<float>(context.isa);
-  const Index gate_work = std::max(batch, tiling.rows) * cell.layout.units * cell.layout.block;
-  if (batch < tasks * tiling.rows && gate_work >= tasks * product_task_size) return 1;
+  const bool few = batch < tasks * Tiling::of<float>(context.isa).rows;
+  if (few && cell.recurrent_kernel.column_tasks(1, batch, context) >= tasks) return 1;
   return std::clamp<Index>(batch, 1, tasks);
 }
 

@@ -29,6 +29,10 @@ void run_gates(Target /*target*/, GateJob job) {
     float* const record = job.records.rows[r];
     float* const state = job.states[job.records.places[r].sample];
     for (Index u = 0; u < job.block; u += lanes<float>) {
+      // Backward finds its records out of the caches, and their blocks are too short for the CPU to see them
+      // coming.
+      for (int block = 0; block < Equations::block_count && pass == Pass::backward; ++block)
+        prefetch(record + block * job.block + u, job.records.rows.stride * size_of<float>);
       const GateLanes at{record + u, state + u, job.biases + u, job.block};
       if constexpr (pass == Pass::forward) {
         step_forward(Equations{}, job.stage, at);
@@ -39,12 +43,13 @@ void run_gates(Target /*target*/, GateJob job) {
   }
 }
 
-/// to += from, through a sample's row of the mask if there is one.
-inline void add_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to,
-                       Index size) {
-  const MaskRow row = mask != nullptr ? MaskAccess::row(*mask, sample) : MaskRow{};
-  for_each_vector<float>(size, [=](Index i, auto count) {
-    const F32 v = load(from + i, count);
-    store(to + i, load(to + i, count) + (mask != nullptr ? masked<float>(v, row, i) : v), count);
-  });
+/// to += from, or to = from, through a sample's row of the mask if there is one.
+template <bool accumulate>
+void pass_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to,
+                 Index size) {
+  const auto take = [to](Index i, auto count, F32 v) {
+    store(to + i, accumulate ? load(to + i, count) + v : v, count);
+  };
+  if (mask != nullptr) return for_each_masked(MaskAccess::row(*mask, sample), from, size, take);
+  for_each_vector<float>(size, [=](Index i, auto count) { take(i, count, load(from + i, count)); });
 }

@@ -101,9 +101,9 @@ class WeightGradients {
     const Masks input_masks = tape_.input_masks.get(), recurrent_masks = tape_.recurrent_masks.get();
     const auto first = static_cast<int>(cols.begin / gate_cols_);
     for (int g = first; g * gate_cols_ < cols.end; ++g) {
-      if (g == first || input_masks.size() > 1)
+      if (g == first || g == layout_.sharing_input(g, input_masks.size()).begin)
         pack_operands(block, layout_.input_offset(), mask_of(input_masks, g), block.inputs);
-      if (g == first || recurrent_masks.size() > 1 || layout_.ends_stage(g - 1)) {
+      if (g == first || g == layout_.sharing_source(g, recurrent_masks.size()).begin) {
         pack_operands(block, layout_.gate(g).source * layout_.block, mask_of(recurrent_masks, g),
                       block.sources);
       }
@@ -124,9 +124,7 @@ class WeightGradients {
   /// Records lie too far apart for the CPU to see the next one coming.
   static void prefetch_ahead(const Block& block, Index k, Index offset, Index count) {
     constexpr Index distance = 4;
-    if (k + distance >= block.inputs.depth) return;
-    for (Index byte = 0; byte < count * size_of<float>; byte += cache_line)
-      prefetch(block.terms[k + distance].record + offset, byte);
+    if (k + distance < block.inputs.depth) prefetch_row(block.terms[k + distance].record + offset, count);
   }
 
   void pack_operands(const Block& block, Index offset, const DropoutMask* mask,
@@ -136,7 +134,7 @@ class WeightGradients {
         prefetch_ahead(block, k, offset, panels.count);
         const float* const row = block.terms[k].record + offset;
         if (mask != nullptr)
-          apply_mask(target, MaskAccess::row(*mask, block.terms[k].sample), row, block.row, panels.count);
+          pass_masked<false>(target, mask, block.terms[k].sample, row, block.row, panels.count);
         pack_left_row(target, mask != nullptr ? block.row : row, k, panels);
       }
     });
