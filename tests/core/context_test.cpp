@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "support/contexts.hpp"
+#include "support/errors.hpp"
+#include "trainkern/core/parallel.hpp"
+
+#if defined(_OPENMP)
+#include "trainkern/openmp.hpp"
+#endif
+
+namespace trainkern::test {
+namespace {
+
+TEST(IsaChoice, ANameIsHonouredOrRefused) {
+  EXPECT_TRUE(supported(detail::choose_isa(nullptr)));
+  for (const Isa isa : detail::all_isas) {
+    const char* name = detail::name_of(isa).data();
+    if (supported(isa)) {
+      EXPECT_EQ(detail::choose_isa(name), isa);
+      EXPECT_LE(isa, detail::choose_isa(""));
+    } else {
+      EXPECT_REFUSED("this CPU's best is", detail::choose_isa(name));
+      EXPECT_REFUSED("not supported", detail::check_context("f", {.isa = isa}));
+    }
+  }
+  EXPECT_REFUSED("\"sse9\", but must be portable, neon, avx2 or avx512", detail::choose_isa("sse9"));
+}
+
+TEST(Split, PartsCoverTheRangeAndStartAtGrains) {
+  for (Index size = 0; size < 70; ++size) {
+    for (const Index parts : {1, 2, 3, 7}) {
+      Index covered = 0;
+      for (Index part = 0; part < parts; ++part) {
+        const detail::Range range = detail::split(size, parts, part, 8);
+        ASSERT_EQ(range.begin, covered);
+        ASSERT_TRUE(range.size() == 0 || range.begin % 8 == 0);
+        covered = range.end;
+      }
+      ASSERT_EQ(covered, size);
+    }
+  }
+}
+
+TEST(Buffer, IsAlignedAndSurvivesASizeThatCannotBeHad) {
+  detail::Buffer<float> buffer(5);
+  buffer[4] = 3;
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer.data()) % 64, 0U);
+  EXPECT_REFUSED("overflows", buffer.resize_for_overwrite(std::numeric_limits<Index>::max()));
+  EXPECT_REFUSED("cannot allocate", buffer.resize_for_overwrite(Index{1} << 58));
+  EXPECT_EQ(buffer.size(), 5);
+  EXPECT_EQ(buffer[4], 3);
+}
+
+TEST(OpenMp, RunsEachTaskOnce) {
+#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+  OpenMpExecutor executor(3);
+  EXPECT_EQ(executor.concurrency(), 3);
+  for (const Index n : {0, 1, 2, 50}) {
+    std::vector<int> calls(static_cast<std::size_t>(n));
+    executor.run(n, [&](Index i) { ++calls[static_cast<std::size_t>(i)]; });
+    EXPECT_EQ(std::count(calls.begin(), calls.end(), 1), n);
+  }
+  EXPECT_REFUSED("threads is 0", OpenMpExecutor(0));
+#else
+  GTEST_SKIP() << "built without OpenMP, or with ThreadSanitizer, which cannot see its barriers";
+#endif
+}
+
+}  // namespace
+}  // namespace trainkern::test
