@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace trainkern {
 
@@ -58,10 +59,19 @@ class MessagePart {
   throw Error(message);
 }
 
+/// Messages that differ only in their words share one copy of this.
+template <class... Parts>
+[[noreturn]] void throw_parts(std::string_view function, Parts... parts) {
+  throw_error(function, {MessagePart(parts)...});
+}
+
+template <class Part>
+using PlainPart = std::conditional_t<std::is_class_v<Part>, std::string_view, std::decay_t<const Part>>;
+
 /// Throws Error("function: parts...").
 template <class... Parts>
 [[noreturn]] void fail(std::string_view function, const Parts&... parts) {
-  throw_error(function, {MessagePart(parts)...});
+  throw_parts<PlainPart<Parts>...>(function, parts...);
 }
 
 }  // namespace detail

@@ -36,7 +36,7 @@ T slope(Activation activation, T y) {
     case Activation::relu:
       return y > 0 ? T{1} : T{0};
     case Activation::hard_sigmoid:
-      return y > 0 && y < 1 ? T{1} / 6 : T{0};
+      return y > T{0} && y < T{1} ? T{1} / 6 : T{0};
     case Activation::linear:
       break;
   }

@@ -20,6 +20,7 @@ namespace trainkern::detail::avx2 {
 struct Target {
   static constexpr int vector_bytes = 32;
   static constexpr int tile_rows = 6, tile_vectors = 2;
+  static constexpr int philox_chains = 4;
 };
 
 #include "trainkern/simd/gnu_vectors.inl"

@@ -21,6 +21,7 @@ namespace trainkern::detail::avx512 {
 struct Target {
   static constexpr int vector_bytes = 64;
   static constexpr int tile_rows = 6, tile_vectors = 4;
+  static constexpr int philox_chains = 4;
 };
 
 #include "trainkern/simd/gnu_vectors.inl"

@@ -29,8 +29,8 @@ template <CacheLevel level = CacheLevel::first>
 TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] Index bytes = 0) {
 #if defined(__GNUC__)
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + static_cast<std::uintptr_t>(bytes);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     static_cast<int>(level));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(level));
 #endif
 }
 

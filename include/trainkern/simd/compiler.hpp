@@ -10,7 +10,7 @@
 #define TRAINKERN_DETAIL_INLINE [[gnu::always_inline]] inline
 #define TRAINKERN_DETAIL_NOINLINE [[gnu::noinline]]
 // -O2 unrolls too little for an array of vectors to stay in registers.
-#define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 16)
+#define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 32)
 #define TRAINKERN_DETAIL_NO_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 1)
 #else
 #define TRAINKERN_DETAIL_INLINE inline

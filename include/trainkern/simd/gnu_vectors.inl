@@ -1,4 +1,4 @@
-// The primitives that GCC's and Clang's vector types give on any instruction set. portable.hpp documents
+// The primitives that GCC's and Clang's vector types give on any instruction set. plain_vectors.inl documents
 // them.
 
 using F32 = float __attribute__((vector_size(Target::vector_bytes)));

@@ -100,5 +100,4 @@ class Philox {
   U32 lane_blocks_;
 };
 
-/// Enough independent chains to hide the latency of a round.
-using PhiloxBatch = Philox<4>;
+using PhiloxBatch = Philox<Target::philox_chains>;

@@ -5,41 +5,33 @@ template <class T>
 struct Strip {
   const T* a;
   Index a_row_stride, a_depth_stride;
-  const T* b;
   Index panel_stride, depth;
   bool accumulate;
   const T* ahead;                // the block to fetch meanwhile
   Index ahead_done, ahead_step;  // in bytes; a step for each term
 };
 
-/// Computes `rows` x `vectors` of the output, starting at vector `first` of b.
+/// Computes `rows` x `vectors` of the output. b points into a panel, and a wide tile goes on into the next
+/// ones.
 template <int rows, int vectors, class T>
-TRAINKERN_DETAIL_NOINLINE void multiply_tile(Strip<T>& strip, Index first, Rows<T> out) {
+void multiply_tile(Strip<T>& strip, const T* b, Rows<T> out) {
   constexpr int per_panel = Target::tile_vectors;
   const Index row_stride = strip.a_row_stride, depth_stride = strip.a_depth_stride,
-              panel_stride = strip.panel_stride;
+              ahead_step = strip.ahead_step;
   const T* a = strip.a;
-  const T* b = strip.b + first / per_panel * panel_stride + first % per_panel * lanes<T>;
+  Index done = strip.ahead_done;
 
   Vec<T> sums[rows][vectors];
   TRAINKERN_DETAIL_UNROLL
-  for (int r = 0; r < rows; ++r) {
-    TRAINKERN_DETAIL_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      sums[r][v] = splat(T{0});
-      prefetch(out[r] + v * lanes<T>);
-    }
-  }
+  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = splat(T{0});
 
-  const Index ahead_step = strip.ahead_step;
-  Index done = strip.ahead_done;
   for (const T* const end = b + strip.depth * tile_cols<T>; b != end; b += tile_cols<T>, a += depth_stride) {
     prefetch<CacheLevel::second>(strip.ahead, done);
     done += ahead_step;
     Vec<T> right[vectors];
     TRAINKERN_DETAIL_UNROLL
     for (int v = 0; v < vectors; ++v)
-      right[v] = load(b + v / per_panel * panel_stride + v % per_panel * lanes<T>);
+      right[v] = load(b + v / per_panel * strip.panel_stride + v % per_panel * lanes<T>);
     TRAINKERN_DETAIL_UNROLL
     for (int r = 0; r < rows; ++r) {
       const Vec<T> left = splat(a[r * row_stride]);
@@ -49,50 +41,74 @@ TRAINKERN_DETAIL_NOINLINE void multiply_tile(Strip<T>& strip, Index first, Rows<
   }
   strip.ahead_done = done;
 
-  const bool accumulate = strip.accumulate;
-  TRAINKERN_DETAIL_UNROLL
-  for (int r = 0; r < rows; ++r) {
+  if (strip.accumulate) {
     TRAINKERN_DETAIL_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      T* const to = out[r] + v * lanes<T>;
-      store(to, accumulate ? load(to) + sums[r][v] : sums[r][v]);
+    for (int i = 0; i < rows * vectors; ++i) {
+      Vec<T>& sum = sums[i / vectors][i % vectors];
+      sum = sum + load(out[i / vectors] + i % vectors * lanes<T>);
     }
   }
+  TRAINKERN_DETAIL_UNROLL
+  for (int i = 0; i < rows * vectors; ++i)
+    store(out[i / vectors] + i % vectors * lanes<T>, sums[i / vectors][i % vectors]);
 }
 
-/// Covers the columns from vector `first` on with tiles of this width, then of half of it, down to a part of
-/// a vector.
+template <class T>
+struct Tile {
+  Index cols;
+  void (*multiply)(Strip<T>&, const T*, Rows<T>);
+};
+
+/// Few rows take wider tiles, since it takes 8 independent sums to keep the FMA units busy.
+constexpr int widest_tile(int rows) { return std::max(Target::tile_vectors, 8 / rows); }
+
 template <int rows, int vectors, class T>
-TRAINKERN_DETAIL_INLINE void multiply_tiles(Strip<T>& strip, Index first, Index cols, Rows<T> out) {
-  for (; (first + vectors) * lanes<T> <= cols; first += vectors)
-    multiply_tile<rows, vectors>(strip, first, out.from(0, first * lanes<T>));
-  if constexpr (vectors > 1) {
-    multiply_tiles<rows, vectors / 2>(strip, first, cols, out);
-  } else if (const Index rest = cols - first * lanes<T>; rest > 0) {
-    T staged[rows * lanes<T>]{};
-    for (int r = 0; r < rows && strip.accumulate; ++r)
-      store(staged + r * lanes<T>, load(out[r] + first * lanes<T>, rest));
-    multiply_tile<rows, 1>(strip, first, Rows<T>{staged, lanes<T>});
-    for (int r = 0; r < rows; ++r) store(out[r] + first * lanes<T>, load(staged + r * lanes<T>), rest);
+inline constexpr Tile<T> tile{vectors * lanes<T>, multiply_tile<rows, vectors, T>};
+
+/// Each width is half of the one before, down to one vector.
+template <int rows, class T, int widest = widest_tile(rows)>
+inline constexpr Tile<T> tiles_of_height[]{tile<rows, widest, T>, tile<rows, std::max(1, widest / 2), T>,
+                                           tile<rows, std::max(1, widest / 4), T>, tile<rows, 1, T>};
+
+template <class T, int rows = Target::tile_rows>
+TRAINKERN_DETAIL_INLINE const Tile<T>* tiles_for(Index count) {
+  if constexpr (rows > 1) {
+    if (count < rows) return tiles_for<T, rows - 1>(count);
   }
+  return tiles_of_height<rows, T>;
 }
 
-/// Picks the tiles for `count` rows. Few rows take wider tiles: it takes 8 independent sums to keep the FMA
-/// units busy.
-template <int rows, class T>
-TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index count, Index cols, Rows<T> out) {
-  if constexpr (rows > 1) {
-    if (count < rows) return multiply_strip<rows - 1>(strip, count, cols, out);
+/// Covers `rows` rows of the output with the widest tiles that fit, and a last part of a vector through a
+/// copy.
+template <class T>
+TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const Panels<const T>& b,
+                                            Rows<T> out) {
+  const Tile<T>* next = tiles_for<T>(rows);
+  for (Index c = 0; c < b.count; c += next->cols) {
+    const Index rest = b.count - c;
+    while (next->cols > rest && next->cols > lanes<T>) ++next;
+    const T* const columns = b.data + c / tile_cols<T> * strip.panel_stride + c % tile_cols<T>;
+    if (rest >= lanes<T>) {
+      for (Index r = 0; r < rows; ++r) {
+        TRAINKERN_DETAIL_UNROLL
+        for (Index byte = 0; byte < tile_cols<T> * size_of<T>; byte += cache_line) prefetch(out[r] + c, byte);
+      }
+      next->multiply(strip, columns, out.from(0, c));
+    } else {
+      T staged[Target::tile_rows * lanes<T>]{};
+      for (Index r = 0; r < rows && strip.accumulate; ++r)
+        store(staged + r * lanes<T>, load(out[r] + c, rest));
+      next->multiply(strip, columns, {staged, lanes<T>});
+      for (Index r = 0; r < rows; ++r) store(out[r] + c, load(staged + r * lanes<T>), rest);
+    }
   }
-  multiply_tiles<rows, std::max(Target::tile_vectors, 8 / rows)>(strip, 0, cols, out);
 }
 
 template <class T>
 void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
   constexpr Index height = Target::tile_rows;
   const Index strips = ceil_div(job.rows, height);
-  Strip<T> strip{job.a.data,  job.a.stride,   1,          job.b.data, job.b.stride(),
-                 job.b.depth, job.accumulate, job.b.data, 0,          0};
+  Strip<T> strip{job.a.data, job.a.stride, 1, job.b.stride(), job.b.depth, job.accumulate, job.b.data, 0, 0};
   if (job.a_is_packed) {
     strip.a_row_stride = 1;
     strip.a_depth_stride = height;
@@ -108,7 +124,7 @@ void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
   for (Index i = 0, row = 0; i < strips; ++i) {
     const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
     strip.a = job.a[job.a_is_packed ? i : row];
-    multiply_strip<height>(strip, count, job.b.count, job.out.from(row));
+    multiply_strip(strip, count, job.b, job.out.from(row));
     row += count;
   }
 }
