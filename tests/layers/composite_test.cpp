@@ -151,6 +151,19 @@ TEST(Stacked, TwoTapesLetItRunTwiceBeforeBackward) {
   EXPECT_REFUSED("the tape is used up", stack.backward(first.backward(), tape));
 }
 
+TEST(Stacked, AnUpperLayersCarriedStateRefusesABatchBeforeALowerLayerWrites) {
+  Stacked<Lstm<double>> stack(1, 2, 3, SeedGenerator(1));
+  stack.layers.emplace_back(3, 3, SeedGenerator(2), RecurrentOptions{.stateful = true});
+  Random random(8);
+  LayerRun run(stack, 4, 2, random);
+  stack.forward({.x = time_major(run.x, 4)});
+  EXPECT_REFUSED("call reset_state()", stack.forward({.x = time_major(run.x, 2), .h = run.h}));
+  EXPECT_TRUE(run.h.array().isNaN().all());
+  stack.reset_state();
+  stack.forward({.x = time_major(run.x, 2), .h = run.h});
+  EXPECT_TRUE(run.h.allFinite());
+}
+
 TEST(Stacked, RefusesBeforeAnyLayerWrites) {
   Stacked<TwoWayGru> stack(2, 2, 3, SeedGenerator(1));
   Random random(7);

@@ -112,6 +112,11 @@ class Bidirectional : public Module {
 
   Layer& layer(int side) { return side == 0 ? *forward_ : *backward_; }
 
+  void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
+    detail::LayerAccess::check_carried(check, *forward_, arguments);
+    detail::LayerAccess::check_carried(check, *backward_, arguments);
+  }
+
   [[nodiscard]] std::uint64_t weights_version() const {
     return detail::LayerAccess::weights_version(*forward_) + detail::LayerAccess::weights_version(*backward_);
   }

@@ -17,12 +17,13 @@ class CarriedState {
   explicit CarriedState(Index units) : units_(units) {}
 
   /// What a call starts from: the caller's state if given, or else this one, or else nothing.
-  [[nodiscard]] MatrixView<const T> initial(const Check& check, MatrixView<const T> given,
-                                            Index batch) const {
-    if (given.given() || batch_ == 0) return given;
-    check.that(batch == batch_, "x has a batch of ", batch, ", but the carried state has ", batch_,
-               "; call reset_state() first");
-    return view();
+  [[nodiscard]] MatrixView<const T> initial(MatrixView<const T> given) const {
+    return given.given() || batch_ == 0 ? given : view();
+  }
+
+  void check_batch(const Check& check, MatrixView<const T> given, Index batch) const {
+    check.that(given.given() || batch_ == 0 || batch == batch_, "x has a batch of ", batch,
+               ", but the carried state has ", batch_, "; call reset_state() first");
   }
 
   void keep(MatrixView<const T> state) {

@@ -65,8 +65,8 @@ class RecurrentLayer : public Module {
     RnnForward<T> call;
     call.x = x;
     call.y = y;
-    call.h0 = carried_h_.initial(check, h0, x.batch());
-    call.c0 = carried_c_.initial(check, c0, x.batch());
+    call.h0 = carried_h_.initial(h0);
+    call.c0 = carried_c_.initial(c0);
     call.h = options_.stateful || last.given() ? h_.matrix(x.batch(), units()) : h;
     call.c = options_.stateful && has_c ? c_.matrix(x.batch(), units()) : c;
     call.lengths = lengths;
@@ -160,6 +160,11 @@ class RecurrentLayer : public Module {
   [[nodiscard]] std::uint64_t weights_version() const {
     return kernel_.version() + recurrent_kernel_.version() + (bias_ ? bias_->version() : 0) +
            (recurrent_bias_ ? recurrent_bias_->version() : 0);
+  }
+
+  void check_carried(const Check& check, const RecurrentForward<T>& arguments) const {
+    carried_h_.check_batch(check, arguments.h0, arguments.x.batch());
+    carried_c_.check_batch(check, arguments.c0, arguments.x.batch());
   }
 
   template <class Optional>

@@ -52,6 +52,21 @@ struct RecurrentBackward {
 
 namespace detail {
 
+/// What layers that hold other layers need of them.
+struct LayerAccess {
+  /// Changes whenever one of the layer's weights does.
+  template <class Layer>
+  static std::uint64_t weights_version(const Layer& layer) {
+    return layer.weights_version();
+  }
+
+  /// Throws Error if the call would go on from a carried state of another batch size.
+  template <class Layer, class T>
+  static void check_carried(const Check& check, const Layer& layer, const RecurrentForward<T>& arguments) {
+    layer.check_carried(check, arguments);
+  }
+};
+
 /// A layer may call several cells, so it checks the whole call before the first of them writes.
 template <class Layer, class T>
 void check_layer_call(const Check& check, const Layer& layer, const RecurrentForward<T>& a) {
@@ -66,6 +81,7 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentFor
   check.shape("h", a.h, batch, layer.state_size());
   check.shape("c", a.c, batch, layer.state_size());
   check.shape("starts", a.starts, steps, batch, 1);
+  LayerAccess::check_carried(check, layer, a);
   check_outputs(check, {{"y", a.y}, {"last", a.last}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
                 {{"x", a.x},
                  {"h0", a.h0},
@@ -94,15 +110,6 @@ inline constexpr const char* tape_not_filled =
     "the tape is used up, or no training forward of this layer has filled it";
 inline constexpr const char* weights_changed =
     "the weights have changed since forward; call backward before the optimizer's step";
-
-/// What layers that hold other layers need of them.
-struct LayerAccess {
-  /// Changes whenever one of the layer's weights does.
-  template <class Layer>
-  static std::uint64_t weights_version(const Layer& layer) {
-    return layer.weights_version();
-  }
-};
 
 /// The call that filled the tape of a layer made of layers, so that backward can refuse before any part runs.
 struct TapeLabel {

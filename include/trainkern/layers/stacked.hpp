@@ -122,6 +122,10 @@ class Stacked : public Module {
     }
   }
 
+  void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
+    for (const Layer& layer : layers) detail::LayerAccess::check_carried(check, layer, arguments);
+  }
+
   /// A hash, which also changes when layers are added, replaced or reordered.
   [[nodiscard]] std::uint64_t weights_version() const {
     constexpr std::uint64_t odd = 0x9E3779B97F4A7C15;
