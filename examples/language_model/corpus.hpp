@@ -83,15 +83,17 @@ class Corpus {
   std::vector<Token> tokens_;
 };
 
-/// The docs and C++ sources of the checkout that this program was built from.
-inline std::string project_text(const std::filesystem::path& root) {
+/// The docs and C++ sources of the checkout that this program was built from, or of a copy of its examples.
+inline std::string project_text(const std::filesystem::path& examples) {
   namespace fs = std::filesystem;
   constexpr std::size_t most_bytes = 400'000;  // keeps a first run well under a minute
   constexpr std::array kinds{".md", ".hpp", ".inl", ".cpp"};
-  std::vector<fs::path> paths;
-  for (const char* folder : {"docs", "examples", "include/trainkern"}) {
-    if (!fs::is_directory(root / folder)) continue;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root / folder)) {
+  const fs::path root = examples.parent_path(), library = root / "include/trainkern";
+  std::vector<fs::path> folders{examples}, paths;
+  if (fs::is_directory(library)) folders.insert(folders.end(), {library, root / "docs"});
+  for (const fs::path& folder : folders) {
+    if (!fs::is_directory(folder)) continue;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
       const bool wanted = std::find(kinds.begin(), kinds.end(), entry.path().extension()) != kinds.end();
       if (wanted && entry.is_regular_file()) paths.push_back(entry.path());
     }

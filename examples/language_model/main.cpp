@@ -64,7 +64,7 @@ void train(int argc, char** argv) {
   const tk::Context context{.executor = executor.get(), .workspace = &workspace};
 
   const std::string name = path.empty() ? "trainkern's source and docs" : path;
-  const std::string text = path.empty() ? project_text(PROJECT_ROOT) : example::read_file(path);
+  const std::string text = path.empty() ? project_text(EXAMPLES_FOLDER) : example::read_file(path);
   const Corpus corpus(name, text);
   example::Fingerprint fingerprint;
   for (const char byte : text) fingerprint.add(static_cast<unsigned char>(byte));
