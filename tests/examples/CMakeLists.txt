@@ -5,10 +5,15 @@ endif()
 trainkern_add_test(examples_test ratings_reader_test.cpp)
 target_link_libraries(examples_test PRIVATE recommender_data)
 
+set(slow OFF)
+if(CMAKE_CXX_FLAGS MATCHES "-O0|-fsanitize" OR CMAKE_BUILD_TYPE STREQUAL "Debug" OR CMAKE_CROSSCOMPILING)
+  set(slow ON)
+endif()
+
 foreach(example IN ITEMS custom_cell language_model recommender sequence_classifier)
   add_dependencies(tests ${example})
   add_test(NAME Examples.${example}
     COMMAND ${CMAKE_COMMAND} "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${example}>"
-      -DNAME=${example} -DTHREADS=$<TARGET_EXISTS:trainkern::openmp>
+      -DNAME=${example} -DSLOW=${slow} -DTHREADS=$<TARGET_EXISTS:trainkern::openmp>
       -P ${CMAKE_CURRENT_SOURCE_DIR}/${example}.cmake)
 endforeach()
