@@ -149,6 +149,8 @@ TEST(PooledLookup, BackwardHoldsARowForEachDistinctIdOnly) {
   const std::int64_t before = allocated_bytes();
   EXPECT_EQ(allocations_when_warm(backward), 0);
   EXPECT_LT(allocated_bytes() - before, 4000 * 256 * 4 / 10);
+  EXPECT_TRUE(close(Matrix<float>(d_table.values().eigen().colwise().sum() / 4000), d_out, 1e-4))
+      << "after clear";
 }
 
 TEST(PooledLookup, BadInputIsRefusedWithNothingWritten) {

@@ -83,19 +83,20 @@ class SparseGradient {
   ///
   /// Throws Error on another negative id, a shape mismatch or an argument that is a view of this gradient,
   /// with nothing changed.
-  template <class Ids = detail::Absent>
-  void accumulate(const Ids& ids, MatrixView<const T> grads) {
+  template <class Ids = detail::Absent, class Grads = detail::Absent>
+  void accumulate(const Ids& ids, const Grads& grads) {
     const detail::Check check{"SparseGradient::accumulate"};
     const auto view = detail::read_ids(ids);
     for (Index i = 0; i < view.size(); ++i)
       check.that(view[i] >= detail::no_row, "ids[", i, "] is ", view[i], ", but must be -1 or more");
-    add(check, view, grads, true);
+    add(check, view, detail::view_of<MatrixView<const T>>(grads), true);
   }
 
   /// As accumulate, for the keys of a HashEmbedding: every value is a key, -1 too.
-  template <class Keys = detail::Absent>
-  void accumulate_keys(const Keys& keys, MatrixView<const T> grads) {
-    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), grads, false);
+  template <class Keys = detail::Absent, class Grads = detail::Absent>
+  void accumulate_keys(const Keys& keys, const Grads& grads) {
+    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys),
+        detail::view_of<MatrixView<const T>>(grads), false);
   }
 
   /// Adds another gradient of the same width. Throws Error otherwise.
@@ -137,10 +138,17 @@ class SparseGradient {
     check.apart("grads", grads, "the gradient", values());
     check.apart("ids", ids, "the gradient", this->ids());
     reserve(ids.size());
+    Index unwritten = size();  // new rows come up in order
     const Index* places = touch(ids, skip);
     for (Index i = 0; i < ids.size(); ++i) {
       if (places[i] == detail::no_row) continue;
-      detail::add_elements(values_.data() + places[i] * cols_, detail::row_data(grads, i), cols_);
+      T* const sum = values_.data() + places[i] * cols_;
+      if (places[i] == unwritten) {
+        std::copy_n(detail::row_data(grads, i), cols_, sum);
+        ++unwritten;
+      } else {
+        detail::add_elements(sum, detail::row_data(grads, i), cols_);
+      }
     }
   }
 
@@ -156,7 +164,8 @@ class SparseGradient {
     return index_for(size() + count);
   }
 
-  /// Gives each new id a row of zeros. Returns the row of values of each id, or no_row for a skipped -1.
+  /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped
+  /// -1.
   template <class Id>
   const Index* touch(VectorView<const Id> ids, bool skip) {
     const Index old_size = size();
@@ -176,7 +185,7 @@ class SparseGradient {
       slots_.resize_for_overwrite(0);
       throw;
     }
-    std::fill_n(values_.data() + old_size * cols_, (new_size - old_size) * cols_, T{0});
+
     values_.resize_for_overwrite(new_size * cols_);
     ids_.resize_for_overwrite(new_size);
     return places_.data();
@@ -219,7 +228,10 @@ namespace detail {
 struct SparseGradientAccess {
   template <class T, class Id>
   static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids) {
-    return gradient.touch(ids, true);
+    const Index old_size = gradient.size() * gradient.cols();
+    const Index* const places = gradient.touch(ids, true);
+    std::fill(gradient.values_.data() + old_size, gradient.values_.data() + gradient.values_.size(), T{0});
+    return places;
   }
 
   template <class T>

@@ -82,8 +82,8 @@ class HashEmbeddingLayer : public detail::HashModule<T> {
   }
 
   /// Adds d_out (keys x cols, in Compute<T>) to the keys' gradients. Throws Error on a shape mismatch.
-  template <class Keys = detail::Absent>
-  void backward(const Keys& keys, MatrixView<const Compute<T>> d_out, const Context& context = {}) {
+  template <class Keys = detail::Absent, class DOut = detail::Absent>
+  void backward(const Keys& keys, const DOut& d_out, const Context& context = {}) {
     detail::check_context("HashEmbeddingLayer::backward", context);
     if (this->trainable()) this->own_gradient().accumulate_keys(keys, d_out);
   }

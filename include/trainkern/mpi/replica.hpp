@@ -169,7 +169,7 @@ class Replica {
     gather_rows(gradient.ids().data(), ids, size_of<std::int64_t>);
     gather_rows(gradient.values().data(), values, cols * size_of<C>);
     gradient.clear();
-    gradient.accumulate_keys(VectorView<std::int64_t>(ids, total), {values, total, cols});
+    gradient.accumulate_keys(VectorView<std::int64_t>(ids, total), MatrixView<C>(values, total, cols));
     if (factor != 1) gradient.scale(factor);
   }
 

@@ -47,18 +47,19 @@ class Route {
     Arena::carve(scratch_, [&](Arena& arena) {
       groups_.carve(arena, keys.size());
       places_ = arena.take<Index>(keys.size());
+      targets_ = arena.take<int>(keys.size());
       owned_.carve(arena, ranks);
       wanted_.carve(arena, ranks);
       cursors_ = arena.take<int>(ranks.size());
     });
     groups_.group(batch_.data(), keys.size(), any_id);
     message_count(ranks.check, groups_.size(), "keys");
+    // Short loops, so that no load waits for the address of a store that waits for a hash.
+    const Index count = groups_.size();
+    std::transform(groups_.ids(), groups_.ids() + count, targets_,
+                   [size = ranks.size()](std::int64_t key) { return owner_of(key, size); });
     std::fill_n(wanted_.counts, ranks.size(), 0);
-    for (Index group = 0; group < groups_.size(); ++group) {
-      const int owner = owner_of(groups_.id(group), ranks.size());
-      places_[groups_.first(group)] = owner;
-      ++wanted_.counts[owner];
-    }
+    for (Index group = 0; group < count; ++group) ++wanted_.counts[targets_[group]];
   }
 
   /// Second step, on all ranks: sends the keys to their owners.
@@ -101,10 +102,12 @@ class Route {
     for (int rank = 0; rank < ranks.size(); ++rank)
       cursors_[rank] =
           rank == self ? owned_.starts[rank] : static_cast<int>(owned_size_) + wanted_.starts[rank];
-    for (Index group = 0; group < groups_.size(); ++group) {
-      const Index place = cursors_[places_[groups_.first(group)]]++;
-      keys_[place] = groups_.id(group);
-      for (Index i = groups_.first(group); i != no_row; i = groups_.next(i)) places_[i] = place;
+    const IdGroups groups = groups_;
+    for (Index group = 0; group < groups.size(); ++group) targets_[group] = cursors_[targets_[group]]++;
+    for (Index group = 0; group < groups.size(); ++group) {
+      const Index place = targets_[group];
+      keys_[place] = groups.id(group);
+      for (Index i = groups.first(group); i != no_row; i = groups.next(i)) places_[i] = place;
     }
   }
 
@@ -121,6 +124,7 @@ class Route {
   Workspace scratch_;
   IdGroups groups_;
   Index* places_ = nullptr;
+  int* targets_ = nullptr;  ///< Each group's owner, and then its place.
   RankRows owned_, wanted_;
   int* cursors_ = nullptr;
   Index owned_size_ = 0;

@@ -82,13 +82,14 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
       route_.lay(ranks);
     }
     const auto owned = route_.owned_keys();
+    MatrixView<C> merged;
     ranks.together([&] {
-      make_room(grads_);
+      merged = make_rows<C>();
       detail::SparseGradientAccess::reserve(this->own_gradient(), owned.size());
     });
-    merge(grads, context);
-    route_.to_owners(ranks, grads_.data(), this->cols());
-    this->own_gradient().accumulate_keys(owned, {grads_.data(), owned.size(), this->cols()});
+    merge(grads, merged, context);
+    route_.to_owners(ranks, merged.data(), this->cols());
+    this->own_gradient().accumulate_keys(owned, MatrixView<C>(merged.data(), owned.size(), this->cols()));
   }
 
   /// The keys of all ranks.
@@ -103,9 +104,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
   /// The keys, rows and gradients that this rank has sent to others so far.
   [[nodiscard]] std::int64_t bytes_sent() const { return route_.bytes_sent(); }
   /// The memory of this rank's shard and message buffers.
-  [[nodiscard]] Index bytes() const {
-    return this->table().bytes() + route_.bytes() + rows_.bytes() + grads_.bytes();
-  }
+  [[nodiscard]] Index bytes() const { return this->table().bytes() + route_.bytes() + messages_.bytes(); }
 
  private:
   using detail::Shard::comm;
@@ -139,9 +138,12 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     ranks.check.apart(name, rows, "keys", keys);
   }
 
+  /// A row for each place of the route. Weights and gradients take turns in one buffer, which keeps it in the
+  /// cache.
   template <class U>
-  void make_room(detail::Buffer<U>& buffer) const {
-    detail::resize_roomily(buffer, route_.size() * this->cols());
+  MatrixView<U> make_rows() {
+    detail::resize_roomily(messages_, route_.size() * this->cols() * detail::size_of<U>);
+    return {reinterpret_cast<U*>(messages_.data()), route_.size(), this->cols()};
   }
 
   template <class Keys, class Out>
@@ -161,29 +163,34 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
         signature(insert));
     if (rank_count_ == 1) return;
     route_.lay(ranks);
-    serve(ranks, insert, context);
-    route_.from_owners(ranks, rows_.data(), this->cols());
-    const MatrixView<const T> rows(rows_.data(), route_.size(), this->cols());
+    const MatrixView<T> rows = serve(ranks, insert, context);
+    route_.from_owners(ranks, rows.data(), this->cols());
     detail::gather_all(detail::NamedRows<T, Index>{rows, route_.places()}, to, context);
   }
 
-  /// Fills the first part of rows_. No shard takes a key until every shard has room for its own.
-  void serve(const detail::Ranks& ranks, bool insert, const Context& context) {
+  /// The route's rows, with the first part filled. No shard takes a key until every shard has room for its
+  /// own.
+  MatrixView<T> serve(const detail::Ranks& ranks, bool insert, const Context& context) {
     const auto owned = route_.owned_keys();
     detail::PlannedInserts planned;
+    MatrixView<T> rows;
     ranks.together([&] {
-      make_room(rows_);
+      rows = make_rows<T>();
       if (insert) planned = detail::HashEmbeddingAccess::plan(this->table(), ranks.check, owned, context);
     });
-    const MatrixView<T> rows(rows_.data(), owned.size(), this->cols());
-    if (!insert) return this->table().lookup(owned, rows, context);
-    detail::HashEmbeddingAccess::insert_and_gather(this->table(), planned, rows, context);
+    const MatrixView<T> served(rows.data(), owned.size(), this->cols());
+    if (insert) {
+      detail::HashEmbeddingAccess::insert_and_gather(this->table(), planned, served, context);
+    } else {
+      this->table().lookup(owned, served, context);
+    }
+    return rows;
   }
 
-  /// Sums the gradients of each distinct key, in input order, into its place in grads_.
-  void merge(MatrixView<const C> grads, const Context& context) {
+  /// Sums the gradients of each distinct key, in input order, into its place in `merged`.
+  void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
     const detail::IdGroups& groups = route_.groups();
-    const MatrixView<C> merged(grads_.data(), route_.size(), this->cols());
+
     const Index tasks = detail::row_tasks(context, groups.size(), this->cols());
     detail::run_tasks(context, tasks, [&](Index task) {
       detail::dispatch(context.isa, [&](auto target) {
@@ -201,8 +208,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
 
   int rank_ = 0, rank_count_ = 1;
   detail::Route route_;
-  detail::Buffer<T> rows_;
-  detail::Buffer<C> grads_;
+  detail::Buffer<std::byte> messages_;
 };
 
 }  // namespace trainkern

@@ -30,7 +30,7 @@ struct AdamOptions {
 namespace detail {
 
 /// NaN fails every range.
-inline const AdamOptions& checked(const Check& check, const AdamOptions& options) {
+inline AdamOptions checked(const Check& check, const AdamOptions& options) {
   const auto in_range = [&](const char* name, double value, bool inside, const char* range) {
     check.that(inside, name, " is ", value, ", but must lie in ", range);
   };

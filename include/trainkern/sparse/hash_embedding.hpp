@@ -9,8 +9,8 @@
 
 #include "trainkern/sparse/adam_update.hpp"
 #include "trainkern/sparse/hash_options.hpp"
-#include "trainkern/sparse/hash_records.hpp"
 #include "trainkern/sparse/lookup.hpp"
+#include "trainkern/sparse/typed_records.hpp"
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {
@@ -50,12 +50,9 @@ class HashEmbedding {
  public:
   /// Throws Error on a bad option, or if cols is negative or too large.
   explicit HashEmbedding(Index cols, const HashEmbeddingOptions& options = {})
-      : cols_(checked_cols(cols)),
-        weight_bytes_(detail::round_up(cols * detail::size_of<T>, alignof(C))),
-        options_(detail::checked({"HashEmbedding"}, options)),
+      : options_(detail::checked({"HashEmbedding"}, options)),
         factors_(detail::adam_options_of(options)),
-        records_(detail::round_up(detail::size_of<Head> + weight_bytes_ + 2 * cols * detail::size_of<C>,
-                                  alignof(Head))) {}
+        records_(cols) {}
 
   /// The key's row, or -1. A key keeps its row number until it is erased or evicted.
   [[nodiscard]] Index find(std::int64_t key) const { return records_.find(key); }
@@ -83,9 +80,9 @@ class HashEmbedding {
       Index rows[piece];
       for (Index i = share.begin; i < share.end; i += piece) {
         const Index count = std::min(piece, share.end - i);
-        records_.find_all(from.data() + i, count, weight_bytes_, rows);
-        detail::gather_all(Weights{this, rows},
-                           decltype(to)(detail::row_data(to, i), count, cols_, to.row_stride()),
+        records_.find_all(from.data() + i, count, records_.weight_bytes(), rows);
+        detail::gather_all(detail::KeyedWeights<T>{&records_, rows},
+                           decltype(to)(detail::row_data(to, i), count, cols(), to.row_stride()),
                            {.isa = context.isa});
       }
     });
@@ -157,14 +154,14 @@ class HashEmbedding {
     HashRows<T> out;
     for (auto* values : {&out.keys, &out.counts, &out.last_touched}) values->reserve(most);
     for (auto* values : {&out.momentum, &out.velocity})
-      values->reserve(most * static_cast<std::size_t>(cols_));
-    out.weights.reserve(most * static_cast<std::size_t>(cols_));
+      values->reserve(most * static_cast<std::size_t>(cols()));
+    out.weights.reserve(most * static_cast<std::size_t>(cols()));
     for_each_row(range, [&](Head* head) {
-      const detail::AdamRow<T> row = parts(head);
+      const detail::AdamRow<T> row = records_.parts(head);
       out.keys.push_back(head->key);
-      out.weights.insert(out.weights.end(), row.weights, row.weights + cols_);
-      out.momentum.insert(out.momentum.end(), row.momentum, row.momentum + cols_);
-      out.velocity.insert(out.velocity.end(), row.velocity, row.velocity + cols_);
+      out.weights.insert(out.weights.end(), row.weights, row.weights + cols());
+      out.momentum.insert(out.momentum.end(), row.momentum, row.momentum + cols());
+      out.velocity.insert(out.velocity.end(), row.velocity, row.velocity + cols());
       out.counts.push_back(head->count);
       out.last_touched.push_back(head->last_touched);
     });
@@ -176,19 +173,19 @@ class HashEmbedding {
   /// Throws Error on a size mismatch, a negative count, a key that comes twice, or if the table cannot grow.
   void import_rows(const HashRows<T>& rows) {
     const detail::Check check{"HashEmbedding::import_rows"};
-    detail::check_hash_rows(check, rows, cols_, workspace_);
+    detail::check_hash_rows(check, rows, cols(), workspace_);
     const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {});
     for (std::size_t i = 0; i < rows.keys.size(); ++i) {
       const Index found = batch.rows[i];
       Head* const head = records_.at(found != detail::no_row ? found : records_.insert(rows.keys[i], 0));
       const auto take = [&](const auto& values, auto* to) {
         if (values.empty())
-          return static_cast<void>(std::fill_n(to, cols_, std::remove_pointer_t<decltype(to)>{0}));
-        std::copy_n(values.data() + static_cast<Index>(i) * cols_, cols_, to);
+          return static_cast<void>(std::fill_n(to, cols(), std::remove_pointer_t<decltype(to)>{0}));
+        std::copy_n(values.data() + static_cast<Index>(i) * cols(), cols(), to);
       };
-      take(rows.weights, parts(head).weights);
-      take(rows.momentum, parts(head).momentum);
-      take(rows.velocity, parts(head).velocity);
+      take(rows.weights, records_.parts(head).weights);
+      take(rows.momentum, records_.parts(head).momentum);
+      take(rows.velocity, records_.parts(head).velocity);
       head->count = rows.counts.empty() ? 0 : rows.counts[i];
       head->last_touched = rows.last_touched.empty() ? step_count_ : rows.last_touched[i];
     }
@@ -203,10 +200,16 @@ class HashEmbedding {
   [[nodiscard]] bool has_row(Index row) const { return records_.live(row); }
 
   /// The state of a row, by its number. Each throws Error if no key has that row.
-  [[nodiscard]] VectorView<T> weights(Index row) { return {parts(head(row)).weights, cols_}; }
-  [[nodiscard]] VectorView<const T> weights(Index row) const { return {parts(head(row)).weights, cols_}; }
-  [[nodiscard]] VectorView<const C> momentum(Index row) const { return {parts(head(row)).momentum, cols_}; }
-  [[nodiscard]] VectorView<const C> velocity(Index row) const { return {parts(head(row)).velocity, cols_}; }
+  [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
+  [[nodiscard]] VectorView<const T> weights(Index row) const {
+    return {records_.parts(head(row)).weights, cols()};
+  }
+  [[nodiscard]] VectorView<const C> momentum(Index row) const {
+    return {records_.parts(head(row)).momentum, cols()};
+  }
+  [[nodiscard]] VectorView<const C> velocity(Index row) const {
+    return {records_.parts(head(row)).velocity, cols()};
+  }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
   /// The step count after the row's last update, or at its insertion.
@@ -234,7 +237,7 @@ class HashEmbedding {
   [[nodiscard]] std::int64_t step_count() const { return step_count_; }
   /// The number of keys.
   [[nodiscard]] Index size() const { return records_.size(); }
-  [[nodiscard]] Index cols() const { return cols_; }
+  [[nodiscard]] Index cols() const { return records_.cols(); }
   /// Every row number lies below this.
   [[nodiscard]] Index row_limit() const { return records_.row_limit(); }
   /// All the memory held: rows, index and scratch.
@@ -244,52 +247,9 @@ class HashEmbedding {
   friend struct detail::HashEmbeddingAccess;
   using Batch = detail::PlannedInserts;
 
-  struct Weights {
-    const HashEmbedding* table;
-    const Index* rows;
-    const T* operator()(Index i) const {
-      return rows[i] == detail::no_row ? nullptr : table->parts(table->records_.at(rows[i])).weights;
-    }
-  };
-
-  /// The rows of a step, for update_groups. A guess is confirmed only once its record has been fetched.
-  struct Slots {
-    const HashEmbedding* table;
-    const std::int64_t* keys;
-    Index* guesses;
-    std::int64_t step;
-
-    void prepare(detail::Range groups) const {
-      table->records_.guess_all(keys + groups.begin, groups.size(), guesses + groups.begin);
-    }
-    [[nodiscard]] TRAINKERN_DETAIL_INLINE detail::AdamRow<T> peek(Index group) const {
-      return guesses[group] == detail::no_row ? detail::AdamRow<T>{}
-                                              : table->parts(table->records_.at(guesses[group]));
-    }
-    [[nodiscard]] TRAINKERN_DETAIL_INLINE detail::AdamRow<T> touch(Index group) const {
-      const Index row = table->records_.confirm(keys[group], guesses[group]);
-      if (row == detail::no_row) return {};
-      Head* const head = table->records_.at(row);
-      head->last_touched = step;
-      return table->parts(head);
-    }
-  };
-
-  static Index checked_cols(Index cols) {
-    detail::Check{"HashEmbedding"}.that(cols >= 0, "cols is ", cols, ", but must not be negative");
-    detail::checked_product("HashEmbedding", cols, 4 * detail::size_of<C>);
-    return cols;
-  }
-
   [[nodiscard]] Head* head(Index row) const {
     detail::Check{"HashEmbedding"}.that(records_.live(row), "row is ", row, ", but no key has that row");
     return records_.at(row);
-  }
-
-  [[nodiscard]] detail::AdamRow<T> parts(Head* head) const {
-    auto* const weights = reinterpret_cast<std::byte*>(head + 1);
-    auto* const momentum = reinterpret_cast<C*>(weights + weight_bytes_);
-    return {reinterpret_cast<T*>(weights), momentum, momentum + cols_, &head->count};
   }
 
   template <class Visit>
@@ -301,7 +261,7 @@ class HashEmbedding {
 
   template <class Task>
   void for_shares(Index count, const Context& context, const Task& task) const {
-    const Index tasks = detail::row_tasks(context, count, cols_);
+    const Index tasks = detail::row_tasks(context, count, cols());
     detail::run_tasks(context, tasks, [&](Index i) { task(detail::split(count, tasks, i)); });
   }
 
@@ -312,7 +272,7 @@ class HashEmbedding {
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.given("out", out);
-    check.shape("out", out, keys.size(), cols_);
+    check.shape("out", out, keys.size(), cols());
     check.apart("out", out, "keys", keys);
   }
 
@@ -324,9 +284,9 @@ class HashEmbedding {
 
   void initialize(Index row) {
     Head* const head = records_.at(row);
-    detail::fill_uniform(parts(head).weights, cols_, options_.initial_range, options_.seed,
+    detail::fill_uniform(records_.parts(head).weights, cols(), options_.initial_range, options_.seed,
                          static_cast<std::uint64_t>(head->key));
-    std::fill_n(parts(head).momentum, 2 * cols_, C{0});
+    std::fill_n(records_.parts(head).momentum, 2 * cols(), C{0});
   }
 
   /// All of a batch insert that can fail. It changes no key.
@@ -341,7 +301,8 @@ class HashEmbedding {
       missing_keys = arena.take<std::int64_t>(keys.size());
     });
     for_shares(keys.size(), context, [&](detail::Range share) {
-      records_.find_all(keys.data() + share.begin, share.size(), weight_bytes_, batch.rows + share.begin);
+      records_.find_all(keys.data() + share.begin, share.size(), records_.weight_bytes(),
+                        batch.rows + share.begin);
     });
     Index count = 0;
     for (Index i = 0; i < keys.size(); ++i) {
@@ -366,7 +327,7 @@ class HashEmbedding {
       for (Index group = share.begin; group < share.end; ++group)
         initialize(batch.rows[batch.missing_positions[missing.first(group)]]);
     });
-    detail::gather_all(Weights{this, batch.rows}, out, context);
+    detail::gather_all(detail::KeyedWeights<T>{&records_, batch.rows}, out, context);
   }
 
   template <class Key>
@@ -376,7 +337,7 @@ class HashEmbedding {
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.given("grads", grads);
-    check.shape("grads", grads, keys.size(), cols_);
+    check.shape("grads", grads, keys.size(), cols());
     const std::int64_t number = detail::next_step(check, step_count_);
     detail::GroupedGradients<C> gradients{grads};
     Index* rows = nullptr;
@@ -386,15 +347,14 @@ class HashEmbedding {
     });
     gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
     detail::update_groups<T>({factors_, number, options_.seed}, gradients,
-                             Slots{this, gradients.groups.ids(), rows, number}, context);
+                             detail::KeyedSlots<T>{&records_, gradients.groups.ids(), rows, number}, context);
     step_count_ = number;
   }
 
-  Index cols_, weight_bytes_;
   HashEmbeddingOptions options_;
   detail::AdamFactors factors_;
   std::int64_t step_count_ = 0;
-  detail::HashRecords records_;
+  detail::TypedRecords<T> records_;
   Workspace workspace_;
 };
 

@@ -49,7 +49,7 @@ inline HashEmbeddingOptions with_adam_options(const HashEmbeddingOptions& table,
           adam.beta2, adam.epsilon,        adam.weight_decay, adam.bias_correction, adam.epsilon_mode};
 }
 
-inline const HashEmbeddingOptions& checked(const Check& check, const HashEmbeddingOptions& options) {
+inline HashEmbeddingOptions checked(const Check& check, const HashEmbeddingOptions& options) {
   check.that(options.initial_range >= 0 && options.initial_range <= std::numeric_limits<float>::max(),
              "initial_range is ", options.initial_range, ", but must be finite and not negative");
   check.that(options.max_rows >= 0, "max_rows is ", options.max_rows, ", but must not be negative");

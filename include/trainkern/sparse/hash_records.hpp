@@ -46,7 +46,7 @@ class HashRecords {
 
   [[nodiscard]] RecordHead* at(Index row) const {
     const Index within = row & ((Index{1} << block_shift_) - 1);
-    return reinterpret_cast<RecordHead*>(blocks_[row >> block_shift_] + within * record_bytes_);
+    return reinterpret_cast<RecordHead*>(blocks_[row >> block_shift_].start + within * record_bytes_);
   }
 
   [[nodiscard]] Index bytes() const {
@@ -132,6 +132,10 @@ class HashRecords {
   }
 
  private:
+  struct Block {
+    std::byte* start;
+  };
+
   struct KeyOf {
     const HashRecords* records;
     std::int64_t operator()(Index row) const { return records->at(row)->key; }
@@ -147,9 +151,9 @@ class HashRecords {
                                  std::min(old_blocks / 4, (Index{32} << 20) / block_bytes));
     Buffer<std::byte> slab;
     slab.resize_for_overwrite(checked_product("HashEmbedding", added, block_bytes));
-    Buffer<std::byte*> blocks(old_blocks + added);
+    Buffer<Block> blocks(old_blocks + added);
     std::copy_n(blocks_.data(), old_blocks, blocks.data());
-    for (Index i = 0; i < added; ++i) blocks[old_blocks + i] = slab.data() + i * block_bytes;
+    for (Index i = 0; i < added; ++i) blocks[old_blocks + i].start = slab.data() + i * block_bytes;
     slabs_.push_back(std::move(slab));
     blocks_.swap(blocks);
   }
@@ -169,7 +173,7 @@ class HashRecords {
   int block_shift_;
   Index size_ = 0, row_limit_ = 0, first_free_ = no_row;
   std::vector<Buffer<std::byte>> slabs_;
-  Buffer<std::byte*> blocks_;
+  Buffer<Block> blocks_;
   Buffer<std::uint64_t> slots_;
 };
 

@@ -83,15 +83,15 @@ class IdGroups {
     /// Returns how many ids found their cell seen.
     template <class IdAt>
     [[nodiscard]] Index mark_all(const IdAt& id_at, Index count) const {
-      Index repeats = 0, i = 0;
-      // Where the system forbids loads to pass earlier stores, as many sandboxes do, each would wait for a
-      // hash.
-      for (; i + 4 <= count; i += 4) {
+      Index repeats = 0;
+      // Four hashes come before their stores, since many sandboxes make a load wait for earlier stores'
+      // addresses.
+      for (Index i = 0; i + 4 <= count; i += 4) {
         const std::uint64_t a = cell(id_at(i)), b = cell(id_at(i + 1)), c = cell(id_at(i + 2)),
                             d = cell(id_at(i + 3));
         repeats += mark(a) + mark(b) + mark(c) + mark(d);
       }
-      for (; i < count; ++i) repeats += mark(cell(id_at(i)));
+      for (Index rest = count % 4; rest > 0; --rest) repeats += mark(cell(id_at(count - rest)));
       return repeats;
     }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <utility>
 
@@ -88,6 +89,8 @@ void spread(const Check& check, MatrixView<const T> table, const Bags<Compute<T>
   check.apart("d_table", d_table.values(), "d_out", d_out);
   bags.check_apart(check, "d_table", d_table.values());
   bags.check_apart(check, "d_table", d_table.ids());
+  // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
+  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table.rows()));
   const Index* const places = SparseGradientAccess::touch(d_table, bags.ids);
   const Index tasks = task_count(context, bags.ids.size() * table.cols(), 131072);
   run_tasks(context, tasks, [&](Index task) {

@@ -26,7 +26,7 @@ TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
 
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.
 constexpr Index rows_ahead(Index row_bytes) {
-  return std::clamp<Index>(48 * cache_line / (row_bytes + 1), 2, 24);
+  return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, 32);
 }
 
 /// The tasks for a pass over scattered rows. A row costs a cache miss, however short it is.
