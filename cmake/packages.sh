@@ -23,7 +23,7 @@ install_packages() {
   echo "Installing the missing packages: ${missing[*]}"
   "${as_root[@]}" apt-get update -qq || echo "Some package lists are out of date; trying with the others." >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+    apt-get install -y -qq -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" >/dev/null ||
     die "could not install ${missing[*]}"
 }
 
