@@ -31,6 +31,7 @@ TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + static_cast<std::uintptr_t>(bytes);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(level));
+  asm volatile("");  // or GCC drops the calls of a function that does nothing but prefetch
 #endif
 }
 
