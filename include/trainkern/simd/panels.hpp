@@ -28,8 +28,8 @@ struct Tiling {
   template <class T>
   static Tiling of(Isa isa) {
     return dispatch(isa, [](auto target) {
-      const Index width = target.vector_bytes / size_of<T>;
-      return Tiling{target.tile_rows, target.tile_vectors * width, width};
+      const Index count = target.vector_bytes / size_of<T>;
+      return Tiling{target.tile_rows, target.tile_vectors * count, count};
     });
   }
 };

@@ -99,7 +99,10 @@ inline U32 mul_even(U32 a, U32 b) {
 /// Within every four lanes: a[i], a[j], b[i], b[j].
 template <std::size_t i, std::size_t j>
 U32 pick(U32 a, U32 b) {
-  return lanes_of<U32>([&](std::size_t lane) { return (lane < 2 ? a : b)[lane % 2 == 0 ? i : j]; });
+  return lanes_of<U32>([&](std::size_t lane) {
+    const std::size_t from = lane % 2 == 0 ? i : j;
+    return lane < 2 ? a[from] : b[from];
+  });
 }
 
 }  // namespace trainkern::detail::portable
