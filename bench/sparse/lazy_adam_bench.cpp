@@ -61,7 +61,7 @@ void row_traffic(benchmark::State& state) {
 }
 
 BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
-BENCHMARK(row_traffic)->Apply(table_shapes);
+BENCHMARK(row_traffic)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
 BENCHMARK(lazy_adam_repeated)->Apply(base_shape);
 BENCHMARK(lazy_adam_per_row)->Apply(table_shapes);
