@@ -39,6 +39,11 @@ conda_prefix() {
   echo "$prefix"
 }
 
+# The build on OpenMP, whose threads the benchmark sets.
+onednn_prefix() {
+  if [[ -n ${dnnl_ROOT:-} ]]; then echo "$dnnl_ROOT"; else conda_prefix onednn 'onednn=3.*=omp*'; fi
+}
+
 # python_environment NAME REQUIREMENTS: prints the bin folder of a virtual environment with those packages.
 python_environment() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/trainkern/$1
