@@ -13,7 +13,7 @@ set(uses_sparse core simd)
 set(uses_rnn core simd matmul dropout)
 set(uses_layers ${uses_rnn} rnn sparse tracking)
 set(uses_checkpoint ${uses_layers} layers version)
-set(uses_mpi ${uses_layers} layers)
+set(uses_mpi ${uses_checkpoint} checkpoint)
 set(uses_trainkern ${uses_layers} layers version)
 
 # The only part that may include each outside header.
