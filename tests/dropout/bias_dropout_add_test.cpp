@@ -54,12 +54,16 @@ void expect_plain_results(const Context& context) {
   }
 }
 
-TEST_P(BiasDropoutAdd, HasTheBitsOfAPlainLoopInEveryType) {
+TEST_P(BiasDropoutAdd, HasTheBitsOfAPlainLoop) {
   expect_plain_results<float, float>(context());
   expect_plain_results<double, double>(context());
-  expect_plain_results<Eigen::half, Eigen::half>(context());
+
   expect_plain_results<Eigen::bfloat16, Eigen::bfloat16>(context());
   expect_plain_results<Eigen::bfloat16, float>(context());
+}
+
+TEST_P(BiasDropoutAdd, RoundsToHalfAsAPlainLoopDoes) {
+  expect_plain_results<Eigen::half, Eigen::half>(context());
 }
 
 template <class T>

@@ -77,10 +77,9 @@ void expect_conversions_of_eigen(Isa isa) {
   }
 }
 
-TEST_P(Primitives, SixteenBitTypesRoundToNearestEven) {
-  expect_conversions_of_eigen<Eigen::half>(GetParam());
-  expect_conversions_of_eigen<Eigen::bfloat16>(GetParam());
-}
+TEST_P(Primitives, RoundsToHalfAsEigenDoes) { expect_conversions_of_eigen<Eigen::half>(GetParam()); }
+
+TEST_P(Primitives, RoundsToBfloat16AsEigenDoes) { expect_conversions_of_eigen<Eigen::bfloat16>(GetParam()); }
 
 TEST(FlushSubnormals, FlushesWhileItLivesAndRestoresWhatItFound) {
   if (compiled_isas().size() == 1) GTEST_SKIP() << "no way to flush on this platform";

@@ -11,35 +11,42 @@ struct Strip {
   Index ahead_done, ahead_step;  // in bytes; a step for each term
 };
 
-/// Computes `rows` x `vectors` of the output. b points into a panel, and a wide tile goes on into the next
-/// ones.
+/// Adds one term to each sum of a tile. A tile that is wider than a panel goes on into the next ones.
+template <int rows, int vectors, class Sums, class T>
+TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
+  constexpr int per_panel = Target::tile_vectors;
+  prefetch<CacheLevel::second>(at.ahead, at.ahead_done);
+  at.ahead_done += at.ahead_step;
+  Vec<T> right[vectors];
+  TRAINKERN_DETAIL_UNROLL
+  for (int v = 0; v < vectors; ++v)
+    right[v] = load(b + v / per_panel * at.panel_stride + v % per_panel * lanes<T>);
+  TRAINKERN_DETAIL_UNROLL
+  for (int r = 0; r < rows; ++r) {
+    const Vec<T> left = splat(at.a[r * at.a_row_stride]);
+    TRAINKERN_DETAIL_UNROLL
+    for (int v = 0; v < vectors; ++v) sums[r][v] = mul_add(left, right[v], sums[r][v]);
+  }
+  at.a += at.a_depth_stride;
+}
+
+/// Computes `rows` x `vectors` of the output. b points into a panel.
 template <int rows, int vectors, class T>
 void multiply_tile(Strip<T>& strip, const T* b, Rows<T> out) {
-  constexpr int per_panel = Target::tile_vectors;
-  const Index row_stride = strip.a_row_stride, depth_stride = strip.a_depth_stride,
-              ahead_step = strip.ahead_step;
-  const T* a = strip.a;
-  Index done = strip.ahead_done;
-
   Vec<T> sums[rows][vectors];
   TRAINKERN_DETAIL_UNROLL
   for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = splat(T{0});
 
-  for (const T* const end = b + strip.depth * tile_cols<T>; b != end; b += tile_cols<T>, a += depth_stride) {
-    prefetch<CacheLevel::second>(strip.ahead, done);
-    done += ahead_step;
-    Vec<T> right[vectors];
-    TRAINKERN_DETAIL_UNROLL
-    for (int v = 0; v < vectors; ++v)
-      right[v] = load(b + v / per_panel * strip.panel_stride + v % per_panel * lanes<T>);
-    TRAINKERN_DETAIL_UNROLL
-    for (int r = 0; r < rows; ++r) {
-      const Vec<T> left = splat(a[r * row_stride]);
-      TRAINKERN_DETAIL_UNROLL
-      for (int v = 0; v < vectors; ++v) sums[r][v] = mul_add(left, right[v], sums[r][v]);
-    }
+  Strip<T> at = strip;
+  const T* const end = b + at.depth * tile_cols<T>;
+  // In a full tile of few vectors, the loop's own instructions would crowd the multiply-adds.
+  if constexpr (rows >= 5 && vectors == 2 && Target::tile_vectors == 2) {
+    TRAINKERN_DETAIL_UNROLL_BY_4
+    for (; b != end; b += tile_cols<T>) add_term<rows, vectors>(sums, at, b);
+  } else {
+    for (; b != end; b += tile_cols<T>) add_term<rows, vectors>(sums, at, b);
   }
-  strip.ahead_done = done;
+  strip.ahead_done = at.ahead_done;
 
   if (strip.accumulate) {
     TRAINKERN_DETAIL_UNROLL
