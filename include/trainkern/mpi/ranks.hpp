@@ -94,6 +94,8 @@ class Ranks {
       work();
     } catch (const std::exception& error) {
       vote(error.what(), signature);
+    } catch (...) {
+      vote("an exception that is no std::exception was thrown", signature);
     }
     vote(nullptr, signature);
   }
