@@ -119,19 +119,19 @@ TEST(RnnUsage, NoStepsOrNoSamplesAreValid) {
   }
 }
 
-TEST(RnnUsage, ManyThreadsShareOneConstCell) {
+TEST(RnnUsage, ManyThreadsEvaluateOneConstCellEvenWithOneTape) {
   Rig rig(20, 1);
   const LstmCell<float>& cell = rig.cell;
   cell.forward(rig.forward);
   constexpr int threads = 4;
   Matrix<float> h = Matrix<float>::Zero(threads, cell.units()), c = h;
   ThreadExecutor(threads).run(threads, [&](Index i) {
-    Workspace workspace;
     RnnForward<float> step{
         .h0 = rig.forward.h0, .c0 = rig.forward.c0, .h = h.middleRows(i, 1), .c = c.middleRows(i, 1)};
     for (Index t = 0; t < rig.problem.steps; ++t) {
       step.x = one_step(rig.forward.x, t);
-      cell.forward(step, {.workspace = &workspace});
+      step.training = false;
+      cell.forward(step, rig.tape);
       step.h0 = step.h;
       step.c0 = step.c;
     }
@@ -175,6 +175,13 @@ TEST(RnnMemory, AWarmTrainingStepDoesNotAllocateWhateverItsLengths) {
     rig.cell.backward(rig.backward, rig.tape, context);
   };
   EXPECT_EQ(allocations_when_warm(step), 0);
+}
+
+TEST(RnnMemory, EvaluationBorrowsTheScratchOfATape) {
+  Rig rig;
+  rig.forward.training = false;
+  EXPECT_EQ(allocations_when_warm([&] { rig.cell.forward(rig.forward, rig.tape); }), 0);
+  EXPECT_TRUE(rig.tape.empty());
 }
 
 TEST(RnnMemory, TheTapeGrowsLinearlyAndEvaluationNotAtAll) {

@@ -70,7 +70,7 @@ void backward_pass(DropoutBackward<DOut, DX> job, VectorView<DBias> d_bias, cons
   if (rows == 0 || cols == 0) return;
   job.streaming = should_stream(job.rule, job.d_x, job.d_out);
 
-  constexpr Index most_cols = 2048, room = 8 * most_cols;
+  constexpr Index most_cols = 2048, room = (Index{64} << 10) / size_of<C>;
   alignas(cache_line) std::array<C, room> sums;
   std::array<double, most_cols> totals;
   const Index width = round_up(ceil_div(cols, ceil_div(cols, most_cols)), cache_line);

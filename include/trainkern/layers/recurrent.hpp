@@ -188,9 +188,7 @@ class RecurrentLayer : public Module {
     return resets;
   }
 
-  void run_with_masks(RnnForward<T>& call, Tape& tape, Context context) {
-    // Evaluation leaves the tape alone, so it cannot use the tape's scratch.
-    if (!call.training) context.workspace = &workspace_or(context, workspace_);
+  void run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context) {
     const RandomKey before = masks_.seeds().state();
     try {
       const auto scope = masks_.sequence();
@@ -242,7 +240,7 @@ class RecurrentLayer : public Module {
   std::optional<Parameter<T>> bias_, recurrent_bias_;
   std::optional<Packing> packed_;
   Tape tape_;
-  Workspace workspace_;
+
   CarriedState<C> carried_h_, carried_c_;
   ViewBuffer<C> h_, c_;
   ViewBuffer<bool> resets_;

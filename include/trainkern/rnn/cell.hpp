@@ -82,13 +82,15 @@ class RnnCell {
   /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused
   /// afterwards.
   ///
-  /// Evaluation leaves the tape alone, so its scratch comes from the context's workspace, or is allocated.
+  /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
   /// were never set, or if they were packed for another instruction set than the context's.
   void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
-    if (!arguments.training) return forward(arguments, context);
-    run_forward(arguments, &tape.recording_, workspace_or(context, tape.scratch_), context);
-    tape.recording_.weights = snapshot_;
+    tape.scratch_.lend(context, [&](Workspace& workspace) {
+      if (!arguments.training) return forward(arguments, {context.executor, context.isa, &workspace});
+      run_forward(arguments, &tape.recording_, workspace, context);
+      tape.recording_.weights = snapshot_;
+    });
   }
 
   /// Evaluation, which needs no tape: as above with `training` false, whatever the arguments say.
@@ -114,11 +116,12 @@ class RnnCell {
                "the tape is stale: set_weights was called after it was filled");
     check_weight_gradients(check, layout_, biases_, arguments.d_weights);
     check_backward(check, layout_, has_c, recording, arguments);
-    Workspace& workspace = workspace_or(context, tape.scratch_);
-    if constexpr (can_fuse) {
-      if (fused_) fused_backward(packed_, arguments, recording, workspace, context);
-    }
-    if (!fused_) standard_.backward(arguments, recording, workspace);
+    tape.scratch_.lend(context, [&](Workspace& workspace) {
+      if constexpr (can_fuse) {
+        if (fused_) return fused_backward(packed_, arguments, recording, workspace, context);
+      }
+      standard_.backward(arguments, recording, workspace);
+    });
     recording.weights.token = nullptr;
   }
 

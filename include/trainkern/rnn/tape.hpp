@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "trainkern/rnn/layout.hpp"
 
@@ -85,6 +87,36 @@ struct Recording {
   Visit& visit(Index t, Index sample) { return visits[t * batch + sample]; }
 };
 
+/// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at
+/// a time.
+class TapeScratch {
+ public:
+  TapeScratch() = default;
+  TapeScratch(const TapeScratch& /*other*/) {}
+  TapeScratch(TapeScratch&& other) noexcept : workspace_(std::move(other.workspace_)) {}
+  TapeScratch& operator=(TapeScratch other) noexcept {
+    workspace_ = std::move(other.workspace_);
+    return *this;
+  }
+
+  /// Calls use(workspace) with the context's workspace, or else this one, or a new one while this is in use.
+  template <class Use>
+  void lend(const Context& context, Use use) {
+    if (context.workspace != nullptr) return use(*context.workspace);
+    Workspace own;
+    if (busy_.test_and_set(std::memory_order_acquire)) return use(own);
+    const auto release = [](std::atomic_flag* flag) { flag->clear(std::memory_order_release); };
+    const std::unique_ptr<std::atomic_flag, decltype(release)> loan(&busy_, release);
+    use(workspace_);
+  }
+
+  [[nodiscard]] Index bytes() const { return workspace_.bytes(); }
+
+ private:
+  Workspace workspace_;
+  std::atomic_flag busy_;
+};
+
 template <class T, class Equations>
 class RnnCell;
 
@@ -111,7 +143,7 @@ class RnnTape {
   template <class, class>
   friend class detail::RnnCell;
   detail::Recording<T> recording_;
-  Workspace scratch_;  // for calls whose context has none
+  detail::TapeScratch scratch_;
 };
 
 }  // namespace trainkern
