@@ -106,6 +106,14 @@ TEST_P(BiasDropoutAdd, BitsAreTheSameOnAnyNumberOfThreads) {
   }
 }
 
+TEST(DropoutThreads, MayOutnumberThePiecesOfARow) {
+  Matrix<float> x = Matrix<float>::Ones(700, 4200), out(700, 4200);
+  CrowdExecutor executor;
+  dropout(x, out, tenth, {.executor = &executor});
+  dropout(x, x, tenth);
+  EXPECT_TRUE(same_bits(out, x));
+}
+
 TEST_P(BiasDropoutAdd, RateOneTenthKeepsNineTenthsAndScalesThem) {
   Matrix<float> x = Matrix<float>::Ones(100, 1000);
   dropout(x, x, tenth, context());

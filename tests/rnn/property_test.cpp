@@ -44,6 +44,8 @@ TEST_P(RnnProperty, BitsAreTheSameOnAnyNumberOfThreads) {
       Problem problem = Problem::draw(random, shape[0], shape[1], shape[2], shape[3]);
       problem.training = trial > 0;
       const Tensors serial = solve<float>(problem, Backend::fused, context());
+      CrowdExecutor crowd;
+      expect_results(solve<float>(problem, Backend::fused, context(&crowd)), serial, 0);
       for (const int threads : {2, 3, 7}) {
         ThreadExecutor executor(threads);
         expect_results(solve<float>(problem, Backend::fused, context(&executor)), serial, 0);

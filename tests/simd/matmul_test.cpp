@@ -90,6 +90,8 @@ TEST_P(Matmul, BitsAreTheSameOnAnyNumberOfThreads) {
        {Shape{101, 401, 99}, Shape{2, 900, 1100}, Shape{1500, 500, 3}, Shape{9, 30000, 7}}) {
     const ProductCase<float> product(random, shape[0], shape[1], shape[2]);
     const Matrix<float> serial = product.tuned(context());
+    CrowdExecutor crowd;
+    EXPECT_TRUE(same_bits(product.tuned(context(&crowd)), serial));
     for (const int threads : {2, 3, 4, 7}) {
       ThreadExecutor executor(threads);
       EXPECT_TRUE(same_bits(product.tuned(context(&executor)), serial));

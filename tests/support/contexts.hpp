@@ -60,6 +60,15 @@ class ThreadExecutor final : public Executor {
   std::vector<std::thread> workers_;
 };
 
+/// Claims more threads than most work can be cut for, and runs the tasks itself.
+class CrowdExecutor final : public Executor {
+ public:
+  [[nodiscard]] int concurrency() const override { return 250; }
+  void run(Index n, TaskRef task) override {
+    while (n-- > 0) task(n);
+  }
+};
+
 /// The base of a suite that runs on each instruction set, and skips those that the CPU lacks.
 class OnEachIsa : public testing::TestWithParam<Isa> {
  protected:

@@ -17,12 +17,13 @@ struct Patch {
   Range rows, cols;
 };
 
-/// Shares out a matrix by rows, or by columns where there are too few rows.
+/// Shares out a matrix by rows, or by columns where there are too few rows. No patch is empty.
 template <class Task>
 void for_each_patch(const Context& context, Index rows, Index cols, Task task) {
   if (rows == 0 || cols == 0) return;
-  const Index tasks = task_count(context, rows * cols, dropout_task_size);
-  const bool by_rows = rows >= 4 * tasks;
+  const Index wanted = task_count(context, rows * cols, dropout_task_size);
+  const bool by_rows = rows >= 4 * wanted;
+  const Index tasks = by_rows ? wanted : std::min(wanted, ceil_div(cols, cache_line));
   run_tasks(context, tasks, [&](Index i) {
     task(by_rows ? Patch{split(rows, tasks, i), {0, cols}}
                  : Patch{{0, rows}, split(cols, tasks, i, cache_line)});

@@ -84,8 +84,8 @@ class IdGroups {
     template <class IdAt>
     [[nodiscard]] Index mark_all(const IdAt& id_at, Index count) const {
       Index repeats = 0;
-      // Four hashes come before their stores, since many sandboxes make a load wait for earlier stores'
-      // addresses.
+      // Four hashes come before their stores: where speculative store bypass is off, as in many virtual
+      // machines, a load waits for the addresses of earlier stores.
       for (Index i = 0; i + 4 <= count; i += 4) {
         const std::uint64_t a = cell(id_at(i)), b = cell(id_at(i + 1)), c = cell(id_at(i + 2)),
                             d = cell(id_at(i + 3));

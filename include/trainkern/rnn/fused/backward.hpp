@@ -88,6 +88,7 @@ struct BackwardLoop {
     }
   }
 
+  /// to += from, or to = from, through the sample's row of the mask if there is one.
   void pass(bool accumulate, const DropoutMask* mask, Index sample, const float* from, float* to,
             Index size) const {
     dispatch(context.isa, [&](auto target) {

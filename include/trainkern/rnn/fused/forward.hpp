@@ -138,9 +138,8 @@ inline void fused_forward(const FusedCell& cell, const RnnForward<float>& argume
   find_group_edges(arguments, groups, edges);
   for_each_group(context, groups, edges, [&](Index group, Range samples, const Context& inner) {
     const Index first = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
-    ForwardLoop{cell,   arguments,           tape, samples, scratch.for_group(group, samples),
-                latest, records.from(first), inner}
-        .run();
+    const LoopScratch own = scratch.for_group(group, samples);
+    ForwardLoop{cell, arguments, tape, samples, own, latest, records.from(first), inner}.run();
   });
 }
 
