@@ -17,8 +17,7 @@ void fma_peak(benchmark::State& state) {
   Index flops = 0;
   measure(state, [&] {
     detail::run_tasks(threads.context(), state.range(0), [&](Index task) {
-      const Index done =
-          detail::dispatch(best_isa(), [&](auto target) { return spin_fma(target, 2'000'000, factor); });
+      const Index done = detail::dispatch(best_isa(), [&](auto target) { return spin_fma(target, 2'000'000, factor); });
       if (task == 0) flops = done * state.range(0);
     });
   });

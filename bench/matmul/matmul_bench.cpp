@@ -14,9 +14,7 @@ void product(benchmark::State& state) {
   Array<T> b(transpose_b ? cols : depth, transpose_b ? depth : cols);
   Array<T> out(rows, cols);
   Threads threads(state.range(3));
-  measure(state, [&] {
-    matmul(a.view(), b.view(), out.view(), {transpose_a, transpose_b}, threads.context());
-  });
+  measure(state, [&] { matmul(a.view(), b.view(), out.view(), {transpose_a, transpose_b}, threads.context()); });
   count_flops(state, 2 * rows * depth * cols);
 }
 

@@ -1,5 +1,4 @@
-// mpirun -n N mpi_bench: a training step of a plain HashEmbedding, and of a ShardedEmbedding on 1, 2, 4, ...
-// N ranks.
+// mpirun -n N mpi_bench: a training step of a plain HashEmbedding, and of a ShardedEmbedding on 1, 2, 4, ... N ranks.
 //
 // The table has a fixed number of keys, and every rank brings a batch of its own. Rounds take turns, and the
 // median counts, so that all see the same machine.
@@ -67,8 +66,8 @@ class Contender {
     const double seconds = seconds_[rounds / 2];
     const std::int64_t sent = sharded_ ? (sharded_->bytes_sent() - sent_before_) / (steps * rounds) : 0;
     const Index bytes = sharded_ ? sharded_->bytes() : plain_->bytes();
-    std::printf("%5td  %-7s %5d %9.0f %10.2f %11.0f %10.0f\n", out_.cols(), sharded_ ? "sharded" : "plain",
-                ranks_, 1e6 * seconds, 1e-6 * ranks_ * batch / seconds, 1e-3 * static_cast<double>(sent),
+    std::printf("%5td  %-7s %5d %9.0f %10.2f %11.0f %10.0f\n", out_.cols(), sharded_ ? "sharded" : "plain", ranks_,
+                1e6 * seconds, 1e-6 * ranks_ * batch / seconds, 1e-3 * static_cast<double>(sent),
                 1e-6 * static_cast<double>(bytes));
   }
 

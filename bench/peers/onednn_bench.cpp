@@ -23,9 +23,7 @@ using Layout = memory::format_tag;
 
 constexpr auto left_to_right = dnnl::rnn_direction::unidirectional_left2right;
 
-memory::desc floats(const memory::dims& shape, Layout layout) {
-  return {shape, memory::data_type::f32, layout};
-}
+memory::desc floats(const memory::dims& shape, Layout layout) { return {shape, memory::data_type::f32, layout}; }
 
 /// The shapes of one layer. Initial and final states are absent, as in the benchmarks of our cells.
 struct Layer {
@@ -50,8 +48,7 @@ struct Lstm : Layer {
   explicit Lstm(const benchmark::State& state) : Layer(state, 4, 4) {}
 
   [[nodiscard]] dnnl::lstm_forward::primitive_desc forward(dnnl::prop_kind kind) const {
-    return {engine, kind, left_to_right, x,    none,      none, kernel, recurrent_kernel,
-            bias,   y,    none,          none, attributes};
+    return {engine, kind, left_to_right, x, none, none, kernel, recurrent_kernel, bias, y, none, none, attributes};
   }
 
   [[nodiscard]] dnnl::lstm_backward::primitive_desc backward() const {
@@ -95,8 +92,7 @@ memory filled(const Layer& layer, const memory::desc& shape, float limit) {
 class Pass {
  public:
   /// Takes from `shared` what is there in the right layout, and adds the arguments that it makes.
-  Pass(const Layer& layer, const dnnl::primitive_desc& plan, std::initializer_list<int> names,
-       Arguments& shared)
+  Pass(const Layer& layer, const dnnl::primitive_desc& plan, std::initializer_list<int> names, Arguments& shared)
       : primitive_(plan) {
     for (const int name : names) {
       const memory::desc wanted = plan.query_md(dnnl::query::exec_arg_md, name);
@@ -152,12 +148,11 @@ void train(benchmark::State& state) {
                      {DNNL_ARG_SRC_LAYER, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS,
                       DNNL_ARG_DST_LAYER, DNNL_ARG_WORKSPACE},
                      shared);
-  const Pass backward(
-      cell, cell.backward(),
-      {DNNL_ARG_SRC_LAYER, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS, DNNL_ARG_DST_LAYER,
-       DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC_LAYER, DNNL_ARG_DIFF_WEIGHTS_LAYER, DNNL_ARG_DIFF_WEIGHTS_ITER,
-       DNNL_ARG_DIFF_BIAS, DNNL_ARG_DIFF_DST_LAYER},
-      shared);
+  const Pass backward(cell, cell.backward(),
+                      {DNNL_ARG_SRC_LAYER, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS,
+                       DNNL_ARG_DST_LAYER, DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC_LAYER, DNNL_ARG_DIFF_WEIGHTS_LAYER,
+                       DNNL_ARG_DIFF_WEIGHTS_ITER, DNNL_ARG_DIFF_BIAS, DNNL_ARG_DIFF_DST_LAYER},
+                      shared);
   measure(state, stream, [&] {
     for (const Pass* pass : {&forward, &backward}) {
       pass->reorder_weights(stream);
@@ -174,8 +169,7 @@ void infer(benchmark::State& state) {
   Arguments shared = weights_of(cell);
   const Pass forward(
       cell, cell.forward(dnnl::prop_kind::forward_inference),
-      {DNNL_ARG_SRC_LAYER, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS, DNNL_ARG_DST_LAYER},
-      shared);
+      {DNNL_ARG_SRC_LAYER, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS, DNNL_ARG_DST_LAYER}, shared);
   forward.reorder_weights(stream);
   measure(state, stream, [&] { forward.run(stream); });
 }

@@ -45,8 +45,7 @@ std::vector<int> even_lengths(Index steps, Index batch) {
 template <class Cell, Variant variant>
 void train(benchmark::State& state) {
   const Index steps = state.range(0), batch = state.range(1), inputs = state.range(2), units = state.range(3);
-  Array<> x(steps * batch, inputs), d_x(steps * batch, inputs), y(steps * batch, units),
-      d_y(steps * batch, units);
+  Array<> x(steps * batch, inputs), d_x(steps * batch, inputs), y(steps * batch, units), d_y(steps * batch, units);
   Weights<Cell> weights(inputs, units), d_weights(inputs, units);
   const std::vector<int> lengths = even_lengths(steps, batch);
   const double rate = variant == Variant::masked ? 0.2 : 0;
@@ -58,20 +57,17 @@ void train(benchmark::State& state) {
   measure(state, [&] {
     const auto sequence = masks.sequence();
     cell.set_weights(weights.view(), context);
-    cell.forward(
-        {.x = time_major(x.view(), batch),
-         .y = time_major(y.view(), batch),
-         .lengths = variant == Variant::ragged ? VectorView<const int>(lengths) : VectorView<const int>(),
-         .input_masks = masks.input_masks(batch, inputs),
-         .recurrent_masks = masks.recurrent_masks(batch, units)},
+    cell.forward({.x = time_major(x.view(), batch),
+                  .y = time_major(y.view(), batch),
+                  .lengths = variant == Variant::ragged ? VectorView<const int>(lengths) : VectorView<const int>(),
+                  .input_masks = masks.input_masks(batch, inputs),
+                  .recurrent_masks = masks.recurrent_masks(batch, units)},
+                 tape, context);
+    cell.backward(
+        {.d_y = time_major(d_y.view(), batch), .d_x = time_major(d_x.view(), batch), .d_weights = d_weights.view()},
         tape, context);
-    cell.backward({.d_y = time_major(d_y.view(), batch),
-                   .d_x = time_major(d_x.view(), batch),
-                   .d_weights = d_weights.view()},
-                  tape, context);
   });
-  if (variant != Variant::ragged)
-    count_flops(state, 6 * steps * batch * (inputs + units) * Cell::gates * units);
+  if (variant != Variant::ragged) count_flops(state, 6 * steps * batch * (inputs + units) * Cell::gates * units);
   state.counters["tape_bytes"] = static_cast<double>(tape.bytes());
 }
 
@@ -83,9 +79,7 @@ void infer(benchmark::State& state) {
   cell.set_weights(Weights<Cell>(inputs, units).view());
   Threads threads(state.range(4));
   const Context context = threads.context();
-  measure(state, [&] {
-    cell.forward({.x = time_major(x.view(), batch), .y = time_major(y.view(), batch)}, context);
-  });
+  measure(state, [&] { cell.forward({.x = time_major(x.view(), batch), .y = time_major(y.view(), batch)}, context); });
   count_flops(state, 2 * steps * batch * (inputs + units) * Cell::gates * units);
   state.counters["scratch_bytes"] = static_cast<double>(context.workspace->bytes());
 }

@@ -7,8 +7,7 @@ namespace trainkern::bench {
 namespace {
 
 /// Inserts the keys 0, spacing, 2 * spacing, ..., a batch at a time, as training would.
-void fill_table(HashEmbedding<float>& table, const SparseShape& shape, std::int64_t spacing,
-                const Context& context) {
+void fill_table(HashEmbedding<float>& table, const SparseShape& shape, std::int64_t spacing, const Context& context) {
   Array out(shape.ids, shape.cols);
   std::vector<std::int64_t> keys(static_cast<std::size_t>(shape.ids));
   for (Index next = 0; next < shape.rows;) {
@@ -35,9 +34,7 @@ void time_hash_step(benchmark::State& state, Draw draw, std::int64_t spacing = 1
 void hash_step(benchmark::State& state) { time_hash_step(state, Draw::uniform); }
 void hash_step_zipf(benchmark::State& state) { time_hash_step(state, Draw::zipf); }
 void hash_step_repeated(benchmark::State& state) { time_hash_step(state, Draw::repeated); }
-void hash_step_strided(benchmark::State& state) {
-  time_hash_step(state, Draw::uniform, std::int64_t{1} << 32);
-}
+void hash_step_strided(benchmark::State& state) { time_hash_step(state, Draw::uniform, std::int64_t{1} << 32); }
 
 /// Growth from nothing. overhead_bytes is the memory of a key beyond its weights and moments.
 void hash_fill(benchmark::State& state) {
@@ -47,8 +44,7 @@ void hash_fill(benchmark::State& state) {
     HashEmbedding<float> table(shape.cols);
     fill_table(table, shape, 1, threads.context());
     const Index payload = 3 * shape.cols * detail::size_of<float> * table.size();
-    state.counters["overhead_bytes"] =
-        static_cast<double>(table.bytes() - payload) / static_cast<double>(table.size());
+    state.counters["overhead_bytes"] = static_cast<double>(table.bytes() - payload) / static_cast<double>(table.size());
   }
 }
 
@@ -56,11 +52,7 @@ BENCHMARK(hash_step)->Apply(scaling_shapes);
 BENCHMARK(hash_step_zipf)->Apply(base_shape);
 BENCHMARK(hash_step_repeated)->Apply(base_shape);
 BENCHMARK(hash_step_strided)->Apply(base_shape);
-BENCHMARK(hash_fill)
-    ->Args({10'000'000, 16, 8192, 1})
-    ->UseRealTime()
-    ->Unit(benchmark::kMillisecond)
-    ->Iterations(1);
+BENCHMARK(hash_fill)->Args({10'000'000, 16, 8192, 1})->UseRealTime()->Unit(benchmark::kMillisecond)->Iterations(1);
 
 }  // namespace
 }  // namespace trainkern::bench

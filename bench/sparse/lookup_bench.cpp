@@ -26,15 +26,13 @@ struct BagBatches {
 
 void gather(benchmark::State& state) {
   BagBatches in(state, 1);
-  measure(state,
-          [&] { trainkern::gather(in.table.view(), in.ids.next(), in.rows.view(), in.threads.context()); });
+  measure(state, [&] { trainkern::gather(in.table.view(), in.ids.next(), in.rows.view(), in.threads.context()); });
 }
 
 void pooled_lookup(benchmark::State& state) {
   BagBatches in(state, 32);
   measure(state, [&] {
-    trainkern::pooled_lookup(in.table.view(), in.ids.next(), in.offsets, in.rows.view(), {},
-                             in.threads.context());
+    trainkern::pooled_lookup(in.table.view(), in.ids.next(), in.offsets, in.rows.view(), {}, in.threads.context());
   });
 }
 

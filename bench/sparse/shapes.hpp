@@ -34,8 +34,6 @@ inline void scaling_shapes(benchmark::internal::Benchmark* family) {
   add_sparse_shapes(family, {{4'000'000, 16, 8192}, {40'000'000, 16, 8192}, {4'000'000, 16, 81920}});
 }
 
-inline void base_shape(benchmark::internal::Benchmark* family) {
-  add_sparse_shapes(family, {{4'000'000, 16, 8192}});
-}
+inline void base_shape(benchmark::internal::Benchmark* family) { add_sparse_shapes(family, {{4'000'000, 16, 8192}}); }
 
 }  // namespace trainkern::bench

@@ -10,8 +10,7 @@
 
 namespace trainkern::bench {
 
-/// A matrix of seeded values in [-scale, scale). Kernels and limits get the same aligned memory, with huge
-/// pages.
+/// A matrix of seeded values in [-scale, scale). Kernels and limits get the same aligned memory, with huge pages.
 template <class T = float>
 class Array {
  public:

@@ -9,8 +9,7 @@
 
 namespace trainkern::bench {
 
-/// How ids are drawn from the rows. zipf has exponent 1, with its hot rows scattered; repeated is one id a
-/// batch.
+/// How ids are drawn from the rows. zipf has exponent 1, with its hot rows scattered; repeated is one id a batch.
 enum class Draw { uniform, zipf, repeated };
 
 /// Hands out a new batch of ids at each call. They are drawn beforehand, and so many that their rows have
@@ -18,8 +17,7 @@ enum class Draw { uniform, zipf, repeated };
 class FreshIds {
  public:
   /// Each id is a row's number times `spacing`.
-  FreshIds(Index rows, Index batch, Draw draw = Draw::uniform, std::int64_t spacing = 1,
-           std::uint64_t stream = 0)
+  FreshIds(Index rows, Index batch, Draw draw = Draw::uniform, std::int64_t spacing = 1, std::uint64_t stream = 0)
       : ids_(detail::round_up(Index{1} << 22, batch)), batch_(batch) {
     const auto size = static_cast<double>(rows);
     for (Index i = 0; i < ids_.size(); ++i) {

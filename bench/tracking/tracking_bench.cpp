@@ -1,5 +1,4 @@
-// Each benchmark handles as many objects as its argument says, so a steady items_per_second means linear
-// time.
+// Each benchmark handles as many objects as its argument says, so a steady items_per_second means linear time.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>

@@ -19,8 +19,7 @@ inline std::string read_file(const std::string& path) {
   std::array<char, 1 << 16> chunk{};
   while (std::feof(file.get()) == 0) {
     const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
-    if (std::ferror(file.get()) != 0)
-      throw std::system_error(errno, std::generic_category(), "cannot read " + path);
+    if (std::ferror(file.get()) != 0) throw std::system_error(errno, std::generic_category(), "cannot read " + path);
     bytes.append(chunk.data(), count);
   }
   return bytes;

@@ -30,8 +30,8 @@ class Flags {
       const char* const last = text.data() + text.size();
       const auto [end, error] = std::from_chars(text.data(), last, number);
       if (error == std::errc() && end == last && number >= least && number <= most) return;
-      throw std::runtime_error(name + " is '" + text + "', but must be a whole number from " +
-                               std::to_string(least) + " to " + std::to_string(most));
+      throw std::runtime_error(name + " is '" + text + "', but must be a whole number from " + std::to_string(least) +
+                               " to " + std::to_string(most));
     };
     // A default outside the range stands for "not given".
     const std::string by_default = number < least ? "" : " (default " + std::to_string(number) + ")";
@@ -73,8 +73,7 @@ class Flags {
   };
 
   Flag& find(const std::string& name) {
-    const auto flag =
-        std::find_if(flags_.begin(), flags_.end(), [&](const Flag& f) { return f.name == name; });
+    const auto flag = std::find_if(flags_.begin(), flags_.end(), [&](const Flag& f) { return f.name == name; });
     if (flag == flags_.end()) throw std::runtime_error("unknown flag '" + name + "'; --help lists the flags");
     return *flag;
   }

@@ -37,8 +37,7 @@ struct RunOptions {
   }
 };
 
-/// --save, --resume and --stop-after. A run that is stopped and resumed ends with the bits of one that is
-/// not.
+/// --save, --resume and --stop-after. A run that is stopped and resumed ends with the bits of one that is not.
 class Checkpoints {
  public:
   explicit Checkpoints(Flags& flags) : flags_(flags) {
@@ -59,29 +58,25 @@ class Checkpoints {
     data_ = data.text();
     if (!save_path_.empty() &&
         (fs::is_directory(save_path_) || !fs::is_directory(fs::absolute(save_path_).parent_path())))
-      throw std::runtime_error("cannot save to " + save_path_ +
-                               ": it must be a file in a folder that exists");
+      throw std::runtime_error("cannot save to " + save_path_ + ": it must be a file in a folder that exists");
     if (resume_path_.empty()) return;
 
     auto saved = trainkern::read_metadata(resume_path_);
-    if (saved["data"] != data_)
-      throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
+    if (saved["data"] != data_) throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
     if (flags_.given("--seed") && saved["seed"] != std::to_string(run.seed))
       throw std::runtime_error(resume_path_ + " was trained with --seed " + saved["seed"]);
     run.seed = std::stoull(saved["seed"]);
     if (!flags_.given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
     first_epoch_ = std::stoi(saved["epochs_done"]);
     if (first_epoch_ > run.epochs)
-      throw std::runtime_error(resume_path_ + " has had " + saved["epochs_done"] +
-                               " epochs, more than --epochs");
+      throw std::runtime_error(resume_path_ + " has had " + saved["epochs_done"] + " epochs, more than --epochs");
   }
 
   void resume(trainkern::Module& model, trainkern::Adam& adam) const {
     resume([&](const std::string& path) { trainkern::load(path, model, &adam); });
   }
 
-  void save(const RunOptions& run, int epoch, const trainkern::Module& model,
-            const trainkern::Adam& adam) const {
+  void save(const RunOptions& run, int epoch, const trainkern::Module& model, const trainkern::Adam& adam) const {
     save(run, epoch, [&](const std::string& path, const trainkern::SaveOptions& options) {
       trainkern::save(path, model, &adam, options);
     });
@@ -104,8 +99,7 @@ class Checkpoints {
 #else
   void prepare(RunOptions& /*run*/, const Fingerprint& /*data*/) {
     if (!flags_.given("--save") && !flags_.given("--resume")) return;
-    throw std::runtime_error(
-        "--save and --resume need nlohmann/json, which was not found when this program was built");
+    throw std::runtime_error("--save and --resume need nlohmann/json, which was not found when this program was built");
   }
   void resume(const auto&... /*unused*/) const {}
   void save(const auto&... /*unused*/) const {}

@@ -72,8 +72,7 @@ void check_gradients(Model& model, const Task& task) {
     parameter.edit().view().eigen() = value;
 
     std::printf("%-22s gradient %.5f, central difference %.5f\n", path.c_str(), norm, slope);
-    if (!(std::abs(slope - norm) < 0.005 * norm))
-      throw std::runtime_error("the gradient of " + path + " is wrong");
+    if (!(std::abs(slope - norm) < 0.005 * norm)) throw std::runtime_error("the gradient of " + path + " is wrong");
   }
 }
 

@@ -28,8 +28,7 @@ struct Batch {
 /// Cuts tokens into streams that are read side by side, so that each batch goes on where the last one ended.
 class Streams {
  public:
-  explicit Streams(std::span<const Token> tokens)
-      : tokens_(tokens), length_((tokens.size() - 1) / stream_count) {}
+  explicit Streams(std::span<const Token> tokens) : tokens_(tokens), length_((tokens.size() - 1) / stream_count) {}
 
   [[nodiscard]] std::size_t positions() const { return length_ * stream_count; }
   [[nodiscard]] std::size_t batches() const { return (length_ + batch_steps - 1) / batch_steps; }
@@ -37,8 +36,7 @@ class Streams {
   void fill(std::size_t index, Batch& batch) const {
     batch.inputs.clear();
     batch.targets.clear();
-    for (std::size_t step = index * batch_steps; step < std::min(length_, (index + 1) * batch_steps);
-         ++step) {
+    for (std::size_t step = index * batch_steps; step < std::min(length_, (index + 1) * batch_steps); ++step) {
       for (std::size_t stream = 0; stream < stream_count; ++stream) {
         batch.inputs.push_back(tokens_[stream * length_ + step]);
         batch.targets.push_back(tokens_[stream * length_ + step + 1]);

@@ -23,8 +23,7 @@ void train_epoch(Model& model, tk::Adam& adam, const Streams& text, const exampl
   for (std::size_t i = 0; i < text.batches(); ++i) {
     text.fill(i, batch);
     Matrix& logits = model.forward(batch.inputs, stream_count, true, context);
-    const double loss =
-        example::softmax_cross_entropy(logits, batch.targets);  // logits are now their gradient
+    const double loss = example::softmax_cross_entropy(logits, batch.targets);  // logits are now their gradient
 
     tk::zero_grads(model);
     model.backward(batch.inputs, logits, context);
@@ -73,8 +72,7 @@ void train(int argc, char** argv) {
   Model model(std::ssize(corpus.alphabet()), tk::SeedGenerator(run.seed));
   tk::Adam adam(model);
   checkpoints.resume(model, adam);
-  std::printf("learning from %s: %zu bytes, %zu distinct\n", name.c_str(), text.size(),
-              corpus.alphabet().size());
+  std::printf("learning from %s: %zu bytes, %zu distinct\n", name.c_str(), text.size(), corpus.alphabet().size());
 
   example::Progress progress("chars", corpus.training().positions(), run.epochs);
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {

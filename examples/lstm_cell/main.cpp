@@ -1,5 +1,4 @@
-// An LSTM cell on weights that the caller owns, with recurrent dropout and padding. It learns to delay its
-// input.
+// An LSTM cell on weights that the caller owns, with recurrent dropout and padding. It learns to delay its input.
 #include <iostream>
 #include <trainkern/rnn.hpp>
 #include <vector>
@@ -37,8 +36,7 @@ int main() try {
     cell.backward({.d_y = time_major(d_y, batch), .d_weights = {d_kernel, d_recurrent}}, tape);
     kernel -= 0.2F * d_kernel;
     recurrent -= 0.2F * d_recurrent;
-    if (update % 250 == 0)
-      std::cout << "update " << update << ": squared error " << d_y.squaredNorm() << '\n';
+    if (update % 250 == 0) std::cout << "update " << update << ": squared error " << d_y.squaredNorm() << '\n';
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -27,8 +27,7 @@ inline std::vector<Rating> generated_ratings() {
   example::Random random(0);
   std::vector<Traits> users(400), items(600);
   for (std::vector<Traits>* table : {&users, &items}) {
-    for (Traits& traits : *table)
-      std::generate(traits.begin(), traits.end(), [&] { return random.within(0.9); });
+    for (Traits& traits : *table) std::generate(traits.begin(), traits.end(), [&] { return random.within(0.9); });
   }
   std::vector<Rating> ratings(50'000);
   for (Rating& rating : ratings) {

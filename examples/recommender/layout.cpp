@@ -20,8 +20,8 @@ constexpr std::size_t most_title_lines = 100;
 constexpr auto user_names =
     std::to_array<std::string_view>({"user", "uid", "customer", "reviewer", "member", "username", "u"});
 constexpr auto item_names =
-    std::to_array<std::string_view>({"item", "movie", "iid", "product", "book", "film", "song", "track",
-                                     "game", "anime", "business", "asin", "isbn", "title", "i"});
+    std::to_array<std::string_view>({"item", "movie", "iid", "product", "book", "film", "song", "track", "game",
+                                     "anime", "business", "asin", "isbn", "title", "i"});
 constexpr auto rating_names = std::to_array<std::string_view>(
     {"rating", "ratings", "userrating", "bookrating", "score", "stars", "overall", "rate", "value", "r"});
 

@@ -1,7 +1,6 @@
 #pragma once
 
-// Biased matrix factorisation: rating = mean + user's bias + item's bias + dot(user's factors, item's
-// factors).
+// Biased matrix factorisation: rating = mean + user's bias + item's bias + dot(user's factors, item's factors).
 
 #include <algorithm>
 #include <cstddef>
@@ -80,9 +79,7 @@ class Model : public tk::Module {
   }
 
   /// The sum of the squared errors, with predictions held to the range of the training ratings.
-  double squared_error(Batch ratings, const tk::Context& context) {
-    return find_errors(ratings, false, context);
-  }
+  double squared_error(Batch ratings, const tk::Context& context) { return find_errors(ratings, false, context); }
 
  private:
   double find_errors(Batch ratings, bool training, const tk::Context& context) {

@@ -15,15 +15,14 @@ namespace {
 constexpr float largest_rating = 1e6F;
 
 bool is_digits(std::string_view text, std::size_t least, std::size_t most) {
-  return text.size() >= least && text.size() <= most &&
-         text.find_first_not_of("0123456789") == std::string_view::npos;
+  return text.size() >= least && text.size() <= most && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
 /// As in 1,234.
 bool may_group_thousands(std::string_view number) {
   const std::size_t comma = number.find(',');
-  return comma != std::string_view::npos && !number.starts_with('0') &&
-         is_digits(number.substr(0, comma), 1, 3) && is_digits(number.substr(comma + 1), 3, 3);
+  return comma != std::string_view::npos && !number.starts_with('0') && is_digits(number.substr(0, comma), 1, 3) &&
+         is_digits(number.substr(comma + 1), 3, 3);
 }
 
 /// As in 1.23457E+11, which is what a spreadsheet leaves of a long id.
@@ -41,8 +40,7 @@ class Numbering {
     const std::string& id = row.fields[column];
     if (id.empty()) fail_at(row.line, "the " + kind_ + " is missing");
     if (is_rounded_id(id))
-      fail_at(row.line,
-              "the " + kind_ + " " + shown(id) + " was rounded by a spreadsheet; export ids as text");
+      fail_at(row.line, "the " + kind_ + " " + shown(id) + " was rounded by a spreadsheet; export ids as text");
     return numbers_.try_emplace(id, static_cast<std::int64_t>(numbers_.size())).first->second;
   }
 
@@ -79,8 +77,7 @@ class Reader {
     const std::optional<float> value = parse_number(text);
     if (!value) fail_at(row.line, "the rating " + shown(text) + " is not a finite number");
     if (std::abs(*value) > largest_rating)
-      fail_at(row.line,
-              shown(text) + " is too large for a rating; is it a time or an id in the wrong column?");
+      fail_at(row.line, shown(text) + " is too large for a rating; is it a time or an id in the wrong column?");
     ratings_.push_back({users_(row, layout_.user), items_(row, layout_.item), *value});
 
     if (may_be_split(row)) ++split_ratings_;
@@ -106,8 +103,7 @@ class Reader {
 
   /// 1,234 is a decimal if another rating can be nothing else, or if all have three places.
   void check_commas() const {
-    if (grouped_ratings_ == 0 || grouped_ratings_ < comma_ratings_ || grouped_ratings_ == ratings_.size())
-      return;
+    if (grouped_ratings_ == 0 || grouped_ratings_ < comma_ratings_ || grouped_ratings_ == ratings_.size()) return;
     fail_at(first_grouped_.line, "the comma in " + shown(first_grouped_.fields[layout_.rating]) +
                                      " may mark decimals or thousands; write a point, or leave it out");
   }
@@ -120,8 +116,8 @@ class Reader {
       if (row.filled() <= std::max({layout_.user, layout_.item, layout_.rating})) continue;
       const std::optional<float> value = parse_number(row.fields[layout_.rating]);
       if (!value || std::abs(*value) > scale) continue;
-      fail_at(row.line, "this looks like a rating, but stands above the header on line " +
-                            std::to_string(layout_.first.line));
+      fail_at(row.line,
+              "this looks like a rating, but stands above the header on line " + std::to_string(layout_.first.line));
     }
   }
 

@@ -15,10 +15,9 @@ struct Rating {
 
 /// The ratings of a delimited text, in order.
 ///
-/// Fields are separated by commas, tabs, semicolons, `::` or `|`. A header names the user, item and rating
-/// columns, and may stand below a title; without one they are the first three. An id is any text, and is
-/// compared exactly. Users and items are numbered from 0 as they first appear, so the spelling of ids changes
-/// no result.
+/// Fields are separated by commas, tabs, semicolons, `::` or `|`. A header names the user, item and rating columns, and
+/// may stand below a title; without one they are the first three. An id is any text, and is compared exactly. Users and
+/// items are numbered from 0 as they first appear, so the spelling of ids changes no result.
 ///
 /// Only titles, headers and blank rows are passed over. Whatever else is no rating, or could be read in two
 /// ways, throws std::runtime_error with the line and the cause.

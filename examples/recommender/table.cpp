@@ -39,10 +39,8 @@ struct WideEncoding {
 };
 
 // UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-constexpr std::array<WideEncoding, 4> wide_encodings{{{"\xFF\xFE\0\0"sv, 4, false},
-                                                      {"\0\0\xFE\xFF"sv, 4, true},
-                                                      {"\xFF\xFE", 2, false},
-                                                      {"\xFE\xFF", 2, true}}};
+constexpr std::array<WideEncoding, 4> wide_encodings{
+    {{"\xFF\xFE\0\0"sv, 4, false}, {"\0\0\xFE\xFF"sv, 4, true}, {"\xFF\xFE", 2, false}, {"\xFE\xFF", 2, true}}};
 
 void append_utf8(std::string& text, std::uint32_t code) {
   constexpr std::array<std::uint32_t, 4> limits{0x80, 0x800, 0x10000, 0xFFFFFFFF}, leads{0, 0xC0, 0xE0, 0xF0};
@@ -96,8 +94,7 @@ std::string_view trimmed(std::string_view text) {
 /// The bytes before the next separator or line end.
 std::size_t plain_length(std::string_view text, std::string_view separator) {
   std::size_t length = 0;
-  while (length < text.size() && text[length] != '\n' && !text.substr(length).starts_with(separator))
-    ++length;
+  while (length < text.size() && text[length] != '\n' && !text.substr(length).starts_with(separator)) ++length;
   return length;
 }
 

@@ -23,8 +23,7 @@ int main() try {
 
   // A shard that says where it lies gets its part of the same mask.
   Matrix<float> right(rows, cols / 2);
-  dropout(d_out.rightCols(cols / 2), right,
-          {.rate = 0.25, .key = options.key, .offset = cols / 2, .row_pitch = cols});
+  dropout(d_out.rightCols(cols / 2), right, {.rate = 0.25, .key = options.key, .offset = cols / 2, .row_pitch = cols});
   std::cout << "the right half alone " << (right == d_x.rightCols(cols / 2) ? "matches" : "differs") << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

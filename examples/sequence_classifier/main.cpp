@@ -50,10 +50,7 @@ struct Classifier : tk::Module {
 
   void forward(const Batch& data, bool training) {
     // `last` is what each direction has made of the whole sequence. No y is asked for, so none is written.
-    gru->forward({.x = tk::batch_major(data.x, batch),
-                  .last = summary,
-                  .lengths = data.lengths,
-                  .training = training});
+    gru->forward({.x = tk::batch_major(data.x, batch), .last = summary, .lengths = data.lengths, .training = training});
     head->forward(summary, logits, {});
   }
 

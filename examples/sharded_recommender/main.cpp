@@ -57,8 +57,7 @@ void train(int argc, char** argv, const World& world) {
   Model<tk::ShardedEmbedding<float>> model(*data, tk::SeedGenerator(run.seed), world.comm);
   tk::Adam adam(model);
   checkpoints.resume([&](const auto& file) { load_sharded(file, model, &adam, world.comm); });
-  std::printf("%zu ratings train, %zu test; ranks: %d\n", data->training.size(), data->test.size(),
-              world.size);
+  std::printf("%zu ratings train, %zu test; ranks: %d\n", data->training.size(), data->test.size(), world.size);
 
   example::Progress progress("ratings", data->training.size(), run.epochs);
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
@@ -81,8 +80,7 @@ void train(int argc, char** argv, const World& world) {
   }
 
   double squares = 0;
-  for (const Batch batch : batches_of(data->test))
-    squares += model.squared_error(world.share_of(batch), context);
+  for (const Batch batch : batches_of(data->test)) squares += model.squared_error(world.share_of(batch), context);
   std::printf("test RMSE: %.4f\n", std::sqrt(world.sum(squares) / static_cast<double>(data->test.size())));
 }
 
@@ -97,8 +95,7 @@ int main(int argc, char** argv) {
   for (std::FILE* stream : {stdout, stderr}) {
     if (world.rank != 0 && std::freopen("/dev/null", "w", stream) == nullptr) MPI_Abort(world.comm, 1);
   }
-  const int status =
-      example::report_errors("sharded_recommender", [&] { recommender::train(argc, argv, world); });
+  const int status = example::report_errors("sharded_recommender", [&] { recommender::train(argc, argv, world); });
   MPI_Finalize();
   return status;
 }

@@ -25,10 +25,8 @@ void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
   check.given("a", a);
   check.given("b", b);
   check.given("out", out);
-  const Index rows = options.transpose_a ? a.cols() : a.rows(),
-              depth = options.transpose_a ? a.rows() : a.cols();
-  const Index b_rows = options.transpose_b ? b.cols() : b.rows(),
-              cols = options.transpose_b ? b.rows() : b.cols();
+  const Index rows = options.transpose_a ? a.cols() : a.rows(), depth = options.transpose_a ? a.rows() : a.cols();
+  const Index b_rows = options.transpose_b ? b.cols() : b.rows(), cols = options.transpose_b ? b.rows() : b.cols();
   check.that(b_rows == depth, options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
              options.transpose_a ? "a transposed has " : "a has ", depth, " columns");
   check.shape("out", out, rows, cols);
@@ -53,14 +51,13 @@ void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
 /// Scratch comes from the context's workspace, or is allocated if there is none. Throws Error on a shape
 /// mismatch or overlap, before anything is written.
 template <class A, class B, class Out>
-void matmul(const A& a, const B& b, Out&& out, const MatmulOptions& options = {},
-            const Context& context = {}) {
+void matmul(const A& a, const B& b, Out&& out, const MatmulOptions& options = {}, const Context& context = {}) {
   using T = detail::ScalarOf<Out>;
-  static_assert(detail::FullPrecision<T> && std::is_same_v<detail::ScalarOf<A>, T> &&
-                    std::is_same_v<detail::ScalarOf<B>, T>,
-                "matmul takes three matrices of float, or three of double");
-  detail::run_matmul<T>(detail::read_matrix(a), detail::read_matrix(b),
-                        detail::write_matrix(std::forward<Out>(out)), options, context);
+  static_assert(
+      detail::FullPrecision<T> && std::is_same_v<detail::ScalarOf<A>, T> && std::is_same_v<detail::ScalarOf<B>, T>,
+      "matmul takes three matrices of float, or three of double");
+  detail::run_matmul<T>(detail::read_matrix(a), detail::read_matrix(b), detail::write_matrix(std::forward<Out>(out)),
+                        options, context);
 }
 
 }  // namespace trainkern

@@ -23,8 +23,7 @@ class OpenMpExecutor final : public Executor {
   [[nodiscard]] int concurrency() const override { return threads_; }
 
   void run(Index n, TaskRef task) override {
-    // A team of constant size is reused without allocation, and a static schedule keeps task i near its
-    // cached data.
+    // A team of constant size is reused without allocation, and a static schedule keeps task i near its cached data.
 #pragma omp parallel for num_threads(threads_) schedule(static, 1)
     for (Index i = 0; i < n; ++i) task(i);
   }

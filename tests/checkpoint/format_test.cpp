@@ -58,9 +58,7 @@ TEST_F(Format, AFileWithAnyOneByteChangedIsRefused) {
   const std::string bytes = sample();
   const Snapshot before = snapshot(model, &adam);
   std::fstream stream(file, std::ios::in | std::ios::out | std::ios::binary);
-  const auto put = [&](std::size_t i, char byte) {
-    stream.seekp(static_cast<std::streamoff>(i)).put(byte).flush();
-  };
+  const auto put = [&](std::size_t i, char byte) { stream.seekp(static_cast<std::streamoff>(i)).put(byte).flush(); };
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     put(i, static_cast<char>(bytes[i] ^ (1 << i % 8)));
     EXPECT_REFUSED("load: ", load(file, model, &adam, {.strict = false, .convert = true})) << i;

@@ -54,8 +54,7 @@ TEST_F(Load, APartialOneTakesWhatBothHaveAndTellsTheRest) {
   EXPECT_EQ(model.kernel.value()(0, 0), 1);
   EXPECT_EQ(*own, 7);
   EXPECT_EQ(skipped, (std::vector<std::string>{"own", "extra"}));
-  EXPECT_REFUSED("no tensor of the file fits",
-                 load(file, model, nullptr, {.strict = false, .prefix = "typo"}));
+  EXPECT_REFUSED("no tensor of the file fits", load(file, model, nullptr, {.strict = false, .prefix = "typo"}));
 }
 
 TEST_F(Load, APrefixPicksOnePartOfTheFileWithItsOptimizerSlots) {
@@ -100,8 +99,7 @@ TEST_F(Load, ConvertsFloatingTypesOnlyWhenAsked) {
   const Affine<Eigen::half> source(1, 40, 50);
   save(file, source);
   Affine<double> model(0, 40, 50);
-  EXPECT_REFUSED("kernel is F16 in the file, but must be F64 (or set LoadOptions::convert)",
-                 load(file, model));
+  EXPECT_REFUSED("kernel is F16 in the file, but must be F64 (or set LoadOptions::convert)", load(file, model));
   load(file, model, nullptr, {.convert = true});
   EXPECT_EQ(model.kernel.value().eigen(), source.kernel.value().eigen().cast<double>());
 }

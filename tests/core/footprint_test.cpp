@@ -33,11 +33,9 @@ TEST(Footprint, OverlapIsExactlyAnElementInCommon) {
   for (int trial = 0; trial < 5000; ++trial) {
     const SequenceView<float> a = draw(), b = draw();
     const auto in_a = addresses(a), in_b = addresses(b);
-    const bool common =
-        std::any_of(in_a.begin(), in_a.end(), [&](const float* p) { return in_b.contains(p); });
+    const bool common = std::any_of(in_a.begin(), in_a.end(), [&](const float* p) { return in_b.contains(p); });
     ASSERT_EQ(detail::Footprint(a).overlaps(b), common) << trial;
-    ASSERT_EQ(detail::Footprint(a).overlaps_itself(),
-              std::adjacent_find(in_a.begin(), in_a.end()) != in_a.end())
+    ASSERT_EQ(detail::Footprint(a).overlaps_itself(), std::adjacent_find(in_a.begin(), in_a.end()) != in_a.end())
         << trial;
     ++outcomes.at(common ? 1 : 0);
   }

@@ -35,8 +35,7 @@ TEST(Views, ABlockKeepsItsPlaceInTheMatrix) {
   view.row(0)[1] = 2;
   view.eigen()(1, 0) = 3;
   EXPECT_EQ(view.row_stride(), 7);
-  EXPECT_EQ((std::array{matrix(3, 5), matrix(1, 3), matrix(2, 2), matrix.sum()}),
-            (std::array<float, 4>{1, 2, 3, 6}));
+  EXPECT_EQ((std::array{matrix(3, 5), matrix(1, 3), matrix(2, 2), matrix.sum()}), (std::array<float, 4>{1, 2, 3, 6}));
 }
 
 TEST(Views, TheTransposeOfAColumnMajorMatrixHasItsColumnsAsRows) {
@@ -73,8 +72,7 @@ TEST(Views, ImpossibleShapesAreRefused) {
   EXPECT_REFUSED("null", MatrixView<float>(nullptr, 3, 4));
   EXPECT_REFUSED("null", VectorView<float>(nullptr, 3));
   EXPECT_REFUSED("batch_stride is 1", SequenceView<float>(data.data(), 2, 2, 3, 6, 1));
-  EXPECT_REFUSED("contiguous",
-                 MatrixView<float>(Eigen::Map<Matrix<float>, 0, Eigen::Stride<6, 2>>(data.data(), 2, 3)));
+  EXPECT_REFUSED("contiguous", MatrixView<float>(Eigen::Map<Matrix<float>, 0, Eigen::Stride<6, 2>>(data.data(), 2, 3)));
 }
 
 }  // namespace

@@ -37,16 +37,16 @@ void expect_plain_results(const Context& context) {
     Matrix<double> expected_d_bias = converted<double>(d_bias);
     for (Index i = 0; i < rows * cols; ++i) {
       const Index r = i / cols, c = i % cols;
-      const C dropped = plain_dropout(static_cast<C>(x(r, c)) + (has_bias ? static_cast<C>(bias(c)) : 0),
-                                      options, cols, r, c);
+      const C dropped =
+          plain_dropout(static_cast<C>(x(r, c)) + (has_bias ? static_cast<C>(bias(c)) : 0), options, cols, r, c);
       expected(r, c) = static_cast<Y>(has_residual ? dropped + static_cast<C>(residual(i)) : dropped);
       const C gradient = plain_dropout(static_cast<C>(residual(i)), options, cols, r, c);
       expected_d_x(r, c) = static_cast<X>(gradient);
       expected_d_bias(c) += gradient;
     }
     bias_dropout_add(x.leftCols(cols), has_bias ? VectorView<const X>(bias) : VectorView<const X>(),
-                     has_residual ? MatrixView<const Y>(residual) : MatrixView<const Y>(), out.leftCols(cols),
-                     options, context);
+                     has_residual ? MatrixView<const Y>(residual) : MatrixView<const Y>(), out.leftCols(cols), options,
+                     context);
     bias_dropout_add_backward(residual, d_x.leftCols(cols), d_bias, options, context);
     EXPECT_TRUE(same_bits(out, expected));
     EXPECT_TRUE(same_bits(d_x, expected_d_x));
@@ -62,9 +62,7 @@ TEST_P(BiasDropoutAdd, HasTheBitsOfAPlainLoop) {
   expect_plain_results<Eigen::bfloat16, float>(context());
 }
 
-TEST_P(BiasDropoutAdd, RoundsToHalfAsAPlainLoopDoes) {
-  expect_plain_results<Eigen::half, Eigen::half>(context());
-}
+TEST_P(BiasDropoutAdd, RoundsToHalfAsAPlainLoopDoes) { expect_plain_results<Eigen::half, Eigen::half>(context()); }
 
 template <class T>
 void expect_large_output_as_in_place(const Context& context) {
@@ -93,8 +91,7 @@ TEST_P(BiasDropoutAdd, BitsAreTheSameOnAnyNumberOfThreads) {
       Matrix<float> results(2 * rows + 1, x.cols());
       results.bottomRows(1) = bias;
       bias_dropout_add(x, bias, x, results.topRows(rows), tenth, context(executor));
-      bias_dropout_add_backward(x, results.middleRows(rows, rows), results.bottomRows(1), tenth,
-                                context(executor));
+      bias_dropout_add_backward(x, results.middleRows(rows, rows), results.bottomRows(1), tenth, context(executor));
       return results;
     };
     const Matrix<float> serial = run(nullptr);
@@ -138,8 +135,7 @@ TEST_P(BiasDropoutAdd, DroppedInfinitiesLeaveTheResidual) {
   const Matrix<float> x = Matrix<float>::Constant(9, 37, inf), residual = Random(5).matrix(9, 37);
   Matrix<float> out(9, 37);
   dropout_add(x, residual, out, tenth, context());
-  for (Index i = 0; i < out.size(); ++i)
-    EXPECT_EQ(out(i), plain_kept(tenth, 37, i / 37, i % 37) ? inf : residual(i));
+  for (Index i = 0; i < out.size(); ++i) EXPECT_EQ(out(i), plain_kept(tenth, 37, i / 37, i % 37) ? inf : residual(i));
 }
 
 TEST_P(BiasDropoutAdd, AFloatResidualKeepsItsPrecisionBesideBfloat16) {
@@ -208,8 +204,7 @@ TEST(DropoutInput, IsCheckedBeforeAnythingIsWritten) {
   EXPECT_REFUSED("out overlaps bias", bias_dropout_add(x, out.row(3), x, out, tenth));
   EXPECT_REFUSED("d_bias overlaps d_out", bias_dropout_add_backward(x, out, x.row(0), tenth));
   EXPECT_REFUSED("d_bias has 512 elements", bias_dropout_add_backward(x, out, bias, tenth));
-  EXPECT_REFUSED("not supported",
-                 dropout(x, out, tenth, {.isa = supported(Isa::neon) ? Isa::avx2 : Isa::neon}));
+  EXPECT_REFUSED("not supported", dropout(x, out, tenth, {.isa = supported(Isa::neon) ? Isa::avx2 : Isa::neon}));
   EXPECT_TRUE(same_bits(x, before) && same_bits(out, before));
 }
 

@@ -21,9 +21,8 @@ TEST_P(Masks, EqualThoseOfRandom123) {
   for (Index c = 0; c < mask.cols(); ++c) {
     const auto i = static_cast<std::uint64_t>(options.offset + c);
     const auto [seed, stream] = options.key;
-    const auto block =
-        philox4x32_R(10, {{low_word(i / 8), high_word(i / 8), low_word(stream), high_word(stream)}},
-                     {{low_word(seed), high_word(seed)}});
+    const auto block = philox4x32_R(10, {{low_word(i / 8), high_word(i / 8), low_word(stream), high_word(stream)}},
+                                    {{low_word(seed), high_word(seed)}});
     ASSERT_EQ(mask.kept(0, c), (block.v[i % 8 / 2] >> (i % 2 * 16) & 0xFFFF) >= 19661) << c;
   }
 #else
@@ -71,9 +70,8 @@ TEST(Mask, RedrawKeepsShapeAndPlaceAndDoesNotAllocate) {
   DropoutMask mask(5, 70, {.rate = 0.3, .key = {1, 0}, .offset = 9, .row_pitch = 100});
   EXPECT_EQ(allocations_when_warm([&] { mask.redraw({1, 1}); }), 0);
   EXPECT_REFUSED("needs a key", mask.redraw({}));
-  EXPECT_TRUE(
-      same_bits(kept_of(mask),
-                kept_of(DropoutMask(5, 70, {.rate = 0.3, .key = {1, 1}, .offset = 9, .row_pitch = 100}))));
+  EXPECT_TRUE(same_bits(kept_of(mask),
+                        kept_of(DropoutMask(5, 70, {.rate = 0.3, .key = {1, 1}, .offset = 9, .row_pitch = 100}))));
 }
 
 TEST(Mask, FromKeptHoldsWhatItWasGiven) {

@@ -25,8 +25,7 @@ TEST_P(DropoutReference, MasksAreEqual) {
 }
 
 template <class X>
-void expect_pytorch_results(const ReferenceCase& c, const Context& context, double tolerance,
-                            double rounding) {
+void expect_pytorch_results(const ReferenceCase& c, const Context& context, double tolerance, double rounding) {
   using C = Compute<X>;
   const Index rows = c.integer("rows"), cols = c.integer("cols");
   const Matrix<X> bias = c.has("bias") ? c.matrix<X>("bias") : Matrix<X>();

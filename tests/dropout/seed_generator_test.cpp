@@ -8,8 +8,7 @@
 namespace trainkern::test {
 namespace {
 
-static_assert(!std::is_copy_constructible_v<SeedGenerator> &&
-              std::is_nothrow_move_constructible_v<SeedGenerator>);
+static_assert(!std::is_copy_constructible_v<SeedGenerator> && std::is_nothrow_move_constructible_v<SeedGenerator>);
 
 TEST(Seeds, CountStreamsAndResume) {
   SeedGenerator seeds(7), other(1);
@@ -32,8 +31,8 @@ TEST(Seeds, ForksDrawNothingAndDependOnSeedAndLabelAlone) {
   EXPECT_EQ(seeds.next(), (RandomKey{7, 0}));
   EXPECT_EQ(seeds.fork(3).next(), first);
   std::set<std::uint64_t> children{7};
-  for (const RandomKey key : {first, seeds.fork(0).next(), seeds.fork("3").next(), seeds.fork("").next(),
-                              SeedGenerator(8).fork(3).next()}) {
+  for (const RandomKey key :
+       {first, seeds.fork(0).next(), seeds.fork("3").next(), seeds.fork("").next(), SeedGenerator(8).fork(3).next()}) {
     EXPECT_TRUE(children.insert(key.seed).second);
   }
 }

@@ -69,8 +69,7 @@ TEST(RatingsReader, DecodesByteOrderMarksAndWideText) {
 }
 
 TEST(RatingsReader, FindsColumnsByNameInAnyOrderAndCase) {
-  EXPECT_TRUE(
-      reads_as_clean(",Title,RATING (1-5),Movie ID,user_id\n0,a,2.5,31,7\n1,b,4,31,9\n2,c,.5,50,7\n"));
+  EXPECT_TRUE(reads_as_clean(",Title,RATING (1-5),Movie ID,user_id\n0,a,2.5,31,7\n1,b,4,31,9\n2,c,.5,50,7\n"));
   EXPECT_TRUE(reads_as_clean("customer;product;stars;note\n7;31;2,5;\n9;31;4;a, b\n7;50;0,5;\n"));
 }
 
@@ -98,12 +97,10 @@ TEST(RatingsReader, NamesTheLineAndCauseOfABrokenRow) {
   EXPECT_TRUE(stops_with(clean + "1,2,\n", "line 5: the rating is missing"));
   EXPECT_TRUE(stops_with(clean + ",2,3\n", "line 5: the user is missing"));
   EXPECT_TRUE(stops_with(clean + "1,2", "line 5: expected 3 fields, as on line 1, but found 2"));
-  EXPECT_TRUE(
-      stops_with(clean + "1,2,3,5\n", "line 5: expected 3 fields, as on line 1, but found 4; a rating"));
+  EXPECT_TRUE(stops_with(clean + "1,2,3,5\n", "line 5: expected 3 fields, as on line 1, but found 4; a rating"));
   EXPECT_TRUE(stops_with(clean + "1,\"2,3\n1,2,3\n", "line 5: a quote is opened and not closed"));
   EXPECT_TRUE(stops_with(clean + "1,\"2,3\n1,\"2\",3\n", "line 5: a quote is opened and not closed"));
-  EXPECT_TRUE(
-      stops_with(clean + "1,\"a\nb\",3\n1,1.23457E+11,3\n", "line 7: the item '1.23457E+11' was rounded"));
+  EXPECT_TRUE(stops_with(clean + "1,\"a\nb\",3\n1,1.23457E+11,3\n", "line 7: the item '1.23457E+11' was rounded"));
   EXPECT_TRUE(stops_with("1,2,oops\n1,3,4\n", "line 1: the rating 'oops' is not"));
 }
 
@@ -124,8 +121,7 @@ TEST(RatingsReader, SaysWhatAFileWithoutRatingsIs) {
   EXPECT_TRUE(stops_with("\nsome prose\n", "line 2: expected a user, an item and a rating"));
   EXPECT_TRUE(stops_with("PK\3\4", "this is a workbook or an archive"));
   EXPECT_TRUE(stops_with(std::string(clean_text) + '\0', "line 5: there is a zero byte"));
-  EXPECT_TRUE(
-      stops_with(encoded(std::u16string(u"\uFEFF1,2,3\n"), false) + "4", "line 2: the UTF-16 text ends"));
+  EXPECT_TRUE(stops_with(encoded(std::u16string(u"\uFEFF1,2,3\n"), false) + "4", "line 2: the UTF-16 text ends"));
 }
 
 }  // namespace

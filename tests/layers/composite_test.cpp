@@ -41,8 +41,7 @@ void expect_true_gradients(Make make) {
   };
   expect_slope("x", solved.d_x, [](Module&, auto& run, const Matrix<double>& by) { run.x += by; });
   expect_slope("h0", solved.d_h0, [](Module&, auto& run, const Matrix<double>& by) { run.h0 += by; });
-  if (layer->has_c)
-    expect_slope("c0", solved.d_c0, [](Module&, auto& run, const Matrix<double>& by) { run.c0 += by; });
+  if (layer->has_c) expect_slope("c0", solved.d_c0, [](Module&, auto& run, const Matrix<double>& by) { run.c0 += by; });
   const auto parameters = layer->template named_parameters<double>();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     expect_slope(parameters[i].first, parameters[i].second.grad().eigen(),
@@ -101,8 +100,8 @@ TEST(Bidirectional, StartsSeparateSequencesInBothDirections) {
   Matrix<double> packed = nans<double>(6, 6), apart = packed;
   both.forward({.x = time_major(x, 1), .y = time_major(packed, 1), .starts = time_major(starts, 1)});
   for (const auto& [first, length] : {std::pair{0, 2}, {2, 1}, {3, 3}})
-    both.forward({.x = time_major(x.middleRows(first, length), 1),
-                  .y = time_major(apart.middleRows(first, length), 1)});
+    both.forward(
+        {.x = time_major(x.middleRows(first, length), 1), .y = time_major(apart.middleRows(first, length), 1)});
   EXPECT_TRUE(close(packed, apart, 1e-14));
 }
 
@@ -168,8 +167,7 @@ TEST(Stacked, RefusesBeforeAnyLayerWrites) {
   Stacked<TwoWayGru> stack(2, 2, 3, SeedGenerator(1));
   Random random(7);
   LayerRun run(stack, 4, 2, random);
-  EXPECT_REFUSED("y is 4 x 2 x 2",
-                 stack.forward({.x = time_major(run.x, 2), .y = time_major(run.d_x, 2), .h = run.h}));
+  EXPECT_REFUSED("y is 4 x 2 x 2", stack.forward({.x = time_major(run.x, 2), .y = time_major(run.d_x, 2), .h = run.h}));
   EXPECT_TRUE(run.h.array().isNaN().all());
 
   stack.forward(run.forward());

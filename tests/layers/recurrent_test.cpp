@@ -32,8 +32,7 @@ std::unique_ptr<Gru<float>> mask_probe(Index units, double dropout, double recur
   return gru;
 }
 
-Matrix<float> probe_output(Gru<float>& probe, Index steps, Index batch, float x, float h0,
-                           bool training = true) {
+Matrix<float> probe_output(Gru<float>& probe, Index steps, Index batch, float x, float h0, bool training = true) {
   const Matrix<float> in = Matrix<float>::Constant(steps * batch, probe.units(), x);
   const Matrix<float> state = Matrix<float>::Constant(batch, probe.units(), h0);
   Matrix<float> y = nans(steps * batch, probe.units());
@@ -53,9 +52,8 @@ TEST(RecurrentLayer, ParametersAreNamedAsTheCellsWeights) {
   EXPECT_EQ(paths_of(lstm), (Paths{"kernel", "recurrent_kernel", "bias"}));
   EXPECT_EQ(paths_of(gru), (Paths{"kernel", "recurrent_kernel", "bias", "recurrent_bias"}));
   EXPECT_EQ(paths_of(before), paths_of(lstm));
-  EXPECT_EQ(paths_of(stack),
-            (Paths{"layers.0.forward_layer.kernel", "layers.0.forward_layer.recurrent_kernel",
-                   "layers.0.backward_layer.kernel", "layers.0.backward_layer.recurrent_kernel"}));
+  EXPECT_EQ(paths_of(stack), (Paths{"layers.0.forward_layer.kernel", "layers.0.forward_layer.recurrent_kernel",
+                                    "layers.0.backward_layer.kernel", "layers.0.backward_layer.recurrent_kernel"}));
   EXPECT_REFUSED("no recurrent_bias", before.recurrent_bias());
 }
 
@@ -70,8 +68,7 @@ TEST(RecurrentLayer, StartsAsInKeras) {
   for (Index i = 0; i < 120; ++i) EXPECT_EQ(lstm.bias().value()(0, i), i / 30 == 1 ? 1 : 0);
   EXPECT_TRUE(same_bits(lstm.recurrent_kernel().value(), same.recurrent_kernel().value()));
   EXPECT_FALSE(same_bits(lstm.recurrent_kernel().value(), other.recurrent_kernel().value()));
-  EXPECT_TRUE(
-      Lstm<float>(2, 2, SeedGenerator(1), {.unit_forget_bias = false}).bias().value().eigen().isZero(0));
+  EXPECT_TRUE(Lstm<float>(2, 2, SeedGenerator(1), {.unit_forget_bias = false}).bias().value().eigen().isZero(0));
 }
 
 TEST(Initializers, OrthogonalHoldsForWideTallAndSquare) {
@@ -81,8 +78,7 @@ TEST(Initializers, OrthogonalHoldsForWideTallAndSquare) {
     orthogonal(parameter, SeedGenerator(3).next());
     const Index n = std::min(rows, cols);
     Matrix<float> gram(n, n);
-    matmul(parameter.value(), parameter.value(), gram,
-           {.transpose_a = rows > cols, .transpose_b = rows <= cols});
+    matmul(parameter.value(), parameter.value(), gram, {.transpose_a = rows > cols, .transpose_b = rows <= cols});
     EXPECT_TRUE(close(gram, Matrix<float>(Matrix<float>::Identity(n, n)), 1e-6)) << rows << " x " << cols;
     EXPECT_REFUSED("a key is needed", orthogonal(parameter, {}));
   }
@@ -149,17 +145,12 @@ TEST(RecurrentLayer, StepByStepWithATapeEachEqualsTheWholeSequence) {
   };
   for (std::size_t t = 0; t < 4; ++t) {
     stepped.seeds().resume(masks);
-    stepped.forward({.x = step(b.x, t), .y = step(b.y, t), .h0 = b.h0, .c0 = b.c0, .h = b.h0, .c = b.c0},
-                    tapes[t]);
+    stepped.forward({.x = step(b.x, t), .y = step(b.y, t), .h0 = b.h0, .c0 = b.c0, .h = b.h0, .c = b.c0}, tapes[t]);
   }
   for (std::size_t t = 4; t-- > 0;) {
-    stepped.backward({.d_y = step(b.d_y, t),
-                      .d_x = step(b.d_x, t),
-                      .d_h = b.d_h,
-                      .d_c = b.d_c,
-                      .d_h0 = b.d_h,
-                      .d_c0 = b.d_c},
-                     tapes[t]);
+    stepped.backward(
+        {.d_y = step(b.d_y, t), .d_x = step(b.d_x, t), .d_h = b.d_h, .d_c = b.d_c, .d_h0 = b.d_h, .d_c0 = b.d_c},
+        tapes[t]);
   }
   EXPECT_TRUE(close(b.y, a.y, 1e-6));
   EXPECT_TRUE(close(b.d_x, a.d_x, 1e-6));
@@ -175,8 +166,7 @@ TEST(RecurrentLayer, AStatefulLayerGoesOnUntilItIsReset) {
   plain.forward({.x = time_major(x, 2), .y = time_major(whole, 2)});
   for (int round = 0; round < 2; ++round) {
     for (const Index first : {0, 6}) {
-      stateful.forward(
-          {.x = time_major(x.middleRows(first, 6), 2), .y = time_major(y, 2), .training = round == 0});
+      stateful.forward({.x = time_major(x.middleRows(first, 6), 2), .y = time_major(y, 2), .training = round == 0});
       EXPECT_TRUE(close(y, whole.middleRows(first, 6), 1e-6));
       EXPECT_REFUSED("call reset_state()", stateful.forward({.x = time_major(x, 3)}));
     }
@@ -216,13 +206,12 @@ TEST_P(RecurrentLayerOnIsa, RepacksAfterAnEditATieOrAChangeOfInstructionSet) {
   LayerRun run(gru, 4, 2, random);
   const auto matches_a_fresh_cell = [&] {
     GruCell<float> cell(3, 5);
-    cell.set_weights({gru.kernel().value(), gru.recurrent_kernel().value(), gru.bias().value(),
-                      gru.recurrent_bias().value()},
-                     context());
+    cell.set_weights(
+        {gru.kernel().value(), gru.recurrent_kernel().value(), gru.bias().value(), gru.recurrent_bias().value()},
+        context());
     Matrix<float> y = nans(8, 5), lent = y;
     cell.forward({.x = time_major(run.x, 2), .y = time_major(y, 2), .h0 = run.h0}, context());
-    gru.cell(context()).forward({.x = time_major(run.x, 2), .y = time_major(lent, 2), .h0 = run.h0},
-                                context());
+    gru.cell(context()).forward({.x = time_major(run.x, 2), .y = time_major(lent, 2), .h0 = run.h0}, context());
     gru.forward(run.forward(), context());
     return close(run.y, y, 1e-6) && same_bits(lent, y) && same_bits(run.last, run.y.bottomRows(2));
   };
@@ -238,8 +227,8 @@ TEST_P(RecurrentLayerOnIsa, RepacksAfterAnEditATieOrAChangeOfInstructionSet) {
 
 TEST_P(RecurrentLayerOnIsa, WarmCallsAllocateNothing) {
   Stacked<Bidirectional<Lstm<float>>> stack(
-      3, 5, 9, SeedGenerator(1),
-      {.dropout = 0.1, .recurrent_dropout = 0.2, .mask_count = 4, .stateful = true}, Merge::multiply);
+      3, 5, 9, SeedGenerator(1), {.dropout = 0.1, .recurrent_dropout = 0.2, .mask_count = 4, .stateful = true},
+      Merge::multiply);
   stack.layers[0].forward_layer().bias().set_trainable(false);
   Adam adam(stack);
   Random random(5);
@@ -257,8 +246,7 @@ TEST_P(RecurrentLayerOnIsa, WarmCallsAllocateNothing) {
 }
 
 TEST(RecurrentLayer, RefusesBadOptionsAndArguments) {
-  EXPECT_REFUSED("mask_count is 4, but must be 1, or 3",
-                 Gru<float>(2, 2, SeedGenerator(1), {.mask_count = 4}));
+  EXPECT_REFUSED("mask_count is 4, but must be 1, or 3", Gru<float>(2, 2, SeedGenerator(1), {.mask_count = 4}));
   EXPECT_REFUSED("units is 0", Lstm<float>(2, 0, SeedGenerator(1)));
   EXPECT_REFUSED("dropout is 2", Lstm<float>(2, 2, SeedGenerator(1), {.dropout = 2}));
 
@@ -270,8 +258,7 @@ TEST(RecurrentLayer, RefusesBadOptionsAndArguments) {
   EXPECT_REFUSED("x is required", gru.forward({}));
   EXPECT_REFUSED("a GRU has no c", gru.forward({.x = x, .c = run.c}));
   EXPECT_REFUSED("last is 8 x 5, but must be 2 x 5", gru.forward({.x = x, .last = run.y}));
-  EXPECT_REFUSED("last overlaps y",
-                 gru.forward({.x = x, .y = time_major(run.y, 2), .last = run.y.topRows(2)}));
+  EXPECT_REFUSED("last overlaps y", gru.forward({.x = x, .y = time_major(run.y, 2), .last = run.y.topRows(2)}));
   gru.forward(run.forward());
   EXPECT_REFUSED("d_last is 8 x 5", gru.backward({.d_last = run.d_y}));
   gru.bias().edit()(0, 0) = 1;

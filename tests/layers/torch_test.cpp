@@ -13,9 +13,8 @@ class LayerFile : public testing::Test {
  protected:
   void TearDown() override { std::filesystem::remove(path); }
 
-  std::filesystem::path path =
-      std::filesystem::path(testing::TempDir()) /
-      ("trainkern_layers_" + std::to_string(std::random_device()()) + ".safetensors");
+  std::filesystem::path path = std::filesystem::path(testing::TempDir()) /
+                               ("trainkern_layers_" + std::to_string(std::random_device()()) + ".safetensors");
 };
 
 /// PyTorch's states are (layers * directions) x batch x units; ours have them side by side.
@@ -87,8 +86,7 @@ TEST_F(LayerFile, TorchExportLoadsBackToTheSameBits) {
     randomize<float>(from, random);
     save_torch(path, from, prefix);
     load_torch(path, to, {.prefix = prefix});
-    const auto saved = from.template named_parameters<float>(),
-               loaded = to.template named_parameters<float>();
+    const auto saved = from.template named_parameters<float>(), loaded = to.template named_parameters<float>();
     for (std::size_t i = 0; i < saved.size(); ++i)
       EXPECT_TRUE(same_bits(loaded[i].second.value(), saved[i].second.value())) << saved[i].first;
   };
@@ -113,9 +111,7 @@ TEST_F(LayerFile, TorchWeightsThatDoNotFitChangeNothing) {
 }
 
 TEST_F(LayerFile, ModelsThatPyTorchLacksAreRefused) {
-  const auto gru = [](const RecurrentOptions& options) {
-    return Gru<float>(3, 5, SeedGenerator(1), options);
-  };
+  const auto gru = [](const RecurrentOptions& options) { return Gru<float>(3, 5, SeedGenerator(1), options); };
   EXPECT_REFUSED("reset_after is false", save_torch(path, gru({.reset_after = false})));
   EXPECT_REFUSED("only the activations", save_torch(path, gru({.activation = Activation::relu})));
   EXPECT_REFUSED("reverse is set", save_torch(path, gru({.reverse = true})));

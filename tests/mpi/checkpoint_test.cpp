@@ -113,8 +113,7 @@ TEST_F(ShardedCheckpoint, AFailedSaveLeavesTheEarlierSetAndAGoodOneRemovesIt) {
   on_one_rank([&] { fs::create_directories(last_file(2) / "obstacle"); });
   EXPECT_REFUSED("not a regular file" + world.on_last(), save_sharded(path, model, &adam, world.comm));
   on_one_rank([&] { fs::remove_all(last_file(2)); });
-  EXPECT_REFUSED("is reserved",
-                 save_sharded(path, model, &adam, world.comm, {.metadata = {{"trainkern.x", ""}}}));
+  EXPECT_REFUSED("is reserved", save_sharded(path, model, &adam, world.comm, {.metadata = {{"trainkern.x", ""}}}));
   on_one_rank([&] { EXPECT_EQ(file_count(), world.size + 1); });
 
   // What a killed save leaves: new files, but the earlier manifest.

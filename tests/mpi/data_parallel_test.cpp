@@ -25,9 +25,8 @@ TEST(DataParallel, BroadcastGivesAllTheRootsParameters) {
   });
   const std::uint64_t version = model.weights.version();
   broadcast_parameters(model, team.comm, team.size - 1);
-  model.for_each_parameter([&](const auto& parameter) {
-    EXPECT_TRUE(same_bits(parameter.value(), values(team.size - 1, parameter)));
-  });
+  model.for_each_parameter(
+      [&](const auto& parameter) { EXPECT_TRUE(same_bits(parameter.value(), values(team.size - 1, parameter))); });
   EXPECT_GT(model.weights.version(), version);
   EXPECT_REFUSED("root is -1", broadcast_parameters(model, team.comm, -1));
 }
@@ -41,8 +40,7 @@ TEST(DataParallel, GradientsThatARankLacksCountAsZero) {
   model.weights.grad()(0, 0) = static_cast<float>(team.rank);
   model.weights.set_trainable(false);
   if (team.last()) model.precise.grad()(0, 4) = 8;
-  if (team.rank != 1)
-    model.replicated->backward(Keys{9, team.rank}, Matrix<float>(Matrix<float>::Ones(2, 2)));
+  if (team.rank != 1) model.replicated->backward(Keys{9, team.rank}, Matrix<float>(Matrix<float>::Ones(2, 2)));
 
   average_grads(model, team.comm);
   const auto size = static_cast<float>(team.size);

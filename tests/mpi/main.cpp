@@ -2,11 +2,10 @@
 
 #include "team.hpp"
 
-// Every rank runs every test. Tests use EXPECT, never ASSERT, since a rank that left early would hang the
-// rest.
+// Every rank runs every test. Tests use EXPECT, never ASSERT, since a rank that left early would hang the rest.
 int main(int argc, char** argv) {
-  const bool refused = trainkern::test::refuses([] { trainkern::ShardedEmbedding<float>(MPI_COMM_WORLD, 1); },
-                                                "MPI is not running");
+  const bool refused =
+      trainkern::test::refuses([] { trainkern::ShardedEmbedding<float>(MPI_COMM_WORLD, 1); }, "MPI is not running");
   MPI_Init(&argc, &argv);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -123,12 +123,10 @@ TEST(ShardedEmbedding, RanksThatDisagreeThrowRatherThanHang) {
   const Team team;
   if (team.size == 1) GTEST_SKIP() << "one rank cannot disagree";
   EXPECT_REFUSED("the ranks differ", ShardedEmbedding<float>(team.comm, team.last() ? 1 : 2));
-  EXPECT_REFUSED("the ranks differ",
-                 ShardedEmbedding<float>(team.comm, 1, {.beta1 = team.last() ? 0.5 : 0.9}));
+  EXPECT_REFUSED("the ranks differ", ShardedEmbedding<float>(team.comm, 1, {.beta1 = team.last() ? 0.5 : 0.9}));
   ShardedEmbedding<float> sharded(team.comm, 1);
   Matrix<float> row(1, 1);
-  EXPECT_REFUSED("the ranks differ",
-                 team.last() ? sharded.forward(Keys{1}, row) : sharded.backward(Keys{1}, row));
+  EXPECT_REFUSED("the ranks differ", team.last() ? sharded.forward(Keys{1}, row) : sharded.backward(Keys{1}, row));
 }
 
 TEST(ShardedEmbedding, MessagesBeyondMpisCountsAreSplitOrRefused) {

@@ -13,11 +13,9 @@ TEST(RnnBackend, AutomaticFusesWhereItCanAndARefusalSaysWhy) {
   EXPECT_EQ(LstmCell<float>(2, 3, {.backend = Backend::standard}).backend(), Backend::standard);
   EXPECT_EQ(LstmCell<float>(2, 3, {.activation = Activation::relu}).backend(), Backend::standard);
   EXPECT_REFUSED("float only", LstmCell<double>(2, 3, {.backend = Backend::fused}));
-  EXPECT_REFUSED("needs tanh",
-                 LstmCell<float>(2, 3, {.activation = Activation::relu, .backend = Backend::fused}));
-  EXPECT_REFUSED(
-      "needs sigmoid",
-      GruCell<float>(2, 3, {.recurrent_activation = Activation::hard_sigmoid, .backend = Backend::fused}));
+  EXPECT_REFUSED("needs tanh", LstmCell<float>(2, 3, {.activation = Activation::relu, .backend = Backend::fused}));
+  EXPECT_REFUSED("needs sigmoid",
+                 GruCell<float>(2, 3, {.recurrent_activation = Activation::hard_sigmoid, .backend = Backend::fused}));
 }
 
 TEST(RnnInput, BadSizesAndWeightsAreRefusedAndKeepTheOldWeights) {
@@ -29,8 +27,7 @@ TEST(RnnInput, BadSizesAndWeightsAreRefusedAndKeepTheOldWeights) {
   EXPECT_REFUSED("recurrent_kernel is required", rig.cell.set_weights({.kernel = w.kernel}));
   EXPECT_REFUSED("LstmCell::set_weights: kernel is 21 x 84, but must be 19 x 84",
                  rig.cell.set_weights({w.recurrent_kernel, w.recurrent_kernel}));
-  EXPECT_REFUSED("only a GRU with reset_after",
-                 rig.cell.set_weights({w.kernel, w.recurrent_kernel, w.bias, w.bias}));
+  EXPECT_REFUSED("only a GRU with reset_after", rig.cell.set_weights({w.kernel, w.recurrent_kernel, w.bias, w.bias}));
   rig.cell.backward(rig.backward, rig.tape);
   expect_results(rig.arguments.results(), solve<float>(rig.problem, Backend::fused), 0);
 }
@@ -51,21 +48,18 @@ TEST(RnnInput, ForwardChecksBeforeItWrites) {
   EXPECT_REFUSED("lengths[3] is 7, but must lie in [0, 6]", with([&](auto& a) { a.lengths = too_long; }));
   EXPECT_REFUSED("lengths[0] is -1", with([&](auto& a) { a.lengths = negative; }));
   EXPECT_REFUSED("both lengths and valid", with([&](auto& a) {
-                   std::tie(a.lengths, a.valid) =
-                       std::pair(VectorView<const int>(fine), time_major(valid, 4));
+                   std::tie(a.lengths, a.valid) = std::pair(VectorView<const int>(fine), time_major(valid, 4));
                  }));
   EXPECT_REFUSED("reset is 4 x 6 x 1", with([&](auto& a) { a.reset = time_major(valid, 6); }));
   EXPECT_REFUSED("input_masks has 3 masks", with([](auto& a) { a.input_masks = a.input_masks.first(3); }));
-  EXPECT_REFUSED("recurrent_masks has a mask of 4 x 19",
-                 with([](auto& a) { a.recurrent_masks = a.input_masks; }));
+  EXPECT_REFUSED("recurrent_masks has a mask of 4 x 19", with([](auto& a) { a.recurrent_masks = a.input_masks; }));
   EXPECT_REFUSED("c overlaps h", with([](auto& a) { a.c = a.h; }));
   EXPECT_REFUSED("h overlaps c0", with([](auto& a) { a.c0 = a.h; }));
   EXPECT_REFUSED("y overlaps h0", with([](auto& a) { a.h0 = a.y.step(5); }));
   EXPECT_REFUSED("of y overlap each other", with([](auto& a) { a.y = {a.y.data(), 6, 4, 21, 0, 21}; }));
   EXPECT_REFUSED("never set", LstmCell<float>(19, 21).forward(rig.forward, rig.tape));
   EXPECT_TRUE(rig.tape.empty());
-  for (const char* name : {"y", "h", "c"})
-    EXPECT_TRUE(rig.arguments.results().at(name).array().isNaN().all());
+  for (const char* name : {"y", "h", "c"}) EXPECT_TRUE(rig.arguments.results().at(name).array().isNaN().all());
 }
 
 TEST(RnnInput, AGruHasNoC) {

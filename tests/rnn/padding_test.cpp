@@ -10,9 +10,8 @@ namespace {
 class RnnMeaning : public testing::TestWithParam<std::tuple<bool, Backend>> {
  protected:
   Problem problem(Index steps, Index batch) {
-    return Problem{
-        .is_lstm = std::get<0>(GetParam()), .steps = steps, .batch = batch, .inputs = 3, .units = 5}
-        .fill(random_);
+    return Problem{.is_lstm = std::get<0>(GetParam()), .steps = steps, .batch = batch, .inputs = 3, .units = 5}.fill(
+        random_);
   }
 
   static Tensors run(const Problem& problem) { return solve<float>(problem, std::get<1>(GetParam())); }
@@ -42,8 +41,7 @@ class RnnMeaning : public testing::TestWithParam<std::tuple<bool, Backend>> {
   Random random_{1};
 };
 INSTANTIATE_TEST_SUITE_P(Cells, RnnMeaning,
-                         testing::Combine(testing::Bool(),
-                                          testing::Values(Backend::fused, Backend::standard)),
+                         testing::Combine(testing::Bool(), testing::Values(Backend::fused, Backend::standard)),
                          [](const auto& test) {
                            return std::string(std::get<0>(test.param) ? "lstm" : "gru") +
                                   (std::get<1>(test.param) == Backend::fused ? "_fused" : "_standard");
@@ -58,8 +56,7 @@ TEST_P(RnnMeaning, PaddedStepsCarryStateAndGetNoGradient) {
     EXPECT_TRUE(results.at("d_x").row(2 * t + 1).isZero(0));
   }
   EXPECT_TRUE(same_bits(converted<float>(results.at("h").row(1)), converted<float>(p.tensors["h0"].row(1))));
-  EXPECT_TRUE(
-      same_bits(converted<float>(results.at("d_h0").row(1)), converted<float>(p.tensors["d_h"].row(1))));
+  EXPECT_TRUE(same_bits(converted<float>(results.at("d_h0").row(1)), converted<float>(p.tensors["d_h"].row(1))));
 }
 
 TEST_P(RnnMeaning, WhereThePaddingLiesDoesNotChangeTheFinalState) {

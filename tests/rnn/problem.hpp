@@ -46,8 +46,7 @@ struct Problem {
   }
 
   Problem& add_masks(Random& random, int input_count, int recurrent_count) {
-    for (int i = 0; i < input_count; ++i)
-      input_masks.emplace_back(batch, inputs, Dropout{0.3, {random.bits(), 0}});
+    for (int i = 0; i < input_count; ++i) input_masks.emplace_back(batch, inputs, Dropout{0.3, {random.bits(), 0}});
     for (int i = 0; i < recurrent_count; ++i)
       recurrent_masks.emplace_back(batch, units, Dropout{0.2, {random.bits(), 0}});
     return *this;
@@ -61,8 +60,7 @@ struct Problem {
 
   /// Draws every option but the activations and the backend.
   static Problem draw(Random& random, Index steps, Index batch, Index inputs, Index units) {
-    Problem p{
-        .is_lstm = random.chance(0.4), .steps = steps, .batch = batch, .inputs = inputs, .units = units};
+    Problem p{.is_lstm = random.chance(0.4), .steps = steps, .batch = batch, .inputs = inputs, .units = units};
     p.options = {.reset_after = random.chance(0.5),
                  .reverse = random.chance(0.5),
                  .padded_output = random.pick({PaddedOutput::zero, PaddedOutput::repeat})};
@@ -203,8 +201,7 @@ Tensors solve(const Problem& problem, Backend backend, const Context& context = 
 /// A tolerance of 0 asks for equal values.
 inline void expect_results(const Tensors& actual, const Tensors& expected, double tolerance) {
   ASSERT_EQ(actual.size(), expected.size());
-  for (const auto& [name, value] : expected)
-    EXPECT_TRUE(close_doubles(actual.at(name), value, tolerance)) << name;
+  for (const auto& [name, value] : expected) EXPECT_TRUE(close_doubles(actual.at(name), value, tolerance)) << name;
 }
 
 }  // namespace trainkern::test

@@ -1,5 +1,4 @@
-// Random shapes and options: fused against standard, standard against central differences, threads against
-// one.
+// Random shapes and options: fused against standard, standard against central differences, threads against one.
 
 #include "rnn/problem.hpp"
 
@@ -15,22 +14,20 @@ TEST_P(RnnProperty, FusedAgreesWithStandard) {
     const Index steps = random.between(0, 9), batch = random.between(1, 14), inputs = random.between(1, 70);
     Problem problem = Problem::draw(random, steps, batch, inputs, random.between(1, 70));
     problem.training = random.chance(0.85);
-    expect_results(solve<float>(problem, Backend::fused, context()),
-                   solve<double>(problem, Backend::standard), 2e-5);
+    expect_results(solve<float>(problem, Backend::fused, context()), solve<double>(problem, Backend::standard), 2e-5);
   }
 }
 
 TEST_P(RnnProperty, FusedAgreesWithStandardAcrossChunksAndBlocks) {
   Random random(2);
   using Shape = std::array<Index, 4>;
-  for (const Shape& shape : {Shape{130, 7, 5, 9}, Shape{900, 1, 3, 4}, Shape{3, 410, 6, 5},
-                             Shape{2, 7, 801, 20}, Shape{2, 3, 9, 530}}) {
+  for (const Shape& shape :
+       {Shape{130, 7, 5, 9}, Shape{900, 1, 3, 4}, Shape{3, 410, 6, 5}, Shape{2, 7, 801, 20}, Shape{2, 3, 9, 530}}) {
     for (int trial = 0; trial < 3; ++trial) {
       SCOPED_TRACE(testing::PrintToString(shape));
       Problem problem = Problem::draw(random, shape[0], shape[1], shape[2], shape[3]);
       problem.training = trial > 0;
-      expect_results(solve<float>(problem, Backend::fused, context()),
-                     solve<double>(problem, Backend::standard), 2e-5);
+      expect_results(solve<float>(problem, Backend::fused, context()), solve<double>(problem, Backend::standard), 2e-5);
     }
   }
 }
@@ -59,8 +56,7 @@ TEST_P(RnnProperty, BitsAreTheSameOnAnyNumberOfThreads) {
 double linear_loss(const Problem& problem) {
   double loss = 0;
   for (const auto& [name, value] : solve<double>(problem, Backend::standard)) {
-    if (problem.tensors.contains("d_" + name))
-      loss += value.cwiseProduct(problem.tensors.at("d_" + name)).sum();
+    if (problem.tensors.contains("d_" + name)) loss += value.cwiseProduct(problem.tensors.at("d_" + name)).sum();
   }
   return loss;
 }
@@ -87,8 +83,7 @@ TEST(RnnGradients, StandardAgreesWithCentralDifferences) {
       above.tensors[name] += delta * direction;
       below.tensors[name] -= delta * direction;
       const double expected = (linear_loss(above) - linear_loss(below)) / (2 * delta);
-      EXPECT_NEAR(gradients.at("d_" + name).cwiseProduct(direction).sum(), expected,
-                  1e-7 * (1 + std::abs(expected)))
+      EXPECT_NEAR(gradients.at("d_" + name).cwiseProduct(direction).sum(), expected, 1e-7 * (1 + std::abs(expected)))
           << name << " in trial " << trial;
     }
   }

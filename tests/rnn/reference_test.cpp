@@ -15,8 +15,7 @@ Activation activation_named(const std::string& name) {
   return activations.at(name);
 }
 
-std::vector<DropoutMask> masks_of(const ReferenceCase& c, const std::string& tensor,
-                                  const std::string& rate) {
+std::vector<DropoutMask> masks_of(const ReferenceCase& c, const std::string& tensor, const std::string& rate) {
   std::vector<DropoutMask> masks;
   if (!c.has(tensor)) return masks;
   const Matrix<bool> kept = c.matrix<bool>(tensor);
@@ -33,12 +32,11 @@ Problem problem_of(const ReferenceCase& c) {
             .batch = shape[1],
             .inputs = shape[2],
             .units = c.shape("recurrent_kernel")[0]};
-  p.options = {
-      .activation = activation_named(c.text("activation")),
-      .recurrent_activation = activation_named(c.text("recurrent_activation")),
-      .reset_after = p.is_lstm || c.flag("reset_after"),
-      .reverse = c.flag("reverse"),
-      .padded_output = c.text("padded_output") == "zero" ? PaddedOutput::zero : PaddedOutput::repeat};
+  p.options = {.activation = activation_named(c.text("activation")),
+               .recurrent_activation = activation_named(c.text("recurrent_activation")),
+               .reset_after = p.is_lstm || c.flag("reset_after"),
+               .reverse = c.flag("reverse"),
+               .padded_output = c.text("padded_output") == "zero" ? PaddedOutput::zero : PaddedOutput::repeat};
   p.training = c.flag("training");
   for (const char* name :
        {"x", "kernel", "recurrent_kernel", "bias", "recurrent_bias", "h0", "c0", "d_y", "d_h", "d_c"}) {
@@ -62,9 +60,7 @@ void expect_keras_results(Backend backend, const Context& context) {
     if (cases.empty()) GTEST_SKIP() << no_cases;
     for (const ReferenceCase& c : cases) {
       SCOPED_TRACE(c.name());
-      const double tolerance = std::is_same_v<T, double>         ? 1e-12
-                               : c.name().ends_with("saturated") ? 2e-4
-                                                                 : 2e-5;
+      const double tolerance = std::is_same_v<T, double> ? 1e-12 : c.name().ends_with("saturated") ? 2e-4 : 2e-5;
       for (const auto& [name, value] : solve<T>(problem_of(c), backend, context)) {
         EXPECT_TRUE(close_doubles(value, c.matrix("expected." + name), tolerance)) << name;
       }
@@ -78,13 +74,9 @@ TEST_P(RnnReference, FusedWhereItAppliesGivesTheResultsOfKeras) {
   expect_keras_results<float>(Backend::automatic, context());
 }
 
-TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) {
-  expect_keras_results<float>(Backend::standard, {});
-}
+TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) { expect_keras_results<float>(Backend::standard, {}); }
 
-TEST(RnnStandardReference, DoubleGivesTheResultsOfKeras) {
-  expect_keras_results<double>(Backend::automatic, {});
-}
+TEST(RnnStandardReference, DoubleGivesTheResultsOfKeras) { expect_keras_results<double>(Backend::automatic, {}); }
 
 }  // namespace
 }  // namespace trainkern::test

@@ -53,8 +53,8 @@ TEST(RnnUsage, StepByStepEqualsTheWholeSequence) {
                 .options = {.reset_after = kind == 1}};
       p.fill(random).add_masks(random, p.gates(), p.gates());
       const Tensors whole = solve<float>(p, backend);
-      const Tensors stepped = p.is_lstm ? solve_step_by_step<LstmCell<float>>(p, backend)
-                                        : solve_step_by_step<GruCell<float>>(p, backend);
+      const Tensors stepped =
+          p.is_lstm ? solve_step_by_step<LstmCell<float>>(p, backend) : solve_step_by_step<GruCell<float>>(p, backend);
       EXPECT_TRUE(same_bits(stepped.at("y"), whole.at("y")));
       expect_results(stepped, whole, 2e-6);
     }
@@ -96,8 +96,7 @@ TEST(RnnUsage, WeightGradientsAccumulateAndEveryOutputIsOptional) {
   rig.forward.h = rig.forward.c = {};
   rig.cell.forward(rig.forward, rig.tape);
   rig.cell.backward(
-      {.d_y = rig.backward.d_y, .d_x = rig.backward.d_x, .d_h = rig.backward.d_h, .d_c = rig.backward.d_c},
-      rig.tape);
+      {.d_y = rig.backward.d_y, .d_x = rig.backward.d_x, .d_h = rig.backward.d_h, .d_c = rig.backward.d_c}, rig.tape);
   rig.backward.d_x = {};
   for (int pass = 0; pass < 2; ++pass) {
     rig.cell.forward(rig.forward, rig.tape);

@@ -28,8 +28,7 @@ struct ProductCase {
 
   static Matrix<T> padded(Random& random, Index rows, Index cols) {
     Matrix<T> matrix = random.matrix<T>(rows, cols + margin);
-    for (Index r = 0; r < rows; ++r)
-      std::fill_n(&matrix(r, cols), margin, std::numeric_limits<T>::quiet_NaN());
+    for (Index r = 0; r < rows; ++r) std::fill_n(&matrix(r, cols), margin, std::numeric_limits<T>::quiet_NaN());
     return matrix;
   }
 
@@ -63,8 +62,7 @@ void expect_plain_products(const Context& context, double tolerance) {
   Random random(1);
   const auto check = [&](Index rows, Index depth, Index cols) {
     const ProductCase<T> product(random, rows, depth, cols);
-    EXPECT_TRUE(close(product.tuned(context), product.plain(), tolerance))
-        << rows << " x " << depth << " x " << cols;
+    EXPECT_TRUE(close(product.tuned(context), product.plain(), tolerance)) << rows << " x " << depth << " x " << cols;
   };
   for (Index rows = 0; rows <= 14; ++rows) {
     for (int trial = 0; trial < 20; ++trial) {
@@ -86,8 +84,7 @@ TEST_P(Matmul, DoubleAgreesWithAPlainLoop) { expect_plain_products<double>(conte
 TEST_P(Matmul, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(2);
   using Shape = std::array<Index, 3>;
-  for (const Shape& shape :
-       {Shape{101, 401, 99}, Shape{2, 900, 1100}, Shape{1500, 500, 3}, Shape{9, 30000, 7}}) {
+  for (const Shape& shape : {Shape{101, 401, 99}, Shape{2, 900, 1100}, Shape{1500, 500, 3}, Shape{9, 30000, 7}}) {
     const ProductCase<float> product(random, shape[0], shape[1], shape[2]);
     const Matrix<float> serial = product.tuned(context());
     CrowdExecutor crowd;
@@ -106,8 +103,7 @@ TEST_P(Matmul, DoesNotAllocateWithAWarmWorkspace) {
   Matrix<float> out(130, 130);
   ThreadExecutor executor(2);
   Workspace workspace;
-  EXPECT_EQ(allocations_when_warm(
-                [&] { matmul(a, a, out, {.transpose_a = true}, context(&executor, &workspace)); }),
+  EXPECT_EQ(allocations_when_warm([&] { matmul(a, a, out, {.transpose_a = true}, context(&executor, &workspace)); }),
             0);
 }
 

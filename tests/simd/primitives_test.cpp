@@ -20,17 +20,15 @@ struct Activated {
   std::vector<float> sigmoids, tanhs;
 
   Activated(Isa isa, const std::vector<float>& x) : sigmoids(x.size()), tanhs(x.size()) {
-    detail::dispatch(isa, [&](auto target) {
-      probe_activations(target, x.data(), sigmoids.data(), tanhs.data(), std::ssize(x));
-    });
+    detail::dispatch(
+        isa, [&](auto target) { probe_activations(target, x.data(), sigmoids.data(), tanhs.data(), std::ssize(x)); });
   }
 };
 
 TEST_P(Primitives, ActivationsKeepToTheirStatedError) {
   std::vector<float> x;
   // Every binade of normal numbers, and more densely where the functions bend.
-  for (std::uint32_t bits = 0x00800000;
-       bits<0x7F800000; bits += bits> 0x3C000000 && bits < 0x42C00000 ? 499 : 40009) {
+  for (std::uint32_t bits = 0x00800000; bits<0x7F800000; bits += bits> 0x3C000000 && bits < 0x42C00000 ? 499 : 40009) {
     x.push_back(std::bit_cast<float>(bits));
     x.push_back(-x.back());
   }
@@ -57,8 +55,7 @@ void expect_conversions_of_eigen(Isa isa) {
   // Each 16-bit value, the ties next to it in either format, and the floats next to those.
   std::vector<float> wide;
   for (std::uint32_t high = 0; high < 0x10000; ++high) {
-    for (const std::uint32_t low :
-         {0x0U, 0xFFFU, 0x1000U, 0x1001U, 0x3000U, 0x7FFFU, 0x8000U, 0x8001U, 0xFFFFU})
+    for (const std::uint32_t low : {0x0U, 0xFFFU, 0x1000U, 0x1001U, 0x3000U, 0x7FFFU, 0x8000U, 0x8001U, 0xFFFFU})
       wide.push_back(std::bit_cast<float>(high << 16 | low));
   }
   wide.pop_back();  // leaves a partial vector
@@ -70,9 +67,8 @@ void expect_conversions_of_eigen(Isa isa) {
   });
   for (std::size_t i = 0; i < wide.size(); ++i) {
     const auto expected = static_cast<float>(T(wide[i]));
-    ASSERT_TRUE(std::isnan(wide[i])
-                    ? std::isnan(back[i])
-                    : std::bit_cast<std::uint32_t>(back[i]) == std::bit_cast<std::uint32_t>(expected))
+    ASSERT_TRUE(std::isnan(wide[i]) ? std::isnan(back[i])
+                                    : std::bit_cast<std::uint32_t>(back[i]) == std::bit_cast<std::uint32_t>(expected))
         << wide[i];
   }
 }

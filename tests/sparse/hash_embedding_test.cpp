@@ -130,8 +130,7 @@ TEST(HashEmbedding, AReadOnlyLookupGivesZerosAndInsertsNothing) {
 }
 
 TEST(HashEmbedding, NewWeightsAreUniformAndFollowTheSeed) {
-  HashEmbedding<float> table(4001, {.seed = 1, .initial_range = 2}),
-      other(4001, {.seed = 2, .initial_range = 2});
+  HashEmbedding<float> table(4001, {.seed = 1, .initial_range = 2}), other(4001, {.seed = 2, .initial_range = 2});
   const auto rows = look_up_or_insert(table, {7, 8});
   EXPECT_LE(rows.cwiseAbs().maxCoeff(), 2);
   EXPECT_NEAR(rows.mean(), 0, 0.06);

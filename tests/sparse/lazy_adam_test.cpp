@@ -20,11 +20,11 @@ void check_adam_case(const ReferenceCase& reference, double tolerance, const Con
   Matrix<T> table = reference.matrix<T>("table");
   const bool per_row = reference.text("bias_correction") == "per_row";
   const bool torch = reference.text("epsilon_mode") == "torch_adam";
-  LazyAdam<T> adam(table.rows(), table.cols(),
-                   {reference.real("learning_rate"), reference.real("beta1"), reference.real("beta2"),
-                    reference.real("epsilon"), reference.real("weight_decay"),
-                    per_row ? BiasCorrection::per_row : BiasCorrection::global,
-                    torch ? EpsilonMode::torch_adam : EpsilonMode::tensorflow});
+  LazyAdam<T> adam(
+      table.rows(), table.cols(),
+      {reference.real("learning_rate"), reference.real("beta1"), reference.real("beta2"), reference.real("epsilon"),
+       reference.real("weight_decay"), per_row ? BiasCorrection::per_row : BiasCorrection::global,
+       torch ? EpsilonMode::torch_adam : EpsilonMode::tensorflow});
   adam.set_padding_rows(reference.vector<std::int64_t>("padding_rows"));
   for (Index step = 0; step < reference.integer("steps"); ++step) {
     const std::string n = std::to_string(step);
@@ -252,8 +252,8 @@ TEST(LazyAdamStep, CallersSlotsAndMergedGradientsGiveTheBitsOfTheClass) {
     merged.accumulate(ids, grads);
     adam.step(table, ids, grads);
     copy.step(by_gradient, merged);
-    lazy_adam_step(slots.leftCols(5), slots.middleCols(5, 5), slots.rightCols(5), merged.ids(),
-                   merged.values(), {step, options, counts, padding, true});
+    lazy_adam_step(slots.leftCols(5), slots.middleCols(5, 5), slots.rightCols(5), merged.ids(), merged.values(),
+                   {step, options, counts, padding, true});
   }
   EXPECT_TRUE(same_bits(by_gradient, table));
   EXPECT_TRUE(same_bits(slots.leftCols(5), table));

@@ -24,8 +24,8 @@ struct Pooled {
 
 /// `weights` is one row, or none.
 template <class T>
-Pooled<T> pool(const Matrix<T>& table, const Keys& ids, const Keys& offsets, Pooling pooling,
-               const Matrix<T>& weights, const Matrix<T>& d_out, const Context& context) {
+Pooled<T> pool(const Matrix<T>& table, const Keys& ids, const Keys& offsets, Pooling pooling, const Matrix<T>& weights,
+               const Matrix<T>& d_out, const Context& context) {
   Pooled<T> result{nans<T>(d_out.rows(), d_out.cols()), {}, nans<T>(weights.rows(), weights.cols())};
   PoolOptions<T> options{pooling};
   if (weights.rows() == 1) options = {pooling, weights, result.d_weights};
@@ -42,8 +42,7 @@ void check_bag_case(const ReferenceCase& reference, double tolerance, const Cont
   const bool weighted = reference.has("weights");
   const Pooled<T> result =
       pool(reference.matrix<T>("table"), reference.vector<std::int64_t>("ids"),
-           reference.vector<std::int64_t>("offsets"),
-           reference.text("mode") == "mean" ? Pooling::mean : Pooling::sum,
+           reference.vector<std::int64_t>("offsets"), reference.text("mode") == "mean" ? Pooling::mean : Pooling::sum,
            weighted ? reference.matrix<T>("weights") : Matrix<T>(), reference.matrix<T>("d_out"), context);
   EXPECT_TRUE(close(result.out, reference.matrix("expected.out"), tolerance));
   EXPECT_TRUE(close(result.d_table, reference.matrix("expected.d_table"), tolerance));
@@ -101,8 +100,7 @@ TEST_P(Lookup, BagsFollowThePlainSumsAtOddWidths) {
 TEST_P(Lookup, ThreadsGiveTheSameBits) {
   Random random(2);
   const Keys offsets = random_offsets(random, 600, 20), ids = random_keys(random, offsets.back(), -1, 99);
-  const auto table = random.matrix(100, 75), d_out = random.matrix(600, 75),
-             weights = random.matrix(1, offsets.back());
+  const auto table = random.matrix(100, 75), d_out = random.matrix(600, 75), weights = random.matrix(1, offsets.back());
   ThreadExecutor threads(3);
   const auto serial = pool(table, ids, offsets, Pooling::sum, weights, d_out, context());
   const auto shared = pool(table, ids, offsets, Pooling::sum, weights, d_out, context(&threads));
@@ -149,8 +147,7 @@ TEST(PooledLookup, BackwardHoldsARowForEachDistinctIdOnly) {
   const std::int64_t before = allocated_bytes();
   EXPECT_EQ(allocations_when_warm(backward), 0);
   EXPECT_LT(allocated_bytes() - before, 4000 * 256 * 4 / 10);
-  EXPECT_TRUE(close(Matrix<float>(d_table.values().eigen().colwise().sum() / 4000), d_out, 1e-4))
-      << "after clear";
+  EXPECT_TRUE(close(Matrix<float>(d_table.values().eigen().colwise().sum() / 4000), d_out, 1e-4)) << "after clear";
 }
 
 TEST(PooledLookup, BadInputIsRefusedWithNothingWritten) {

@@ -55,11 +55,9 @@ TEST_P(StochasticRounding, TheNoiseIsPhiloxOfSeedRowStepAndColumn) {
 template <class T>
 void check_exact_values_stay(const Context& context) {
   Matrix<T> table(1, 1 << 16);
-  for (Index i = 0; i < table.size(); ++i)
-    table(i) = Eigen::numext::bit_cast<T>(static_cast<std::uint16_t>(i));
+  for (Index i = 0; i < table.size(); ++i) table(i) = Eigen::numext::bit_cast<T>(static_cast<std::uint16_t>(i));
   const Matrix<float> before = converted<float>(table);
-  LazyAdam<T>(1, table.cols())
-      .step(table, Keys{0}, Matrix<float>(Matrix<float>::Zero(1, table.cols())), context);
+  LazyAdam<T>(1, table.cols()).step(table, Keys{0}, Matrix<float>(Matrix<float>::Zero(1, table.cols())), context);
   const Matrix<float> after = converted<float>(table);
   for (Index i = 0; i < table.size(); ++i) {
     const float expected = std::fpclassify(before(i)) == FP_SUBNORMAL ? 0 : before(i);

@@ -33,9 +33,7 @@ std::int64_t trainkern::test::allocation_count() { return calls.load(); }
 std::int64_t trainkern::test::allocated_bytes() { return bytes.load(); }
 
 void* operator new(std::size_t size) { return or_throw(allocate(size)); }
-void* operator new(std::size_t size, std::align_val_t alignment) {
-  return or_throw(allocate(size, alignment));
-}
+void* operator new(std::size_t size, std::align_val_t alignment) { return or_throw(allocate(size, alignment)); }
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size); }
 void* operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
   return allocate(size, alignment);
@@ -43,6 +41,4 @@ void* operator new(std::size_t size, std::align_val_t alignment, const std::noth
 void operator delete(void* data) noexcept { std::free(data); }
 void operator delete(void* data, std::size_t /*size*/) noexcept { std::free(data); }
 void operator delete(void* data, std::align_val_t /*alignment*/) noexcept { std::free(data); }
-void operator delete(void* data, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-  std::free(data);
-}
+void operator delete(void* data, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept { std::free(data); }

@@ -95,9 +95,7 @@ inline std::vector<Isa> compiled_isas() {
 }  // namespace trainkern::test
 
 namespace trainkern {
-inline void PrintTo(Isa isa, std::ostream* stream) {
-  *stream << detail::name_of(isa);
-}  // NOLINT: GoogleTest's name
+inline void PrintTo(Isa isa, std::ostream* stream) { *stream << detail::name_of(isa); }  // NOLINT: GoogleTest's name
 }  // namespace trainkern
 
 /// Declares a suite whose TEST_Ps run on each instruction set.

@@ -14,8 +14,7 @@ testing::AssertionResult refuses(Call call, std::string_view words) {
   try {
     call();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(words) != std::string_view::npos)
-      return testing::AssertionSuccess();
+    if (std::string_view(error.what()).find(words) != std::string_view::npos) return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is \"" << error.what() << "\"";
   }
   return testing::AssertionFailure() << "nothing was thrown";
@@ -24,5 +23,4 @@ testing::AssertionResult refuses(Call call, std::string_view words) {
 }  // namespace trainkern::test
 
 /// EXPECT_REFUSED("words of the message", expression)
-#define EXPECT_REFUSED(words, ...) \
-  EXPECT_TRUE(trainkern::test::refuses([&] { static_cast<void>(__VA_ARGS__); }, words))
+#define EXPECT_REFUSED(words, ...) EXPECT_TRUE(trainkern::test::refuses([&] { static_cast<void>(__VA_ARGS__); }, words))

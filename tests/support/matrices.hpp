@@ -61,8 +61,8 @@ Matrix<To> converted(const Source& source) {
   Matrix<To> result(view.rows(), view.cols());
   for (Index r = 0; r < view.rows(); ++r) {
     for (Index c = 0; c < view.cols(); ++c) {
-      result(r, c) = static_cast<To>(
-          static_cast<Compute<To>>(static_cast<Compute<detail::ScalarOf<Source>>>(view(r, c))));
+      result(r, c) =
+          static_cast<To>(static_cast<Compute<To>>(static_cast<Compute<detail::ScalarOf<Source>>>(view(r, c))));
     }
   }
   return result;
@@ -71,16 +71,15 @@ Matrix<To> converted(const Source& source) {
 inline testing::AssertionResult close_doubles(const Matrix<double>& actual, const Matrix<double>& expected,
                                               double tolerance) {
   if (actual.rows() != expected.rows() || actual.cols() != expected.cols()) {
-    return testing::AssertionFailure() << actual.rows() << " x " << actual.cols() << " against "
-                                       << expected.rows() << " x " << expected.cols();
+    return testing::AssertionFailure() << actual.rows() << " x " << actual.cols() << " against " << expected.rows()
+                                       << " x " << expected.cols();
   }
   double largest = 0;
   for (Index i = 0; i < expected.size(); ++i) largest = std::max(largest, std::abs(expected(i)));
   for (Index i = 0; i < expected.size(); ++i) {
     if (std::abs(actual(i) - expected(i)) <= tolerance * largest) continue;
-    return testing::AssertionFailure()
-           << "(" << i / actual.cols() << ", " << i % actual.cols() << ") is " << actual(i) << ", not "
-           << expected(i) << " within " << tolerance * largest;
+    return testing::AssertionFailure() << "(" << i / actual.cols() << ", " << i % actual.cols() << ") is " << actual(i)
+                                       << ", not " << expected(i) << " within " << tolerance * largest;
   }
   return testing::AssertionSuccess();
 }
@@ -98,8 +97,7 @@ testing::AssertionResult same_bits(const Actual& actual, const Expected& expecte
   if (a.rows() != b.rows() || a.cols() != b.cols()) return testing::AssertionFailure() << "the shapes differ";
   for (Index r = 0; r < a.rows() && a.cols() > 0; ++r) {
     const auto bytes = static_cast<std::size_t>(a.cols()) * sizeof(*a.data());
-    if (std::memcmp(&a(r, 0), &b(r, 0), bytes) != 0)
-      return testing::AssertionFailure() << "row " << r << " differs";
+    if (std::memcmp(&a(r, 0), &b(r, 0), bytes) != 0) return testing::AssertionFailure() << "row " << r << " differs";
   }
   return testing::AssertionSuccess();
 }

@@ -45,8 +45,7 @@ struct PlainAdam {
 
   /// One part of all rows, in the order of their keys.
   [[nodiscard]] Matrix<double> matrix(Eigen::RowVectorXd Row::*part = &Row::weights) const {
-    Matrix<double> result(static_cast<Index>(rows.size()),
-                          rows.empty() ? 0 : rows.begin()->second.weights.size());
+    Matrix<double> result(static_cast<Index>(rows.size()), rows.empty() ? 0 : rows.begin()->second.weights.size());
     for (Index r = 0; const auto& entry : rows) result.row(r++) = entry.second.*part;
     return result;
   }
@@ -55,8 +54,7 @@ struct PlainAdam {
   void update(Row& row, const Eigen::RowVectorXd& g) const {
     row.last_touched = steps;
     ++row.count;
-    const auto t =
-        static_cast<double>(options.bias_correction == BiasCorrection::per_row ? row.count : steps);
+    const auto t = static_cast<double>(options.bias_correction == BiasCorrection::per_row ? row.count : steps);
     const double root = std::sqrt(1 - std::pow(options.beta2, t));
     const double epsilon = options.epsilon * (options.epsilon_mode == EpsilonMode::torch_adam ? root : 1);
     const double step_size = options.learning_rate * root / (1 - std::pow(options.beta1, t));

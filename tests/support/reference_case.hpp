@@ -25,9 +25,7 @@ class ReferenceCase {
   [[nodiscard]] std::uint64_t natural(const std::string& option) const { return std::stoull(text(option)); }
 
   [[nodiscard]] bool has(const std::string& tensor) const { return tensors_.contains(tensor); }
-  [[nodiscard]] const std::vector<Index>& shape(const std::string& tensor) const {
-    return tensors_.at(tensor).shape;
-  }
+  [[nodiscard]] const std::vector<Index>& shape(const std::string& tensor) const { return tensors_.at(tensor).shape; }
 
   /// The last axis gives the columns, and the others the rows.
   template <class T = double>

@@ -14,8 +14,7 @@ using ItemVector = TrackedVector<Item>;
 using ItemMap = TrackedMap<std::string, Item>;
 using ItemSet = TrackedSet<Item>;
 
-static_assert(std::ranges::random_access_range<ItemVector> &&
-              std::ranges::random_access_range<const ItemVector>);
+static_assert(std::ranges::random_access_range<ItemVector> && std::ranges::random_access_range<const ItemVector>);
 static_assert(std::ranges::bidirectional_range<ItemMap> && std::ranges::bidirectional_range<const ItemMap>);
 static_assert(std::ranges::bidirectional_range<ItemSet> && std::ranges::sized_range<ItemSet>);
 

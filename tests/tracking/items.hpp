@@ -32,9 +32,8 @@ struct WithItems : testing::Test {
   [[nodiscard]] std::string stored() const { return letters_of(tracker.store<Item>("items")); }
 
   Tracker tracker;
-  ItemPointer a = std::make_shared<Item>('a'), b = std::make_shared<Item>('b'),
-              c = std::make_shared<Item>('c'), d = std::make_shared<Item>('d'),
-              e = std::make_shared<Item>('e');
+  ItemPointer a = std::make_shared<Item>('a'), b = std::make_shared<Item>('b'), c = std::make_shared<Item>('c'),
+              d = std::make_shared<Item>('d'), e = std::make_shared<Item>('e');
 };
 
 struct Dense : Module {

@@ -172,8 +172,7 @@ TEST(Module, AMixedModelIsNeverListedInPart) {
   const Parameter<Eigen::bfloat16> table(model, "table", 10, 2);
   EXPECT_REFUSED("table is BF16, not F32", model.named_parameters<float>());
   std::size_t bytes = 0;
-  model.for_each_parameter(
-      [&]<class T>(Parameter<T>& p) { bytes += sizeof(T) * static_cast<std::size_t>(p.size()); });
+  model.for_each_parameter([&]<class T>(Parameter<T>& p) { bytes += sizeof(T) * static_cast<std::size_t>(p.size()); });
   EXPECT_EQ(bytes, 4U * 4 + 2 * 20);
 }
 

@@ -49,9 +49,7 @@ class RandomMutations {
     }
   };
 
-  static bool has(const std::string& letters, char letter) {
-    return letters.find(letter) != std::string::npos;
-  }
+  static bool has(const std::string& letters, char letter) { return letters.find(letter) != std::string::npos; }
 
   /// Newcomers take the places of those that are no longer reachable, in order, and then go to the end.
   [[nodiscard]] std::string expected_order(const std::string& reachable) const {

@@ -3,8 +3,7 @@
 namespace trainkern::test {
 namespace {
 
-static_assert(!std::is_default_constructible_v<Parameter<float>> &&
-              !std::is_copy_constructible_v<Parameter<float>>);
+static_assert(!std::is_default_constructible_v<Parameter<float>> && !std::is_copy_constructible_v<Parameter<float>>);
 static_assert(std::is_same_v<decltype(std::declval<Parameter<float>&>().value()), MatrixView<const float>>);
 static_assert(std::is_same_v<decltype(std::declval<Parameter<Eigen::half>&>().grad()), MatrixView<float>>);
 

@@ -75,8 +75,7 @@ TEST_F(TrackerTest, ReplaceHandsOverEveryReference) {
 
 TEST_F(TrackerTest, LooksInsidePairsTuplesOptionalsAndContainers) {
   const std::map<std::string, std::vector<ItemPointer>> map{{"z", {d}}, {"y", {c, nullptr}}};
-  const auto nest =
-      std::tuple(std::pair(7, a), std::optional(b), std::optional<ItemPointer>(), map, std::array{e});
+  const auto nest = std::tuple(std::pair(7, a), std::optional(b), std::optional<ItemPointer>(), map, std::array{e});
   tracker.track(nest);
   EXPECT_EQ(stored(), "abcde");
   tracker.untrack(nest);
@@ -152,8 +151,7 @@ TEST(Tracker, TellsAnObjectFromItsFirstMember) {
 
 TEST(Tracker, APredicateThatThrowsChangesNothing) {
   Tracker tracker;
-  tracker.add_store<Item>("items",
-                          [](const Item& item) { return item.letter == '!' ? throw Error("no") : true; });
+  tracker.add_store<Item>("items", [](const Item& item) { return item.letter == '!' ? throw Error("no") : true; });
   const auto good = std::make_shared<Item>('a'), bad = std::make_shared<Item>('!');
   EXPECT_REFUSED("no", tracker.track(std::pair(good, bad)));
   EXPECT_EQ(tracker.size("items"), 0U);

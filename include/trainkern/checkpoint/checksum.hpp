@@ -23,8 +23,7 @@ class Crc32 {
 #pragma GCC unroll 16
       for (std::size_t i = 4; i < stride; ++i) next ^= tables[stride - 1 - i][bytes[i]];
 #pragma GCC unroll 4
-      for (std::size_t i = 0; i < 4; ++i)
-        next ^= tables[stride - 1 - i][(bytes[i] ^ (state >> 8 * i)) & 0xFF];
+      for (std::size_t i = 0; i < 4; ++i) next ^= tables[stride - 1 - i][(bytes[i] ^ (state >> 8 * i)) & 0xFF];
       state = next;
     }
     for (; size > 0; --size, ++bytes) state = tables[0][(*bytes ^ state) & 0xFF] ^ (state >> 8);

@@ -106,8 +106,7 @@ class AtomicFile {
 
     const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
     for (int attempt = 0; file_.get() < 0; ++attempt) {
-      temporary_ =
-          target_.string() + ".partial-" + std::to_string(::getpid()) + "-" + std::to_string(attempt);
+      temporary_ = target_.string() + ".partial-" + std::to_string(::getpid()) + "-" + std::to_string(attempt);
       file_.reset(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create the file");
     }

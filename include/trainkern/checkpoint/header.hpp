@@ -65,11 +65,9 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
   bool binary(binary_t& /*value*/) override { return other_value(); }
 
   bool number_unsigned(std::uint64_t value) override {
-    if (!in_sizes() || depth_ != 3 || value > std::uint64_t{std::numeric_limits<Index>::max()})
-      return other_value();
+    if (!in_sizes() || depth_ != 3 || value > std::uint64_t{std::numeric_limits<Index>::max()}) return other_value();
     Shape& sizes = field_ == "shape" ? tensor_.shape : offsets_;
-    if (sizes.size() == max_rank)
-      fail(label_, "the ", field_, " of ", name_, " has over ", max_rank, " numbers");
+    if (sizes.size() == max_rank) fail(label_, "the ", field_, " of ", name_, " has over ", max_rank, " numbers");
     sizes.push_back(static_cast<Index>(value));
     return true;
   }
@@ -79,8 +77,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     if (in_metadata()) {
       header_.metadata[field_] = std::move(text);
     } else if (field_ == "dtype") {
-      const auto* found =
-          std::find_if(dtypes.begin(), dtypes.end(), [&](auto dtype) { return dtype.name == text; });
+      const auto* found = std::find_if(dtypes.begin(), dtypes.end(), [&](auto dtype) { return dtype.name == text; });
       if (found == dtypes.end()) fail(label_, name_, " has the unknown dtype \"", text, "\"");
       tensor_.dtype = static_cast<Dtype>(found - dtypes.begin());
     } else {
@@ -124,12 +121,10 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
 
  private:
   [[nodiscard]] bool in_metadata() const { return name_ == metadata_key; }
-  [[nodiscard]] bool in_sizes() const {
-    return !in_metadata() && (field_ == "shape" || field_ == "data_offsets");
-  }
+  [[nodiscard]] bool in_sizes() const { return !in_metadata() && (field_ == "shape" || field_ == "data_offsets"); }
 
   /// A value that is not what its place asks for. Only a field that the format does not define may have one.
-  bool other_value() const {  // NOLINT(modernize-use-nodiscard): called for its check
+  bool other_value() const {
     if (depth_ < 2) fail(label_, "the header's entry ", name_, " must be a JSON object");
     if (in_metadata()) fail(label_, "the metadata ", field_, " must be a string");
     if (field_ == "dtype") fail(label_, "the dtype of ", name_, " must be a string");
@@ -151,8 +146,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     tensor_.end = offsets_[1];
     const Index bytes = byte_size(label_, name_, tensor_.dtype, tensor_.shape);
     if (tensor_.end - tensor_.begin != bytes)
-      fail(label_, name_, " spans ", tensor_.end - tensor_.begin, " bytes, but its shape and dtype need ",
-           bytes);
+      fail(label_, name_, " spans ", tensor_.end - tensor_.begin, " bytes, but its shape and dtype need ", bytes);
     header_.tensors.emplace(name_, std::exchange(tensor_, {}));
   }
 
@@ -181,8 +175,7 @@ inline void check_layout(std::string_view label, const TensorTable& tensors, Ind
     if (tensor.begin > end) fail(label, "there is a gap of ", tensor.begin - end, " bytes before ", name);
     end = tensor.end;
   }
-  if (end > data_bytes)
-    fail(label, "the file is cut short: it has ", data_bytes, " of ", end, " bytes of data");
+  if (end > data_bytes) fail(label, "the file is cut short: it has ", data_bytes, " of ", end, " bytes of data");
   if (end < data_bytes) fail(label, "the file has ", data_bytes - end, " bytes after its last tensor");
 }
 
@@ -209,17 +202,11 @@ inline std::string format_header(std::string_view label, const Header& header) {
   };
   std::string text = "{\"";
   text.append(metadata_key).append("\":{");
-  const auto next = [&]() -> std::string& {
-    return text += text.back() == '{' || text.back() == '[' ? "" : ",";
-  };
+  const auto next = [&]() -> std::string& { return text += text.back() == '{' || text.back() == '[' ? "" : ","; };
   for (const auto& [key, value] : header.metadata) next().append(quote(key)).append(":").append(quote(value));
   text += '}';
   for (const auto& [name, tensor] : header.tensors) {
-    next()
-        .append(quote(name))
-        .append(R"(:{"dtype":")")
-        .append(info_of(tensor.dtype).name)
-        .append(R"(","shape":[)");
+    next().append(quote(name)).append(R"(:{"dtype":")").append(info_of(tensor.dtype).name).append(R"(","shape":[)");
     for (const Index size : tensor.shape) next().append(std::to_string(size));
     text.append(R"(],"data_offsets":[)").append(std::to_string(tensor.begin));
     next().append(std::to_string(tensor.end)).append("]}");
@@ -227,8 +214,7 @@ inline std::string format_header(std::string_view label, const Header& header) {
   text += '}';
   text.resize(static_cast<std::size_t>(round_up(std::ssize(text), header_length_bytes)), ' ');
   if (std::ssize(text) > max_header_bytes)
-    fail(label, "names and metadata take ", text.size(), " bytes, but a header has at most ",
-         max_header_bytes);
+    fail(label, "names and metadata take ", text.size(), " bytes, but a header has at most ", max_header_bytes);
   return text;
 }
 

@@ -48,11 +48,10 @@ class SafetensorsFile final : public TensorSource {
     const auto version = header_.metadata.find(version_key), checksum = header_.metadata.find(checksum_key);
     const auto none = header_.metadata.end();
     if (version != none && version->second != format_version) {
-      fail(file_.label(), "the file has format version ", version->second,
-           ", but this release reads version ", format_version);
+      fail(file_.label(), "the file has format version ", version->second, ", but this release reads version ",
+           format_version);
     }
-    if (version != none && checksum == none)
-      fail(file_.label(), "the file is damaged: its checksum is missing");
+    if (version != none && checksum == none) fail(file_.label(), "the file is damaged: its checksum is missing");
     if (checksum != none && verify == Verify::all) check_sum(checksum->second);
   }
 
@@ -70,8 +69,7 @@ class SafetensorsFile final : public TensorSource {
     const Index width = info_of(tensor.dtype).bytes, offset = data_begin_ + tensor.begin + first * width;
     if (dtype != tensor.dtype) {
       with_real_type(tensor.dtype, [&]<class From>(From) {
-        with_real_type(dtype,
-                       [&]<class To>(To) { read_converted<From>(offset, count, static_cast<To*>(out)); });
+        with_real_type(dtype, [&]<class To>(To) { read_converted<From>(offset, count, static_cast<To*>(out)); });
       });
       return;
     }
@@ -93,8 +91,8 @@ class SafetensorsFile final : public TensorSource {
     if (length > std::uint64_t{max_header_bytes}) {
       if (std::string_view(start.data(), start.size()).starts_with("PK\3\4"))
         fail(file_.label(), "it is a zip archive, as torch.save writes, and not a safetensors file");
-      fail(file_.label(), "it is not a safetensors file: its header would take ", length,
-           " bytes, but the limit is ", max_header_bytes);
+      fail(file_.label(), "it is not a safetensors file: its header would take ", length, " bytes, but the limit is ",
+           max_header_bytes);
     }
     const auto bytes = static_cast<Index>(length);
     if (bytes > file_.size() - header_length_bytes)

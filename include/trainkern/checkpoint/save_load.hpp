@@ -42,8 +42,7 @@ inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const
   for (const OutgoingTensor& tensor : tensors)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
   if (adam)
-    save_adam(*adam, writer.under(settings_path),
-              writer.under(slots_path).under(stepped_path("save", model, *adam)));
+    save_adam(*adam, writer.under(settings_path), writer.under(slots_path).under(stepped_path("save", model, *adam)));
   return tensors;
 }
 

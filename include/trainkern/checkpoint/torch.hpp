@@ -37,23 +37,20 @@ void check_torch_options(const Check& check, const Layer& layer, bool reverse) {
   const RecurrentOptions& options = layer.options();
   check.that(options.activation == Activation::tanh && options.recurrent_activation == Activation::sigmoid,
              "PyTorch's layers have only the activations tanh and sigmoid");
-  check.that(Layer::has_c || options.reset_after,
-             "reset_after is false, but PyTorch's GRU always resets after");
-  check.that(options.reverse == reverse,
-             "reverse is set, but PyTorch runs backwards only in a bidirectional layer");
+  check.that(Layer::has_c || options.reset_after, "reset_after is false, but PyTorch's GRU always resets after");
+  check.that(options.reverse == reverse, "reverse is set, but PyTorch runs backwards only in a bidirectional layer");
 }
 
 /// Calls visit(layer, suffix) for each Lstm or Gru in `model`, with the ending of its tensors' names.
 template <class Model, class Visit>
-void for_each_torch_layer(const Check& check, Model& model, const Visit& visit,
-                          const std::string& suffix = "_l0") {
+void for_each_torch_layer(const Check& check, Model& model, const Visit& visit, const std::string& suffix = "_l0") {
   if constexpr (requires { model.layers; }) {
     for_each_torch_layer(check, model.layers, visit);
   } else if constexpr (requires { model.size(); }) {
     check.that(!model.empty(), "there are no layers");
     for (std::size_t i = 0; i < model.size(); ++i) {
-      check.that(i == 0 || (model[i].units() == model[0].units() && model[i].inputs() == model[0].outputs()),
-                 "layer ", i, " must have the units of layer 0 and take its outputs, as in PyTorch's stacks");
+      check.that(i == 0 || (model[i].units() == model[0].units() && model[i].inputs() == model[0].outputs()), "layer ",
+                 i, " must have the units of layer 0 and take its outputs, as in PyTorch's stacks");
       for_each_torch_layer(check, model[i], visit, "_l" + std::to_string(i));
     }
   } else if constexpr (requires { model.merge(); }) {
@@ -110,34 +107,31 @@ inline std::string without_final_dot(std::string_view prefix) {
 
 /// Writes the weights of `model` under PyTorch's names, each after `prefix` and a dot if a prefix is given.
 ///
-/// model is an Lstm, a Gru or a Bidirectional, or a Stacked or TrackedVector of them. An LSTM's bias becomes
-/// bias_ih, and bias_hh is zeros. The save is atomic. Throws Error if the file cannot be written, or if
-/// PyTorch has no such model: other activations, reset_after false, reverse, another merge, or an uneven
-/// stack.
+/// model is an Lstm, a Gru or a Bidirectional, or a Stacked or TrackedVector of them. An LSTM's bias becomes bias_ih,
+/// and bias_hh is zeros. The save is atomic. Throws Error if the file cannot be written, or if PyTorch has no such
+/// model: other activations, reset_after false, reverse, another merge, or an uneven stack.
 template <class Model>
 void save_torch(const std::filesystem::path& path, const Model& model, std::string_view prefix = {}) {
   using namespace detail;
   std::vector<OutgoingTensor> tensors;
   const StateWriter writer(tensors, without_final_dot(prefix));
-  for_each_torch_layer(
-      {"save_torch"}, model, [&]<class Layer>(const Layer& layer, const std::string& suffix) {
-        using T = typename Layer::Scalar;
-        write_torch_tensor(writer, "weight_ih" + suffix, layer, layer.kernel());
-        write_torch_tensor(writer, "weight_hh" + suffix, layer, layer.recurrent_kernel());
-        if (!layer.options().use_bias) return;
-        write_torch_tensor(writer, "bias_ih" + suffix, layer, layer.bias());
-        if constexpr (Layer::has_c) {
-          writer.write_rows<T>("bias_hh" + suffix, layer.bias().shape(),
-                               [](Index, Index count, T* out) { std::fill_n(out, count, T{0}); });
-        } else {
-          write_torch_tensor(writer, "bias_hh" + suffix, layer, layer.recurrent_bias());
-        }
-      });
+  for_each_torch_layer({"save_torch"}, model, [&]<class Layer>(const Layer& layer, const std::string& suffix) {
+    using T = typename Layer::Scalar;
+    write_torch_tensor(writer, "weight_ih" + suffix, layer, layer.kernel());
+    write_torch_tensor(writer, "weight_hh" + suffix, layer, layer.recurrent_kernel());
+    if (!layer.options().use_bias) return;
+    write_torch_tensor(writer, "bias_ih" + suffix, layer, layer.bias());
+    if constexpr (Layer::has_c) {
+      writer.write_rows<T>("bias_hh" + suffix, layer.bias().shape(),
+                           [](Index, Index count, T* out) { std::fill_n(out, count, T{0}); });
+    } else {
+      write_torch_tensor(writer, "bias_hh" + suffix, layer, layer.recurrent_bias());
+    }
+  });
   write_safetensors("save_torch", path, tensors, {{"format", "pt"}});
 }
 
-/// Loads weights that PyTorch saved into `model`, which is as for save_torch. An LSTM's two biases are
-/// summed.
+/// Loads weights that PyTorch saved into `model`, which is as for save_torch. An LSTM's two biases are summed.
 ///
 /// Throws Error, with nothing changed, as load() and save_torch() do. For a layer within a larger state_dict,
 /// give its name as options.prefix.

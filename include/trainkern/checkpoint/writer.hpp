@@ -40,8 +40,7 @@ inline void write_safetensors(std::string_view function, const std::filesystem::
   const std::string label = file_label(function, path);
   for (const auto& entry : metadata) {
     if (entry.first.starts_with(own_key_prefix))
-      fail(label, "the metadata key ", entry.first, " is reserved, as are all that start with ",
-           own_key_prefix);
+      fail(label, "the metadata key ", entry.first, " is reserved, as are all that start with ", own_key_prefix);
   }
   Header header{std::move(metadata), lay_out(label, tensors)};
   header.metadata[version_key] = format_version;
@@ -61,13 +60,11 @@ inline void write_safetensors(std::string_view function, const std::filesystem::
       piece.resize_for_overwrite(count * row_bytes);
       tensor.fill(first, count, piece.data());
       crcs[tensor.name].add(piece.data(), piece.size());
-      file.write(header_length_bytes + header_bytes + place.begin + first * row_bytes, piece.size(),
-                 piece.data());
+      file.write(header_length_bytes + header_bytes + place.begin + first * row_bytes, piece.size(), piece.data());
     }
   }
 
-  header.metadata[checksum_key] =
-      file_checksum(header, [&](const auto& name, const auto&) { return crcs[name]; });
+  header.metadata[checksum_key] = file_checksum(header, [&](const auto& name, const auto&) { return crcs[name]; });
   file.write(0, header_length_bytes, &header_bytes);
   file.write(header_length_bytes, header_bytes, format_header(label, header).data());
   file.commit();

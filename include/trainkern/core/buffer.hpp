@@ -23,8 +23,7 @@ inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std:
 #if defined(MADV_HUGEPAGE)
   constexpr std::size_t page = std::size_t{2} << 20;
   const std::size_t lead = (page - reinterpret_cast<std::uintptr_t>(data) % page) % page;
-  if (bytes >= lead + page)
-    madvise(static_cast<char*>(data) + lead, (bytes - lead) / page * page, MADV_HUGEPAGE);
+  if (bytes >= lead + page) madvise(static_cast<char*>(data) + lead, (bytes - lead) / page * page, MADV_HUGEPAGE);
 #endif
 }
 

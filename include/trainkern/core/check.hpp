@@ -28,20 +28,18 @@ struct Check {
 
   template <class T>
   void shape(std::string_view name, const MatrixView<T>& view, Index rows, Index cols) const {
-    that(!view.given() || (view.rows() == rows && view.cols() == cols), name, " is ", view.rows(), " x ",
-         view.cols(), ", but must be ", rows, " x ", cols);
+    that(!view.given() || (view.rows() == rows && view.cols() == cols), name, " is ", view.rows(), " x ", view.cols(),
+         ", but must be ", rows, " x ", cols);
   }
 
   template <class T>
-  void shape(std::string_view name, const SequenceView<T>& view, Index steps, Index batch,
-             Index features) const {
-    that(!view.given() || (view.steps() == steps && view.batch() == batch && view.features() == features),
-         name, " is ", view.steps(), " x ", view.batch(), " x ", view.features(), ", but must be ", steps,
-         " x ", batch, " x ", features, " (steps x batch x features)");
+  void shape(std::string_view name, const SequenceView<T>& view, Index steps, Index batch, Index features) const {
+    that(!view.given() || (view.steps() == steps && view.batch() == batch && view.features() == features), name, " is ",
+         view.steps(), " x ", view.batch(), " x ", view.features(), ", but must be ", steps, " x ", batch, " x ",
+         features, " (steps x batch x features)");
   }
 
-  void apart(std::string_view name, const Footprint& view, std::string_view other_name,
-             const Footprint& other) const {
+  void apart(std::string_view name, const Footprint& view, std::string_view other_name, const Footprint& other) const {
     that(!view.overlaps(other), name, " overlaps ", other_name, ", but must have memory of its own");
   }
 

@@ -15,8 +15,7 @@ namespace trainkern {
 class TaskRef {
  public:
   template <class Task>
-  requires(!std::same_as<std::remove_cvref_t<Task>, TaskRef> && std::invocable<Task&, Index>)
-      TaskRef(Task&& task)
+  requires(!std::same_as<std::remove_cvref_t<Task>, TaskRef> && std::invocable<Task&, Index>) TaskRef(Task&& task)
       : task_(std::addressof(task)), call_([](const void* erased, Index i) {
           (*static_cast<std::remove_reference_t<Task>*>(const_cast<void*>(erased)))(i);
         }) {}
@@ -53,8 +52,8 @@ namespace detail {
 
 inline void check_context(std::string_view function, const Context& context) {
   if (!supported(context.isa)) {
-    fail(function, "the context's isa is ", name_of(context.isa),
-         ", which is not supported on this CPU; its best is ", name_of(widest_isa()));
+    fail(function, "the context's isa is ", name_of(context.isa), ", which is not supported on this CPU; its best is ",
+         name_of(widest_isa()));
   }
 }
 

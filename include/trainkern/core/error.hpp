@@ -19,8 +19,7 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-/// A word or a number of a message. It is formatted out of line, so that a check adds little code to its
-/// caller.
+/// A word or a number of a message. It is formatted out of line, so that a check adds little code to its caller.
 class MessagePart {
  public:
   MessagePart(std::string_view text) : text_(text) {}

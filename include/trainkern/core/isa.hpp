@@ -16,8 +16,7 @@
 
 namespace trainkern {
 
-/// An instruction set that the kernels are compiled for. avx2 includes FMA and F16C; avx512 is F, BW, DQ and
-/// VL.
+/// An instruction set that the kernels are compiled for. avx2 includes FMA and F16C; avx512 is F, BW, DQ and VL.
 enum class Isa { portable, neon, avx2, avx512 };
 
 namespace detail {

@@ -11,8 +11,7 @@ namespace trainkern::detail {
 /// The id of no row, and the answer of a search that finds nothing.
 inline constexpr Index no_row = -1;
 
-/// SplitMix64's finaliser. Each bit of the key reaches each bit of the hash, so patterns in keys cost
-/// nothing.
+/// SplitMix64's finaliser. Each bit of the key reaches each bit of the hash, so patterns in keys cost nothing.
 constexpr std::uint64_t hash_key(std::int64_t key) {
   auto x = static_cast<std::uint64_t>(key);
   x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
@@ -20,12 +19,10 @@ constexpr std::uint64_t hash_key(std::int64_t key) {
   return x ^ (x >> 31);
 }
 
-/// Maps 64-bit keys to entry numbers, by linear probing in slots that the caller owns. Zeroed slots are
-/// empty.
+/// Maps 64-bit keys to entry numbers, by linear probing in slots that the caller owns. Zeroed slots are empty.
 ///
-/// The keys stay with the caller, whose key_of(entry) gives them. A slot holds the entry and 24 bits of the
-/// hash, so a search hardly ever asks for any key but the right one. Slot is const for an index that is only
-/// read.
+/// The keys stay with the caller, whose key_of(entry) gives them. A slot holds the entry and 24 bits of the hash, so a
+/// search hardly ever asks for any key but the right one. Slot is const for an index that is only read.
 template <class Slot>
 class KeyIndex {
   static constexpr int entry_bits = 40;
@@ -63,8 +60,7 @@ class KeyIndex {
     slots_[probe(key, [](Index) { return false; })] = pack(key, entry);
   }
 
-  /// Returns the entry that the key had, or no_row. Later slots move up, so no tombstone slows later
-  /// searches.
+  /// Returns the entry that the key had, or no_row. Later slots move up, so no tombstone slows later searches.
   template <class KeyOf>
   Index erase(std::int64_t key, const KeyOf& key_of) {
     std::uint64_t gap = locate(key, key_of);

@@ -14,14 +14,11 @@ struct Range {
 /// Part `part` of [0, size) cut into `parts` nearly equal ranges, at multiples of `grain`.
 inline Range split(Index size, Index parts, Index part, Index grain = 1) {
   const Index grains = ceil_div(size, grain);
-  const auto edge = [&](Index i) {
-    return std::min(size, (grains / parts * i + std::min(i, grains % parts)) * grain);
-  };
+  const auto edge = [&](Index i) { return std::min(size, (grains / parts * i + std::min(i, grains % parts)) * grain); };
   return {edge(part), edge(part + 1)};
 }
 
-/// How many tasks to cut `work` into: one a thread, but none below `least`, the work that repays waking a
-/// thread.
+/// How many tasks to cut `work` into: one a thread, but none below `least`, the work that repays waking a thread.
 inline Index task_count(const Context& context, Index work, Index least) {
   if (context.executor == nullptr) return 1;
   return std::max<Index>(1, std::min<Index>(context.executor->concurrency(), work / least));

@@ -31,16 +31,14 @@ class SequenceView {
       batch_stride_ = features;
       return;
     }
-    if (data == nullptr)
-      detail::fail(name, "data is null, but the shape is ", steps, " x ", batch, " x ", features);
+    if (data == nullptr) detail::fail(name, "data is null, but the shape is ", steps, " x ", batch, " x ", features);
     if (step_stride < 0) detail::fail(name, "step_stride is ", step_stride, ", but must not be negative");
     if (batch > 1 && batch_stride < features)
       detail::fail(name, "batch_stride is ", batch_stride, ", but a sample has ", features, " features");
   }
 
   template <class Mutable>
-  requires std::same_as<const Mutable, T> &&
-      (!std::same_as<Mutable, T>)SequenceView(const SequenceView<Mutable>& other)
+  requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)SequenceView(const SequenceView<Mutable>& other)
       : data_(other.data()),
         steps_(other.steps()),
         batch_(other.batch()),
@@ -85,8 +83,7 @@ auto as_sequence(std::string_view function, Source&& source, Index batch, bool s
   }
   const Index steps = batch == 0 ? 0 : matrix.rows() / batch;
   const Index stride = matrix.row_stride();
-  return SequenceView<T>(matrix.data(), steps, batch, matrix.cols(),
-                         steps_are_outer ? batch * stride : stride,
+  return SequenceView<T>(matrix.data(), steps, batch, matrix.cols(), steps_are_outer ? batch * stride : stride,
                          steps_are_outer ? stride : steps * stride);
 }
 

@@ -95,8 +95,8 @@ class SparseGradient {
   /// As accumulate, for the keys of a HashEmbedding: every value is a key, -1 too.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void accumulate_keys(const Keys& keys, const Grads& grads) {
-    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys),
-        detail::view_of<MatrixView<const T>>(grads), false);
+    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), detail::view_of<MatrixView<const T>>(grads),
+        false);
   }
 
   /// Adds another gradient of the same width. Throws Error otherwise.
@@ -164,8 +164,7 @@ class SparseGradient {
     return index_for(size() + count);
   }
 
-  /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped
-  /// -1.
+  /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped -1.
   template <class Id>
   const Index* touch(VectorView<const Id> ids, bool skip) {
     const Index old_size = size();

@@ -8,10 +8,8 @@
 
 #include "trainkern/core/error.hpp"
 
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || \
-    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error \
-    "trainkern needs IEEE arithmetic for its exact results and NaN checks: compile this file without -ffast-math"
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "trainkern needs IEEE arithmetic for its exact results and NaN checks: compile this file without -ffast-math"
 #endif
 
 static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "trainkern needs Eigen 3.4 or later");
@@ -43,8 +41,7 @@ constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple)
 
 /// a * b for sizes that are not negative. Throws Error if that overflows.
 inline Index checked_product(std::string_view function, Index a, Index b) {
-  if (b != 0 && a > std::numeric_limits<Index>::max() / b)
-    fail(function, "the size ", a, " x ", b, " overflows");
+  if (b != 0 && a > std::numeric_limits<Index>::max() / b) fail(function, "the size ", a, " x ", b, " overflows");
   return a * b;
 }
 

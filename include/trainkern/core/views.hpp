@@ -56,11 +56,7 @@ class MatrixView {
   MatrixView() = default;
   MatrixView(T* data, Index rows, Index cols) : MatrixView(data, rows, cols, cols) {}
   MatrixView(T* data, Index rows, Index cols, Index row_stride)
-      : data_(data),
-        rows_(rows),
-        cols_(cols),
-        row_stride_(rows > 1 && cols > 0 ? row_stride : cols),
-        given_(true) {
+      : data_(data), rows_(rows), cols_(cols), row_stride_(rows > 1 && cols > 0 ? row_stride : cols), given_(true) {
     if (rows < 0 || cols < 0) detail::fail("MatrixView", "the shape ", rows, " x ", cols, " is negative");
     if (row_stride_ < cols)
       detail::fail("MatrixView", "row_stride is ", row_stride, ", but a row has ", cols, " elements");
@@ -73,19 +69,16 @@ class MatrixView {
   requires detail::Holds<Source, T> &&(!detail::OwningTemporary<Source>)MatrixView(Source&& source)
       : MatrixView(source.data(), source.rows(), source.cols(), source.rowStride()) {
     using Plain = std::remove_cvref_t<Source>;
-    static_assert(
-        Plain::IsRowMajor || Plain::ColsAtCompileTime == 1,
-        "trainkern takes row-major matrices, such as trainkern::Matrix<T>. With a column-major one, "
-        "keep one sample per column and pass m.transpose()");
+    static_assert(Plain::IsRowMajor || Plain::ColsAtCompileTime == 1,
+                  "trainkern takes row-major matrices, such as trainkern::Matrix<T>. With a column-major one, "
+                  "keep one sample per column and pass m.transpose()");
     if (rows_ > 0 && cols_ > 1 && source.colStride() != 1) {
-      detail::fail("MatrixView", "a row must be contiguous, but its elements lie ", source.colStride(),
-                   " apart");
+      detail::fail("MatrixView", "a row must be contiguous, but its elements lie ", source.colStride(), " apart");
     }
   }
 
   template <class Mutable>
-  requires std::same_as<const Mutable, T> &&
-      (!std::same_as<Mutable, T>)MatrixView(const MatrixView<Mutable>& other)
+  requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)MatrixView(const MatrixView<Mutable>& other)
       : data_(other.data()),
         rows_(other.rows()),
         cols_(other.cols()),
@@ -147,8 +140,7 @@ class VectorView {
   }
 
   template <class Mutable>
-  requires std::same_as<const Mutable, T> &&
-      (!std::same_as<Mutable, T>)VectorView(const VectorView<Mutable>& other)
+  requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)VectorView(const VectorView<Mutable>& other)
       : data_(other.data()), size_(other.size()), given_(other.given()) {}
 
   [[nodiscard]] bool given() const { return given_; }
@@ -169,8 +161,7 @@ class VectorView {
   void check_line(Index rows, Index cols, Index stride) const {
     if (rows > 1 && cols > 1)
       detail::fail("VectorView", "expected one row or column, but the shape is ", rows, " x ", cols);
-    if (size_ > 1 && stride != 1)
-      detail::fail("VectorView", "elements must be contiguous, but lie ", stride, " apart");
+    if (size_ > 1 && stride != 1) detail::fail("VectorView", "elements must be contiguous, but lie ", stride, " apart");
   }
 
   T* data_ = nullptr;
@@ -206,8 +197,7 @@ View view_of(Source&& source) {
   if constexpr (std::same_as<std::remove_cvref_t<Source>, Absent>) {
     return {};
   } else {
-    static_assert(!OwningTemporary<Source>,
-                  "this temporary would be gone before anyone could read it: name it first");
+    static_assert(!OwningTemporary<Source>, "this temporary would be gone before anyone could read it: name it first");
     static_assert(Holds<Source, ElementOf<View>>,
                   "this argument has another scalar type, or is const but must be written");
     return View(source);

@@ -41,8 +41,7 @@ class Arena {
   template <class T>
   T* take(Index count) {
     const Index bytes = checked_product("Workspace", count, size_of<T>);
-    if (bytes > std::numeric_limits<Index>::max() - cache_line - used_)
-      fail("Workspace", "the size overflows");
+    if (bytes > std::numeric_limits<Index>::max() - cache_line - used_) fail("Workspace", "the size overflows");
     T* array = base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + used_);
     used_ += round_up(bytes, cache_line);
     return array;

@@ -15,15 +15,15 @@ void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bia
   check_context(check.function, context);
   check.given("x", x);
   check.given("out", out);
-  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ",
-             x.cols(), " columns");
+  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ", x.cols(),
+             " columns");
   check.shape("residual", residual, x.rows(), x.cols());
   check.shape("out", out, x.rows(), x.cols());
   check.same_or_apart("out", out, "x", x);
   check.same_or_apart("out", out, "residual", residual);
   check.apart("out", out, "bias", bias);
-  forward_pass<X, Bias, Residual, Out>(
-      {x, bias, residual, out, mask_rule(check, dropout, x.rows(), x.cols())}, context);
+  forward_pass<X, Bias, Residual, Out>({x, bias, residual, out, mask_rule(check, dropout, x.rows(), x.cols())},
+                                       context);
 }
 
 template <class DOut, class DX, class DBias>
@@ -35,8 +35,8 @@ void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, Vect
   check_context(check.function, context);
   check.given("d_out", d_out);
   check.shape("d_x", d_x, rows, cols);
-  check.that(!d_bias.given() || d_bias.size() == cols, "d_bias has ", d_bias.size(),
-             " elements, but d_out has ", cols, " columns");
+  check.that(!d_bias.given() || d_bias.size() == cols, "d_bias has ", d_bias.size(), " elements, but d_out has ", cols,
+             " columns");
   check.same_or_apart("d_x", d_x, "d_out", d_out);
   check.apart("d_bias", d_bias, "d_out", d_out);
   check.apart("d_bias", d_bias, "d_x", d_x);
@@ -56,8 +56,8 @@ void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, Vect
 /// residual. Elements are all double, or any mix of float and the 16-bit types, computed in float and rounded
 /// once. Throws Error on a shape mismatch, any other overlap or a bad Dropout, before anything is written.
 template <class X, class Bias = detail::Absent, class Residual = detail::Absent, class Out>
-void bias_dropout_add(const X& x, const Bias& bias, const Residual& residual, Out&& out,
-                      const Dropout& options, const Context& context = {}) {
+void bias_dropout_add(const X& x, const Bias& bias, const Residual& residual, Out&& out, const Dropout& options,
+                      const Context& context = {}) {
   using namespace detail;
   run_dropout({"bias_dropout_add"}, read_matrix(x), read_vector<ScalarOf<X>>(bias),
               read_matrix<ScalarOf<Out>>(residual), write_matrix(std::forward<Out>(out)), options, context);
@@ -65,11 +65,10 @@ void bias_dropout_add(const X& x, const Bias& bias, const Residual& residual, Ou
 
 /// out = residual + dropout(x). Otherwise as bias_dropout_add.
 template <class X, class Residual = detail::Absent, class Out>
-void dropout_add(const X& x, const Residual& residual, Out&& out, const Dropout& options,
-                 const Context& context = {}) {
+void dropout_add(const X& x, const Residual& residual, Out&& out, const Dropout& options, const Context& context = {}) {
   using namespace detail;
-  run_dropout({"dropout_add"}, read_matrix(x), VectorView<const ScalarOf<X>>(),
-              read_matrix<ScalarOf<Out>>(residual), write_matrix(std::forward<Out>(out)), options, context);
+  run_dropout({"dropout_add"}, read_matrix(x), VectorView<const ScalarOf<X>>(), read_matrix<ScalarOf<Out>>(residual),
+              write_matrix(std::forward<Out>(out)), options, context);
 }
 
 /// out = dropout(x). With the same options it is also its own backward. Otherwise as bias_dropout_add.

@@ -25,8 +25,7 @@ void for_each_patch(const Context& context, Index rows, Index cols, Task task) {
   const bool by_rows = rows >= 4 * wanted;
   const Index tasks = by_rows ? wanted : std::min(wanted, ceil_div(cols, cache_line));
   run_tasks(context, tasks, [&](Index i) {
-    task(by_rows ? Patch{split(rows, tasks, i), {0, cols}}
-                 : Patch{{0, rows}, split(cols, tasks, i, cache_line)});
+    task(by_rows ? Patch{split(rows, tasks, i), {0, cols}} : Patch{{0, rows}, split(cols, tasks, i, cache_line)});
   });
 }
 

@@ -5,8 +5,7 @@ class Draws {
  public:
   explicit Draws(const MaskRule& rule) : philox_(rule.key.seed, rule.key.stream), rule_(rule) {}
 
-  /// Calls body(c, size, draws) for consecutive runs of some columns of a row. Whole vectors may be read from
-  /// draws.
+  /// Calls body(c, size, draws) for consecutive runs of some columns of a row. Whole vectors may be read from draws.
   ///
   /// meanwhile(c) gives what Philox::draw does between the rounds of the batch for the run at c.
   template <class Meanwhile, class Body>

@@ -35,8 +35,7 @@ class DropoutMask {
     draw({"DropoutMask"}, rows, cols, options, context);
   }
 
-  /// A mask from elsewhere. `rate` sets the scale. Throws Error if kept is absent or rate lies outside [0,
-  /// 1].
+  /// A mask from elsewhere. `rate` sets the scale. Throws Error if kept is absent or rate lies outside [0, 1].
   static DropoutMask from_kept(MatrixView<const bool> kept, double rate) {
     const detail::Check check{"DropoutMask::from_kept"};
     check.given("kept", kept);
@@ -66,8 +65,7 @@ class DropoutMask {
 
   /// out = x * scale() where kept, and exactly zero elsewhere. It is also its own backward.
   ///
-  /// x and out have the mask's shape, and out may be x. Throws Error on a shape mismatch or any other
-  /// overlap.
+  /// x and out have the mask's shape, and out may be x. Throws Error on a shape mismatch or any other overlap.
   template <class X, class Out>
   void apply(const X& x, Out&& out, const Context& context = {}) const {
     detail::require_mixable<detail::ScalarOf<X>, detail::ScalarOf<Out>>();
@@ -84,8 +82,7 @@ class DropoutMask {
       const Index c = patch.cols.begin;
       detail::dispatch(context.isa, [&](auto target) {
         for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
-          apply_mask(target, row(r, c), detail::row_data(from, r) + c, detail::row_data(to, r) + c,
-                     patch.cols.size());
+          apply_mask(target, row(r, c), detail::row_data(from, r) + c, detail::row_data(to, r) + c, patch.cols.size());
         }
       });
     });
@@ -102,14 +99,10 @@ class DropoutMask {
   friend struct detail::MaskAccess;
 
   [[nodiscard]] Index words_per_row() const { return detail::ceil_div(cols_, detail::mask_word_bits); }
-  [[nodiscard]] Index word_of(Index r, Index c) const {
-    return r * words_per_row() + c / detail::mask_word_bits;
-  }
+  [[nodiscard]] Index word_of(Index r, Index c) const { return r * words_per_row() + c / detail::mask_word_bits; }
 
   /// c starts a word.
-  [[nodiscard]] detail::MaskRow row(Index r, Index c = 0) const {
-    return {words_.data() + word_of(r, c), scale()};
-  }
+  [[nodiscard]] detail::MaskRow row(Index r, Index c = 0) const { return {words_.data() + word_of(r, c), scale()}; }
 
   void clear(Index rows, Index cols, const Dropout& options) {
     words_.resize_for_overwrite(
@@ -121,8 +114,7 @@ class DropoutMask {
     scale_ = options.training ? detail::kept_scale(options.rate) : 1;
   }
 
-  void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options,
-            const Context& context) {
+  void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options, const Context& context) {
     detail::check_context(check.function, context);
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
     const detail::MaskRule rule = detail::mask_rule(check, options, rows, cols);

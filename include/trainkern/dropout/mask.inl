@@ -21,8 +21,7 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
   }
 }
 
-/// Calls take(i, count, v) for each vector of a row, where v is the mask's scale times the kept elements of
-/// x.
+/// Calls take(i, count, v) for each vector of a row, where v is the mask's scale times the kept elements of x.
 template <class X, class Take>
 TRAINKERN_DETAIL_INLINE void for_each_masked(MaskRow mask, const X* x, Index size, Take take) {
   const Vec<X> scale = splat(static_cast<Compute<X>>(mask.scale));

@@ -11,8 +11,7 @@ namespace trainkern {
 
 /// Describes a mask, which is a pure function of the key and of each element's index.
 ///
-/// Element (r, c) has the index offset + r * row_pitch + c, so a shard gets its part of the whole tensor's
-/// mask.
+/// Element (r, c) has the index offset + r * row_pitch + c, so a shard gets its part of the whole tensor's mask.
 struct Dropout {
   double rate = 0;       ///< The share to drop, in [0, 1]. What is kept is scaled by 1 / (1 - rate).
   RandomKey key = {};    ///< Required when training at a rate above 0.
@@ -43,8 +42,8 @@ inline MaskRule mask_rule(const Check& check, const Dropout& dropout, Index rows
   check.that(pitch >= cols, "row_pitch is ", pitch, ", but a row has ", cols, " columns");
   if (rows > 0 && cols > 0) {
     const Index room = std::numeric_limits<Index>::max() - dropout.offset - (cols - 1);
-    check.that(room >= 0 && room / pitch >= rows - 1, "with offset ", dropout.offset, " and row_pitch ",
-               pitch, " the last element's index overflows");
+    check.that(room >= 0 && room / pitch >= rows - 1, "with offset ", dropout.offset, " and row_pitch ", pitch,
+               " the last element's index overflows");
   }
   return {dropout.key, dropout.offset, pitch, static_cast<std::uint32_t>(std::floor(rate * 65536 + 0.5)),
           kept_scale(rate)};
@@ -53,8 +52,7 @@ inline MaskRule mask_rule(const Check& check, const Dropout& dropout, Index rows
 /// Dropout takes double alone, or any mix of float and the 16-bit types.
 template <class First, class... Rest>
 constexpr void require_mixable() {
-  static_assert((Real<First> && ... && Real<Rest>),
-                "elements must be float, double, Eigen::half or Eigen::bfloat16");
+  static_assert((Real<First> && ... && Real<Rest>), "elements must be float, double, Eigen::half or Eigen::bfloat16");
   static_assert((std::is_same_v<Compute<First>, Compute<Rest>> && ...),
                 "float mixes with the 16-bit types, but double with no other");
 }

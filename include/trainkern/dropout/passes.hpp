@@ -83,15 +83,13 @@ void backward_pass(DropoutBackward<DOut, DX> job, VectorView<DBias> d_bias, cons
 
   for (Index first = 0; first < patches; first += room / width) {
     const Index count = std::min(room / width, patches - first);
-    const Index tasks =
-        std::min(count, task_count(context, count * height * std::min(cols, width), dropout_task_size));
+    const Index tasks = std::min(count, task_count(context, count * height * std::min(cols, width), dropout_task_size));
     run_tasks(context, tasks, [&](Index task) {
       const Range mine = split(count, tasks, task);
       std::fill_n(sums.data() + mine.begin * width, mine.size() * width, C{0});
       for (Index i = mine.begin; i < mine.end; ++i) {
-        dispatch(context.isa, [&](auto target) {
-          dropout_backward(target, job, patch_at(first + i), sums.data() + i * width);
-        });
+        dispatch(context.isa,
+                 [&](auto target) { dropout_backward(target, job, patch_at(first + i), sums.data() + i * width); });
       }
     });
     for (Index i = 0; i < count; ++i) {
@@ -99,8 +97,7 @@ void backward_pass(DropoutBackward<DOut, DX> job, VectorView<DBias> d_bias, cons
       DBias* const bias = d_bias.data() + patch.cols.begin;
       const C* const sum = sums.data() + i * width;
       double* const total = totals.data();
-      for (Index c = 0; c < patch.cols.size() && patch.rows.begin == 0; ++c)
-        total[c] = static_cast<C>(bias[c]);
+      for (Index c = 0; c < patch.cols.size() && patch.rows.begin == 0; ++c) total[c] = static_cast<C>(bias[c]);
       for (Index c = 0; c < patch.cols.size(); ++c) total[c] += sum[c];
       for (Index c = 0; c < patch.cols.size() && patch.rows.end == rows; ++c)
         bias[c] = static_cast<DBias>(static_cast<C>(total[c]));

@@ -46,14 +46,12 @@ TRAINKERN_DETAIL_INLINE void put(T* to, V v, Count count, bool streaming) {
   stream_out(to, staged);
 }
 
-/// The start of a run in bfloat16 alone. A lane holds two neighbours, and either is a float with no
-/// shuffling.
+/// The start of a run in bfloat16 alone. A lane holds two neighbours, and either is a float with no shuffling.
 ///
 /// Returns the number of elements done.
 TRAINKERN_DETAIL_INLINE Index forward_pairs(const Eigen::bfloat16* x, const Eigen::bfloat16* bias,
                                             const Eigen::bfloat16* residual, Eigen::bfloat16* out, Index size,
-                                            const std::uint16_t* draws, U32 threshold, F32 scale,
-                                            bool streaming) {
+                                            const std::uint16_t* draws, U32 threshold, F32 scale, bool streaming) {
   constexpr Index step = 2 * lanes<float>;
   constexpr std::uint32_t high = 0xFFFF0000;
   Index i = 0;
@@ -116,8 +114,7 @@ void dropout_forward(Target /*target*/, const DropoutForward<X, Bias, Residual, 
 
 /// Writes d_x for the patch, and adds its column sums, before any rounding, to sums[0 .. patch.cols.size()).
 template <class DOut, class DX>
-void dropout_backward(Target /*target*/, const DropoutBackward<DOut, DX>& job, Patch patch,
-                      Compute<DOut>* sums) {
+void dropout_backward(Target /*target*/, const DropoutBackward<DOut, DX>& job, Patch patch, Compute<DOut>* sums) {
   Draws draws(job.rule);
   const RunAhead ahead(patch.cols);
   const U32 threshold = splat(job.rule.threshold);

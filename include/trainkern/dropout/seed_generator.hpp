@@ -16,8 +16,7 @@ struct RandomKey {
   bool operator==(const RandomKey&) const = default;
 };
 
-/// Hands out keys, each once. It moves but does not copy, since a copy would repeat the masks of its
-/// original.
+/// Hands out keys, each once. It moves but does not copy, since a copy would repeat the masks of its original.
 class SeedGenerator {
  public:
   explicit SeedGenerator(std::uint64_t seed) : next_{seed, 0} {}

@@ -106,8 +106,8 @@ class Adam {
     const detail::Check check{"Adam::step"};
     if (parameter.has_sparse_grad()) {
       for (const std::int64_t id : parameter.sparse_grad().ids()) {
-        check.that(id >= 0 && id < parameter.rows(), "the gradient of ", path, " has the id ", id,
-                   ", but there are ", parameter.rows(), " rows");
+        check.that(id >= 0 && id < parameter.rows(), "the gradient of ", path, " has the id ", id, ", but there are ",
+                   parameter.rows(), " rows");
       }
     }
     if (!parameter.has_grad() && !parameter.has_sparse_grad() && step_count(parameter) == 0) return;
@@ -127,12 +127,11 @@ class Adam {
     next.options.rounding_seed ^= detail::hash_key(static_cast<std::int64_t>(position));
     slots.dense = parameter.has_grad();
     if (slots.dense) {
-      detail::update_dense({factors_, next.step, next.options.rounding_seed}, table,
-                           whole_gradient(parameter), context);
+      detail::update_dense({factors_, next.step, next.options.rounding_seed}, table, whole_gradient(parameter),
+                           context);
     } else {
       const auto& gradient = parameter.sparse_grad();
-      detail::step_table({"Adam::step"}, table, gradient.ids(), gradient.values(), next, factors_, workspace_,
-                         context);
+      detail::step_table({"Adam::step"}, table, gradient.ids(), gradient.values(), next, factors_, workspace_, context);
     }
     slots.step_count = next.step;
   }
@@ -141,8 +140,7 @@ class Adam {
   MatrixView<const Compute<T>> whole_gradient(const Parameter<T>& parameter) {
     if (!parameter.has_sparse_grad()) return parameter.grad();
     Compute<T>* sum = nullptr;
-    detail::Arena::carve(workspace_,
-                         [&](detail::Arena& arena) { sum = arena.take<Compute<T>>(parameter.size()); });
+    detail::Arena::carve(workspace_, [&](detail::Arena& arena) { sum = arena.take<Compute<T>>(parameter.size()); });
     std::copy_n(parameter.grad().data(), parameter.size(), sum);
     const auto ids = parameter.sparse_grad().ids();
     const auto values = parameter.sparse_grad().values();
@@ -190,8 +188,7 @@ inline void load_adam(Adam& adam, const StateReader& settings, const StateReader
     if (count < 0) return reader.refuse("step_count", "is negative");
     if (count == 0) return reader.on_commit([&adam, key] { adam.slots_.erase(key); });
 
-    ParameterSlots& own =
-        (adam.slots_.contains(key) ? adam.slots_ : *fresh).try_emplace(key, parameter).first->second;
+    ParameterSlots& own = (adam.slots_.contains(key) ? adam.slots_ : *fresh).try_emplace(key, parameter).first->second;
     const AdamTable<T> table = own.of<T>().beside(MatrixView<T>());
     const bool dense = !reader.contains("row_counts");
     reader.read("momentum", table.momentum);

@@ -24,8 +24,7 @@ class Bidirectional : public Module {
     detail::Merger<Scalar> y_, last_;
   };
 
-  /// Each direction has weights and masks of its own. Throws Error as Layer does, or if options.reverse is
-  /// set.
+  /// Each direction has weights and masks of its own. Throws Error as Layer does, or if options.reverse is set.
   Bidirectional(Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
                 Merge merge = Merge::concatenate)
       : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
@@ -46,8 +45,8 @@ class Bidirectional : public Module {
     for (const int side : {0, 1}) {
       const Range half = y_.half(side);
       layer(side).forward(
-          {x, y_.part(side, y), only_step(last_.part(side, one_step(last))), columns_of(h0, half),
-           columns_of(c0, half), columns_of(h, half), columns_of(c, half), lengths, valid, starts, training},
+          {x, y_.part(side, y), only_step(last_.part(side, one_step(last))), columns_of(h0, half), columns_of(c0, half),
+           columns_of(h, half), columns_of(c, half), lengths, valid, starts, training},
           side == 0 ? tape.forward_ : tape.backward_, context);
     }
     y_.join(y);
@@ -72,11 +71,10 @@ class Bidirectional : public Module {
     if (d_x.given()) second_d_x = d_x_.sequence(d_x.steps(), d_x.batch(), d_x.features());
     for (const int side : {0, 1}) {
       const Range half = tape.y_.half(side);
-      layer(side).backward(
-          {tape.y_.gradient(side, d_y), only_step(tape.last_.gradient(side, one_step(d_last))),
-           side == 0 ? d_x : second_d_x, columns_of(d_h, half), columns_of(d_c, half), columns_of(d_h0, half),
-           columns_of(d_c0, half)},
-          side == 0 ? tape.forward_ : tape.backward_, context);
+      layer(side).backward({tape.y_.gradient(side, d_y), only_step(tape.last_.gradient(side, one_step(d_last))),
+                            side == 0 ? d_x : second_d_x, columns_of(d_h, half), columns_of(d_c, half),
+                            columns_of(d_h0, half), columns_of(d_c0, half)},
+                           side == 0 ? tape.forward_ : tape.backward_, context);
     }
     map_elements(
         d_x, [](Scalar a, Scalar b) { return a + b; }, d_x, second_d_x);
@@ -104,8 +102,7 @@ class Bidirectional : public Module {
   friend struct detail::LayerAccess;
 
   static RecurrentOptions directed(RecurrentOptions options, bool reverse) {
-    if (options.reverse)
-      detail::fail("Bidirectional", "reverse is set, but this layer runs in both directions");
+    if (options.reverse) detail::fail("Bidirectional", "reverse is set, but this layer runs in both directions");
     options.reverse = reverse;
     return options;
   }

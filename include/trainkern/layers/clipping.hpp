@@ -19,8 +19,8 @@ double squared_norm_of(const Parameter<T>& parameter) {
   const auto ids = parameter.sparse_grad().ids();
   const auto values = parameter.sparse_grad().values();
   for (Index i = 0; i < ids.size(); ++i) {
-    Check{"squared_grad_norm"}.that(ids[i] >= 0 && ids[i] < dense.rows(), "a sparse gradient has the id ",
-                                    ids[i], ", but its parameter has ", dense.rows(), " rows");
+    Check{"squared_grad_norm"}.that(ids[i] >= 0 && ids[i] < dense.rows(), "a sparse gradient has the id ", ids[i],
+                                    ", but its parameter has ", dense.rows(), " rows");
     for (Index c = 0; c < dense.cols(); ++c) {
       const double d = dense(ids[i], c), s = values(i, c);
       sum += (d + s) * (d + s) - d * d;

@@ -36,8 +36,7 @@ class Embedding : public Module {
   /// gather_backward into the table's gradient, with the ids of the forward. Does nothing while frozen.
   template <class Ids = detail::Absent, class DOut = detail::Absent>
   void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
-    if (embeddings.trainable())
-      gather_backward(embeddings.value(), ids, d_out, embeddings.sparse_grad(), context);
+    if (embeddings.trainable()) gather_backward(embeddings.value(), ids, d_out, embeddings.sparse_grad(), context);
   }
 };
 

@@ -59,9 +59,8 @@ class HashModule : public KeyedTable {
 
 /// A HashEmbedding as part of a Module: Adam steps it, clipping counts it and checkpoints hold it.
 ///
-/// Adam's options replace the table's, all but bias_correction and the seed. table() gives the HashEmbedding,
-/// to evict or export; gradient() is what backward has collected. A frozen table gains no keys and no
-/// gradient.
+/// Adam's options replace the table's, all but bias_correction and the seed. table() gives the HashEmbedding, to evict
+/// or export; gradient() is what backward has collected. A frozen table gains no keys and no gradient.
 template <class T>
 class HashEmbeddingLayer : public detail::HashModule<T> {
  public:

@@ -22,13 +22,12 @@ void save_hash_table(const HashEmbedding<T>& table, const StateWriter& writer) {
 
   // copy(row, out) writes one row's part of a tensor and returns its end.
   const auto write = [&]<class U>(const char* name, Shape shape, U /*element*/, auto copy) {
-    writer.write_rows<U>(name, std::move(shape),
-                         [&table, copy, row = Index{0}](Index, Index count, U* out) mutable {
-                           for (; count > 0; --count, ++row) {
-                             while (!table.has_row(row)) ++row;
-                             out = copy(row, out);
-                           }
-                         });
+    writer.write_rows<U>(name, std::move(shape), [&table, copy, row = Index{0}](Index, Index count, U* out) mutable {
+      for (; count > 0; --count, ++row) {
+        while (!table.has_row(row)) ++row;
+        out = copy(row, out);
+      }
+    });
   };
   const auto write_numbers = [&](const char* name, std::int64_t (HashEmbedding<T>::*number)(Index) const) {
     write(name, {table.size()}, std::int64_t{}, [&table, number](Index row, std::int64_t* out) {
@@ -38,9 +37,8 @@ void save_hash_table(const HashEmbedding<T>& table, const StateWriter& writer) {
   };
   const auto write_vectors = [&]<class U>(const char* name,
                                           VectorView<const U> (HashEmbedding<T>::*vector)(Index) const) {
-    write(name, {table.size(), table.cols()}, U{}, [&table, vector](Index row, U* out) {
-      return std::copy_n((table.*vector)(row).data(), table.cols(), out);
-    });
+    write(name, {table.size(), table.cols()}, U{},
+          [&table, vector](Index row, U* out) { return std::copy_n((table.*vector)(row).data(), table.cols(), out); });
   };
   write_numbers("keys", &HashEmbedding<T>::key);
   write_vectors.template operator()<T>("weights", &HashEmbedding<T>::weights);

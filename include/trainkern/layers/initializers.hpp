@@ -57,8 +57,7 @@ void glorot_uniform(Parameter<T>& parameter, RandomKey key) {
   const auto edit = parameter.edit();
   const MatrixView<T> value = edit.view();
   const double limit = std::sqrt(6 / static_cast<double>(value.rows() + value.cols()));
-  detail::fill_random(value, key,
-                      [&](auto words) { return limit * (2 * detail::unit_interval(words[0]) - 1); });
+  detail::fill_random(value, key, [&](auto words) { return limit * (2 * detail::unit_interval(words[0]) - 1); });
 }
 
 /// Draws a parameter with orthonormal rows, or columns if it has fewer of those. Throws Error if key is none.
@@ -81,8 +80,7 @@ void orthogonal(Parameter<T>& parameter, RandomKey key) {
 
   const auto edit = parameter.edit();
   for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < cols; ++c)
-      edit.view()(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
+    for (Index c = 0; c < cols; ++c) edit.view()(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
   }
 }
 

@@ -6,8 +6,7 @@
 
 namespace trainkern::detail {
 
-/// A Module whose weights, gradient and slots are not Parameters: what Adam and clipping need of a hash
-/// table.
+/// A Module whose weights, gradient and slots are not Parameters: what Adam and clipping need of a hash table.
 class KeyedTable : public Module {
  public:
   [[nodiscard]] virtual double squared_grad_norm() const = 0;

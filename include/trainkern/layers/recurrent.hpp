@@ -38,8 +38,8 @@ class RecurrentLayer : public Module {
         carried_h_(units),
         carried_c_(units) {
     const Check check{has_c ? "Lstm" : "Gru"};
-    check.that(options.mask_count == 1 || options.mask_count == Cell::gates, "mask_count is ",
-               options.mask_count, ", but must be 1, or ", Cell::gates, " for one a gate");
+    check.that(options.mask_count == 1 || options.mask_count == Cell::gates, "mask_count is ", options.mask_count,
+               ", but must be 1, or ", Cell::gates, " for one a gate");
     glorot_uniform(kernel_, masks_.seeds().next());
     orthogonal(recurrent_kernel_, masks_.seeds().next());
     if (!options.use_bias) return;
@@ -117,8 +117,8 @@ class RecurrentLayer : public Module {
   [[nodiscard]] const Cell& cell(const Context& context = {}) {
     const Packing wanted{weights_version(), context.isa};
     if (packed_ != wanted) {
-      cell_.set_weights(
-          {kernel_.value(), recurrent_kernel_.value(), value_of(bias_), value_of(recurrent_bias_)}, context);
+      cell_.set_weights({kernel_.value(), recurrent_kernel_.value(), value_of(bias_), value_of(recurrent_bias_)},
+                        context);
       packed_ = wanted;
     }
     return cell_;
@@ -132,9 +132,7 @@ class RecurrentLayer : public Module {
   [[nodiscard]] const Parameter<T>& kernel() const { return kernel_; }
   [[nodiscard]] const Parameter<T>& recurrent_kernel() const { return recurrent_kernel_; }
   [[nodiscard]] const Parameter<T>& bias() const { return present(bias_, "bias"); }
-  [[nodiscard]] const Parameter<T>& recurrent_bias() const {
-    return present(recurrent_bias_, "recurrent_bias");
-  }
+  [[nodiscard]] const Parameter<T>& recurrent_bias() const { return present(recurrent_bias_, "recurrent_bias"); }
 
   /// The source of the masks. Resuming an earlier state of it repeats them.
   [[nodiscard]] SeedGenerator& seeds() { return masks_.seeds(); }

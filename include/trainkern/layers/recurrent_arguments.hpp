@@ -26,16 +26,15 @@ struct RecurrentOptions {
 /// h may be h0 and c may be c0; otherwise what is written overlaps no other argument.
 template <class T>
 struct RecurrentForward {
-  SequenceView<const T> x = {};  ///< steps x batch x inputs()
-  SequenceView<T> y = {};        ///< steps x batch x outputs()
-  MatrixView<T> last = {};       ///< batch x outputs(): the output of the final state
-  MatrixView<const Compute<T>> h0 = {},
-                               c0 = {};   ///< batch x state_size(); absent is zeros, or the carried state
-  MatrixView<Compute<T>> h = {}, c = {};  ///< batch x state_size(): the final state
-  VectorView<const int> lengths = {};     ///< batch; this or valid
-  SequenceView<const bool> valid = {};    ///< steps x batch x 1
-  SequenceView<const bool> starts = {};   ///< steps x batch x 1: a new sequence begins at this step
-  bool training = true;                   ///< False: no dropout, and nothing is kept for backward
+  SequenceView<const T> x = {};                   ///< steps x batch x inputs()
+  SequenceView<T> y = {};                         ///< steps x batch x outputs()
+  MatrixView<T> last = {};                        ///< batch x outputs(): the output of the final state
+  MatrixView<const Compute<T>> h0 = {}, c0 = {};  ///< batch x state_size(); absent is zeros, or the carried state
+  MatrixView<Compute<T>> h = {}, c = {};          ///< batch x state_size(): the final state
+  VectorView<const int> lengths = {};             ///< batch; this or valid
+  SequenceView<const bool> valid = {};            ///< steps x batch x 1
+  SequenceView<const bool> starts = {};           ///< steps x batch x 1: a new sequence begins at this step
+  bool training = true;                           ///< False: no dropout, and nothing is kept for backward
 };
 
 /// The arguments of a recurrent layer's backward, shaped as their namesakes in forward. Any may be absent.
@@ -82,18 +81,13 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentFor
   check.shape("c", a.c, batch, layer.state_size());
   check.shape("starts", a.starts, steps, batch, 1);
   LayerAccess::check_carried(check, layer, a);
-  check_outputs(check, {{"y", a.y}, {"last", a.last}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
-                {{"x", a.x},
-                 {"h0", a.h0},
-                 {"c0", a.c0},
-                 {"lengths", a.lengths},
-                 {"valid", a.valid},
-                 {"starts", a.starts}});
+  check_outputs(
+      check, {{"y", a.y}, {"last", a.last}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
+      {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"starts", a.starts}});
 }
 
 template <class Layer, class T>
-void check_layer_call(const Check& check, const Layer& layer, const RecurrentBackward<T>& a, Index steps,
-                      Index batch) {
+void check_layer_call(const Check& check, const Layer& layer, const RecurrentBackward<T>& a, Index steps, Index batch) {
   check.that(Layer::has_c || !(a.d_c0.given() || a.d_c.given()), "a GRU has no c, but d_c0 or d_c is given");
   check.shape("d_y", a.d_y, steps, batch, layer.outputs());
   check.shape("d_last", a.d_last, batch, layer.outputs());

@@ -11,8 +11,7 @@
 
 namespace trainkern {
 
-/// Recurrent layers in a row, each reading the outputs of the one before. Layer is Lstm, Gru or
-/// Bidirectional.
+/// Recurrent layers in a row, each reading the outputs of the one before. Layer is Lstm, Gru or Bidirectional.
 ///
 /// A state holds those of all layers side by side, the first layer's first.
 template <class Layer>
@@ -35,8 +34,8 @@ class Stacked : public Module {
 
   /// `depth` layers of `units` each. `options` go on to each layer's constructor, which may throw Error.
   template <class... More>
-  Stacked(Index depth, Index inputs, Index units, const SeedGenerator& seeds,
-          const RecurrentOptions& options = {}, const More&... more) {
+  Stacked(Index depth, Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
+          const More&... more) {
     if (depth < 1) detail::fail("Stacked", "depth is ", depth, ", but must be at least 1");
     for (Index i = 0; i < depth; ++i)
       layers.emplace_back(i == 0 ? inputs : outputs(), units, seeds.fork(i), options, more...);
@@ -60,8 +59,7 @@ class Stacked : public Module {
     for (std::size_t i = 0; i < layers.size(); ++i) {
       Layer& layer = layers[i];
       const bool top = i + 1 == layers.size();
-      const SequenceView<Scalar> out =
-          top ? y : between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
+      const SequenceView<Scalar> out = top ? y : between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
       state = {state.end, state.end + layer.state_size()};
       layer.forward({in, out, top ? last : MatrixView<Scalar>(), columns_of(h0, state), columns_of(c0, state),
                      columns_of(h, state), columns_of(c, state), lengths, valid, starts, training},
@@ -131,8 +129,8 @@ class Stacked : public Module {
     constexpr std::uint64_t odd = 0x9E3779B97F4A7C15;
     std::uint64_t hash = 0;
     for (const Layer& layer : layers)
-      hash = (hash * odd + reinterpret_cast<std::uintptr_t>(&layer)) * odd +
-             detail::LayerAccess::weights_version(layer);
+      hash =
+          (hash * odd + reinterpret_cast<std::uintptr_t>(&layer)) * odd + detail::LayerAccess::weights_version(layer);
     return hash;
   }
 

@@ -13,8 +13,7 @@ namespace trainkern {
 
 /// Runs work() on each rank, for steps of your own that may fail on one alone, such as reading a file.
 ///
-/// If it throws on any rank, all throw Error with the message of the lowest such rank. It must not
-/// communicate.
+/// If it throws on any rank, all throw Error with the message of the lowest such rank. It must not communicate.
 template <class Work>
 void run_together(MPI_Comm comm, const Work& work) {
   detail::Ranks("run_together", comm).together(work);

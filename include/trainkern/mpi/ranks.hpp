@@ -44,9 +44,7 @@ class Signature {
  private:
   template <class T>
   requires std::is_integral_v<T> || std::is_enum_v<T>
-  void mix(T number) {
-    hash_ = hash_key(static_cast<std::int64_t>(hash_) ^ static_cast<std::int64_t>(number)) + 1;
-  }
+  void mix(T number) { hash_ = hash_key(static_cast<std::int64_t>(hash_) ^ static_cast<std::int64_t>(number)) + 1; }
   void mix(double number) { mix(std::bit_cast<std::int64_t>(number)); }
   void mix(std::string_view text) {
     for (const char byte : text) mix(byte);
@@ -64,8 +62,7 @@ class Ranks {
     int initialized = 0, finalized = 0;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
-    check.that(initialized != 0 && finalized == 0,
-               "MPI is not running: call it between MPI_Init and MPI_Finalize");
+    check.that(initialized != 0 && finalized == 0, "MPI is not running: call it between MPI_Init and MPI_Finalize");
     check.that(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
     call(MPI_Comm_rank(comm, &rank_));
     call(MPI_Comm_size(comm, &size_));
@@ -103,8 +100,7 @@ class Ranks {
   /// The meeting of together(): `fault` is this rank's message, or null. It returns only if all are well.
   void vote(const char* fault, Signature signature = Signature()) const {
     signature.add(check.function);
-    std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(),
-                                      -signature.value()};
+    std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(), -signature.value()};
     call(MPI_Allreduce(MPI_IN_PLACE, least.data(), 3, MPI_INT64_T, MPI_MIN, comm_));
     if (const auto culprit = static_cast<int>(least[0]); culprit < size_) {
       std::string message = fault != nullptr ? fault : "";
@@ -143,8 +139,7 @@ class Ranks {
 
 /// A count for a message that cannot be split. Throws Error if it is beyond MPI's int.
 inline int message_count(const Check& check, Index count, const char* unit) {
-  check.that(count <= INT_MAX, "a message would have ", count, " ", unit, ", but MPI counts no more than ",
-             INT_MAX);
+  check.that(count <= INT_MAX, "a message would have ", count, " ", unit, ", but MPI counts no more than ", INT_MAX);
   return static_cast<int>(count);
 }
 
@@ -159,7 +154,7 @@ struct RankRows {
   }
 
   /// Puts the ranks one after the other, and returns the rows of all.
-  Index set_starts(const Ranks& ranks) const {  // NOLINT(modernize-use-nodiscard)
+  Index set_starts(const Ranks& ranks) const {
     Index end = 0;
     for (int rank = 0; rank < ranks.size(); ++rank) {
       starts[rank] = static_cast<int>(end);

@@ -39,8 +39,7 @@ void pass_through_bucket(const MemoryRun<U>* spans, Index count, U* bucket, cons
     return used;
   };
   for (Position packed, unpacked; packed.span < count;) {
-    transfer(bucket,
-             static_cast<int>(walk(packed, [](U* own, U* sent, Index n) { std::copy_n(own, n, sent); })));
+    transfer(bucket, static_cast<int>(walk(packed, [](U* own, U* sent, Index n) { std::copy_n(own, n, sent); })));
     walk(unpacked, [](U* own, U* received, Index n) { std::copy_n(received, n, own); });
   }
 }
@@ -54,8 +53,8 @@ class Replica {
     Signature signature(root);
     ranks_.together(
         [&] {
-          ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ",
-                            ranks_.size(), " ranks");
+          ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
+                            " ranks");
           module.for_each_module([&](const std::string& path, const Module& part) {
             const bool local = dynamic_cast<const KeyedTable*>(&part) != nullptr && !is_sharded(part);
             ranks_.check.that(!local || !part.trainable(), "the hash table \"", path,
@@ -63,8 +62,7 @@ class Replica {
           });
           Index bytes = 0;
           module.for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-            signature.add(path, parameter.rows(), parameter.cols(), info_of(dtype_of<T>()).name,
-                          parameter.trainable());
+            signature.add(path, parameter.rows(), parameter.cols(), info_of(dtype_of<T>()).name, parameter.trainable());
             bytes += parameter.size() * size_of<Compute<T>>;
             ++count_;
           });
@@ -81,8 +79,8 @@ class Replica {
     auto* const spans = static_cast<MemoryRun<std::byte>*>(spans_);
     Index count = 0;
     module_.for_each_parameter([&]<class T>(Parameter<T>& parameter) {
-      new (spans + count++) MemoryRun<std::byte>{reinterpret_cast<std::byte*>(parameter.edit().data()),
-                                                 parameter.size() * size_of<T>};
+      new (spans + count++)
+          MemoryRun<std::byte>{reinterpret_cast<std::byte*>(parameter.edit().data()), parameter.size() * size_of<T>};
     });
     pass_through_bucket(spans, count, static_cast<std::byte*>(bucket_),
                         [&](std::byte* bytes, int size) { ranks_.broadcast(bytes, size, root); });
@@ -94,8 +92,7 @@ class Replica {
     reduce_dense<float>(MPI_FLOAT, factor);
     reduce_dense<double>(MPI_DOUBLE, factor);
     module_.for_each_parameter([&](auto& parameter) {
-      if (parameter.trainable() && parameter.has_sparse_grad())
-        reduce_sparse(parameter.sparse_grad(), factor);
+      if (parameter.trainable() && parameter.has_sparse_grad()) reduce_sparse(parameter.sparse_grad(), factor);
     });
   }
 
@@ -111,8 +108,7 @@ class Replica {
       *kind++ = static_cast<std::uint8_t>(parameter.trainable() ? kinds : 0);
     });
     const int count = message_count(ranks_.check, count_, "parameters");
-    if (count > 0)
-      ranks_.call(MPI_Allreduce(MPI_IN_PLACE, kinds_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
+    if (count > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, kinds_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
     kind = kinds_;
     ranks_.together([&] {
       module_.for_each_parameter([&](auto& parameter) {
@@ -138,8 +134,7 @@ class Replica {
     });
   }
 
-  /// Every rank gets the touched rows of every rank, and adds them up in rank order. It takes the scratch
-  /// over.
+  /// Every rank gets the touched rows of every rank, and adds them up in rank order. It takes the scratch over.
   template <class C>
   void reduce_sparse(SparseGradient<C>& gradient, double factor) {
     const Index total = ranks_.sum(gradient.size()), cols = gradient.cols();
@@ -163,8 +158,7 @@ class Replica {
     const auto gather_rows = [&](const void* from, void* to, Index row_bytes) {
       if (total * row_bytes == 0) return;
       const RowType row(ranks_, row_bytes);
-      ranks_.call(
-          MPI_Allgatherv(from, own, row.get(), to, layout.counts, layout.starts, row.get(), ranks_.comm()));
+      ranks_.call(MPI_Allgatherv(from, own, row.get(), to, layout.counts, layout.starts, row.get(), ranks_.comm()));
     };
     gather_rows(gradient.ids().data(), ids, size_of<std::int64_t>);
     gather_rows(gradient.values().data(), values, cols * size_of<C>);

@@ -79,8 +79,7 @@ class Route {
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
   [[nodiscard]] Index bytes() const { return batch_.bytes() + keys_.bytes() + scratch_.bytes(); }
 
-  /// `rows` has `cols` elements for each place. One sends the second part and fills the first; the other
-  /// answers.
+  /// `rows` has `cols` elements for each place. One sends the second part and fills the first; the other answers.
   template <class T>
   void to_owners(const Ranks& ranks, T* rows, Index cols) {
     exchange(ranks, rows + owned_size_ * cols, wanted_, first_part(rows), owned_, cols * size_of<T>);
@@ -100,8 +99,7 @@ class Route {
     owned_.counts[self] = wanted_.counts[self] = 0;
     resize_roomily(keys_, message_count(ranks.check, owned_size_ + wanted_.set_starts(ranks), "keys"));
     for (int rank = 0; rank < ranks.size(); ++rank)
-      cursors_[rank] =
-          rank == self ? owned_.starts[rank] : static_cast<int>(owned_size_) + wanted_.starts[rank];
+      cursors_[rank] = rank == self ? owned_.starts[rank] : static_cast<int>(owned_size_) + wanted_.starts[rank];
     const IdGroups groups = groups_;
     for (Index group = 0; group < groups.size(); ++group) targets_[group] = cursors_[targets_[group]]++;
     for (Index group = 0; group < groups.size(); ++group) {
@@ -111,12 +109,12 @@ class Route {
     }
   }
 
-  void exchange(const Ranks& ranks, const void* from, const RankRows& sent, void* to,
-                const RankRows& received, Index row_bytes) {
+  void exchange(const Ranks& ranks, const void* from, const RankRows& sent, void* to, const RankRows& received,
+                Index row_bytes) {
     if (row_bytes == 0) return;
     const RowType row(ranks, row_bytes);
-    ranks.call(MPI_Alltoallv(from, sent.counts, sent.starts, row.get(), to, received.counts, received.starts,
-                             row.get(), ranks.comm()));
+    ranks.call(MPI_Alltoallv(from, sent.counts, sent.starts, row.get(), to, received.counts, received.starts, row.get(),
+                             ranks.comm()));
     for (int rank = 0; rank < ranks.size(); ++rank) bytes_sent_ += sent.counts[rank] * row_bytes;
   }
 

@@ -25,18 +25,15 @@ struct Manifest {
   static Manifest read(const char* function, const std::filesystem::path& path) {
     const SafetensorsFile file(function, path);
     Manifest manifest;
-    if (!file.tensors().contains("shards.ranks"))
-      fail(file.label(), "it is not the manifest of a sharded checkpoint");
+    if (!file.tensors().contains("shards.ranks")) fail(file.label(), "it is not the manifest of a sharded checkpoint");
     Restore restore(file, {});
     const StateReader reader(restore, "shards");
     reader.read_value("generation", manifest.generation);
     reader.read_value("ranks", manifest.ranks);
     reader.read_value("stamp", manifest.stamp);
     restore.finish();
-    if (manifest.ranks < 1 || manifest.ranks > INT_MAX || manifest.generation < 1 ||
-        manifest.generation == INT64_MAX)
-      fail(file.label(), "the manifest names ", manifest.ranks, " ranks and generation ",
-           manifest.generation);
+    if (manifest.ranks < 1 || manifest.ranks > INT_MAX || manifest.generation < 1 || manifest.generation == INT64_MAX)
+      fail(file.label(), "the manifest names ", manifest.ranks, " ranks and generation ", manifest.generation);
     return manifest;
   }
 
@@ -50,8 +47,7 @@ struct Manifest {
   }
 
   [[nodiscard]] std::filesystem::path file(std::filesystem::path path, std::int64_t rank) const {
-    return path += "." + std::to_string(generation) + ".rank-" + std::to_string(rank) + "-of-" +
-                   std::to_string(ranks);
+    return path += "." + std::to_string(generation) + ".rank-" + std::to_string(rank) + "-of-" + std::to_string(ranks);
   }
 
   [[nodiscard]] Metadata label(std::int64_t rank) const {
@@ -61,8 +57,7 @@ struct Manifest {
   /// A file that is left over does no harm, so this does not fail. It stops at the first that is not there.
   void remove_files(const std::filesystem::path& path, Range range) const {
     std::error_code ignored;
-    for (Index rank = range.begin; rank < range.end && std::filesystem::remove(file(path, rank), ignored);
-         ++rank) {
+    for (Index rank = range.begin; rank < range.end && std::filesystem::remove(file(path, rank), ignored); ++rank) {
     }
   }
 };
@@ -105,13 +100,11 @@ class ShardFiles {
     for (Shard* shard : shards_) shard->further_files.clear();
   }
 
-  void open(const Ranks& ranks, const std::filesystem::path& path, const Manifest& set,
-            const LoadOptions& options) {
+  void open(const Ranks& ranks, const std::filesystem::path& path, const Manifest& set, const LoadOptions& options) {
     const Range saved = saved_ranks_for(ranks, static_cast<int>(set.ranks));
     for (Index rank = saved.begin; rank < saved.end; ++rank) {
       const SafetensorsFile& file = files_.emplace_back("load_sharded", set.file(path, rank));
-      if (file.metadata() != set.label(rank))
-        fail(file.label(), "the file belongs to another set than the manifest");
+      if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
       restores_.emplace_back(file, options);
     }
     std::string prefix = options.prefix;
@@ -147,8 +140,8 @@ class ShardFiles {
 /// It is collective, and all ranks must see one file system. The earlier set stays whole until the new
 /// manifest has replaced its own, and is then removed. read_metadata(path) gives rank 0's metadata. Throws
 /// Error on all ranks if save() would throw on any.
-inline void save_sharded(const std::filesystem::path& path, const Module& model, const Adam* adam,
-                         MPI_Comm comm, const SaveOptions& options = {}) {
+inline void save_sharded(const std::filesystem::path& path, const Module& model, const Adam* adam, MPI_Comm comm,
+                         const SaveOptions& options = {}) {
   const detail::Ranks ranks("save_sharded", comm);
   detail::Manifest earlier, set;
   const auto plan = [&] {
@@ -178,9 +171,8 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
 
 /// Loads a set that any number of ranks has saved. Each rank reads only the files that may hold its keys.
 ///
-/// Parameters, the optimizer and saved state come from the first of those: the rank's own, if the number of
-/// ranks is the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would
-/// throw on any.
+/// Parameters, the optimizer and saved state come from the first of those: the rank's own, if the number of ranks is
+/// the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would throw on any.
 inline void load_sharded(const std::filesystem::path& path, Module& model, Adam* adam, MPI_Comm comm,
                          const LoadOptions& options = {}) {
   const detail::Ranks ranks("load_sharded", comm);

@@ -23,8 +23,7 @@ inline bool is_sharded(const Module& module) { return dynamic_cast<const Shard*>
 
 }  // namespace detail
 
-/// A hash table spread over the ranks of a communicator: each key lives on one, in its HashEmbedding,
-/// table().
+/// A hash table spread over the ranks of a communicator: each key lives on one, in its HashEmbedding, table().
 ///
 /// The constructor, forward, lookup, backward and total_size are collective: all ranks call them in the same
 /// order, if need be with an empty batch. Bad input on one rank throws Error on all, with that rank's message
@@ -57,8 +56,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     fetch("ShardedEmbedding::lookup", false, keys, std::forward<Out>(out), context);
   }
 
-  /// Merges d_out (keys x cols, in Compute<T>) by key and sends it to the owners, which add it up in rank
-  /// order.
+  /// Merges d_out (keys x cols, in Compute<T>) by key and sends it to the owners, which add it up in rank order.
   ///
   /// The gradients of the ranks are summed, not averaged. Throws Error on a shape mismatch.
   template <class Keys = detail::Absent, class DOut = detail::Absent>
@@ -129,8 +127,8 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
   }
 
   template <class Key, class U>
-  void check_batch(const detail::Ranks& ranks, VectorView<const Key> keys, const char* name,
-                   MatrixView<U> rows, const Context& context) const {
+  void check_batch(const detail::Ranks& ranks, VectorView<const Key> keys, const char* name, MatrixView<U> rows,
+                   const Context& context) const {
     detail::check_context(ranks.check.function, context);
     ranks.check.given("keys", keys);
     ranks.check.given(name, rows);
@@ -138,8 +136,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     ranks.check.apart(name, rows, "keys", keys);
   }
 
-  /// A row for each place of the route. Weights and gradients take turns in one buffer, which keeps it in the
-  /// cache.
+  /// A row for each place of the route. Weights and gradients take turns in one buffer, which keeps it in the cache.
   template <class U>
   MatrixView<U> make_rows() {
     detail::resize_roomily(messages_, route_.size() * this->cols() * detail::size_of<U>);
@@ -168,8 +165,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     detail::gather_all(detail::NamedRows<T, Index>{rows, route_.places()}, to, context);
   }
 
-  /// The route's rows, with the first part filled. No shard takes a key until every shard has room for its
-  /// own.
+  /// The route's rows, with the first part filled. No shard takes a key until every shard has room for its own.
   MatrixView<T> serve(const detail::Ranks& ranks, bool insert, const Context& context) {
     const auto owned = route_.owned_keys();
     detail::PlannedInserts planned;
@@ -194,8 +190,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     const Index tasks = detail::row_tasks(context, groups.size(), this->cols());
     detail::run_tasks(context, tasks, [&](Index task) {
       detail::dispatch(context.isa, [&](auto target) {
-        sum_groups(target, grads, groups, detail::split(groups.size(), tasks, task), route_.places().data(),
-                   merged);
+        sum_groups(target, grads, groups, detail::split(groups.size(), tasks, task), route_.places().data(), merged);
       });
     });
   }

@@ -25,8 +25,7 @@ struct RnnOptions {
   Backend backend = Backend::automatic;
 };
 
-/// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r,
-/// h.
+/// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r, h.
 template <class T>
 struct RnnWeights {
   MatrixView<T> kernel = {};            ///< inputs x (gates * units)
@@ -37,8 +36,7 @@ struct RnnWeights {
   operator RnnWeights<const T>() const { return {kernel, recurrent_kernel, bias, recurrent_bias}; }
 };
 
-/// The arguments of a forward pass. All but x may be absent. States are batch x units; c and c0 are the
-/// LSTM's.
+/// The arguments of a forward pass. All but x may be absent. States are batch x units; c and c0 are the LSTM's.
 ///
 /// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
 template <class T>
@@ -47,13 +45,12 @@ struct RnnForward {
   SequenceView<T> y = {};                         ///< steps x batch x units, written
   MatrixView<const Compute<T>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
   MatrixView<Compute<T>> h = {}, c = {};          ///< The final state, written.
-  VectorView<const int> lengths = {};  ///< For each sample, the number of leading steps that are not padding.
+  VectorView<const int> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
   SequenceView<const bool> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
   SequenceView<const bool> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
-  std::span<const DropoutMask> input_masks =
-      {};  ///< None, one for all gates, or one for each: batch x inputs.
+  std::span<const DropoutMask> input_masks = {};      ///< None, one for all gates, or one for each: batch x inputs.
   std::span<const DropoutMask> recurrent_masks = {};  ///< Likewise: batch x units.
-  bool training = true;  ///< False: masks are ignored, and nothing is kept for backward.
+  bool training = true;                               ///< False: masks are ignored, and nothing is kept for backward.
 };
 
 /// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
@@ -65,7 +62,7 @@ struct RnnBackward {
   SequenceView<T> d_x = {};  ///< Overwritten.
   MatrixView<const Compute<T>> d_h = {}, d_c = {};
   MatrixView<Compute<T>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
-  RnnWeights<Compute<T>> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
+  RnnWeights<Compute<T>> d_weights = {};        ///< Added to. Wholly absent, or one for each weight that was set.
 };
 
 }  // namespace trainkern

@@ -44,11 +44,9 @@ class RnnCell {
     const Check check{Equations::names.cell};
     check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
     check.that(units >= 1, "units is ", units, ", but must be at least 1");
-    checked_product(check.function, checked_product(check.function, std::max(inputs, units), units),
-                    4 * cache_line);
+    checked_product(check.function, checked_product(check.function, std::max(inputs, units), units), 4 * cache_line);
     const std::string_view obstacle = obstacle_to_fusing(options);
-    check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ",
-               obstacle);
+    check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
     fused_ = options.backend != Backend::standard && obstacle.empty();
   }
 
@@ -67,8 +65,7 @@ class RnnCell {
     check_context(check.function, context);
     check_weights(check, layout_, weights);
     // Should memory run out below, the cell is left without weights rather than with half of them.
-    std::shared_ptr<const char> token =
-        snapshot_.token ? std::move(snapshot_.token) : std::make_shared<const char>();
+    std::shared_ptr<const char> token = snapshot_.token ? std::move(snapshot_.token) : std::make_shared<const char>();
     if constexpr (can_fuse) {
       if (fused_) packed_.set_weights<Equations>(layout_, weights, context);
     }
@@ -79,8 +76,7 @@ class RnnCell {
     ++snapshot_.version;
   }
 
-  /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused
-  /// afterwards.
+  /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused afterwards.
   ///
   /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
@@ -136,8 +132,8 @@ class RnnCell {
   void check_ready(const Check& check, const Context& context) const {
     check_context(check.function, context);
     check.that(snapshot_.token != nullptr, "the weights were never set: call set_weights first");
-    check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa),
-               ", but the weights were packed for ", name_of(isa_));
+    check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
+               name_of(isa_));
   }
 
   void run_forward(const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,

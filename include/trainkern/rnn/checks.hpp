@@ -19,8 +19,7 @@ struct Argument {
 inline void check_outputs(const Check& check, std::initializer_list<Argument> outputs,
                           std::initializer_list<Argument> inputs) {
   for (const Argument& output : outputs) {
-    check.that(!output.bytes.overlaps_itself(), "the steps or samples of ", output.name,
-               " overlap each other");
+    check.that(!output.bytes.overlaps_itself(), "the steps or samples of ", output.name, " overlap each other");
     for (const Argument* other = outputs.begin(); other != &output; ++other)
       check.apart(output.name, output.bytes, other->name, other->bytes);
     for (const Argument& input : inputs) {
@@ -33,13 +32,13 @@ inline void check_outputs(const Check& check, std::initializer_list<Argument> ou
   }
 }
 
-inline void check_masks(const Check& check, const Layout& layout, std::string_view name, Masks masks,
-                        Index rows, Index cols) {
+inline void check_masks(const Check& check, const Layout& layout, std::string_view name, Masks masks, Index rows,
+                        Index cols) {
   check.that(masks.size() <= 1 || std::ssize(masks) == layout.gate_count, name, " has ", masks.size(),
              " masks, but must have none, 1 or one for each of the ", layout.gate_count, " gates");
   for (const DropoutMask& mask : masks) {
-    check.that(mask.rows() == rows && mask.cols() == cols, name, " has a mask of ", mask.rows(), " x ",
-               mask.cols(), ", but each must be ", rows, " x ", cols);
+    check.that(mask.rows() == rows && mask.cols() == cols, name, " has a mask of ", mask.rows(), " x ", mask.cols(),
+               ", but each must be ", rows, " x ", cols);
   }
 }
 
@@ -60,8 +59,8 @@ template <class T>
 void check_forward(const Check& check, const Layout& layout, bool has_c, const RnnForward<T>& a) {
   const Index steps = a.x.steps(), batch = a.x.batch();
   check.given("x", a.x);
-  check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ",
-             layout.inputs, " inputs");
+  check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ", layout.inputs,
+             " inputs");
   check.shape("y", a.y, steps, batch, layout.units);
   check.that(has_c || !(a.c0.given() || a.c.given()), "c0 or c is given, but this cell's only state is h");
   check.shape("h0", a.h0, batch, layout.units);
@@ -69,8 +68,7 @@ void check_forward(const Check& check, const Layout& layout, bool has_c, const R
   check.shape("h", a.h, batch, layout.units);
   check.shape("c", a.c, batch, layout.units);
 
-  check.that(!(a.lengths.given() && a.valid.given()),
-             "both lengths and valid are given, but only one may be");
+  check.that(!(a.lengths.given() && a.valid.given()), "both lengths and valid are given, but only one may be");
   check.shape("lengths", a.lengths, batch);
   check.shape("valid", a.valid, steps, batch, 1);
   check.shape("reset", a.reset, steps, batch, 1);
@@ -80,13 +78,9 @@ void check_forward(const Check& check, const Layout& layout, bool has_c, const R
   }
   check_masks(check, layout, "input_masks", a.input_masks, batch, layout.inputs);
   check_masks(check, layout, "recurrent_masks", a.recurrent_masks, batch, layout.units);
-  check_outputs(check, {{"y", a.y}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
-                {{"x", a.x},
-                 {"h0", a.h0},
-                 {"c0", a.c0},
-                 {"lengths", a.lengths},
-                 {"valid", a.valid},
-                 {"reset", a.reset}});
+  check_outputs(
+      check, {{"y", a.y}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
+      {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
 }
 
 /// Which of the optional weights a cell was given.
@@ -96,8 +90,7 @@ struct BiasesSet {
 
 template <class T>
 void check_weight_gradients(const Check& check, const Layout& layout, BiasesSet set, const RnnWeights<T>& d) {
-  if (!d.kernel.given() && !d.recurrent_kernel.given() && !d.bias.given() && !d.recurrent_bias.given())
-    return;
+  if (!d.kernel.given() && !d.recurrent_kernel.given() && !d.bias.given() && !d.recurrent_bias.given()) return;
   const auto match = [&](std::string_view name, bool given, bool wanted) {
     check.that(given == wanted, name,
                given ? " is given, but that weight was not set" : " is absent, but that weight was set",
@@ -119,8 +112,7 @@ void check_backward(const Check& check, const Layout& layout, bool has_c, const 
                     const RnnBackward<T>& a) {
   check.shape("d_y", a.d_y, tape.steps, tape.batch, layout.units);
   check.shape("d_x", a.d_x, tape.steps, tape.batch, layout.inputs);
-  check.that(has_c || !(a.d_c0.given() || a.d_c.given()),
-             "d_c0 or d_c is given, but this cell's only state is h");
+  check.that(has_c || !(a.d_c0.given() || a.d_c.given()), "d_c0 or d_c is given, but this cell's only state is h");
   check.shape("d_h", a.d_h, tape.batch, layout.units);
   check.shape("d_c", a.d_c, tape.batch, layout.units);
   check.shape("d_h0", a.d_h0, tape.batch, layout.units);

@@ -5,13 +5,11 @@
 namespace trainkern::detail {
 
 struct GruEquations {
-  static constexpr CellNames names{"GruCell", "GruCell::set_weights", "GruCell::forward",
-                                   "GruCell::backward"};
+  static constexpr CellNames names{"GruCell", "GruCell::set_weights", "GruCell::forward", "GruCell::backward"};
   static constexpr int gates = 3;
   static constexpr bool has_c = false;
 
-  /// around_reset is the candidate's recurrent product, which r scales; or, without reset_after, its operand
-  /// r * h.
+  /// around_reset is the candidate's recurrent product, which r scales; or, without reset_after, its operand r * h.
   enum Block { update, reset, candidate, around_reset, previous_h, block_count };
 
   /// Without reset_after, the candidate's product has to wait for r, which splits the step in two.

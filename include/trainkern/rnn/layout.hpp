@@ -15,9 +15,8 @@ inline constexpr int max_gates = 4;
 
 /// Where a gate's recurrent product reads and writes.
 ///
-/// One step of one sample has a record: some blocks of `units` values, then its input. The input product of
-/// gate g goes to block g. From step to step a sample carries two such blocks, its state: h, and one for the
-/// cell's use.
+/// One step of one sample has a record: some blocks of `units` values, then its input. The input product of gate g goes
+/// to block g. From step to step a sample carries two such blocks, its state: h, and one for the cell's use.
 struct Gate {
   int target = 0;  // the block that the product is added to
   int source = 0;  // the block that it multiplies
@@ -32,9 +31,7 @@ struct Wiring {
   std::array<Gate, max_gates> gates{};
 
   [[nodiscard]] const Gate& gate(int g) const { return gates[static_cast<std::size_t>(g)]; }
-  [[nodiscard]] bool ends_stage(int g) const {
-    return g + 1 == gate_count || gate(g + 1).stage != gate(g).stage;
-  }
+  [[nodiscard]] bool ends_stage(int g) const { return g + 1 == gate_count || gate(g + 1).stage != gate(g).stage; }
 
   /// The gates around g whose input products see one operand, given this many input masks.
   [[nodiscard]] Range sharing_input(int g, std::size_t masks) const {

@@ -5,8 +5,7 @@
 namespace trainkern::detail {
 
 struct LstmEquations {
-  static constexpr CellNames names{"LstmCell", "LstmCell::set_weights", "LstmCell::forward",
-                                   "LstmCell::backward"};
+  static constexpr CellNames names{"LstmCell", "LstmCell::set_weights", "LstmCell::forward", "LstmCell::backward"};
   static constexpr int gates = 4;
   static constexpr bool has_c = true;
 

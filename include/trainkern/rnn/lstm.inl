@@ -22,8 +22,7 @@ TRAINKERN_DETAIL_INLINE void step_forward(LstmEquations /*cell*/, int /*stage*/,
 template <class At>
 TRAINKERN_DETAIL_INLINE void step_backward(LstmEquations /*cell*/, int /*stage*/, const At& at) {
   using Lstm = LstmEquations;
-  const auto i = at.get(Lstm::input), f = at.get(Lstm::forget), g = at.get(Lstm::candidate),
-             o = at.get(Lstm::output);
+  const auto i = at.get(Lstm::input), f = at.get(Lstm::forget), g = at.get(Lstm::candidate), o = at.get(Lstm::output);
   const auto c_before = at.get(Lstm::previous_c);
   const auto squashed = at.squash(f * c_before + i * g);  // cheaper to compute again than to fetch
   const auto d_h = at.state(0);

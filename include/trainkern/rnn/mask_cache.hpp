@@ -44,8 +44,7 @@ class RnnMaskCache {
     check.that(options.mask_count >= 1, "mask_count is ", options.mask_count, ", but must be at least 1");
     const auto count = static_cast<std::size_t>(options.mask_count);
     input_ = {options.dropout, std::vector<DropoutMask>(options.dropout > 0 ? count : 0)};
-    recurrent_ = {options.recurrent_dropout,
-                  std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
+    recurrent_ = {options.recurrent_dropout, std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
   }
 
   /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
@@ -87,8 +86,7 @@ class RnnMaskCache {
   std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows, Index cols) {
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
     if (set.masks.empty()) return {};
-    check.that(in_sequence_,
-               "masks are drawn only inside a sequence: hold on to the result of sequence() first");
+    check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
       for (DropoutMask& mask : set.masks)
         detail::MaskAccess::draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});

@@ -45,8 +45,7 @@ T slope(Activation activation, T y) {
 
 namespace portable {
 
-/// What a cell's equations see of one unit of one sample, in the standard backend. GateLanes is the fused
-/// twin.
+/// What a cell's equations see of one unit of one sample, in the standard backend. GateLanes is the fused twin.
 template <class T>
 struct PlainUnit {
   const Layout& layout;

@@ -35,8 +35,7 @@ class StandardBackend {
         visit = Visit::to(a, layout_.options, t, sample, visit);
         if (tape != nullptr) tape->visit(t, sample) = visit;
         if (visit.reset) Row(scratch.state, 2 * layout_.units).setZero();
-        if (visit.valid)
-          advance(a, t, sample, tape != nullptr ? record_of(*tape, t, sample) : scratch.record, scratch);
+        if (visit.valid) advance(a, t, sample, tape != nullptr ? record_of(*tape, t, sample) : scratch.record, scratch);
         if (!a.y.given()) continue;
         Row y(&a.y(t, sample, 0), layout_.units);
         if (visit.output) {
@@ -85,35 +84,31 @@ class StandardBackend {
     std::copy_n(&a.x(t, sample, 0), layout_.inputs, record + layout_.input_offset());
     block(record, layout_.previous_h) = block(scratch.state, 0);
     for (int g = 0; g < layout_.gate_count; ++g) {
-      for (Product p :
-           {input_product(record, g, a.input_masks), recurrent_product(record, g, a.recurrent_masks)}) {
-        p.sum.noalias() +=
-            masked(p.operand, p.mask, sample, scratch.row) * columns(p.weights, p.operand.size(), g);
+      for (Product p : {input_product(record, g, a.input_masks), recurrent_product(record, g, a.recurrent_masks)}) {
+        p.sum.noalias() += masked(p.operand, p.mask, sample, scratch.row) * columns(p.weights, p.operand.size(), g);
       }
       for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u)
         step_forward(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
     }
   }
 
-  void retreat(const RnnBackward<T>& a, Recording<T>& tape, Index t, Index sample,
-               const Scratch& scratch) const {
+  void retreat(const RnnBackward<T>& a, Recording<T>& tape, Index t, Index sample, const Scratch& scratch) const {
     T* const record = record_of(tape, t, sample);
     const RnnWeights<T>& d = a.d_weights;
     for (int g = layout_.gate_count - 1; g >= 0; --g) {
       for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u)
         step_backward(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
       T* const d_source = block(scratch.state, layout_.gate(g).state).data();
-      differentiate(recurrent_product(record, g, tape.recurrent_masks.get()), g, sample, d_source,
-                    d.recurrent_kernel, d.recurrent_bias, scratch.row);
+      differentiate(recurrent_product(record, g, tape.recurrent_masks.get()), g, sample, d_source, d.recurrent_kernel,
+                    d.recurrent_bias, scratch.row);
       T* const d_x = a.d_x.given() ? &a.d_x(t, sample, 0) : nullptr;
-      differentiate(input_product(record, g, tape.input_masks.get()), g, sample, d_x, d.kernel, d.bias,
-                    scratch.row);
+      differentiate(input_product(record, g, tape.input_masks.get()), g, sample, d_x, d.kernel, d.bias, scratch.row);
     }
   }
 
   /// Adds to the gradients that are wanted. The product's sum holds its own gradient by now.
-  void differentiate(const Product& p, int g, Index sample, T* d_operand, MatrixView<T> d_weights,
-                     VectorView<T> d_bias, T* spare) const {
+  void differentiate(const Product& p, int g, Index sample, T* d_operand, MatrixView<T> d_weights, VectorView<T> d_bias,
+                     T* spare) const {
     const Index size = p.operand.size();
     if (d_operand != nullptr) {
       Row unmasked(spare, size);
@@ -128,14 +123,12 @@ class StandardBackend {
   }
 
   Product input_product(T* record, int g, Masks masks) const {
-    return {Row(record + layout_.input_offset(), layout_.inputs), block(record, g), kernel_.data(),
-            mask_of(masks, g)};
+    return {Row(record + layout_.input_offset(), layout_.inputs), block(record, g), kernel_.data(), mask_of(masks, g)};
   }
 
   Product recurrent_product(T* record, int g, Masks masks) const {
     const Gate& gate = layout_.gate(g);
-    return {block(record, gate.source), block(record, gate.target), recurrent_kernel_.data(),
-            mask_of(masks, g)};
+    return {block(record, gate.source), block(record, gate.target), recurrent_kernel_.data(), mask_of(masks, g)};
   }
 
   static Row masked(const Row& row, const DropoutMask* mask, Index sample, T* spare) {
@@ -148,8 +141,7 @@ class StandardBackend {
   Row block(T* blocks, int index) const { return Row(blocks + index * layout_.units, layout_.units); }
 
   auto columns(const T* weights, Index rows, int g) const {
-    return MatrixView<const T>(weights + g * layout_.units, rows, layout_.units,
-                               layout_.gate_count * layout_.units)
+    return MatrixView<const T>(weights + g * layout_.units, rows, layout_.units, layout_.gate_count * layout_.units)
         .eigen();
   }
 
@@ -172,8 +164,7 @@ class StandardBackend {
 
   static void copy(MatrixView<const T> from, Buffer<T>& to) {
     to.resize_for_overwrite(from.size());
-    for (Index r = 0; r < from.rows(); ++r)
-      std::copy_n(row_data(from, r), from.cols(), to.data() + r * from.cols());
+    for (Index r = 0; r < from.rows(); ++r) std::copy_n(row_data(from, r), from.cols(), to.data() + r * from.cols());
   }
 
   Layout layout_;

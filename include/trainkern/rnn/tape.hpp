@@ -26,8 +26,7 @@ struct Visit {
                   const Visit& previous) {
     const bool valid = is_valid(arguments, t, sample);
     const bool reset = arguments.reset.given() && arguments.reset(t, sample, 0);
-    return {valid, reset,
-            valid || (options.padded_output == PaddedOutput::repeat && previous.output && !reset)};
+    return {valid, reset, valid || (options.padded_output == PaddedOutput::repeat && previous.output && !reset)};
   }
 
   template <class T>
@@ -87,8 +86,7 @@ struct Recording {
   Visit& visit(Index t, Index sample) { return visits[t * batch + sample]; }
 };
 
-/// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at
-/// a time.
+/// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at a time.
 class TapeScratch {
  public:
   TapeScratch() = default;
@@ -122,8 +120,7 @@ class RnnCell;
 
 }  // namespace detail
 
-/// A copy of all that backward needs from one training call of forward. It reuses its memory from call to
-/// call.
+/// A copy of all that backward needs from one training call of forward. It reuses its memory from call to call.
 template <class T>
 class RnnTape {
  public:

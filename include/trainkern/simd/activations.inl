@@ -1,7 +1,6 @@
 // Sigmoid and tanh. Both are finite for every input but NaN, which they pass on, and reach 1 exactly.
 
-/// e^x as scale * (1 + fraction), where scale is a power of two. Apart, they also give e^x - 1 without
-/// cancellation.
+/// e^x as scale * (1 + fraction), where scale is a power of two. Apart, they also give e^x - 1 without cancellation.
 struct Exponential {
   F32 scale, fraction;
 };

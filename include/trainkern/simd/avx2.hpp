@@ -30,10 +30,8 @@ TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
 }
 TRAINKERN_DETAIL_INLINE U32 load_high(const std::uint16_t* from) {
   // Each byte names the byte to take, or zero if its top bit is set.
-  const U32 spread{0x01008080, 0x03028080, 0x05048080, 0x07068080,
-                   0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
-  return as<U32>(
-      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_bytes<__m128i>(from)), as<__m256i>(spread)));
+  const U32 spread{0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+  return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_bytes<__m128i>(from)), as<__m256i>(spread)));
 }
 TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
   const U32 gather{0x07060302, 0x0F0E0B0A, 0, 0, 0x07060302, 0x0F0E0B0A, 0, 0};
@@ -41,9 +39,7 @@ TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
   store_bytes(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, _MM_SHUFFLE(3, 1, 2, 0))));
 }
 
-TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
-  return _mm256_cvtph_ps(load_bytes<__m128i>(from));
-}
+TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) { return _mm256_cvtph_ps(load_bytes<__m128i>(from)); }
 TRAINKERN_DETAIL_INLINE void store(Eigen::half* to, F32 v) {
   store_bytes(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -54,17 +50,13 @@ TRAINKERN_DETAIL_INLINE __m256i first_lanes(Index count) {
 TRAINKERN_DETAIL_INLINE F32 load(const float* from, Index count) {
   return _mm256_maskload_ps(from, first_lanes(count));
 }
-TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) {
-  _mm256_maskstore_ps(to, first_lanes(count), v);
-}
+TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) { _mm256_maskstore_ps(to, first_lanes(count), v); }
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
 TRAINKERN_DETAIL_INLINE F32 sqrt(F32 v) { return _mm256_sqrt_ps(v); }
 TRAINKERN_DETAIL_INLINE F64 sqrt(F64 v) { return _mm256_sqrt_pd(v); }
-TRAINKERN_DETAIL_INLINE F32 clamp(F32 v, F32 low, F32 high) {
-  return _mm256_min_ps(high, _mm256_max_ps(low, v));
-}
+TRAINKERN_DETAIL_INLINE F32 clamp(F32 v, F32 low, F32 high) { return _mm256_min_ps(high, _mm256_max_ps(low, v)); }
 
 TRAINKERN_DETAIL_INLINE unsigned less_bits(U32 a, U32 b) {
   return static_cast<unsigned>(_mm256_movemask_ps(as<F32>(as<I32>(a) < as<I32>(b))));
@@ -79,9 +71,7 @@ TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
   return as<F64>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
 }
 
-TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) {
-  return as<U32>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b)));
-}
+TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) { return as<U32>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b))); }
 
 template <int i, int j>
 TRAINKERN_DETAIL_INLINE U32 pick(U32 a, U32 b) {

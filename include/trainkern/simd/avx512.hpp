@@ -12,8 +12,7 @@
 
 #include "trainkern/core/types.hpp"
 
-#define TRAINKERN_DETAIL_BEGIN_AVX512 \
-  TRAINKERN_DETAIL_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")
+#define TRAINKERN_DETAIL_BEGIN_AVX512 TRAINKERN_DETAIL_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")
 
 TRAINKERN_DETAIL_BEGIN_AVX512
 namespace trainkern::detail::avx512 {
@@ -26,8 +25,7 @@ struct Target {
 
 #include "trainkern/simd/gnu_vectors.inl"
 
-// GCC 12 warns of an uninitialised value inside the unmasked intrinsics. With these masks the code is the
-// same.
+// GCC 12 warns of an uninitialised value inside the unmasked intrinsics. With these masks the code is the same.
 inline constexpr __mmask16 all16 = 0xFFFF;
 inline constexpr __mmask8 all8 = 0xFF;
 
@@ -46,15 +44,11 @@ TRAINKERN_DETAIL_INLINE void store(Eigen::half* to, F32 v) {
   store_bytes(to, _mm512_maskz_cvtps_ph(all16, v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-TRAINKERN_DETAIL_INLINE __mmask16 first_lanes(Index count) {
-  return static_cast<__mmask16>((1U << count) - 1);
-}
+TRAINKERN_DETAIL_INLINE __mmask16 first_lanes(Index count) { return static_cast<__mmask16>((1U << count) - 1); }
 TRAINKERN_DETAIL_INLINE F32 load(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
-TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) {
-  _mm512_mask_storeu_ps(to, first_lanes(count), v);
-}
+TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) { _mm512_mask_storeu_ps(to, first_lanes(count), v); }
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }

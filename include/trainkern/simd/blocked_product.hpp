@@ -72,12 +72,8 @@ class BlockedProduct {
               : a.from(rows.begin, k);
       for (Index c = cols.begin; c < cols.end; c += right_.count) {
         const Panels<T> right{scratch, depth, std::min(right_.count, cols.end - c), tiling_.cols};
-        const BlockProduct<T> block{left,
-                                    job_.transpose_a,
-                                    rows.size(),
-                                    right.readable(),
-                                    out.from(rows.begin, c),
-                                    job_.accumulate || k > 0};
+        const BlockProduct<T> block{
+            left, job_.transpose_a, rows.size(), right.readable(), out.from(rows.begin, c), job_.accumulate || k > 0};
         dispatch(context_.isa, [&](auto target) {
           pack_right(target, job_.transpose_b ? b[c] + k : b[k] + c, b.stride, job_.transpose_b, right);
           multiply_block(target, block);

@@ -17,8 +17,7 @@ struct Whole {};
 
 /// Calls call(target) with the `Target` of a supported instruction set.
 ///
-/// An unqualified kernel(target, ...) inside `call` then finds that set's kernel by argument-dependent
-/// lookup.
+/// An unqualified kernel(target, ...) inside `call` then finds that set's kernel by argument-dependent lookup.
 template <class Call>
 auto dispatch([[maybe_unused]] Isa isa, Call&& call) {
 #if defined(TRAINKERN_DETAIL_X86)

@@ -1,5 +1,4 @@
-// Compiles the file that TRAINKERN_DETAIL_KERNEL names once for each instruction set, in that set's
-// namespace:
+// Compiles the file that TRAINKERN_DETAIL_KERNEL names once for each instruction set, in that set's namespace:
 //
 //   #define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/kernel.inl"
 //   #include "trainkern/simd/for_each_isa.inl"

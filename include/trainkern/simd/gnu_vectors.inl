@@ -1,5 +1,4 @@
-// The primitives that GCC's and Clang's vector types give on any instruction set. plain_vectors.inl documents
-// them.
+// The primitives that GCC's and Clang's vector types give on any instruction set. plain_vectors.inl documents them.
 
 using F32 = float __attribute__((vector_size(Target::vector_bytes)));
 using F64 = double __attribute__((vector_size(Target::vector_bytes)));
@@ -34,10 +33,7 @@ TRAINKERN_DETAIL_INLINE void store_halves(std::uint16_t* to, U32 v) { store_byte
 TRAINKERN_DETAIL_INLINE U32 odd_to_even(U32 v) { return as<U32>(as<U64>(v) >> 32); }
 
 TRAINKERN_DETAIL_INLINE F32 where_less(F32 a, F32 b, F32 yes, F32 no) { return a < b ? yes : no; }
-TRAINKERN_DETAIL_INLINE F32 where_less(U32 a, U32 b, F32 yes, F32 no) {
-  return as<I32>(a) < as<I32>(b) ? yes : no;
-}
+TRAINKERN_DETAIL_INLINE F32 where_less(U32 a, U32 b, F32 yes, F32 no) { return as<I32>(a) < as<I32>(b) ? yes : no; }
 
-TRAINKERN_DETAIL_INLINE F32 unless_nan(F32 test, F32 v, F32 otherwise) {
-  return test != test ? otherwise : v;
-}  // NOLINT(misc-redundant-expression)
+// NOLINTNEXTLINE(misc-redundant-expression)
+TRAINKERN_DETAIL_INLINE F32 unless_nan(F32 test, F32 v, F32 otherwise) { return test != test ? otherwise : v; }

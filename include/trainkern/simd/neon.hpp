@@ -22,17 +22,13 @@ struct Target {
 
 #include "trainkern/simd/gnu_vectors.inl"
 
-TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) {
-  return as<U32>(vmovl_u16(load_bytes<uint16x4_t>(from)));
-}
+TRAINKERN_DETAIL_INLINE U32 load(const std::uint16_t* from) { return as<U32>(vmovl_u16(load_bytes<uint16x4_t>(from))); }
 TRAINKERN_DETAIL_INLINE U32 load_high(const std::uint16_t* from) { return load(from) << 16; }
 TRAINKERN_DETAIL_INLINE void store_high(std::uint16_t* to, U32 v) {
   store_bytes(to, vmovn_u32(as<uint32x4_t>(v >> 16)));
 }
 
-TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) {
-  return vcvt_f32_f16(load_bytes<float16x4_t>(from));
-}
+TRAINKERN_DETAIL_INLINE F32 load(const Eigen::half* from) { return vcvt_f32_f16(load_bytes<float16x4_t>(from)); }
 TRAINKERN_DETAIL_INLINE void store(Eigen::half* to, F32 v) { store_bytes(to, vcvt_f16_f32(v)); }
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }

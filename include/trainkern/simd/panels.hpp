@@ -17,9 +17,7 @@ namespace trainkern::detail {
 inline constexpr Index max_block_depth = 384;
 
 /// The depth of the nearly equal blocks that a sum of `depth` terms is cut into.
-constexpr Index block_depth(Index depth) {
-  return depth == 0 ? 1 : ceil_div(depth, ceil_div(depth, max_block_depth));
-}
+constexpr Index block_depth(Index depth) { return depth == 0 ? 1 : ceil_div(depth, ceil_div(depth, max_block_depth)); }
 
 /// The block of the output that an instruction set keeps in registers.
 struct Tiling {
@@ -36,8 +34,7 @@ struct Tiling {
 
 /// `depth` x `count` elements, cut into panels of `width` columns that each lie together, row after row.
 ///
-/// The right operand is packed with the tile's columns as width, and a transposed left one with the tile's
-/// rows.
+/// The right operand is packed with the tile's columns as width, and a transposed left one with the tile's rows.
 template <class T>
 struct Panels {
   T* data = nullptr;

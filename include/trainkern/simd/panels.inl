@@ -42,8 +42,7 @@ TRAINKERN_DETAIL_INLINE void transpose_four(const float* from, Index stride, flo
   constexpr std::size_t bytes = 4 * sizeof(float);
   TRAINKERN_DETAIL_UNROLL
   for (std::size_t k = 0; k < lanes<float>; ++k) {
-    std::memcpy(to + k * tile_cols<float>, reinterpret_cast<const char*>(&rows[k % 4]) + k / 4 * bytes,
-                bytes);
+    std::memcpy(to + k * tile_cols<float>, reinterpret_cast<const char*>(&rows[k % 4]) + k / 4 * bytes, bytes);
   }
 }
 
@@ -65,8 +64,7 @@ void pack_right_columns(Target /*target*/, const T* from, Index stride, const Pa
             transpose_four(from + (first + c) * stride + k, stride, panel + k * width + c);
         }
         for (; k < bottom; ++k) {
-          for (Index i = c; i < std::min(count, c + 4); ++i)
-            panel[k * width + i] = from[(first + i) * stride + k];
+          for (Index i = c; i < std::min(count, c + 4); ++i) panel[k * width + i] = from[(first + i) * stride + k];
         }
       }
     }

@@ -2,9 +2,8 @@
 
 /// Draws the 16-bit values of one seed and stream: value i is half i % 2 of word i % 8 / 2 of block i / 8.
 ///
-/// A vector holds one word of many blocks. The cheapest widening multiply swaps the middle two of every four
-/// lanes. Since a round moves words 0 and 1 to places 2 and 3 and back, the first two simply stay in the
-/// swapped order.
+/// A vector holds one word of many blocks. The cheapest widening multiply swaps the middle two of every four lanes.
+/// Since a round moves words 0 and 1 to places 2 and 3 and back, the first two simply stay in the swapped order.
 template <std::uint32_t chains>
 class Philox {
   static constexpr std::uint32_t blocks_per_vector = lanes<float>;
@@ -16,8 +15,7 @@ class Philox {
   /// How many times draw calls `meanwhile`.
   static constexpr int pauses = 8;
 
-  Philox(std::uint64_t seed, std::uint64_t stream)
-      : stream_{splat(low_word(stream)), splat(high_word(stream))} {
+  Philox(std::uint64_t seed, std::uint64_t stream) : stream_{splat(low_word(stream)), splat(high_word(stream))} {
     for (int round = 0; round < philox_rounds; ++round) {
       const auto key = philox_round_key(seed, round);
       keys_[round][0] = splat(key[0]);
@@ -31,11 +29,9 @@ class Philox {
     lane_blocks_ = load_bytes<U32>(order);
   }
 
-  /// Writes values [first, first + size). first is a multiple of size, so all blocks share their high counter
-  /// word.
+  /// Writes values [first, first + size). first is a multiple of size, so all blocks share their high counter word.
   ///
-  /// meanwhile(0) ... meanwhile(pauses - 1) are called between rounds, for work that should overlap the
-  /// arithmetic.
+  /// meanwhile(0) ... meanwhile(pauses - 1) are called between rounds, for work that should overlap the arithmetic.
   template <class Meanwhile>
   TRAINKERN_DETAIL_INLINE void draw(std::uint64_t first, std::uint16_t* values, Meanwhile meanwhile) const {
     U32 words[chains][4];
@@ -46,8 +42,7 @@ class Philox {
       words[chain][2] = stream_[0];
       words[chain][3] = stream_[1];
     }
-    // Half of the first two rounds is the same for all chains. Unrolling the rest would let compilers
-    // serialise them.
+    // Half of the first two rounds is the same for all chains. Unrolling the rest would let compilers serialise them.
     mix(words, 0);
     mix(words, 1);
     TRAINKERN_DETAIL_NO_UNROLL
@@ -80,8 +75,7 @@ class Philox {
   TRAINKERN_DETAIL_INLINE void mix(U32 (&words)[chains][4], int round) const {
     TRAINKERN_DETAIL_UNROLL
     for (auto& word : words) {
-      const Product p = multiply(word[0], philox_multipliers[0]),
-                    q = multiply(word[2], philox_multipliers[1]);
+      const Product p = multiply(word[0], philox_multipliers[0]), q = multiply(word[2], philox_multipliers[1]);
       word[0] = q.high ^ (word[1] ^ keys_[round][0]);
       word[2] = p.high ^ (word[3] ^ keys_[round][1]);
       word[1] = q.low;

@@ -61,8 +61,7 @@ void store_bytes(void* to, V v) {
 
 /// Stores each lane as two values, the low half first.
 inline void store_halves(std::uint16_t* to, U32 v) {
-  for (std::size_t i = 0; i < 2 * U32::size; ++i)
-    to[i] = static_cast<std::uint16_t>(v[i / 2] >> (i % 2 * 16));
+  for (std::size_t i = 0; i < 2 * U32::size; ++i) to[i] = static_cast<std::uint16_t>(v[i / 2] >> (i % 2 * 16));
 }
 
 /// Moves each odd lane into the even lane before it. The odd lanes are left unspecified.

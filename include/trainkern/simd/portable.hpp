@@ -1,7 +1,6 @@
 #pragma once
 
-// The primitives without intrinsics. Every other instruction set provides the same names with the same
-// meanings.
+// The primitives without intrinsics. Every other instruction set provides the same names with the same meanings.
 
 #include <bit>
 #include <cmath>
@@ -84,16 +83,14 @@ inline unsigned less_bits(U32 a, U32 b) {
 template <class V>
 V keep(V v, unsigned bits, int first = 0) {
   constexpr std::size_t words_per_lane = sizeof v[0] / 4;
-  return as<V>(as<U32>(v) & lanes_of<U32>([&](std::size_t i) {
-                 return 0U - ((bits >> first >> (i / words_per_lane)) & 1U);
-               }));
+  return as<V>(as<U32>(v) &
+               lanes_of<U32>([&](std::size_t i) { return 0U - ((bits >> first >> (i / words_per_lane)) & 1U); }));
 }
 
 /// The full products of the even lanes, each as its low word and then its high word.
 inline U32 mul_even(U32 a, U32 b) {
-  return lanes_of<U32>([&](std::size_t i) {
-    return static_cast<std::uint32_t>(std::uint64_t{a[i & 2]} * b[i & 2] >> (i % 2 * 32));
-  });
+  return lanes_of<U32>(
+      [&](std::size_t i) { return static_cast<std::uint32_t>(std::uint64_t{a[i & 2]} * b[i & 2] >> (i % 2 * 32)); });
 }
 
 /// Within every four lanes: a[i], a[j], b[i], b[j].

@@ -23,9 +23,8 @@ struct Rows {
 
 /// out = a * b, or out += a * b.
 ///
-/// A few rows of a stay in the first-level cache while b streams past them from the second, so a needs no
-/// packing unless it is transposed. Each element of out is one sum in order of depth, whatever tile it falls
-/// in.
+/// A few rows of a stay in the first-level cache while b streams past them from the second, so a needs no packing
+/// unless it is transposed. Each element of out is one sum in order of depth, whatever tile it falls in.
 template <class T>
 struct BlockProduct {
   Rows<const T> a = {};  // or, if a_is_packed, panels and their stride

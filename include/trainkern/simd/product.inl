@@ -19,8 +19,7 @@ TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
   at.ahead_done += at.ahead_step;
   Vec<T> right[vectors];
   TRAINKERN_DETAIL_UNROLL
-  for (int v = 0; v < vectors; ++v)
-    right[v] = load(b + v / per_panel * at.panel_stride + v % per_panel * lanes<T>);
+  for (int v = 0; v < vectors; ++v) right[v] = load(b + v / per_panel * at.panel_stride + v % per_panel * lanes<T>);
   TRAINKERN_DETAIL_UNROLL
   for (int r = 0; r < rows; ++r) {
     const Vec<T> left = splat(at.a[r * at.a_row_stride]);
@@ -85,11 +84,9 @@ TRAINKERN_DETAIL_INLINE const Tile<T>* tiles_for(Index count) {
   return tiles_of_height<rows, T>;
 }
 
-/// Covers `rows` rows of the output with the widest tiles that fit, and a last part of a vector through a
-/// copy.
+/// Covers `rows` rows of the output with the widest tiles that fit, and a last part of a vector through a copy.
 template <class T>
-TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const Panels<const T>& b,
-                                            Rows<T> out) {
+TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const Panels<const T>& b, Rows<T> out) {
   const Tile<T>* next = tiles_for<T>(rows);
   for (Index c = 0; c < b.count; c += next->cols) {
     const Index rest = b.count - c;
@@ -103,8 +100,7 @@ TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const P
       next->multiply(strip, columns, out.from(0, c));
     } else {
       T staged[Target::tile_rows * lanes<T>]{};
-      for (Index r = 0; r < rows && strip.accumulate; ++r)
-        store(staged + r * lanes<T>, load(out[r] + c, rest));
+      for (Index r = 0; r < rows && strip.accumulate; ++r) store(staged + r * lanes<T>, load(out[r] + c, rest));
       next->multiply(strip, columns, {staged, lanes<T>});
       for (Index r = 0; r < rows; ++r) store(out[r] + c, load(staged + r * lanes<T>), rest);
     }
@@ -124,8 +120,7 @@ void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
     strip.ahead = job.next_b;
     strip.ahead_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
-  // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the
-  // speed.
+  // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the speed.
   const Index tall = job.a_is_packed || strips <= 1 ? height : ceil_div(job.rows, strips);
   const Index tall_strips = job.a_is_packed ? strips : job.rows - strips * (tall - 1);
   for (Index i = 0, row = 0; i < strips; ++i) {

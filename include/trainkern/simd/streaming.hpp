@@ -1,7 +1,6 @@
 #pragma once
 
-// Stores that go round the caches. They save reading the line that they overwrite, but evict it if it is
-// there.
+// Stores that go round the caches. They save reading the line that they overwrite, but evict it if it is there.
 
 #include <cstdint>
 #include <cstring>
@@ -19,8 +18,7 @@ inline constexpr Index stream_alignment = 16;
 
 /// Whether a pass over this much memory leaves little of it cached.
 ///
-/// The last-level size that systems report may be a whole socket's. What one core reaches follows its second
-/// level.
+/// The last-level size that systems report may be a whole socket's. What one core reaches follows its second level.
 inline bool outruns_caches(Index bytes) { return bytes > 32 * level2_bytes(); }
 
 /// Copies the bytes of a vector or a small array.
@@ -30,8 +28,7 @@ TRAINKERN_DETAIL_INLINE void stream_out(void* to, const Bytes& from) {
   if constexpr (sizeof from % stream_alignment == 0) {
     TRAINKERN_DETAIL_UNROLL
     for (std::size_t i = 0; i < sizeof from / stream_alignment; ++i) {
-      _mm_stream_si128(static_cast<__m128i*>(to) + i,
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(&from) + i));
+      _mm_stream_si128(static_cast<__m128i*>(to) + i, _mm_loadu_si128(reinterpret_cast<const __m128i*>(&from) + i));
     }
     return;
   }

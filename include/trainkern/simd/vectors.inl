@@ -26,8 +26,7 @@ using Vec = std::conditional_t<std::is_same_v<Compute<T>, double>, F64, F32>;
 template <class T>
 inline constexpr Index lanes = Target::vector_bytes / size_of<Compute<T>>;
 
-/// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload
-/// this.
+/// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.
 template <class T>
 auto load(const T* from, Index count) {
   T staged[lanes<T>]{};
@@ -52,8 +51,7 @@ TRAINKERN_DETAIL_INLINE void store(T* to, V v, Whole /*count*/) {
   store(to, v);
 }
 
-/// Calls body(i, count) for i = 0, lanes, ... below size. Pass count on to load and store: it covers the last
-/// part.
+/// Calls body(i, count) for i = 0, lanes, ... below size. Pass count on to load and store: it covers the last part.
 template <class T, class Body>
 TRAINKERN_DETAIL_INLINE void for_each_vector(Index size, Body body) {
   Index i = 0;

@@ -48,8 +48,7 @@ class AdamFactors {
     C step_size, epsilon;
   };
 
-  explicit AdamFactors(const AdamOptions& options)
-      : options_(options), first_(options.beta1), second_(options.beta2) {}
+  explicit AdamFactors(const AdamOptions& options) : options_(options), first_(options.beta1), second_(options.beta2) {}
 
   [[nodiscard]] const AdamOptions& options() const { return options_; }
 

@@ -40,10 +40,10 @@ inline AdamOptions checked(const Check& check, const AdamOptions& options) {
   in_range("beta2", beta2, beta2 >= 0 && beta2 < 1, "[0, 1)");
   in_range("epsilon", epsilon, epsilon > 0 && epsilon <= 1, "(0, 1]");
   in_range("weight_decay", decay, decay >= 0 && decay <= std::numeric_limits<double>::max(), "[0, inf)");
-  check.that(correction == BiasCorrection::global || correction == BiasCorrection::per_row,
-             "bias_correction is ", static_cast<int>(correction), ", but must be global or per_row");
-  check.that(epsilon_mode == EpsilonMode::tensorflow || epsilon_mode == EpsilonMode::torch_adam,
-             "epsilon_mode is ", static_cast<int>(epsilon_mode), ", but must be tensorflow or torch_adam");
+  check.that(correction == BiasCorrection::global || correction == BiasCorrection::per_row, "bias_correction is ",
+             static_cast<int>(correction), ", but must be global or per_row");
+  check.that(epsilon_mode == EpsilonMode::tensorflow || epsilon_mode == EpsilonMode::torch_adam, "epsilon_mode is ",
+             static_cast<int>(epsilon_mode), ", but must be tensorflow or torch_adam");
   return options;
 }
 

@@ -39,8 +39,7 @@ struct AdamTable {
   VectorView<std::int64_t> counts;
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> row(Index r, bool counted = false) const {
-    return {row_data(weights, r), row_data(momentum, r), row_data(velocity, r),
-            counted ? &counts[r] : nullptr};
+    return {row_data(weights, r), row_data(momentum, r), row_data(velocity, r), counted ? &counts[r] : nullptr};
   }
 };
 
@@ -98,8 +97,7 @@ void update_dense(const AdamStep& step, const AdamTable<T>& table, MatrixView<co
   const Index tasks = task_count(context, gradient.size(), 32768);
   run_tasks(context, tasks, [&](Index task) {
     const FlushSubnormals flush;
-    dispatch(context.isa,
-             [&](auto target) { adam_dense(target, step, table, gradient, split(pieces, tasks, task)); });
+    dispatch(context.isa, [&](auto target) { adam_dense(target, step, table, gradient, split(pieces, tasks, task)); });
   });
 }
 

@@ -39,11 +39,9 @@ class AdamUpdate {
     epsilon_ = splat(corrected.epsilon);
   }
 
-  /// Updates some columns of a row, and starts to fetch the same of `coming`. `key` names the row for its
-  /// rounding.
+  /// Updates some columns of a row, and starts to fetch the same of `coming`. `key` names the row for its rounding.
   ///
-  /// The prefetches are spread over the arithmetic, since a burst would fill the queue of misses and stall
-  /// it.
+  /// The prefetches are spread over the arithmetic, since a burst would fill the queue of misses and stall it.
   TRAINKERN_DETAIL_INLINE void apply(AdamRow<T> row, AdamRow<T> coming, const C* gradient, Range columns,
                                      [[maybe_unused]] std::int64_t key) const {
     if constexpr (SixteenBit<T>) {
@@ -68,8 +66,8 @@ class AdamUpdate {
   }
 
   /// An element's noise is value 2^32 * step + column of the Philox stream `key`.
-  TRAINKERN_DETAIL_NOINLINE void apply_rounded(AdamRow<T> row, AdamRow<T> coming, const C* gradient,
-                                               Range columns, std::int64_t key) const {
+  TRAINKERN_DETAIL_NOINLINE void apply_rounded(AdamRow<T> row, AdamRow<T> coming, const C* gradient, Range columns,
+                                               std::int64_t key) const {
     const Philox<1> philox(seed_, static_cast<std::uint64_t>(key));
     std::uint16_t noise[Philox<1>::size];
     for (Index first = columns.begin; first < columns.end; first += Philox<1>::size) {
@@ -83,8 +81,7 @@ class AdamUpdate {
 
   /// Stores the new moments and returns the new weights.
   template <class Count>
-  TRAINKERN_DETAIL_INLINE V advance(AdamRow<T> row, AdamRow<T> coming, const C* gradient, Index c,
-                                    Count count) const {
+  TRAINKERN_DETAIL_INLINE V advance(AdamRow<T> row, AdamRow<T> coming, const C* gradient, Index c, Count count) const {
     if (c % (cache_line / size_of<C>) == 0) fetch(coming, c);
     const V g = load(gradient + c, count);
     const V m = mul_add(beta1_, load(row.momentum + c, count), gain1_ * g);
@@ -101,13 +98,12 @@ class AdamUpdate {
 
 /// The sum of a group's gradients, in input order: in `sum`, unless there is only one.
 template <class C>
-TRAINKERN_DETAIL_INLINE const C* group_sum(const MatrixView<const C>& rows, const IdGroups& groups,
-                                           Index group, C* sum) {
+TRAINKERN_DETAIL_INLINE const C* group_sum(const MatrixView<const C>& rows, const IdGroups& groups, Index group,
+                                           C* sum) {
   Index position = groups.first(group);
   if (groups.next(position) == no_row) return row_data(rows, position);
   copy_row(sum, row_data(rows, position), rows.cols());
-  while ((position = groups.next(position)) != no_row)
-    add_row(sum, row_data(rows, position), C{1}, rows.cols());
+  while ((position = groups.next(position)) != no_row) add_row(sum, row_data(rows, position), C{1}, rows.cols());
   return sum;
 }
 
@@ -123,8 +119,8 @@ void sum_groups(Target /*target*/, const MatrixView<const C> rows, const IdGroup
 
 // The arguments are copies, which no store to a row can alias.
 template <class T, class Rows>
-void adam_groups(Target /*target*/, const AdamStep& step, const GroupedGradients<Compute<T>> gradients,
-                 const Rows rows, const Range range, Compute<T>* sum) {
+void adam_groups(Target /*target*/, const AdamStep& step, const GroupedGradients<Compute<T>> gradients, const Rows rows,
+                 const Range range, Compute<T>* sum) {
   const Index cols = gradients.rows.cols();
   const Index ahead = rows_ahead(3 * cols * size_of<Compute<T>>);
   const bool per_row = step.factors.options().bias_correction == BiasCorrection::per_row;
@@ -135,9 +131,8 @@ void adam_groups(Target /*target*/, const AdamStep& step, const GroupedGradients
     if (row.weights == nullptr) continue;
     if (row.count != nullptr) *row.count = next_count(*row.count);
     if (per_row) update.correct(step.factors.at<Compute<T>>(*row.count));
-    update.apply(row, coming.weights != nullptr ? coming : row,
-                 group_sum(gradients.rows, gradients.groups, group, sum), {0, cols},
-                 gradients.groups.id(group));
+    update.apply(row, coming.weights != nullptr ? coming : row, group_sum(gradients.rows, gradients.groups, group, sum),
+                 {0, cols}, gradients.groups.id(group));
   }
 }
 

@@ -34,8 +34,7 @@ struct Bags {
   [[nodiscard]] Range share(Index parts, Index part) const {
     const auto edge = [&](Index i) {
       if (i == parts) return size();
-      return std::lower_bound(offsets.begin(), offsets.end(), split(ids.size(), parts, i).begin) -
-             offsets.begin();
+      return std::lower_bound(offsets.begin(), offsets.end(), split(ids.size(), parts, i).begin) - offsets.begin();
     };
     return {edge(part), edge(part + 1)};
   }
@@ -52,8 +51,7 @@ struct Bags {
                ids.size(), " ids");
     check.that(pooling == Pooling::sum || pooling == Pooling::mean, "pooling is ", static_cast<int>(pooling),
                ", but must be sum or mean");
-    check.that(pooling == Pooling::sum || !weights.given(),
-               "weights are given, but pooling is mean, not sum");
+    check.that(pooling == Pooling::sum || !weights.given(), "weights are given, but pooling is mean, not sum");
     check.shape("weights", weights, ids.size());
   }
 

@@ -82,8 +82,7 @@ class HashEmbedding {
         const Index count = std::min(piece, share.end - i);
         records_.find_all(from.data() + i, count, records_.weight_bytes(), rows);
         detail::gather_all(detail::KeyedWeights<T>{&records_, rows},
-                           decltype(to)(detail::row_data(to, i), count, cols(), to.row_stride()),
-                           {.isa = context.isa});
+                           decltype(to)(detail::row_data(to, i), count, cols(), to.row_stride()), {.isa = context.isa});
       }
     });
   }
@@ -100,8 +99,7 @@ class HashEmbedding {
 
   /// One step of lazy Adam, as LazyAdam::step. grads is keys x cols, in Compute<T>.
   ///
-  /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape
-  /// mismatch.
+  /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape mismatch.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
     run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), false, context);
@@ -145,16 +143,14 @@ class HashEmbedding {
 
   /// Copies the keys whose row numbers lie in [first_row, first_row + rows); by default, all. To stream a
   /// large table, go through [0, row_limit()) in pieces. Throws Error on a negative argument.
-  [[nodiscard]] HashRows<T> export_rows(Index first_row = 0,
-                                        Index rows = std::numeric_limits<Index>::max()) const {
-    detail::Check{"HashEmbedding::export_rows"}.that(first_row >= 0 && rows >= 0, "first_row and rows are ",
-                                                     first_row, " and ", rows, ", but must not be negative");
+  [[nodiscard]] HashRows<T> export_rows(Index first_row = 0, Index rows = std::numeric_limits<Index>::max()) const {
+    detail::Check{"HashEmbedding::export_rows"}.that(first_row >= 0 && rows >= 0, "first_row and rows are ", first_row,
+                                                     " and ", rows, ", but must not be negative");
     const detail::Range range{first_row, first_row + std::min(rows, row_limit() - first_row)};
     const auto most = static_cast<std::size_t>(std::clamp<Index>(range.size(), 0, size()));
     HashRows<T> out;
     for (auto* values : {&out.keys, &out.counts, &out.last_touched}) values->reserve(most);
-    for (auto* values : {&out.momentum, &out.velocity})
-      values->reserve(most * static_cast<std::size_t>(cols()));
+    for (auto* values : {&out.momentum, &out.velocity}) values->reserve(most * static_cast<std::size_t>(cols()));
     out.weights.reserve(most * static_cast<std::size_t>(cols()));
     for_each_row(range, [&](Head* head) {
       const detail::AdamRow<T> row = records_.parts(head);
@@ -179,8 +175,7 @@ class HashEmbedding {
       const Index found = batch.rows[i];
       Head* const head = records_.at(found != detail::no_row ? found : records_.insert(rows.keys[i], 0));
       const auto take = [&](const auto& values, auto* to) {
-        if (values.empty())
-          return static_cast<void>(std::fill_n(to, cols(), std::remove_pointer_t<decltype(to)>{0}));
+        if (values.empty()) return static_cast<void>(std::fill_n(to, cols(), std::remove_pointer_t<decltype(to)>{0}));
         std::copy_n(values.data() + static_cast<Index>(i) * cols(), cols(), to);
       };
       take(rows.weights, records_.parts(head).weights);
@@ -201,15 +196,9 @@ class HashEmbedding {
 
   /// The state of a row, by its number. Each throws Error if no key has that row.
   [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
-  [[nodiscard]] VectorView<const T> weights(Index row) const {
-    return {records_.parts(head(row)).weights, cols()};
-  }
-  [[nodiscard]] VectorView<const C> momentum(Index row) const {
-    return {records_.parts(head(row)).momentum, cols()};
-  }
-  [[nodiscard]] VectorView<const C> velocity(Index row) const {
-    return {records_.parts(head(row)).velocity, cols()};
-  }
+  [[nodiscard]] VectorView<const T> weights(Index row) const { return {records_.parts(head(row)).weights, cols()}; }
+  [[nodiscard]] VectorView<const C> momentum(Index row) const { return {records_.parts(head(row)).momentum, cols()}; }
+  [[nodiscard]] VectorView<const C> velocity(Index row) const { return {records_.parts(head(row)).velocity, cols()}; }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
   /// The step count after the row's last update, or at its insertion.
@@ -219,8 +208,7 @@ class HashEmbedding {
   void set_options(const HashEmbeddingOptions& options) {
     const detail::Check check{"HashEmbedding::set_options"};
     detail::checked(check, options);
-    check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(),
-               " keys");
+    check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(), " keys");
     options_ = options;
     factors_ = detail::AdamFactors(detail::adam_options_of(options));
   }
@@ -301,8 +289,7 @@ class HashEmbedding {
       missing_keys = arena.take<std::int64_t>(keys.size());
     });
     for_shares(keys.size(), context, [&](detail::Range share) {
-      records_.find_all(keys.data() + share.begin, share.size(), records_.weight_bytes(),
-                        batch.rows + share.begin);
+      records_.find_all(keys.data() + share.begin, share.size(), records_.weight_bytes(), batch.rows + share.begin);
     });
     Index count = 0;
     for (Index i = 0; i < keys.size(); ++i) {
@@ -331,8 +318,7 @@ class HashEmbedding {
   }
 
   template <class Key>
-  void run_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
-                const Context& context) {
+  void run_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys, const Context& context) {
     const detail::Check check{"HashEmbedding::step"};
     detail::check_context(check.function, context);
     check.given("keys", keys);

@@ -58,8 +58,7 @@ inline HashEmbeddingOptions checked(const Check& check, const HashEmbeddingOptio
 }
 
 inline void check_counts(const Check& check, const std::vector<std::int64_t>& counts) {
-  for (const std::int64_t count : counts)
-    check.that(count >= 0, "a count is ", count, ", but must not be negative");
+  for (const std::int64_t count : counts) check.that(count >= 0, "a count is ", count, ", but must not be negative");
 }
 
 template <class T>

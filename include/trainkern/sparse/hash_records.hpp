@@ -29,8 +29,7 @@ class HashRecords {
  public:
   explicit HashRecords(Index record_bytes)
       : record_bytes_(record_bytes),
-        block_shift_(
-            std::max(0, 17 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(record_bytes))))) {}
+        block_shift_(std::max(0, 17 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(record_bytes))))) {}
 
   /// The table that is moved from is left empty.
   HashRecords(HashRecords&& other) noexcept : HashRecords(other.record_bytes_) { swap(other); }
@@ -54,9 +53,7 @@ class HashRecords {
            static_cast<Index>(slabs_.capacity() * sizeof(slabs_[0]));
   }
 
-  [[nodiscard]] Index find(std::int64_t key) const {
-    return size_ == 0 ? no_row : index().find(key, KeyOf{this});
-  }
+  [[nodiscard]] Index find(std::int64_t key) const { return size_ == 0 ? no_row : index().find(key, KeyOf{this}); }
 
   /// The rows that keys most likely have, from the index alone. A guess of no_row is certain.
   template <class Key>
@@ -107,8 +104,7 @@ class HashRecords {
 
   /// The row of a key that is not there yet. Only the head of its record is set.
   Index insert(std::int64_t key, std::int64_t step) {
-    const Index row =
-        first_free_ != no_row ? std::exchange(first_free_, at(first_free_)->last_touched) : row_limit_++;
+    const Index row = first_free_ != no_row ? std::exchange(first_free_, at(first_free_)->last_touched) : row_limit_++;
     new (at(row)) RecordHead{0, step, key};
     KeyIndex(slots_.data(), slots_.size()).add(key, row);
     ++size_;

@@ -87,8 +87,7 @@ class IdGroups {
       // Four hashes come before their stores: where speculative store bypass is off, as in many virtual
       // machines, a load waits for the addresses of earlier stores.
       for (Index i = 0; i + 4 <= count; i += 4) {
-        const std::uint64_t a = cell(id_at(i)), b = cell(id_at(i + 1)), c = cell(id_at(i + 2)),
-                            d = cell(id_at(i + 3));
+        const std::uint64_t a = cell(id_at(i)), b = cell(id_at(i + 1)), c = cell(id_at(i + 2)), d = cell(id_at(i + 3));
         repeats += mark(a) + mark(b) + mark(c) + mark(d);
       }
       for (Index rest = count % 4; rest > 0; --rest) repeats += mark(cell(id_at(count - rest)));

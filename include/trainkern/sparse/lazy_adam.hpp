@@ -46,8 +46,7 @@ struct AdamSlots {
 /// It owns the moments, in Compute<T>, and the counts; the caller owns the table. With g the sum of a row's
 /// gradients in input order, and t the step count or the row's own:
 ///
-///   m = b1 m + (1 - b1) g,  v = b2 v + (1 - b2) g^2,  w -= lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) +
-///   eps)
+///   m = b1 m + (1 - b1) g,  v = b2 v + (1 - b2) g^2,  w -= lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + eps)
 ///
 /// A 16-bit table is rounded stochastically, since rounding to nearest would lose every small update.
 template <class T>

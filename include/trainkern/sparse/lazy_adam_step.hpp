@@ -61,9 +61,7 @@ struct TableRows {
   bool counted;
 
   void prepare(Range /*groups*/) const {}
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const {
-    return table.row(ids[group], counted);
-  }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const { return table.row(ids[group], counted); }
   [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> touch(Index group) const { return peek(group); }
 };
 
@@ -73,8 +71,7 @@ void check_padding_rows(const Check& check, VectorView<const Id> padding_rows, I
     check.that(row >= 0 && row < rows, "a padding row is ", row, ", but the table has ", rows, " rows");
 }
 
-/// Checks the batch, then steps. The options, the padding rows and the shapes of the slots are known to be
-/// good.
+/// Checks the batch, then steps. The options, the padding rows and the shapes of the slots are known to be good.
 template <class T, class Id>
 void step_table(const Check& check, const AdamTable<T>& table, VectorView<const Id> ids,
                 MatrixView<const Compute<T>> grads, const LazyAdamStep& step, const AdamFactors& factors,
@@ -94,8 +91,8 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
 
   const std::int64_t* const rows = gradients.groups.ids();
   const bool per_row = factors.options().bias_correction == BiasCorrection::per_row;
-  update_groups<T>({factors, step.step, step.options.rounding_seed}, gradients,
-                   TableRows<T>{table, rows, per_row}, context);
+  update_groups<T>({factors, step.step, step.options.rounding_seed}, gradients, TableRows<T>{table, rows, per_row},
+                   context);
 }
 
 }  // namespace detail
@@ -106,16 +103,15 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
 /// int32 or int64, and grads is ids x cols. Scratch comes from the context's workspace. Throws Error on a bad
 /// shape, id or option, or on arguments that overlap, before anything is written.
 template <class Table, class Momentum, class Velocity, class Ids, class Grads>
-void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, const Ids& ids,
-                    const Grads& grads, const LazyAdamStep& step, const Context& context = {}) {
+void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, const Ids& ids, const Grads& grads,
+                    const LazyAdamStep& step, const Context& context = {}) {
   using T = detail::ScalarOf<Table>;
   using Moments = MatrixView<Compute<T>>;
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   const detail::Check check{"lazy_adam_step"};
   const detail::AdamTable<T> slots{detail::write_matrix(std::forward<Table>(table)),
                                    detail::view_of<Moments>(std::forward<Momentum>(momentum)),
-                                   detail::view_of<Moments>(std::forward<Velocity>(velocity)),
-                                   step.row_counts};
+                                   detail::view_of<Moments>(std::forward<Velocity>(velocity)), step.row_counts};
   const Index rows = slots.weights.rows();
   check.given("table", slots.weights);
   check.given("momentum", slots.momentum);
@@ -129,9 +125,9 @@ void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, con
   check.that(std::is_sorted(step.padding_rows.begin(), step.padding_rows.end()),
              "padding_rows must be in ascending order");
   Workspace own;
-  detail::step_table(
-      check, slots, detail::read_ids(ids), detail::view_of<MatrixView<const Compute<T>>>(grads), step,
-      detail::AdamFactors(detail::checked(check, step.options)), detail::workspace_or(context, own), context);
+  detail::step_table(check, slots, detail::read_ids(ids), detail::view_of<MatrixView<const Compute<T>>>(grads), step,
+                     detail::AdamFactors(detail::checked(check, step.options)), detail::workspace_or(context, own),
+                     context);
 }
 
 }  // namespace trainkern

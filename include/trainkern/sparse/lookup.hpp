@@ -45,8 +45,7 @@ template <class Out, class RowOf>
 void gather_all(const RowOf& row_of, MatrixView<Out> out, const Context& context) {
   const Index tasks = row_tasks(context, out.rows(), out.cols());
   run_tasks(context, tasks, [&](Index task) {
-    dispatch(context.isa,
-             [&](auto target) { gather_rows(target, row_of, split(out.rows(), tasks, task), out); });
+    dispatch(context.isa, [&](auto target) { gather_rows(target, row_of, split(out.rows(), tasks, task), out); });
   });
 }
 
@@ -70,8 +69,8 @@ void check_out(const Check& check, MatrixView<const T> table, const Bags<Compute
 }
 
 template <class C, class Id, class Offset>
-Bags<C, Id, Offset> checked_bags(const Check& check, VectorView<const Id> ids,
-                                 VectorView<const Offset> offsets, const PoolOptions<C>& options) {
+Bags<C, Id, Offset> checked_bags(const Check& check, VectorView<const Id> ids, VectorView<const Offset> offsets,
+                                 const PoolOptions<C>& options) {
   const Bags<C, Id, Offset> bags{ids, offsets, options.weights, options.pooling};
   bags.check_pooling(check);
   return bags;
@@ -84,8 +83,7 @@ void spread(const Check& check, MatrixView<const T> table, const Bags<Compute<T>
   assert_lookup_types<T, D>();
   check.given("d_out", d_out);
   check.shape("d_out", d_out, bags.size(), table.cols());
-  check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ",
-             table.cols());
+  check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());
   check.apart("d_table", d_table.values(), "d_out", d_out);
   bags.check_apart(check, "d_table", d_table.values());
   bags.check_apart(check, "d_table", d_table.ids());
@@ -104,9 +102,8 @@ void spread(const Check& check, MatrixView<const T> table, const Bags<Compute<T>
 template <class Bags, class Kernel>
 void for_all_bags(const Bags& bags, Index cols, const Context& context, const Kernel& kernel) {
   const Index tasks = row_tasks(context, bags.ids.size(), cols);
-  run_tasks(context, tasks, [&](Index task) {
-    dispatch(context.isa, [&](auto target) { kernel(target, bags.share(tasks, task)); });
-  });
+  run_tasks(context, tasks,
+            [&](Index task) { dispatch(context.isa, [&](auto target) { kernel(target, bags.share(tasks, task)); }); });
 }
 
 template <class Table>
@@ -137,8 +134,8 @@ void gather_backward(const Table& table, const Ids& ids, const DOut& d_out,
   const detail::Check check{"gather_backward"};
   const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
   using Bags = detail::Bags<detail::ComputeOf<Table>, detail::ScalarOf<decltype(rows.ids)>>;
-  detail::spread(check, rows.table, Bags{rows.ids}, detail::read_matrix<detail::ScalarOf<Table>>(d_out),
-                 d_table, context);
+  detail::spread(check, rows.table, Bags{rows.ids}, detail::read_matrix<detail::ScalarOf<Table>>(d_out), d_table,
+                 context);
 }
 
 /// out.row(b) = the sum or mean of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1], in that order.
@@ -167,8 +164,7 @@ template <class Table = detail::Absent, class Ids = detail::Absent, class Offset
           class DOut = detail::Absent>
 void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& offsets, const DOut& d_out,
                             SparseGradient<detail::ComputeOf<Table>>& d_table,
-                            const PoolOptions<detail::ComputeOf<Table>>& options = {},
-                            const Context& context = {}) {
+                            const PoolOptions<detail::ComputeOf<Table>>& options = {}, const Context& context = {}) {
   const detail::Check check{"pooled_lookup_backward"};
   const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
   const auto bags = detail::checked_bags(check, rows.ids, detail::read_ids(offsets), options);

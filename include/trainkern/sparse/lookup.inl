@@ -15,8 +15,8 @@ void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const
 
 /// Sums in pieces of Compute<Out> on the stack, so a 16-bit result is rounded once.
 template <class Out, class RowOf, class Id, class Offset>
-void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, Id, Offset> bags,
-               const Range range, const MatrixView<Out> out) {
+void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, Id, Offset> bags, const Range range,
+               const MatrixView<Out> out) {
   using C = Compute<Out>;
   constexpr Index piece = 512;
   const Index end = bags.start(range.end);
@@ -26,8 +26,7 @@ void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, I
       C sum[piece];
       std::fill_n(sum, round_up(cols, lanes<C>), C{0});
       for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-        if (i + ahead < end && row_of(i + ahead) != nullptr)
-          prefetch_table_row(row_of(i + ahead) + first, cols);
+        if (i + ahead < end && row_of(i + ahead) != nullptr) prefetch_table_row(row_of(i + ahead) + first, cols);
         if (const auto* row = row_of(i)) add_row(sum, row + first, bags.weight(i), cols);
       }
       const Vec<C> divisor = splat(bags.divisor(bag));
@@ -63,9 +62,8 @@ void dot_rows(Target /*target*/, const RowOf row_of, const Bags<C, Id, Offset> b
       if (i + ahead < end) prefetch_table_row(row_of(i + ahead), cols);
       Vec<C> sum = splat(C{0});
       if (const auto* row = row_of(i)) {
-        for_each_vector<C>(cols, [&](Index c, auto count) {
-          sum = mul_add(load(row + c, count), load(gradient + c, count), sum);
-        });
+        for_each_vector<C>(
+            cols, [&](Index c, auto count) { sum = mul_add(load(row + c, count), load(gradient + c, count), sum); });
       }
       d_weights[i] = sum_lanes<C>(sum);
     }

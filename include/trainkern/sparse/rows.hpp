@@ -15,8 +15,7 @@
 
 namespace trainkern::detail {
 
-/// Starts to fetch a row that may start anywhere in a line. In a long one the CPU's own prefetcher takes
-/// over.
+/// Starts to fetch a row that may start anywhere in a line. In a long one the CPU's own prefetcher takes over.
 template <class T>
 TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
   const Index fetched = std::min(count, 16 * cache_line / size_of<T>);
@@ -25,9 +24,7 @@ TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
 }
 
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.
-constexpr Index rows_ahead(Index row_bytes) {
-  return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, 32);
-}
+constexpr Index rows_ahead(Index row_bytes) { return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, 32); }
 
 /// The tasks for a pass over scattered rows. A row costs a cache miss, however short it is.
 inline Index row_tasks(const Context& context, Index rows, Index cols) {
@@ -40,8 +37,7 @@ void check_ids(const Check& check, VectorView<const Id> ids, Index rows) {
   check.given("ids", ids);
   for (Index i = 0; i < ids.size(); ++i) {
     if (ids[i] >= no_row && ids[i] < rows) continue;
-    fail(check.function, "ids[", i, "] is ", ids[i], ", but must be -1 or a row of a table with ", rows,
-         " rows");
+    fail(check.function, "ids[", i, "] is ", ids[i], ", but must be -1 or a row of a table with ", rows, " rows");
   }
 }
 

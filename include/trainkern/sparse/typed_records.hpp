@@ -27,15 +27,12 @@ class TypedRecords : public HashRecords {
 
  private:
   /// 16-bit weights are padded to an even number, which aligns the moments.
-  static Index weight_bytes_for(Index cols) {
-    return (SixteenBit<T> ? cols + (cols & 1) : cols) * size_of<T>;
-  }
+  static Index weight_bytes_for(Index cols) { return (SixteenBit<T> ? cols + (cols & 1) : cols) * size_of<T>; }
 
   static Index record_bytes_for(Index cols) {
     Check{"HashEmbedding"}.that(cols >= 0, "cols is ", cols, ", but must not be negative");
     checked_product("HashEmbedding", cols, 4 * size_of<C>);
-    return round_up(size_of<RecordHead> + weight_bytes_for(cols) + 2 * cols * size_of<C>,
-                    alignof(RecordHead));
+    return round_up(size_of<RecordHead> + weight_bytes_for(cols) + 2 * cols * size_of<C>, alignof(RecordHead));
   }
 
   Index cols_;
@@ -60,9 +57,7 @@ struct KeyedSlots {
   Index* guesses;
   std::int64_t step;
 
-  void prepare(Range groups) const {
-    records->guess_all(keys + groups.begin, groups.size(), guesses + groups.begin);
-  }
+  void prepare(Range groups) const { records->guess_all(keys + groups.begin, groups.size(), guesses + groups.begin); }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const {
     return guesses[group] == no_row ? AdamRow<T>{} : records->parts(records->at(guesses[group]));

@@ -20,8 +20,7 @@ namespace trainkern {
 /// Leaf is the type of the first object unless it is given, as a common base, say.
 template <class Leaf = void, class Structure>
 [[nodiscard]] auto flatten(const Structure& structure) {
-  std::vector<std::shared_ptr<std::conditional_t<std::is_void_v<Leaf>, detail::LeafOf<Structure>, Leaf>>>
-      leaves;
+  std::vector<std::shared_ptr<std::conditional_t<std::is_void_v<Leaf>, detail::LeafOf<Structure>, Leaf>>> leaves;
   detail::leaf_walk([&](const auto& pointer) { leaves.push_back(pointer); })(structure);
   return leaves;
 }
@@ -45,8 +44,7 @@ class Refill {
     } else if constexpr (is_tuple<Value>) {
       std::apply([this](auto&... items) { ((*this)(items), ...); }, value);
     } else if constexpr (!std::is_void_v<LeafOf<Value>>) {
-      static_assert(!std::is_const_v<Value>,
-                    "rebuild cannot replace a const element, such as one of a std::set");
+      static_assert(!std::is_const_v<Value>, "rebuild cannot replace a const element, such as one of a std::set");
       for (auto& item : value) (*this)(item);
     }
   }

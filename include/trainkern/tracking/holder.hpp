@@ -96,8 +96,7 @@ class Holder : public Member {
  protected:
   /// Slots that leave a holder and slots that enter it, each given as a function that calls visit(key, slot).
   ///
-  /// The constructor throws if the ledger refuses. After commit() the holder must move the slots without
-  /// fail.
+  /// The constructor throws if the ledger refuses. After commit() the holder must move the slots without fail.
   template <class Leaving, class Entering>
   class Exchange {
    public:

@@ -53,12 +53,11 @@ class Ledger {
     AnyObject object;
     std::vector<Place> places = {};
     std::size_t references = 0;
-    std::size_t direct = 0;  // those of the references that Tracker::track took, and no container
+    std::size_t direct = 0;                 // those of the references that Tracker::track took, and no container
     std::size_t arriving = 0, leaving = 0;  // zero outside a Change
 
     [[nodiscard]] bool in(std::string_view store) const {
-      return std::any_of(places.begin(), places.end(),
-                         [&](const Place& p) { return p.store->name == store; });
+      return std::any_of(places.begin(), places.end(), [&](const Place& p) { return p.store->name == store; });
     }
   };
 
@@ -106,8 +105,7 @@ class Ledger::Change {
     for (const Arrival& arrival : arrivals_) arrival.entry->places.pop_back();
     for (Entry* entry : removed_) entry->leaving = 0;
     for (Entry* entry : added_) {
-      if (entry && --entry->arriving == 0 && entry->references == 0)
-        ledger_.entries_.erase(entry->object.identity());
+      if (entry && --entry->arriving == 0 && entry->references == 0) ledger_.entries_.erase(entry->object.identity());
     }
   }
 

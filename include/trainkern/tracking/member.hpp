@@ -18,8 +18,7 @@ namespace detail {
 
 class Listing;
 
-/// A named part of a Module: a parameter, a holder or saved state. It is on its owner's list for as long as
-/// both live.
+/// A named part of a Module: a parameter, a holder or saved state. It is on its owner's list for as long as both live.
 class Member {
  public:
   Member(const Member&) = delete;

@@ -26,9 +26,8 @@ class Holder;
 struct ModuleState;
 }  // namespace detail
 
-/// A node of a model. It knows the Parameter, Saved and Tracked members that were made with it as their
-/// owner, and through them the whole tree. A Module that is a plain member of another is not part of that
-/// tree.
+/// A node of a model. It knows the Parameter, Saved and Tracked members that were made with it as their owner, and
+/// through them the whole tree. A Module that is a plain member of another is not part of that tree.
 ///
 /// Walks go depth first in declaration order, and meet a shared module or a tied parameter once, under its
 /// first path. They allocate nothing while the structure stays as it is.
@@ -188,8 +187,7 @@ class Module : public Trackable {
     for (const auto& entry : contents->parameters) {
       if (entry.dtype != detail::dtype_of<T>()) {
         detail::fail("named_parameters", entry.path, " is ", detail::info_of(entry.dtype).name, ", not ",
-                     detail::info_of(detail::dtype_of<T>()).name,
-                     "; for_each_parameter serves a mixed model");
+                     detail::info_of(detail::dtype_of<T>()).name, "; for_each_parameter serves a mixed model");
       }
       listed.emplace_back(entry.path, static_cast<Listed&>(*entry.parameter));
     }
@@ -228,8 +226,7 @@ class Module : public Trackable {
 
 namespace detail {
 
-inline Member::Member(std::string_view function, Module& owner, std::string_view name)
-    : owner_(&owner), name_(name) {
+inline Member::Member(std::string_view function, Module& owner, std::string_view name) : owner_(&owner), name_(name) {
   check_name(function, name);
   for (const Member* other : owner.members_)
     if (other->name_ == name) fail(function, "the module has a member \"", name, "\" already");

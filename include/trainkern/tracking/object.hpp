@@ -8,9 +8,8 @@
 
 namespace trainkern {
 
-/// The root of a class hierarchy that a Tracker sorts by type: it lets a store recognise an object through a
-/// pointer to any of its bases. A class without virtual functions needs no base, and matches its own type
-/// only.
+/// The root of a class hierarchy that a Tracker sorts by type: it lets a store recognise an object through a pointer to
+/// any of its bases. A class without virtual functions needs no base, and matches its own type only.
 class Trackable {
  public:
   virtual ~Trackable() = default;

@@ -59,15 +59,12 @@ class Parameter final : public detail::AnyParameter {
   /// A vector, whose views are 1 x size.
   ///
   /// Throws Error on a negative size, a name that is empty, taken or has a dot, or a locked owner.
-  Parameter(Module& owner, std::string_view name, Index size) : Parameter(owner, name, 1, size) {
-    is_vector_ = true;
-  }
+  Parameter(Module& owner, std::string_view name, Index size) : Parameter(owner, name, 1, size) { is_vector_ = true; }
 
   /// A matrix, with the same errors.
   Parameter(Module& owner, std::string_view name, Index rows, Index cols)
       : AnyParameter("Parameter", owner, name), rows_(rows), cols_(cols) {
-    if (rows < 0 || cols < 0)
-      detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
+    if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
     storage_->value = detail::Buffer<T>(detail::checked_product("Parameter", rows, cols));
     storage_->users.push_back(this);
   }

@@ -76,12 +76,10 @@ class Restore {
   template <class Wanted>
   void check(Wanted wanted) {
     for (const auto& [name, tensor] : source_.tensors())
-      if (!claimed_.contains(&tensor) && wanted(name))
-        mismatch(name, "is unexpected: the model has no place for it");
+      if (!claimed_.contains(&tensor) && wanted(name)) mismatch(name, "is unexpected: the model has no place for it");
     if (!faults_.empty()) fail(source_.label(), "the file does not fit the model:", faults_);
     if (claimed_.empty() && !skipped_.empty())
-      fail(source_.label(), "no tensor of the file fits the model; the first difference is ",
-           skipped_.front());
+      fail(source_.label(), "no tensor of the file fits the model; the first difference is ", skipped_.front());
   }
 
   /// Makes the changes, once check() has passed.

@@ -16,8 +16,7 @@ namespace trainkern {
 template <class T>
 class Saved final : public detail::SavedMember {
  public:
-  /// Makes the value from `arguments`. Throws Error on a name that is empty, taken or has a dot, or a locked
-  /// owner.
+  /// Makes the value from `arguments`. Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
   Saved(Module& owner, std::string_view name, Arguments&&... arguments)
       : SavedMember("Saved", owner, name), value_(std::forward<Arguments>(arguments)...) {}
@@ -35,9 +34,8 @@ class Saved final : public detail::SavedMember {
  private:
   static constexpr bool is_number = std::is_integral_v<T> || detail::Real<T>;
   static constexpr bool is_matrix = requires { requires !T::IsVectorAtCompileTime; };
-  static_assert(
-      is_number || detail::Generator<T> || detail::EigenDense<T> || detail::Container<T>,
-      "Saved holds a number, a generator, a vector or a matrix: for more, override Module::save_state");
+  static_assert(is_number || detail::Generator<T> || detail::EigenDense<T> || detail::Container<T>,
+                "Saved holds a number, a generator, a vector or a matrix: for more, override Module::save_state");
 
   void list(detail::Listing& listing, std::string& path) override { listing.states.push_back({path, this}); }
 

@@ -59,8 +59,7 @@ class StateWriter {
   void write(std::string_view name, MatrixView<T> matrix) const {
     using Plain = std::remove_const_t<T>;
     write_rows<Plain>(name, {matrix.rows(), matrix.cols()}, [matrix](Index first, Index count, Plain* out) {
-      for (Index r = first; r < first + count; ++r)
-        out = std::copy_n(detail::row_data(matrix, r), matrix.cols(), out);
+      for (Index r = first; r < first + count; ++r) out = std::copy_n(detail::row_data(matrix, r), matrix.cols(), out);
     });
   }
 
@@ -142,20 +141,16 @@ class StoredTensor {
 
 /// Gives a Module its saved state, by the names that it wrote.
 ///
-/// A load has two halves. First every module says what it wants, and changes nothing; faults are gathered,
-/// not thrown. If there were none, the reads and the on_commit() callbacks then run in the order of their
-/// calls.
+/// A load has two halves. First every module says what it wants, and changes nothing; faults are gathered, not thrown.
+/// If there were none, the reads and the on_commit() callbacks then run in the order of their calls.
 class StateReader {
  public:
-  explicit StateReader(detail::Restore& restore, std::string path = {})
-      : restore_(&restore), path_(std::move(path)) {}
+  explicit StateReader(detail::Restore& restore, std::string path = {}) : restore_(&restore), path_(std::move(path)) {}
 
   /// A reader whose names start with `name` and a dot.
   [[nodiscard]] StateReader under(std::string_view name) const { return StateReader(*restore_, full(name)); }
 
-  [[nodiscard]] bool contains(std::string_view name) const {
-    return restore_->source().tensors().contains(full(name));
-  }
+  [[nodiscard]] bool contains(std::string_view name) const { return restore_->source().tensors().contains(full(name)); }
 
   /// A tensor of this shape, in which `any_size` leaves a size to the file. If it is missing or does not fit,
   /// the fault is noted and nothing is returned.

@@ -35,8 +35,7 @@ inline std::string summarize(const Listing& listing) {
 
   std::string text;
   for (const auto& line : lines) {
-    for (std::size_t c = 0; c < count_column; ++c)
-      text.append(line[c]).append(widths[c] - line[c].size() + 2, ' ');
+    for (std::size_t c = 0; c < count_column; ++c) text.append(line[c]).append(widths[c] - line[c].size() + 2, ' ');
     text.append(widths[count_column] - line[count_column].size(), ' ').append(line[count_column]);
     text.append(line.back()).append("\n");
   }

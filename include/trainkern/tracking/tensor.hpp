@@ -66,8 +66,7 @@ constexpr bool is_real(Dtype dtype) { return dtype <= Dtype::f64; }
 
 template <class T>
 constexpr Dtype dtype_of() {
-  static_assert(Real<T> || std::is_integral_v<T>,
-                "a tensor holds integers, bool, float, double or a 16-bit type");
+  static_assert(Real<T> || std::is_integral_v<T>, "a tensor holds integers, bool, float, double or a 16-bit type");
   if (std::is_same_v<T, Eigen::half>) return Dtype::f16;
   if (std::is_same_v<T, Eigen::bfloat16>) return Dtype::bf16;
   if (std::is_same_v<T, float>) return Dtype::f32;

@@ -106,8 +106,7 @@ class Tracked final : public detail::Holder {
   }
 
   [[nodiscard]] const Slot& slot() const {
-    if (!slots_)
-      detail::fail("Tracked", "it is empty: give it constructor arguments, or emplace or assign first");
+    if (!slots_) detail::fail("Tracked", "it is empty: give it constructor arguments, or emplace or assign first");
     return *slots_;
   }
 

@@ -49,9 +49,8 @@ struct ShowItem {
 /// A map, sorted by key, whose Module or Tracker sees every change. Its elements are as in TrackedVector, and
 /// its iterators show pairs of a key and a reference.
 ///
-/// In a Module a key is part of a path: an integer, an enumerator, or a string that is not empty and has no
-/// dot. A call throws Error, and changes nothing, on another key, a null pointer, a cycle, or a new object
-/// under a lock.
+/// In a Module a key is part of a path: an integer, an enumerator, or a string that is not empty and has no dot. A call
+/// throws Error, and changes nothing, on another key, a null pointer, a cycle, or a new object under a lock.
 template <class Key, class T>
 class TrackedMap final : public detail::Holder {
   static_assert(std::is_void_v<detail::LeafOf<Key>>, "tracking does not look inside keys");
@@ -61,8 +60,8 @@ class TrackedMap final : public detail::Holder {
   using Entry = std::pair<Key, Held>;
 
   template <class Item>
-  using Iterator = detail::SlotIterator<typename Slots::const_iterator, const std::pair<const Key&, Item&>,
-                                        detail::ShowItem>;
+  using Iterator =
+      detail::SlotIterator<typename Slots::const_iterator, const std::pair<const Key&, Item&>, detail::ShowItem>;
 
  public:
   using key_type = Key;
@@ -76,8 +75,7 @@ class TrackedMap final : public detail::Holder {
       : Holder("TrackedMap", owner, name, std::type_identity<detail::LeafOf<Held>>{}) {}
   explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
-  /// objects.
+  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
   TrackedMap() = default;
   TrackedMap(std::initializer_list<Entry> entries) { insert(entries); }
   TrackedMap(const TrackedMap& other) : Holder() {

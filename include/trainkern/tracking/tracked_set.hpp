@@ -32,17 +32,14 @@ class TrackedSet final : public detail::Holder {
  public:
   using value_type = T;
   using size_type = std::size_t;
-  using iterator =
-      detail::SlotIterator<typename List::const_iterator, detail::Element<T>, detail::ShowElement>;
+  using iterator = detail::SlotIterator<typename List::const_iterator, detail::Element<T>, detail::ShowElement>;
   using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedSet(Module& owner, std::string_view name)
-      : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
+  TrackedSet(Module& owner, std::string_view name) : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
   explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
-  /// objects.
+  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
   TrackedSet() = default;
   TrackedSet(std::initializer_list<Held> objects) { insert(objects); }
   TrackedSet(const TrackedSet& other) : Holder() { insert(other.begin(), other.end()); }

@@ -20,9 +20,8 @@ namespace trainkern {
 /// If T is a class, it takes a shared_ptr<T> and lends out a T&. T may also be another tracked container, or
 /// a value such as a pair, tuple or optional with shared_ptrs in it, which is lent out as const.
 ///
-/// A call throws Error, and changes nothing, on a position out of range, a null pointer, a cycle, or a new
-/// object under a lock. Iterators last as those of std::vector do; a reference to an object lasts while it is
-/// held.
+/// A call throws Error, and changes nothing, on a position out of range, a null pointer, a cycle, or a new object under
+/// a lock. Iterators last as those of std::vector do; a reference to an object lasts while it is held.
 template <class T>
 class TrackedVector final : public detail::Holder {
   using Slot = detail::Slot<T>;
@@ -33,8 +32,7 @@ class TrackedVector final : public detail::Holder {
   using value_type = T;
   using size_type = std::size_t;
   using reference = detail::Element<T>&;
-  using iterator =
-      detail::SlotIterator<typename Slots::const_iterator, detail::Element<T>, detail::ShowElement>;
+  using iterator = detail::SlotIterator<typename Slots::const_iterator, detail::Element<T>, detail::ShowElement>;
   using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
@@ -42,8 +40,7 @@ class TrackedVector final : public detail::Holder {
       : Holder("TrackedVector", owner, name, std::type_identity<detail::LeafOf<TrackedVector>>{}) {}
   explicit TrackedVector(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the
-  /// objects.
+  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
   TrackedVector() = default;
   TrackedVector(std::initializer_list<Held> values) { assign(values); }
   TrackedVector(const TrackedVector& other) : Holder(), slots_(other.slots_) {}
@@ -155,9 +152,8 @@ class TrackedVector final : public detail::Holder {
   void sort(Less less) {
     std::vector<size_type> order(size());
     for (size_type i = 0; i < size(); ++i) order[i] = i;
-    std::sort(order.begin(), order.end(), [&](size_type a, size_type b) {
-      return a < b ? !less(at(b), at(a)) : a != b && less(at(a), at(b));
-    });
+    std::sort(order.begin(), order.end(),
+              [&](size_type a, size_type b) { return a < b ? !less(at(b), at(a)) : a != b && less(at(a), at(b)); });
     permute(order);
   }
 
@@ -190,9 +186,7 @@ class TrackedVector final : public detail::Holder {
     return size() - 1;
   }
 
-  [[nodiscard]] size_type index(const_iterator position) const {
-    return static_cast<size_type>(position - begin());
-  }
+  [[nodiscard]] size_type index(const_iterator position) const { return static_cast<size_type>(position - begin()); }
 
   static Slots single(Slot slot) {
     Slots slots;

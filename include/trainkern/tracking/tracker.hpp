@@ -109,8 +109,7 @@ class Tracker {
   /// Hands the references that track() took of one object to another, which also takes its position if the
   /// first leaves the store that the second joins. That is allowed while locked.
   ///
-  /// Throws Error on a null pointer, if track() holds no reference to the first, or if a locked store would
-  /// grow.
+  /// Throws Error on a null pointer, if track() holds no reference to the first, or if a locked store would grow.
   template <class Old, class New>
   void replace(const std::shared_ptr<Old>& old_object, const std::shared_ptr<New>& new_object) {
     constexpr std::string_view function = "Tracker::replace";
@@ -118,8 +117,7 @@ class Tracker {
     const detail::AnyObject leaving(old_object), arriving(new_object);
     Entry* const entry = ledger_->find(leaving.identity());
     if (!entry || entry->direct == 0)
-      detail::fail(function,
-                   "the old object was not given to track(); if a container holds it, replace it there");
+      detail::fail(function, "the old object was not given to track(); if a container holds it, replace it there");
     detail::Ledger::Change change(*ledger_, function);
     for (std::size_t i = 0; i < entry->direct; ++i) {
       change.remove(leaving.identity());

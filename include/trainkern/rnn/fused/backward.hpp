@@ -7,8 +7,7 @@
 
 namespace trainkern::detail {
 
-/// Takes one group of samples backward through time, and leaves the gradients of the gates' sums in their
-/// records.
+/// Takes one group of samples backward through time, and leaves the gradients of the gates' sums in their records.
 struct BackwardLoop {
   const FusedCell& cell;
   const RnnBackward<float>& arguments;
@@ -56,13 +55,11 @@ struct BackwardLoop {
     for (int g = layout.gate_count - 1; g >= 0; --g) {
       const Gate& gate = layout.gate(g);
       if (layout.ends_stage(g))
-        cell.backward_gates(context.isa,
-                            {step, scratch.states, cell.biases.data(), layout.block, gate.stage});
+        cell.backward_gates(context.isa, {step, scratch.states, cell.biases.data(), layout.block, gate.stage});
       const Range gates = layout.sharing_source(g, masks.size());
       if (g != gates.begin) continue;
       cell.recurrent_kernel_transposed.multiply(gates, step.count, context, [&](int i) {
-        return PackedGates::Product{step.rows.from(0, layout.gate(i).target * layout.block), scratch.operands,
-                                    i > g};
+        return PackedGates::Product{step.rows.from(0, layout.gate(i).target * layout.block), scratch.operands, i > g};
       });
       for (Index r = 0; r < step.count; ++r) {
         const Index b = step.places[r].sample;
@@ -89,8 +86,7 @@ struct BackwardLoop {
   }
 
   /// to += from, or to = from, through the sample's row of the mask if there is one.
-  void pass(bool accumulate, const DropoutMask* mask, Index sample, const float* from, float* to,
-            Index size) const {
+  void pass(bool accumulate, const DropoutMask* mask, Index sample, const float* from, float* to, Index size) const {
     dispatch(context.isa, [&](auto target) {
       if (accumulate) return pass_masked<true>(target, mask, sample, from, to, size);
       pass_masked<false>(target, mask, sample, from, to, size);
@@ -107,10 +103,9 @@ inline void fused_backward(const FusedCell& cell, const RnnBackward<float>& argu
     scratch = LoopScratch(arena, cell.layout, tape.steps, tape.batch, groups);
     weight_gradients.take_scratch(arena);
   });
-  for_each_group(
-      context, groups, tape.group_edges.data(), [&](Index group, Range samples, const Context& inner) {
-        BackwardLoop{cell, arguments, tape, samples, scratch.for_group(group, samples), inner}.run();
-      });
+  for_each_group(context, groups, tape.group_edges.data(), [&](Index group, Range samples, const Context& inner) {
+    BackwardLoop{cell, arguments, tape, samples, scratch.for_group(group, samples), inner}.run();
+  });
   weight_gradients.accumulate();
 }
 

@@ -29,8 +29,7 @@ struct ForwardLoop {
       Index end = n;
       while (end < steps && chunk.count <= scratch.chunk) gather_inputs(layout.step_at(end++, steps), chunk);
       multiply_inputs(chunk);
-      for (Index done = 0; n < end; ++n)
-        done += take_step(layout.step_at(n, steps), chunk.part(done, 0), first + done);
+      for (Index done = 0; n < end; ++n) done += take_step(layout.step_at(n, steps), chunk.part(done, 0), first + done);
       if (tape != nullptr) first += chunk.count;
     }
     for (Index b = samples.begin; b < samples.end; ++b)
@@ -67,8 +66,7 @@ struct ForwardLoop {
       if (tape != nullptr) tape->visit(t, b) = visit;
       if (visit.reset) std::fill_n(scratch.states[b], 2 * layout.block, 0.0F);
       if (visit.valid)
-        std::copy_n(scratch.states[b], layout.block,
-                    step.rows[step.count++] + layout.previous_h * layout.block);
+        std::copy_n(scratch.states[b], layout.block, step.rows[step.count++] + layout.previous_h * layout.block);
     }
     if (step.count > 0) advance(step);
     for (Index b = samples.begin; b < samples.end && arguments.y.given(); ++b) {
@@ -85,8 +83,7 @@ struct ForwardLoop {
     const Masks masks = arguments.recurrent_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
       if (const Range gates = layout.sharing_source(g, masks.size()); g == gates.begin) {
-        const Rows<const float> operand =
-            masked(step, layout.gate(g).source * layout.block, mask_of(masks, g));
+        const Rows<const float> operand = masked(step, layout.gate(g).source * layout.block, mask_of(masks, g));
         cell.recurrent_kernel.multiply(gates, step.count, context, [&](int i) {
           const int target = layout.gate(i).target;
           return PackedGates::Product{operand, step.rows.from(0, target * layout.block),
@@ -94,8 +91,7 @@ struct ForwardLoop {
         });
       }
       if (layout.ends_stage(g))
-        cell.forward_gates(context.isa,
-                           {step, scratch.states, cell.biases.data(), layout.block, layout.gate(g).stage});
+        cell.forward_gates(context.isa, {step, scratch.states, cell.biases.data(), layout.block, layout.gate(g).stage});
     }
   }
 

@@ -2,9 +2,8 @@
 
 // How the fused backend shares out a batch.
 //
-// Samples do not depend on each other, so each thread takes a group of them through all steps with no
-// barrier. A group keeps records of its valid steps only, in the order of processing: padding costs nothing,
-// in any pattern.
+// Samples do not depend on each other, so each thread takes a group of them through all steps with no barrier. A group
+// keeps records of its valid steps only, in the order of processing: padding costs nothing, in any pattern.
 
 #include <algorithm>
 
@@ -21,8 +20,7 @@ inline Index group_count(const FusedCell& cell, Index steps, Index batch, const 
   return std::clamp<Index>(batch, 1, tasks);
 }
 
-/// Cuts the samples into groups with nearly equal numbers of valid steps: group i is [edges[i], edges[i +
-/// 1]).
+/// Cuts the samples into groups with nearly equal numbers of valid steps: group i is [edges[i], edges[i + 1]).
 inline void find_group_edges(const RnnForward<float>& arguments, Index groups, Index* edges) {
   const Index batch = arguments.x.batch();
   const auto valid_steps = [&](Index sample) {
@@ -62,9 +60,7 @@ struct LoopScratch {
   }
 
   /// Where the rows of a group's chunk start.
-  [[nodiscard]] Index first_row(Index group, Index first_sample) const {
-    return group * chunk + first_sample;
-  }
+  [[nodiscard]] Index first_row(Index group, Index first_sample) const { return group * chunk + first_sample; }
 
   [[nodiscard]] LoopScratch for_group(Index group, Range samples) const {
     LoopScratch part = *this;

@@ -8,8 +8,7 @@
 
 namespace trainkern::detail {
 
-/// The gates' column blocks of a weight matrix, or their transposes, each packed as the right operand of a
-/// product.
+/// The gates' column blocks of a weight matrix, or their transposes, each packed as the right operand of a product.
 ///
 /// Gates are multiplied one by one, since each may see its operand through a mask of its own.
 class PackedGates {
@@ -32,14 +31,12 @@ class PackedGates {
     for (Index i = 0; i < blocks_; ++i) {
       const Index k = i * shape_.depth;
       dispatch(isa, [&](auto target) {
-        pack_right(target, transposed_ ? from[0] + k : from[k], from.stride, transposed_,
-                   block(data_.data(), gate, i));
+        pack_right(target, transposed_ ? from[0] + k : from[k], from.stride, transposed_, block(data_.data(), gate, i));
       });
     }
   }
 
-  /// One gate's out = a * gate, or out += that. The rows of out have room for whole vectors, which get
-  /// garbage.
+  /// One gate's out = a * gate, or out += that. The rows of out have room for whole vectors, which get garbage.
   struct Product {
     Rows<const float> a;
     Rows<float> out;
@@ -71,8 +68,8 @@ class PackedGates {
  private:
   template <class T>
   Panels<T> block(T* data, int gate, Index i) const {
-    return {data + (gate * blocks_ + i) * block_size_, std::min(shape_.depth, depth_ - i * shape_.depth),
-            shape_.count, shape_.width};
+    return {data + (gate * blocks_ + i) * block_size_, std::min(shape_.depth, depth_ - i * shape_.depth), shape_.count,
+            shape_.width};
   }
 
   void multiply_columns(int gate, const Product& product, Index rows, Range cols, Isa isa) const {

@@ -19,9 +19,7 @@ struct Records {
   Place* places = nullptr;
   Index count = 0;
 
-  [[nodiscard]] Records part(Index first, Index size) const {
-    return {rows.from(first), places + first, size};
-  }
+  [[nodiscard]] Records part(Index first, Index size) const { return {rows.from(first), places + first, size}; }
 };
 
 /// One stage of a cell's equations, for the records of one step.

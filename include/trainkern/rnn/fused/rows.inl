@@ -7,9 +7,7 @@ struct GateLanes {
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 get(int block) const { return load(record + block * size); }
   TRAINKERN_DETAIL_INLINE void set(int block, F32 value) const { store(record + block * size, value); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 sum(int block) const {
-    return get(block) + load(biases + block * size);
-  }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 sum(int block) const { return get(block) + load(biases + block * size); }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 state(int block) const { return load(carried + block * size); }
   TRAINKERN_DETAIL_INLINE void set_state(int block, F32 value) const { store(carried + block * size, value); }
@@ -21,16 +19,14 @@ struct GateLanes {
   TRAINKERN_DETAIL_INLINE static F32 squash_slope(F32 y) { return 1 - y * y; }
 };
 
-/// Blocks are whole vectors, so every unit goes through the same instructions and gets the same bits
-/// anywhere.
+/// Blocks are whole vectors, so every unit goes through the same instructions and gets the same bits anywhere.
 template <class Equations, Pass pass>
 void run_gates(Target /*target*/, GateJob job) {
   for (Index r = 0; r < job.records.count; ++r) {
     float* const record = job.records.rows[r];
     float* const state = job.states[job.records.places[r].sample];
     for (Index u = 0; u < job.block; u += lanes<float>) {
-      // Backward finds its records out of the caches, and their blocks are too short for the CPU to see them
-      // coming.
+      // Backward finds its records out of the caches, and their blocks are too short for the CPU to see them coming.
       for (int block = 0; block < Equations::block_count && pass == Pass::backward; ++block)
         prefetch(record + block * job.block + u, job.records.rows.stride * size_of<float>);
       const GateLanes at{record + u, state + u, job.biases + u, job.block};
@@ -45,8 +41,7 @@ void run_gates(Target /*target*/, GateJob job) {
 
 /// to += from, or to = from, through a sample's row of the mask if there is one.
 template <bool accumulate>
-void pass_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to,
-                 Index size) {
+void pass_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to, Index size) {
   const auto take = [to](Index i, auto count, F32 v) {
     store(to + i, accumulate ? load(to + i, count) + v : v, count);
   };

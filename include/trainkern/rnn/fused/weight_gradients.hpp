@@ -8,9 +8,8 @@ namespace trainkern::detail {
 
 /// After the backward loop: d_weights += operands^T * d_sums, as products over the records of all steps.
 ///
-/// Threads share out the columns, and take the records by step and sample wherever the groups put them, so
-/// the order of each sum does not depend on the number of threads. Masks are applied while the operands are
-/// packed.
+/// Threads share out the columns, and take the records by step and sample wherever the groups put them, so the order of
+/// each sum does not depend on the number of threads. Masks are applied while the operands are packed.
 class WeightGradients {
  public:
   WeightGradients(const FusedCell& cell, const Recording<float>& tape, const RnnWeights<float>& gradients,
@@ -22,8 +21,7 @@ class WeightGradients {
         tiling_(Tiling::of<float>(context.isa)),
         gate_cols_(round_up(layout_.units, tiling_.cols)) {
     if (!gradients.kernel.given() || tape.visits.size() == 0) return;
-    const Index wanted =
-        task_count(context, tape.visits.size(), ceil_div(product_task_size, cell.work_per_record()));
+    const Index wanted = task_count(context, tape.visits.size(), ceil_div(product_task_size, cell.work_per_record()));
     tasks_ = std::min(wanted, layout_.gate_count * gate_cols_ / tiling_.cols);
     most_depth_ = std::min(tape.visits.size(), max_block_depth);
     block_cols_ = std::min(gate_cols_, block_cols<float>(most_depth_, tiling_));
@@ -43,8 +41,7 @@ class WeightGradients {
     run_tasks(context_, tasks_, [&](Index task) {
       const FlushSubnormals flush;
       const Range cols = split(layout_.gate_count * gate_cols_, tasks_, task, tiling_.cols);
-      for (Index k = 0; k < count; k += depth)
-        add_block(block(task, terms_ + k, std::min(depth, count - k)), cols);
+      for (Index k = 0; k < count; k += depth) add_block(block(task, terms_ + k, std::min(depth, count - k)), cols);
     });
   }
 
@@ -66,8 +63,7 @@ class WeightGradients {
     for (Index i = 0; i < tape_.visits.size(); ++i) {
       const Visit& visit = tape_.visits[i];
       if (visit.valid)
-        terms_[count++] = {tape_.records.data() + visit.record * layout_.record_size<float>(),
-                           i % tape_.batch};
+        terms_[count++] = {tape_.records.data() + visit.record * layout_.record_size<float>(), i % tape_.batch};
     }
     return count;
   }
@@ -104,8 +100,7 @@ class WeightGradients {
       if (g == first || g == layout_.sharing_input(g, input_masks.size()).begin)
         pack_operands(block, layout_.input_offset(), mask_of(input_masks, g), block.inputs);
       if (g == first || g == layout_.sharing_source(g, recurrent_masks.size()).begin) {
-        pack_operands(block, layout_.gate(g).source * layout_.block, mask_of(recurrent_masks, g),
-                      block.sources);
+        pack_operands(block, layout_.gate(g).source * layout_.block, mask_of(recurrent_masks, g), block.sources);
       }
       const Index end = std::min(layout_.units, cols.end - g * gate_cols_);
       for (Index u = std::max<Index>(0, cols.begin - g * gate_cols_); u < end; u += block_cols_) {
@@ -127,14 +122,12 @@ class WeightGradients {
     if (k + distance < block.inputs.depth) prefetch_row(block.terms[k + distance].record + offset, count);
   }
 
-  void pack_operands(const Block& block, Index offset, const DropoutMask* mask,
-                     const Panels<float>& panels) const {
+  void pack_operands(const Block& block, Index offset, const DropoutMask* mask, const Panels<float>& panels) const {
     dispatch(context_.isa, [&](auto target) {
       for (Index k = 0; k < panels.depth; ++k) {
         prefetch_ahead(block, k, offset, panels.count);
         const float* const row = block.terms[k].record + offset;
-        if (mask != nullptr)
-          pass_masked<false>(target, mask, block.terms[k].sample, row, block.row, panels.count);
+        if (mask != nullptr) pass_masked<false>(target, mask, block.terms[k].sample, row, block.row, panels.count);
         pack_left_row(target, mask != nullptr ? block.row : row, k, panels);
       }
     });
@@ -160,8 +153,8 @@ class WeightGradients {
                                                  {d_weights.data() + col, d_weights.row_stride()},
                                                  true});
       if (d_bias.given())
-        multiply_block(target, BlockProduct<float>{
-                                   {ones_, 0}, false, 1, d_sums.readable(), {d_bias.data() + col, 0}, true});
+        multiply_block(target,
+                       BlockProduct<float>{{ones_, 0}, false, 1, d_sums.readable(), {d_bias.data() + col, 0}, true});
     });
   }
 
