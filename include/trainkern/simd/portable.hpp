@@ -61,7 +61,12 @@ inline void store(Eigen::half* to, F32 v) {
 /// a * b + c; rounded once where the CPU can do that.
 template <class V>
 TRAINKERN_DETAIL_INLINE V mul_add(V a, V b, V c) {
+#if defined(__FP_FAST_FMAF)
+  // Left to itself, GCC would fuse in some loops and not in others, and bits would depend on how threads cut the work.
+  return lanes_of<V>([&](std::size_t i) { return std::fma(a[i], b[i], c[i]); });
+#else
   return a * b + c;
+#endif
 }
 
 template <class V>
