@@ -36,7 +36,7 @@ TEST_P(RnnProperty, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(3);
   using Shape = std::array<Index, 4>;
   // Threads share out the samples of the first two, and the columns of the third.
-  for (const Shape& shape : {Shape{21, 45, 30, 41}, Shape{90, 5, 50, 33}, Shape{2, 3, 40, 530}}) {
+  for (const Shape& shape : {Shape{21, 45, 30, 41}, Shape{160, 5, 50, 33}, Shape{2, 3, 40, 790}}) {
     for (int trial = 0; trial < 3; ++trial) {
       Problem problem = Problem::draw(random, shape[0], shape[1], shape[2], shape[3]);
       problem.training = trial > 0;

@@ -84,7 +84,7 @@ TEST_P(Matmul, DoubleAgreesWithAPlainLoop) { expect_plain_products<double>(conte
 TEST_P(Matmul, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(2);
   using Shape = std::array<Index, 3>;
-  for (const Shape& shape : {Shape{101, 401, 99}, Shape{2, 900, 1100}, Shape{1500, 500, 3}, Shape{9, 30000, 7}}) {
+  for (const Shape& shape : {Shape{141, 401, 139}, Shape{2, 1300, 1301}, Shape{1500, 800, 3}, Shape{9, 60000, 7}}) {
     const ProductCase<float> product(random, shape[0], shape[1], shape[2]);
     const Matrix<float> serial = product.tuned(context());
     CrowdExecutor crowd;

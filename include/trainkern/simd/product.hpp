@@ -7,7 +7,7 @@
 namespace trainkern::detail {
 
 /// The number of multiply-adds that repays waking a thread.
-inline constexpr Index product_task_size = Index{1} << 19;
+inline constexpr Index product_task_size = Index{1} << 20;
 
 /// Rows of elements that are known to be there.
 template <class T>

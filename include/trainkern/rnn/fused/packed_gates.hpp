@@ -59,8 +59,9 @@ class PackedGates {
   }
 
   [[nodiscard]] Index column_tasks(Index gates, Index rows, const Context& context) const {
-    // With fewer rows than a tile, the time goes to fetching the weights.
-    const Index work = gates * std::max(rows, tiling_.rows) * depth_ * cols_;
+    // With few rows, the time goes to fetching the weights.
+    constexpr Index fetch_in_rows = 12;
+    const Index work = gates * std::max(rows, fetch_in_rows) * depth_ * cols_;
     const Index tasks = task_count(context, work, product_task_size);
     return tasks == 1 ? 1 : std::min(tasks, ceil_div(cols_, tiling_.cols));
   }

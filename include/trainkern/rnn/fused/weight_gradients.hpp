@@ -21,7 +21,9 @@ class WeightGradients {
         tiling_(Tiling::of<float>(context.isa)),
         gate_cols_(round_up(layout_.units, tiling_.cols)) {
     if (!gradients.kernel.given() || tape.visits.size() == 0) return;
-    const Index wanted = task_count(context, tape.visits.size(), ceil_div(product_task_size, cell.work_per_record()));
+    // A task must also repay fetching and packing the operands for itself.
+    const Index wanted =
+        task_count(context, tape.visits.size(), ceil_div(2 * product_task_size, cell.work_per_record()));
     tasks_ = std::min(wanted, layout_.gate_count * gate_cols_ / tiling_.cols);
     most_depth_ = std::min(tape.visits.size(), max_block_depth);
     block_cols_ = std::min(gate_cols_, block_cols<float>(most_depth_, tiling_));
