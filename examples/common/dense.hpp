@@ -23,7 +23,8 @@ struct Dense : tk::Module {
   }
 
   void forward(const tk::Matrix<float>& x, tk::Matrix<float>& out, const tk::Context& context) const {
-    out = bias.value().row(0).eigen().replicate(x.rows(), 1);
+    out.resize(x.rows(), bias.size());
+    for (tk::Index r = 0; r < out.rows(); ++r) out.row(r) = bias.value().row(0).eigen();
     tk::matmul(x, kernel.value(), out, {.accumulate = true}, context);
   }
 
