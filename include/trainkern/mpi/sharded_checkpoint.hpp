@@ -3,9 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
-
 #include <filesystem>
-
 #include <string>
 #include <system_error>
 #include <vector>
