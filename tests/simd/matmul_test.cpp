@@ -37,7 +37,7 @@ struct ProductCase {
   [[nodiscard]] Matrix<T> tuned(const Context& context) const {
     Matrix<T> out = before;
     matmul(inner(a), inner(b), inner(out), options, context);
-    EXPECT_TRUE(same_bits(out.rightCols(margin), before.rightCols(margin)));
+    for (Index r = 0; r < out.rows(); ++r) EXPECT_TRUE(same_bits(out.row(r).tail(margin), before.row(r).tail(margin)));
     return converted<T>(inner(out));
   }
 
