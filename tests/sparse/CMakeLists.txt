@@ -1,2 +1,2 @@
-trainkern_add_test(sparse_tests
+trainkern_add_test(sparse_test
   hash_embedding_test.cpp lazy_adam_test.cpp lookup_test.cpp rounding_test.cpp sparse_gradient_test.cpp)
