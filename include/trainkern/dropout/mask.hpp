@@ -9,9 +9,10 @@ namespace trainkern::detail {
 
 inline constexpr int mask_word_bits = 32;
 
-/// One row of a mask: bit c % 32 of word c / 32 tells whether column c is kept.
-struct MaskRow {
+/// The rows of a mask: bit c % 32 of a row's word c / 32 tells whether column c is kept.
+struct MaskRows {
   const std::uint32_t* words = nullptr;
+  Index stride = 0;
   double scale = 1;
 };
 
@@ -82,7 +83,8 @@ class DropoutMask {
       const Index c = patch.cols.begin;
       detail::dispatch(context.isa, [&](auto target) {
         for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
-          apply_mask(target, row(r, c), detail::row_data(from, r) + c, detail::row_data(to, r) + c, patch.cols.size());
+          apply_mask(target, rows_from(c), r, detail::row_data(from, r) + c, detail::row_data(to, r) + c,
+                     patch.cols.size());
         }
       });
     });
@@ -102,7 +104,9 @@ class DropoutMask {
   [[nodiscard]] Index word_of(Index r, Index c) const { return r * words_per_row() + c / detail::mask_word_bits; }
 
   /// c starts a word.
-  [[nodiscard]] detail::MaskRow row(Index r, Index c = 0) const { return {words_.data() + word_of(r, c), scale()}; }
+  [[nodiscard]] detail::MaskRows rows_from(Index c) const {
+    return {words_.data() + word_of(0, c), words_per_row(), scale()};
+  }
 
   void clear(Index rows, Index cols, const Dropout& options) {
     words_.resize_for_overwrite(
@@ -135,7 +139,8 @@ namespace detail {
 
 /// What the recurrent kernels need of a mask beyond its public face.
 struct MaskAccess {
-  static MaskRow row(const DropoutMask& mask, Index r) { return mask.row(r); }
+  /// Without a mask, they have no words.
+  static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->rows_from(0) : MaskRows{}; }
 
   /// Draws a mask of another shape in the same memory.
   static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {

@@ -21,23 +21,24 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
   }
 }
 
-/// Calls take(i, count, v) for each vector of a row, where v is the mask's scale times the kept elements of x.
+/// Calls take(i, count, v) for each vector of x, where v is the mask's scale times the elements that its row r keeps.
 template <class X, class Take>
-TRAINKERN_DETAIL_INLINE void for_each_masked(MaskRow mask, const X* x, Index size, Take take) {
+TRAINKERN_DETAIL_INLINE void for_each_masked(const MaskRows& mask, Index r, const X* x, Index size, Take take) {
+  const std::uint32_t* words = mask.words + r * mask.stride;
   const Vec<X> scale = splat(static_cast<Compute<X>>(mask.scale));
   Index done = 0;
   for (; done + mask_word_bits <= size; done += mask_word_bits) {
-    const unsigned bits = *mask.words++;
+    const unsigned bits = *words++;
     TRAINKERN_DETAIL_UNROLL
     for (int i = 0; i < mask_word_bits; i += int{lanes<X>})
       take(done + i, Whole{}, keep(load(x + done + i) * scale, bits, i));
   }
   for_each_vector<X>(size - done, [=](Index i, auto count) {
-    take(done + i, count, keep(load(x + done + i, count) * scale, *mask.words >> i));
+    take(done + i, count, keep(load(x + done + i, count) * scale, *words >> i));
   });
 }
 
 template <class X, class Out>
-void apply_mask(Target /*target*/, MaskRow mask, const X* x, Out* out, Index size) {
-  for_each_masked(mask, x, size, [out](Index i, auto count, Vec<X> v) { store(out + i, v, count); });
+void apply_mask(Target /*target*/, MaskRows mask, Index r, const X* x, Out* out, Index size) {
+  for_each_masked(mask, r, x, size, [out](Index i, auto count, Vec<X> v) { store(out + i, v, count); });
 }

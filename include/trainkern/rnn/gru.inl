@@ -3,11 +3,10 @@
 template <class At>
 TRAINKERN_DETAIL_INLINE void step_forward(GruEquations /*cell*/, int stage, const At& at) {
   using Gru = GruEquations;
-  const auto h = at.get(Gru::previous_h);
   if (stage == Gru::reset_only) {
     const auto r = at.gate(at.sum(Gru::reset));
     at.set(Gru::reset, r);
-    at.set(Gru::around_reset, r * h);
+    at.set(Gru::around_reset, r * at.get(Gru::previous_h));
     return;
   }
   auto sum = at.sum(Gru::candidate);
@@ -18,11 +17,17 @@ TRAINKERN_DETAIL_INLINE void step_forward(GruEquations /*cell*/, int stage, cons
     at.set(Gru::around_reset, recurrent);
     sum = sum + r * recurrent;
   }
-  const auto z = at.gate(at.sum(Gru::update));
-  const auto g = at.squash(sum);
-  at.set(Gru::update, z);
+  at.set(Gru::update, at.gate(at.sum(Gru::update)));
+  at.set(Gru::candidate, sum);
+}
+
+template <class At>
+TRAINKERN_DETAIL_INLINE void step_output(GruEquations /*cell*/, int stage, const At& at) {
+  using Gru = GruEquations;
+  if (stage == Gru::reset_only) return;
+  const auto z = at.get(Gru::update), g = at.squash(at.get(Gru::candidate));
   at.set(Gru::candidate, g);
-  at.set_state(0, z * h + (1 - z) * g);
+  at.set_state(0, z * at.get(Gru::previous_h) + (1 - z) * g);
 }
 
 /// The state holds gradients now, and each gate's block ends up with the gradient of its sum.

@@ -15,7 +15,11 @@ TRAINKERN_DETAIL_INLINE void step_forward(LstmEquations /*cell*/, int /*stage*/,
   at.set(Lstm::output, o);
   at.set(Lstm::previous_c, c_before);
   at.set_state(1, c);
-  at.set_state(0, o * at.squash(c));
+}
+
+template <class At>
+TRAINKERN_DETAIL_INLINE void step_output(LstmEquations /*cell*/, int /*stage*/, const At& at) {
+  at.set_state(0, at.get(LstmEquations::output) * at.squash(at.state(1)));
 }
 
 /// The state holds gradients now, and each gate's block ends up with the gradient of its sum.

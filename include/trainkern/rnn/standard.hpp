@@ -87,8 +87,10 @@ class StandardBackend {
       for (Product p : {input_product(record, g, a.input_masks), recurrent_product(record, g, a.recurrent_masks)}) {
         p.sum.noalias() += masked(p.operand, p.mask, sample, scratch.row) * columns(p.weights, p.operand.size(), g);
       }
-      for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u)
+      for (Index u = 0; u < layout_.units && layout_.ends_stage(g); ++u) {
         step_forward(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
+        step_output(Equations{}, layout_.gate(g).stage, unit(record, scratch, u));
+      }
     }
   }
 

@@ -67,9 +67,8 @@ class BlockedProduct {
     for (Index k = 0; k < depth_; k += right_.depth) {
       const Index depth = std::min(right_.depth, depth_ - k);
       const Rows<const T> left =
-          job_.transpose_a
-              ? pack_left(a.from(k, rows.begin), {scratch + right_.size(), depth, rows.size(), tiling_.rows})
-              : a.from(rows.begin, k);
+          job_.transpose_a ? packed(a.from(k, rows.begin), {scratch + right_.size(), depth, rows.size(), tiling_.rows})
+                           : a.from(rows.begin, k);
       for (Index c = cols.begin; c < cols.end; c += right_.count) {
         const Panels<T> right{scratch, depth, std::min(right_.count, cols.end - c), tiling_.cols};
         const BlockProduct<T> block{
@@ -82,10 +81,8 @@ class BlockedProduct {
     }
   }
 
-  [[nodiscard]] Rows<const T> pack_left(Rows<const T> a, const Panels<T>& panels) const {
-    dispatch(context_.isa, [&](auto target) {
-      for (Index k = 0; k < panels.depth; ++k) pack_left_row(target, a[k], k, panels);
-    });
+  [[nodiscard]] Rows<const T> packed(Rows<const T> a, const Panels<T>& panels) const {
+    dispatch(context_.isa, [&](auto target) { pack_left(target, a.data, a.stride, {0, panels.depth}, panels); });
     return {panels.data, panels.stride()};
   }
 

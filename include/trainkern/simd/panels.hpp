@@ -19,6 +19,9 @@ inline constexpr Index max_block_depth = 384;
 /// The depth of the nearly equal blocks that a sum of `depth` terms is cut into.
 constexpr Index block_depth(Index depth) { return depth == 0 ? 1 : ceil_div(depth, ceil_div(depth, max_block_depth)); }
 
+/// A left operand is packed this many terms at a time, which fills whole cache lines of each panel.
+inline constexpr Index left_pack_terms = 8;
+
 /// The block of the output that an instruction set keeps in registers.
 struct Tiling {
   Index rows = 0, cols = 0, lanes = 0;

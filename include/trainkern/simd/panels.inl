@@ -1,34 +1,39 @@
-// Packing. The last panel is filled up with zeros.
+// Packing. The last vector of a right operand is filled up with zeros.
 
 template <class T>
 inline constexpr Index tile_cols = Target::tile_vectors* lanes<T>;
 
-/// Copies row k of an operand into its panels.
-template <Index width, class T>
-TRAINKERN_DETAIL_INLINE void pack_row(const T* row, Index k, const Panels<T>& panels) {
-  const Index stride = panels.stride(), count = panels.count;
-  T* to = panels.data + k * width;
-  Index c = 0;
-  for (; c + width <= count; c += width, to += stride) {
-    if constexpr (width % lanes<T> == 0) {
+/// Packs some terms of a left operand, whose element (r, terms.begin + k) is from[k * stride + r].
+template <class T>
+void pack_left(Target /*target*/, const T* from, Index stride, Range terms, const Panels<T> panels) {
+  constexpr Index width = Target::tile_rows;
+  const Index whole = panels.count / width * width, panel_stride = panels.stride();
+  for (Index top = terms.begin; top < terms.end; top += left_pack_terms, from += left_pack_terms * stride) {
+    T* to = panels.data + top * width;
+    Index r = 0;
+    for (; r < whole && top + left_pack_terms <= terms.end; r += width, to += panel_stride) {
       TRAINKERN_DETAIL_UNROLL
-      for (Index i = 0; i < width; i += lanes<T>) store(to + i, load(row + c + i));
-    } else {
-      std::memcpy(to, row + c, sizeof(T) * width);
+      for (Index k = 0; k < left_pack_terms; ++k) std::memcpy(to + k * width, from + k * stride + r, sizeof(T) * width);
+    }
+    for (; r < panels.count; r += width, to += panel_stride) {
+      for (Index i = 0; i < std::min(width, panels.count - r); ++i) {
+        for (Index k = 0; k < std::min(left_pack_terms, terms.end - top); ++k)
+          to[k * width + i] = from[k * stride + r + i];
+      }
     }
   }
-  if (c == count) return;
-  for (Index i = 0; i < width; ++i) to[i] = c + i < count ? row[c + i] : T{0};
 }
 
+/// Copies row k of a right operand into its panels, and starts to fetch the row `coming`.
 template <class T>
-void pack_left_row(Target /*target*/, const T* row, Index k, const Panels<T>& panels) {
-  pack_row<Target::tile_rows>(row, k, panels);
-}
-
-template <class T>
-void pack_right_row(Target /*target*/, const T* row, Index k, const Panels<T>& panels) {
-  pack_row<tile_cols<T>>(row, k, panels);
+TRAINKERN_DETAIL_INLINE void pack_right_row(const T* row, const T* coming, Index k, const Panels<T>& panels) {
+  constexpr std::size_t width = tile_cols<T>;
+  const Index gap = panels.stride() - Index{width};
+  T* const to = panels.data + k * Index{width};
+  for_each_vector<T>(panels.count, [=](Index c, auto count) {
+    prefetch(coming + c);
+    store(to + c + static_cast<Index>(static_cast<std::size_t>(c) / width) * gap, load(row + c, count));
+  });
 }
 
 /// Writes a vector's length of four columns of the operand, which are rows in memory, into a panel.
@@ -48,7 +53,7 @@ TRAINKERN_DETAIL_INLINE void transpose_four(const float* from, Index stride, flo
 
 /// Packs a right operand whose element (k, c) is from[c * stride + k].
 template <class T>
-void pack_right_columns(Target /*target*/, const T* from, Index stride, const Panels<T>& panels) {
+void pack_right_columns(const T* from, Index stride, const Panels<T> panels) {
   constexpr Index width = tile_cols<T>;
   constexpr Index run = 64;  // rows at a time, so that the lines being filled stay in the first-level cache
   for (Index first = 0; first < panels.count; first += width) {
@@ -73,7 +78,8 @@ void pack_right_columns(Target /*target*/, const T* from, Index stride, const Pa
 
 /// Packs the block of a right operand that starts at `from`, in a matrix with this row stride.
 template <class T>
-void pack_right(Target target, const T* from, Index stride, bool transposed, const Panels<T>& panels) {
-  if (transposed) return pack_right_columns(target, from, stride, panels);
-  for (Index k = 0; k < panels.depth; ++k) pack_right_row(target, from + k * stride, k, panels);
+void pack_right(Target /*target*/, const T* from, Index stride, bool transposed, const Panels<T> panels) {
+  if (transposed) return pack_right_columns(from, stride, panels);
+  for (Index k = 0; k < panels.depth; ++k)
+    pack_right_row(from + k * stride, from + std::min(k + 4, panels.depth - 1) * stride, k, panels);
 }

@@ -47,16 +47,15 @@ void multiply_tile(Strip<T>& strip, const T* b, Rows<T> out) {
   }
   strip.ahead_done = at.ahead_done;
 
-  if (strip.accumulate) {
-    TRAINKERN_DETAIL_UNROLL
-    for (int i = 0; i < rows * vectors; ++i) {
-      Vec<T>& sum = sums[i / vectors][i % vectors];
-      sum = sum + load(out[i / vectors] + i % vectors * lanes<T>);
-    }
-  }
   TRAINKERN_DETAIL_UNROLL
-  for (int i = 0; i < rows * vectors; ++i)
-    store(out[i / vectors] + i % vectors * lanes<T>, sums[i / vectors][i % vectors]);
+  for (int r = 0; r < rows; ++r, out.data += out.stride) {
+    if (at.accumulate) {
+      TRAINKERN_DETAIL_UNROLL
+      for (int v = 0; v < vectors; ++v) sums[r][v] = sums[r][v] + load(out.data + v * lanes<T>);
+    }
+    TRAINKERN_DETAIL_UNROLL
+    for (int v = 0; v < vectors; ++v) store(out.data + v * lanes<T>, sums[r][v]);
+  }
 }
 
 template <class T>

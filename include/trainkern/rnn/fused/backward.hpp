@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "trainkern/rnn/fused/groups.hpp"
+#include "trainkern/rnn/fused/transfer.hpp"
 #include "trainkern/rnn/fused/weight_gradients.hpp"
 
 namespace trainkern::detail {
@@ -36,8 +37,7 @@ struct BackwardLoop {
     const Index later = chunk.count;
     for (Index b = samples.end - 1; b >= samples.begin; --b) {
       const Visit& visit = tape.visit(t, b);
-      if (visit.output && arguments.d_y.given())
-        pass(true, nullptr, b, &arguments.d_y(t, b, 0), scratch.states[b], layout.units);
+      if (Place place{t, b}; visit.output && !visit.valid) add_d_y({{}, &place, 1});
       if (!visit.valid && arguments.d_x.given()) std::fill_n(&arguments.d_x(t, b, 0), layout.inputs, 0.0F);
       if (!visit.valid) continue;
       chunk = {records.from(visit.record), chunk.places - 1, chunk.count + 1};
@@ -49,8 +49,15 @@ struct BackwardLoop {
     }
   }
 
+  void add_d_y(const Records& outputs) const {
+    if (!arguments.d_y.given()) return;
+    transfer(context.isa, outputs,
+             {Source::sequence(arguments.d_y), Sink::samples(scratch.states), layout.units, nullptr, true});
+  }
+
   /// The products of gates that share a mask are summed before it is applied.
   void retreat(const Records& step) const {
+    add_d_y(step);
     const Masks masks = tape.recurrent_masks.get();
     for (int g = layout.gate_count - 1; g >= 0; --g) {
       const Gate& gate = layout.gate(g);
@@ -61,36 +68,24 @@ struct BackwardLoop {
       cell.recurrent_kernel_transposed.multiply(gates, step.count, context, [&](int i) {
         return PackedGates::Product{step.rows.from(0, layout.gate(i).target * layout.block), scratch.operands, i > g};
       });
-      for (Index r = 0; r < step.count; ++r) {
-        const Index b = step.places[r].sample;
-        pass(true, mask_of(masks, g), b, scratch.operands[r], scratch.states[b] + gate.state * layout.block,
-             layout.units);
-      }
+      transfer(context.isa, step,
+               {Source::records(scratch.operands), Sink::samples(scratch.states.from(0, gate.state * layout.block)),
+                layout.units, mask_of(masks, g), true});
     }
   }
 
   void propagate_to_inputs(const Records& chunk) const {
     const Masks masks = tape.input_masks.get();
-    const auto d_x = [&](Index r) { return &arguments.d_x(chunk.places[r].step, chunk.places[r].sample, 0); };
     for (int g = 0; g < layout.gate_count; ++g) {
       const Range gates = layout.sharing_input(g, masks.size());
       if (g != gates.begin) continue;
       cell.kernel_transposed.multiply(gates, chunk.count, context, [&](int i) {
         return PackedGates::Product{chunk.rows.from(0, i * layout.block), scratch.operands, i > g};
       });
-      for (Index r = 0; r < chunk.count; ++r) {
-        if (r + 2 < chunk.count) prefetch_row(d_x(r + 2), layout.inputs);
-        pass(g > 0, mask_of(masks, g), chunk.places[r].sample, scratch.operands[r], d_x(r), layout.inputs);
-      }
+      transfer(
+          context.isa, chunk,
+          {Source::records(scratch.operands), Sink::sequence(arguments.d_x), layout.inputs, mask_of(masks, g), g > 0});
     }
-  }
-
-  /// to += from, or to = from, through the sample's row of the mask if there is one.
-  void pass(bool accumulate, const DropoutMask* mask, Index sample, const float* from, float* to, Index size) const {
-    dispatch(context.isa, [&](auto target) {
-      if (accumulate) return pass_masked<true>(target, mask, sample, from, to, size);
-      pass_masked<false>(target, mask, sample, from, to, size);
-    });
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "trainkern/rnn/fused/groups.hpp"
+#include "trainkern/rnn/fused/transfer.hpp"
 
 namespace trainkern::detail {
 
@@ -27,7 +28,7 @@ struct ForwardLoop {
     for (Index n = 0, first = 0; n < steps;) {
       Records chunk{records.from(first), scratch.places, 0};
       Index end = n;
-      while (end < steps && chunk.count <= scratch.chunk) gather_inputs(layout.step_at(end++, steps), chunk);
+      while (end < steps && chunk.count <= scratch.chunk) list_places(layout.step_at(end++, steps), chunk);
       multiply_inputs(chunk);
       for (Index done = 0; n < end; ++n) done += take_step(layout.step_at(n, steps), chunk.part(done, 0), first + done);
       if (tape != nullptr) first += chunk.count;
@@ -37,15 +38,15 @@ struct ForwardLoop {
   }
 
  private:
-  void gather_inputs(Index t, Records& chunk) const {
+  void list_places(Index t, Records& chunk) const {
     for (Index b = samples.begin; b < samples.end; ++b) {
-      if (!Visit::is_valid(arguments, t, b)) continue;
-      std::copy_n(&arguments.x(t, b, 0), layout.inputs, chunk.rows[chunk.count] + layout.input_offset());
-      scratch.places[chunk.count++] = {t, b};
+      if (Visit::is_valid(arguments, t, b)) scratch.places[chunk.count++] = {t, b};
     }
   }
 
   void multiply_inputs(const Records& chunk) const {
+    transfer(context.isa, chunk,
+             {Source::sequence(arguments.x), Sink::records(chunk.rows.from(0, layout.input_offset())), layout.inputs});
     const Masks masks = arguments.input_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
       const Range gates = layout.sharing_input(g, masks.size());
@@ -65,8 +66,7 @@ struct ForwardLoop {
       latest[b] = visit;
       if (tape != nullptr) tape->visit(t, b) = visit;
       if (visit.reset) std::fill_n(scratch.states[b], 2 * layout.block, 0.0F);
-      if (visit.valid)
-        std::copy_n(scratch.states[b], layout.block, step.rows[step.count++] + layout.previous_h * layout.block);
+      if (visit.valid) ++step.count;
     }
     if (step.count > 0) advance(step);
     for (Index b = samples.begin; b < samples.end && arguments.y.given(); ++b) {
@@ -80,6 +80,9 @@ struct ForwardLoop {
   }
 
   void advance(const Records& step) const {
+    transfer(context.isa, step,
+             {Source::samples(scratch.states), Sink::records(step.rows.from(0, layout.previous_h * layout.block)),
+              layout.block});
     const Masks masks = arguments.recurrent_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
       if (const Range gates = layout.sharing_source(g, masks.size()); g == gates.begin) {
@@ -98,13 +101,8 @@ struct ForwardLoop {
   /// What the records hold at `offset`, as a product sees it.
   [[nodiscard]] Rows<const float> masked(const Records& from, Index offset, const DropoutMask* mask) const {
     if (mask == nullptr) return from.rows.from(0, offset);
-    dispatch(context.isa, [&](auto target) {
-      for (Index r = 0; r < from.count; ++r) {
-        if (r + 2 < from.count) prefetch_row(from.rows[r + 2] + offset, mask->cols());
-        pass_masked<false>(target, mask, from.places[r].sample, from.rows[r] + offset, scratch.operands[r],
-                           mask->cols());
-      }
-    });
+    transfer(context.isa, from,
+             {Source::records(from.rows.from(0, offset)), Sink::records(scratch.operands), mask->cols(), mask});
     return scratch.operands;
   }
 };

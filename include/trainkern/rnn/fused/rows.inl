@@ -25,26 +25,19 @@ void run_gates(Target /*target*/, GateJob job) {
   for (Index r = 0; r < job.records.count; ++r) {
     float* const record = job.records.rows[r];
     float* const state = job.states[job.records.places[r].sample];
-    for (Index u = 0; u < job.block; u += lanes<float>) {
-      // Backward finds its records out of the caches, and their blocks are too short for the CPU to see them coming.
-      for (int block = 0; block < Equations::block_count && pass == Pass::backward; ++block)
-        prefetch(record + block * job.block + u, job.records.rows.stride * size_of<float>);
-      const GateLanes at{record + u, state + u, job.biases + u, job.block};
-      if constexpr (pass == Pass::forward) {
-        step_forward(Equations{}, job.stage, at);
-      } else {
-        step_backward(Equations{}, job.stage, at);
+    const auto at = [&](Index u) { return GateLanes{record + u, state + u, job.biases + u, job.block}; };
+    if constexpr (pass == Pass::forward) {
+      // In one loop, an activation of an activation is too long a chain for the CPU to overlap with the next.
+      for (Index u = 0; u < job.block; u += lanes<float>) step_forward(Equations{}, job.stage, at(u));
+      for (Index u = 0; u < job.block; u += lanes<float>) step_output(Equations{}, job.stage, at(u));
+    } else {
+      for (Index u = 0; u < job.block; u += lanes<float>) {
+        // The records are out of the caches, and their blocks are too short for the CPU to see them coming.
+        TRAINKERN_DETAIL_UNROLL
+        for (int block = 0; block < Equations::block_count; ++block)
+          prefetch(record + block * job.block + u, job.records.rows.stride * size_of<float>);
+        step_backward(Equations{}, job.stage, at(u));
       }
     }
   }
-}
-
-/// to += from, or to = from, through a sample's row of the mask if there is one.
-template <bool accumulate>
-void pass_masked(Target /*target*/, const DropoutMask* mask, Index sample, const float* from, float* to, Index size) {
-  const auto take = [to](Index i, auto count, F32 v) {
-    store(to + i, accumulate ? load(to + i, count) + v : v, count);
-  };
-  if (mask != nullptr) return for_each_masked(MaskAccess::row(*mask, sample), from, size, take);
-  for_each_vector<float>(size, [=](Index i, auto count) { take(i, count, load(from + i, count)); });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "trainkern/rnn/fused/terms.hpp"
 #include "trainkern/rnn/fused/weights.hpp"
 
 namespace trainkern::detail {
@@ -48,16 +49,11 @@ class WeightGradients {
   }
 
  private:
-  struct Term {
-    const float* record;
-    Index sample;
-  };
-
   /// Some terms of the sums, and a task's room to pack them in.
   struct Block {
     const Term* terms;
     Panels<float> inputs, sources, d_sums;
-    float* row;
+    Rows<float> staged;
   };
 
   [[nodiscard]] Index list_terms() const {
@@ -75,13 +71,12 @@ class WeightGradients {
             {nullptr, depth, layout_.inputs, tiling_.rows},
             {nullptr, depth, layout_.units, tiling_.rows},
             {nullptr, depth, block_cols_, tiling_.cols},
-            nullptr};
+            {nullptr, spread_stride<float>(std::max(layout_.inputs, layout_.units))}};
   }
 
   [[nodiscard]] Index scratch_per_task() const {
     const Block most = shapes(most_depth_);
-    return most.inputs.size() + most.sources.size() + most.d_sums.size() +
-           spread_stride<float>(std::max(layout_.inputs, layout_.units));
+    return most.inputs.size() + most.sources.size() + most.d_sums.size() + left_pack_terms * most.staged.stride;
   }
 
   [[nodiscard]] Block block(Index task, const Term* terms, Index depth) const {
@@ -90,7 +85,7 @@ class WeightGradients {
     block.inputs.data = scratch_ + task * scratch_per_task();
     block.sources.data = block.inputs.data + block.inputs.size();
     block.d_sums.data = block.sources.data + block.sources.size();
-    block.row = block.d_sums.data + block.d_sums.size();
+    block.staged.data = block.d_sums.data + block.d_sums.size();
     return block;
   }
 
@@ -118,30 +113,14 @@ class WeightGradients {
     }
   }
 
-  /// Records lie too far apart for the CPU to see the next one coming.
-  static void prefetch_ahead(const Block& block, Index k, Index offset, Index count) {
-    constexpr Index distance = 4;
-    if (k + distance < block.inputs.depth) prefetch_row(block.terms[k + distance].record + offset, count);
-  }
-
   void pack_operands(const Block& block, Index offset, const DropoutMask* mask, const Panels<float>& panels) const {
     dispatch(context_.isa, [&](auto target) {
-      for (Index k = 0; k < panels.depth; ++k) {
-        prefetch_ahead(block, k, offset, panels.count);
-        const float* const row = block.terms[k].record + offset;
-        if (mask != nullptr) pass_masked<false>(target, mask, block.terms[k].sample, row, block.row, panels.count);
-        pack_left_row(target, mask != nullptr ? block.row : row, k, panels);
-      }
+      pack_left_terms(target, block.terms, offset, MaskAccess::rows(mask), block.staged, panels);
     });
   }
 
   void pack_d_sums(const Block& block, Index offset, const Panels<float>& panels) const {
-    dispatch(context_.isa, [&](auto target) {
-      for (Index k = 0; k < panels.depth; ++k) {
-        prefetch_ahead(block, k, offset, panels.count);
-        pack_right_row(target, block.terms[k].record + offset, k, panels);
-      }
-    });
+    dispatch(context_.isa, [&](auto target) { pack_right_terms(target, block.terms, offset, panels); });
   }
 
   /// A bias is the weight of an operand that is always 1.
