@@ -43,7 +43,7 @@ namespace trainkern::detail {
 template <class Out, class... In>
 bool should_stream(const MaskRule& rule, const MatrixView<Out>& out, const MatrixView<In>&... inputs) {
   constexpr Index widest_vector = 16, long_row = 256;
-  return outruns_caches(((out.size() * size_of<Out>)+... + (inputs.size() * size_of<In>))) &&
+  return out.given() && outruns_caches(((out.size() * size_of<Out>)+... + (inputs.size() * size_of<In>))) &&
          ((static_cast<const void*>(inputs.data()) != out.data()) && ...) &&
          reinterpret_cast<std::uintptr_t>(out.data()) % stream_alignment == 0 &&
          (rule.offset | rule.row_pitch | out.cols() | out.row_stride()) % widest_vector == 0 &&

@@ -37,13 +37,33 @@ class RunAhead {
   Index rows_, rest_;
 };
 
-/// A whole vector is streamed if that is wanted; see should_stream.
-template <class T, class V, class Count>
-TRAINKERN_DETAIL_INLINE void put(T* to, V v, Count count, bool streaming) {
-  if (!std::is_same_v<Count, Whole> || !streaming) return store(to, v, count);
-  T staged[lanes<T>];
-  store(staged, v);
-  stream_out(to, staged);
+/// The runs of a bias or residual. An absent one is -0, which adds nothing to any value and spares the loops a branch.
+template <class T>
+class Addend {
+ public:
+  Addend(const T* data, Index row_stride) : data_(data), row_stride_(row_stride) {
+    for (Index i = 0; i < PhiloxBatch::size && data == nullptr; i += lanes<T>)
+      store(zeros_ + i, splat(static_cast<Compute<T>>(-0.0)));
+  }
+
+  [[nodiscard]] const T* run(Index r, Index c) const { return data_ == nullptr ? zeros_ : data_ + r * row_stride_ + c; }
+
+ private:
+  alignas(cache_line) T zeros_[PhiloxBatch::size];
+  const T* data_;
+  Index row_stride_;
+};
+
+/// Stores vector_at(i, count) at each i of a run. A run that is streamed has whole vectors; see should_stream.
+template <class T, class VectorAt>
+TRAINKERN_DETAIL_INLINE void write_run(T* out, Index size, bool streaming, VectorAt vector_at) {
+  if (!streaming)
+    return for_each_vector<T>(size, [=](Index i, auto count) { store(out + i, vector_at(i, count), count); });
+  for (Index i = 0; i < size; i += lanes<T>) {
+    T staged[lanes<T>];
+    store(staged, vector_at(i, Whole{}));
+    stream_out(out + i, staged);
+  }
 }
 
 /// The start of a run in bfloat16 alone. A lane holds two neighbours, and either is a float with no shuffling.
@@ -56,18 +76,14 @@ TRAINKERN_DETAIL_INLINE Index forward_pairs(const Eigen::bfloat16* x, const Eige
   constexpr std::uint32_t high = 0xFFFF0000;
   Index i = 0;
   for (; i + step <= size; i += step) {
-    const U32 xs = load_bytes<U32>(x + i), pair = load_bytes<U32>(draws + i);
-    F32 first = as<F32>(xs << 16), second = as<F32>(xs & high);
-    const auto add = [&](const Eigen::bfloat16* addend) {
-      if (addend == nullptr) return;
-      first = first + as<F32>(load_bytes<U32>(addend + i) << 16);
-      second = second + as<F32>(load_bytes<U32>(addend + i) & high);
+    const U32 xs = load_bytes<U32>(x + i), biases = load_bytes<U32>(bias + i);
+    const U32 residuals = load_bytes<U32>(residual + i), pair = load_bytes<U32>(draws + i);
+    const auto result = [&](U32 x_bits, U32 bias_bits, U32 residual_bits, U32 draw) {
+      const F32 scaled = (as<F32>(x_bits) + as<F32>(bias_bits)) * scale;
+      return round_to_high(where_less(draw, threshold, splat(0.0F), scaled) + as<F32>(residual_bits));
     };
-    add(bias);
-    first = where_less(pair & ~high, threshold, splat(0.0F), first * scale);
-    second = where_less(pair >> 16, threshold, splat(0.0F), second * scale);
-    add(residual);
-    const U32 both = (round_to_high(first) >> 16) | (round_to_high(second) & high);
+    const U32 both = (result(xs << 16, biases << 16, residuals << 16, pair & ~high) >> 16) |
+                     (result(xs & high, biases & high, residuals & high, pair >> 16) & high);
     if (streaming) {
       stream_out(out + i, both);
     } else {
@@ -83,29 +99,24 @@ void dropout_forward(Target /*target*/, const DropoutForward<X, Bias, Residual, 
   const RunAhead ahead(patch.cols);
   const U32 threshold = splat(job.rule.threshold);
   const Vec<X> scale = splat(static_cast<Compute<X>>(job.rule.scale));
-  const Bias* const bias = job.bias.data();
+  const Addend<Bias> biases(job.bias.data(), 0);
+  const Addend<Residual> residuals(job.residual.data(), job.residual.row_stride());
   const bool streaming = job.streaming;
   const MatrixView<Out> to_fetch = streaming ? MatrixView<Out>() : job.out;
   for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
-    const X* const x = row_data(job.x, r);
-    const Residual* const residual = row_data(job.residual, r);
-    Out* const out = row_data(job.out, r);
     const auto fetch = [&](Index c) { return ahead.from(r, c, job.x, job.residual, to_fetch); };
     draws.for_each_run(r, patch.cols, fetch, [&](Index c, Index size, const std::uint16_t* values) {
-      if constexpr (all_bfloat16<X, Bias, Residual, Out>) {
-        const auto at = [c](const X* row) { return row == nullptr ? row : row + c; };
-        const Index done =
-            forward_pairs(x + c, at(bias), at(residual), out + c, size, values, threshold, scale, streaming);
-        c += done;
-        size -= done;
-        values += done;
-      }
-      for_each_vector<X>(size, [=](Index i, auto count) {
-        Vec<X> v = load(x + c + i, count);
-        if (bias != nullptr) v = v + load(bias + c + i, count);
-        v = drop(v * scale, values + i, threshold);
-        if (residual != nullptr) v = v + load(residual + c + i, count);
-        put(out + c + i, v, count, streaming);
+      const X* const x = row_data(job.x, r) + c;
+      const Bias* const bias = biases.run(r, c);
+      const Residual* const residual = residuals.run(r, c);
+      Out* const out = row_data(job.out, r) + c;
+      Index done = 0;
+      if constexpr (all_bfloat16<X, Bias, Residual, Out>)
+        done = forward_pairs(x, bias, residual, out, size, values, threshold, scale, streaming);
+      write_run(out + done, size - done, streaming, [=](Index i, auto count) {
+        i += done;
+        const Vec<X> sum = load(x + i, count) + load(bias + i, count);
+        return drop(sum * scale, values + i, threshold) + load(residual + i, count);
       });
     });
   }
@@ -121,16 +132,17 @@ void dropout_backward(Target /*target*/, const DropoutBackward<DOut, DX>& job, P
   const Vec<DOut> scale = splat(static_cast<Compute<DOut>>(job.rule.scale));
   const bool streaming = job.streaming;
   const MatrixView<DX> to_fetch = streaming ? MatrixView<DX>() : job.d_x;
+  alignas(cache_line) DX unwanted[PhiloxBatch::size];
   for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
-    const DOut* const d_out = row_data(job.d_out, r);
-    DX* const d_x = row_data(job.d_x, r);
     const auto fetch = [&](Index c) { return ahead.from(r, c, job.d_out, to_fetch); };
     draws.for_each_run(r, patch.cols, fetch, [&](Index c, Index size, const std::uint16_t* values) {
+      const DOut* const d_out = row_data(job.d_out, r) + c;
       Compute<DOut>* const sum = sums + (c - patch.cols.begin);
-      for_each_vector<DOut>(size, [=](Index i, auto count) {
-        const Vec<DOut> v = drop(load(d_out + c + i, count) * scale, values + i, threshold);
-        if (d_x != nullptr) put(d_x + c + i, v, count, streaming);
+      DX* const d_x = job.d_x.given() ? row_data(job.d_x, r) + c : unwanted;
+      write_run(d_x, size, streaming, [=](Index i, auto count) {
+        const Vec<DOut> v = drop(load(d_out + i, count) * scale, values + i, threshold);
         store(sum + i, load(sum + i, count) + v, count);
+        return v;
       });
     });
   }
