@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "trainkern/checkpoint/adam_state.hpp"
 #include "trainkern/checkpoint/reader.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/layers/adam.hpp"
 #include "trainkern/tracking/module.hpp"
 
 namespace trainkern {
@@ -42,7 +42,8 @@ inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const
   for (const OutgoingTensor& tensor : tensors)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
   if (adam)
-    save_adam(*adam, writer.under(settings_path), writer.under(slots_path).under(stepped_path("save", model, *adam)));
+    AdamState::save(*adam, writer.under(settings_path),
+                    writer.under(slots_path).under(stepped_path("save", model, *adam)));
   return tensors;
 }
 
@@ -61,7 +62,7 @@ inline void prepare_load(Restore& restore, Module& model, Adam* adam) {
     if (restore.options().strict && std::none_of(tensors.begin(), tensors.end(), is_optimizers)) {
       reader.refuse(optimizer_path, "is missing: the file has no optimizer, so load it without one");
     } else {
-      load_adam(*adam, reader.under(settings_path), own_slots);
+      AdamState::load(*adam, reader.under(settings_path), own_slots);
     }
   }
   restore.check([&](const std::string& name) {

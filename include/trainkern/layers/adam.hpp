@@ -9,15 +9,11 @@
 #include <unordered_map>
 #include <utility>
 
-#include "trainkern/layers/adam_options_state.hpp"
 #include "trainkern/layers/keyed_table.hpp"
 #include "trainkern/sparse/lazy_adam.hpp"
 #include "trainkern/tracking/parameter.hpp"
 
 namespace trainkern {
-
-class Adam;
-
 namespace detail {
 
 /// What Adam holds for a parameter, from the first step in which that has a gradient.
@@ -42,8 +38,7 @@ struct ParameterSlots {
   }
 };
 
-inline void save_adam(const Adam& adam, const StateWriter& settings, const StateWriter& slots);
-inline void load_adam(Adam& adam, const StateReader& settings, const StateReader& slots);
+struct AdamState;
 
 }  // namespace detail
 
@@ -60,6 +55,7 @@ class Adam {
 
   /// Leaves the gradients as they are: see zero_grads. Throws Error, with nothing changed, if a sparse
   /// gradient names a row that its parameter lacks.
+  template <class = void>  // so that only a file that calls it compiles the kernels for every scalar type
   void step(const Context& context = {}) {
     detail::check_context("Adam::step", context);
     std::erase_if(slots_, [](const auto& entry) { return entry.second.owner.expired(); });
@@ -90,8 +86,7 @@ class Adam {
   }
 
  private:
-  friend void detail::save_adam(const Adam&, const StateWriter&, const StateWriter&);
-  friend void detail::load_adam(Adam&, const StateReader&, const StateReader&);
+  friend struct detail::AdamState;
   using SlotMap = std::unordered_map<const void*, detail::ParameterSlots>;
 
   template <class T>
@@ -155,49 +150,4 @@ class Adam {
   Workspace workspace_;
 };
 
-namespace detail {
-
-/// Every parameter has a step_count; its slots follow only if that is above 0.
-inline void save_adam(const Adam& adam, const StateWriter& settings, const StateWriter& slots) {
-  write_adam_options(settings, adam.options());
-  adam.module().for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-    const StateWriter writer = slots.under(path);
-    writer.write_value("step_count", adam.step_count(parameter));
-    if (adam.step_count(parameter) == 0) return;
-    const ParameterSlots& own = adam.slots_.at(Adam::key_of(parameter));
-    writer.write("momentum", own.of<T>().momentum());
-    writer.write("velocity", own.of<T>().velocity());
-    if (!own.dense)
-      writer.write("row_counts", VectorView<const std::int64_t>(own.of<T>().counts.data(), parameter.rows()));
-  });
-}
-
-inline void load_adam(Adam& adam, const StateReader& settings, const StateReader& slots) {
-  const AdamOptions options = read_adam_options(settings, adam.options());
-  if (passes(settings, "", [&](const Check& check) { checked(check, options); }))
-    settings.on_commit([&adam, options] { adam.set_options(options); });
-
-  // Slots that are there are overwritten in place; those that are not wait here for the commit.
-  const auto fresh = std::make_shared<Adam::SlotMap>();
-  adam.module().for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-    const StateReader reader = slots.under(path);
-    const auto stored_count = reader.find<std::int64_t>("step_count", {});
-    if (!stored_count) return;
-    const std::int64_t count = stored_count->value();
-    const void* const key = Adam::key_of(parameter);
-    if (count < 0) return reader.refuse("step_count", "is negative");
-    if (count == 0) return reader.on_commit([&adam, key] { adam.slots_.erase(key); });
-
-    ParameterSlots& own = (adam.slots_.contains(key) ? adam.slots_ : *fresh).try_emplace(key, parameter).first->second;
-    const AdamTable<T> table = own.of<T>().beside(MatrixView<T>());
-    const bool dense = !reader.contains("row_counts");
-    reader.read("momentum", table.momentum);
-    reader.read("velocity", table.velocity);
-    if (!dense) reader.read("row_counts", table.counts);
-    reader.on_commit([&own, count, dense] { std::tie(own.step_count, own.dense) = std::pair(count, dense); });
-  });
-  slots.on_commit([&adam, fresh] { adam.slots_.merge(*fresh); });
-}
-
-}  // namespace detail
 }  // namespace trainkern
