@@ -83,6 +83,34 @@ TEST_P(BiasDropoutAdd, OutputsThatGoRoundTheCachesAreTheSame) {
   expect_large_output_as_in_place<Eigen::bfloat16>(context());
 }
 
+TEST_P(BiasDropoutAdd, ALargeBiasGradientIsTheSameWithoutThatOfX) {
+  constexpr Index cols = 1001;
+  Index rows = 64;
+  while (!detail::outruns_caches(rows * cols * detail::size_of<float>)) rows += 64;
+  const Matrix<float> d_out = Random(4).matrix(rows, cols);
+  Matrix<float> d_x(rows, cols), with = Matrix<float>::Zero(1, cols), without = with;
+  Dropout options = tenth;
+  options.row_pitch = 1024;
+  bias_dropout_add_backward(d_out, d_x, with, options, context());
+  bias_dropout_add_backward(d_out, {}, without, options, context());
+  EXPECT_TRUE(same_bits(without, with));
+}
+
+template <class T>
+void expect_negative_zeros_to_stay(const Context& context) {
+  const Matrix<T> x = Matrix<T>::Constant(2, 1100, T(-0.0F));
+  Matrix<T> out = Matrix<T>::Ones(2, 1100);
+  dropout(x, out, {}, context);
+  EXPECT_TRUE(same_bits(out, x));
+}
+
+TEST_P(BiasDropoutAdd, AnAbsentBiasOrResidualKeepsTheSignOfZero) {
+  expect_negative_zeros_to_stay<float>(context());
+  expect_negative_zeros_to_stay<double>(context());
+  expect_negative_zeros_to_stay<Eigen::half>(context());
+  expect_negative_zeros_to_stay<Eigen::bfloat16>(context());
+}
+
 TEST_P(BiasDropoutAdd, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(3);
   for (const Index rows : {1, 40, 3001}) {
