@@ -15,6 +15,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endfunction()
   add_mixed_test(narrow wide)
   add_mixed_test(wide narrow)
+
+  # The standard backend is the library's one use of Eigen's vectors. See cmake/own-flags.cmake for the warning.
+  add_source_test(NoWarningUnderNativeFlags
+    "#include <trainkern/rnn.hpp>\ntemplate class trainkern::detail::RnnCell<double, trainkern::detail::LstmEquations>;\n")
+  target_compile_options(NoWarningUnderNativeFlags PRIVATE
+    -O2 -march=native $<$<CXX_COMPILER_ID:GNU>:-Werror=maybe-uninitialized>)
 endif()
 
 # The standard headers that the library includes.

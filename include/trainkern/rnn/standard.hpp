@@ -3,7 +3,8 @@
 // The standard backend: one sample at a time, in plain Eigen.
 //
 // Its products are of a row and a matrix, which Eigen computes without allocating. Its matrix-matrix product
-// allocates with an alignment that follows -march, and would crash a program that mixes flags.
+// allocates with an alignment that follows -march, and would crash a program that mixes flags. Backward multiplies by
+// transposed copies, since Eigen's dot products make GCC 12.2 warn in the user's build under AVX-512 flags.
 
 #include "trainkern/rnn/plain_unit.hpp"
 #include "trainkern/rnn/tape.hpp"
@@ -17,8 +18,8 @@ class StandardBackend {
   void set_weights(const Layout& layout, const RnnWeights<const T>& weights) {
     layout_ = layout;
     layout_.block = layout.units;
-    copy(weights.kernel, kernel_);
-    copy(weights.recurrent_kernel, recurrent_kernel_);
+    kernel_.assign(weights.kernel);
+    recurrent_kernel_.assign(weights.recurrent_kernel);
     combine_biases(layout_, weights, biases_);
   }
 
@@ -72,10 +73,23 @@ class StandardBackend {
     T *state, *record, *row;
   };
 
+  struct Weights {
+    Buffer<T> plain, transposed;
+
+    void assign(MatrixView<const T> from) {
+      plain.resize_for_overwrite(from.size());
+      transposed.resize_for_overwrite(from.size());
+      for (Index r = 0; r < from.rows(); ++r) {
+        for (Index c = 0; c < from.cols(); ++c)
+          plain[r * from.cols() + c] = transposed[c * from.rows() + r] = from(r, c);
+      }
+    }
+  };
+
   /// One of a gate's two products: sum += mask(operand) * weights.
   struct Product {
     Row operand, sum;
-    const T* weights;
+    const Weights& weights;
     const DropoutMask* mask;
   };
 
@@ -114,7 +128,7 @@ class StandardBackend {
     const Index size = p.operand.size();
     if (d_operand != nullptr) {
       Row unmasked(spare, size);
-      unmasked.noalias() = p.sum * columns(p.weights, size, g).transpose();
+      unmasked.noalias() = p.sum * transposed_columns(p.weights, size, g);
       Row(d_operand, size) += masked(unmasked, p.mask, sample, spare);
     }
     if (d_weights.given()) {
@@ -125,12 +139,12 @@ class StandardBackend {
   }
 
   Product input_product(T* record, int g, Masks masks) const {
-    return {Row(record + layout_.input_offset(), layout_.inputs), block(record, g), kernel_.data(), mask_of(masks, g)};
+    return {Row(record + layout_.input_offset(), layout_.inputs), block(record, g), kernel_, mask_of(masks, g)};
   }
 
   Product recurrent_product(T* record, int g, Masks masks) const {
     const Gate& gate = layout_.gate(g);
-    return {block(record, gate.source), block(record, gate.target), recurrent_kernel_.data(), mask_of(masks, g)};
+    return {block(record, gate.source), block(record, gate.target), recurrent_kernel_, mask_of(masks, g)};
   }
 
   static Row masked(const Row& row, const DropoutMask* mask, Index sample, T* spare) {
@@ -142,9 +156,14 @@ class StandardBackend {
 
   Row block(T* blocks, int index) const { return Row(blocks + index * layout_.units, layout_.units); }
 
-  auto columns(const T* weights, Index rows, int g) const {
-    return MatrixView<const T>(weights + g * layout_.units, rows, layout_.units, layout_.gate_count * layout_.units)
+  auto columns(const Weights& weights, Index rows, int g) const {
+    return MatrixView<const T>(weights.plain.data() + g * layout_.units, rows, layout_.units,
+                               layout_.gate_count * layout_.units)
         .eigen();
+  }
+
+  auto transposed_columns(const Weights& weights, Index rows, int g) const {
+    return MatrixView<const T>(weights.transposed.data() + g * layout_.units * rows, layout_.units, rows).eigen();
   }
 
   portable::PlainUnit<T> unit(T* record, const Scratch& scratch, Index u) const {
@@ -164,13 +183,9 @@ class StandardBackend {
     return scratch;
   }
 
-  static void copy(MatrixView<const T> from, Buffer<T>& to) {
-    to.resize_for_overwrite(from.size());
-    for (Index r = 0; r < from.rows(); ++r) std::copy_n(row_data(from, r), from.cols(), to.data() + r * from.cols());
-  }
-
   Layout layout_;
-  Buffer<T> kernel_, recurrent_kernel_, biases_;
+  Weights kernel_, recurrent_kernel_;
+  Buffer<T> biases_;
 };
 
 }  // namespace trainkern::detail
