@@ -37,6 +37,7 @@ struct BackwardLoop {
     const Index later = chunk.count;
     for (Index b = samples.end - 1; b >= samples.begin; --b) {
       const Visit& visit = tape.visit(t, b);
+      // A padded step may repeat an output. Valid steps take their d_y together, in retreat.
       if (Place place{t, b}; visit.output && !visit.valid) add_d_y({{}, &place, 1});
       if (!visit.valid && arguments.d_x.given()) std::fill_n(&arguments.d_x(t, b, 0), layout.inputs, 0.0F);
       if (!visit.valid) continue;
@@ -52,7 +53,10 @@ struct BackwardLoop {
   void add_d_y(const Records& outputs) const {
     if (!arguments.d_y.given()) return;
     transfer(context.isa, outputs,
-             {Source::sequence(arguments.d_y), Sink::samples(scratch.states), layout.units, nullptr, true});
+             {.from = Source::sequence(arguments.d_y),
+              .to = Sink::samples(scratch.states),
+              .size = layout.units,
+              .accumulate = true});
   }
 
   /// The products of gates that share a mask are summed before it is applied.
@@ -69,8 +73,11 @@ struct BackwardLoop {
         return PackedGates::Product{step.rows.from(0, layout.gate(i).target * layout.block), scratch.operands, i > g};
       });
       transfer(context.isa, step,
-               {Source::records(scratch.operands), Sink::samples(scratch.states.from(0, gate.state * layout.block)),
-                layout.units, mask_of(masks, g), true});
+               {.from = Source::records(scratch.operands),
+                .to = Sink::samples(scratch.states.from(0, gate.state * layout.block)),
+                .size = layout.units,
+                .mask = mask_of(masks, g),
+                .accumulate = true});
     }
   }
 
@@ -82,9 +89,12 @@ struct BackwardLoop {
       cell.kernel_transposed.multiply(gates, chunk.count, context, [&](int i) {
         return PackedGates::Product{chunk.rows.from(0, i * layout.block), scratch.operands, i > g};
       });
-      transfer(
-          context.isa, chunk,
-          {Source::records(scratch.operands), Sink::sequence(arguments.d_x), layout.inputs, mask_of(masks, g), g > 0});
+      transfer(context.isa, chunk,
+               {.from = Source::records(scratch.operands),
+                .to = Sink::sequence(arguments.d_x),
+                .size = layout.inputs,
+                .mask = mask_of(masks, g),
+                .accumulate = g > 0});
     }
   }
 };

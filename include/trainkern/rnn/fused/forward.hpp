@@ -46,7 +46,9 @@ struct ForwardLoop {
 
   void multiply_inputs(const Records& chunk) const {
     transfer(context.isa, chunk,
-             {Source::sequence(arguments.x), Sink::records(chunk.rows.from(0, layout.input_offset())), layout.inputs});
+             {.from = Source::sequence(arguments.x),
+              .to = Sink::records(chunk.rows.from(0, layout.input_offset())),
+              .size = layout.inputs});
     const Masks masks = arguments.input_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
       const Range gates = layout.sharing_input(g, masks.size());
@@ -81,8 +83,9 @@ struct ForwardLoop {
 
   void advance(const Records& step) const {
     transfer(context.isa, step,
-             {Source::samples(scratch.states), Sink::records(step.rows.from(0, layout.previous_h * layout.block)),
-              layout.block});
+             {.from = Source::samples(scratch.states),
+              .to = Sink::records(step.rows.from(0, layout.previous_h * layout.block)),
+              .size = layout.block});
     const Masks masks = arguments.recurrent_masks;
     for (int g = 0; g < layout.gate_count; ++g) {
       if (const Range gates = layout.sharing_source(g, masks.size()); g == gates.begin) {
@@ -102,7 +105,10 @@ struct ForwardLoop {
   [[nodiscard]] Rows<const float> masked(const Records& from, Index offset, const DropoutMask* mask) const {
     if (mask == nullptr) return from.rows.from(0, offset);
     transfer(context.isa, from,
-             {Source::records(from.rows.from(0, offset)), Sink::records(scratch.operands), mask->cols(), mask});
+             {.from = Source::records(from.rows.from(0, offset)),
+              .to = Sink::records(scratch.operands),
+              .size = mask->cols(),
+              .mask = mask});
     return scratch.operands;
   }
 };
