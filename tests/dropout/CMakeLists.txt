@@ -1,1 +1,1 @@
-trainkern_add_test(dropout_test bias_dropout_add_test.cpp mask_test.cpp reference_test.cpp seed_generator_test.cpp)
+trainkern_add_test(dropout_test bias_dropout_add_test.cpp mask_test.cpp reference_test.cpp)

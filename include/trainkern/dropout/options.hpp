@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "trainkern/core/check.hpp"
-#include "trainkern/dropout/seed_generator.hpp"
+#include "trainkern/core/seed_generator.hpp"
 
 namespace trainkern {
 

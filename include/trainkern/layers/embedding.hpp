@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "trainkern/dropout/seed_generator.hpp"
+#include "trainkern/core/seed_generator.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
 #include "trainkern/tracking/parameter.hpp"

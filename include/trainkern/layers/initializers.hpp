@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "trainkern/dropout/seed_generator.hpp"
+#include "trainkern/core/seed_generator.hpp"
 #include "trainkern/matmul.hpp"
 #include "trainkern/tracking.hpp"
 
