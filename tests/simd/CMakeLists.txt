@@ -1,1 +1,1 @@
-trainkern_add_test(simd_test matmul_test.cpp primitives_test.cpp)
+trainkern_add_test(simd_test primitives_test.cpp)

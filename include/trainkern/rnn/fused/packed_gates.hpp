@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "trainkern/core/views.hpp"
+#include "trainkern/matmul/cpu/tiles.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
-#include "trainkern/simd/product.hpp"
 
 namespace trainkern::detail {
 

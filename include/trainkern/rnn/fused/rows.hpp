@@ -2,9 +2,9 @@
 
 // The fused backend's passes over records, between its matrix products.
 
+#include "trainkern/matmul/cpu/tiles.hpp"
 #include "trainkern/rnn/tape.hpp"
 #include "trainkern/simd/activations.hpp"
-#include "trainkern/simd/product.hpp"
 
 namespace trainkern::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "trainkern/core/views.hpp"
-#include "trainkern/simd/product.hpp"
+#include "trainkern/matmul/cpu/tiles.hpp"
 
 namespace trainkern::detail {
 

@@ -63,5 +63,5 @@ Index block_cols(Index depth, const Tiling& tiling) {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/panels.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/matmul/cpu/panels.inl"
 #include "trainkern/simd/for_each_isa.inl"

@@ -2,7 +2,7 @@
 
 // The matrix product of one packed block, which matmul and the recurrent cells are built from.
 
-#include "trainkern/simd/panels.hpp"
+#include "trainkern/matmul/cpu/panels.hpp"
 
 namespace trainkern::detail {
 
@@ -38,5 +38,5 @@ struct BlockProduct {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/product.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/matmul/cpu/tiles.inl"
 #include "trainkern/simd/for_each_isa.inl"

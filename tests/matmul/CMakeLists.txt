@@ -1,0 +1,1 @@
+trainkern_add_test(matmul_test matmul_test.cpp)
