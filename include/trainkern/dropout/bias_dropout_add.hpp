@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "trainkern/dropout/passes.hpp"
+#include "trainkern/dropout/cpu/passes.hpp"
 
 namespace trainkern {
 namespace detail {

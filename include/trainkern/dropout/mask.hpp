@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "trainkern/dropout/draws.hpp"
+#include "trainkern/dropout/cpu/draws.hpp"
 
 namespace trainkern::detail {
 
@@ -20,7 +20,7 @@ struct MaskAccess;
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/mask.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/mask.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "trainkern/mpi/ranks.hpp"
-#include "trainkern/sparse/id_groups.hpp"
+#include "trainkern/sparse/cpu/id_groups.hpp"
 
 namespace trainkern::detail {
 

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "trainkern/rnn/checks.hpp"
-#include "trainkern/rnn/fused/backward.hpp"
-#include "trainkern/rnn/fused/forward.hpp"
-#include "trainkern/rnn/standard.hpp"
+#include "trainkern/rnn/cpu/fused/backward.hpp"
+#include "trainkern/rnn/cpu/fused/forward.hpp"
+#include "trainkern/rnn/cpu/standard.hpp"
 
 namespace trainkern::detail {
 

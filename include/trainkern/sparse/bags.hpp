@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "trainkern/sparse/rows.hpp"
+#include "trainkern/sparse/cpu/rows.hpp"
 
 namespace trainkern {
 

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/sparse/adam_update.hpp"
+#include "trainkern/sparse/cpu/typed_records.hpp"
+#include "trainkern/sparse/cpu/update.hpp"
 #include "trainkern/sparse/hash_options.hpp"
 #include "trainkern/sparse/lookup.hpp"
-#include "trainkern/sparse/typed_records.hpp"
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "trainkern/sparse/adam_options.hpp"
-#include "trainkern/sparse/id_groups.hpp"
+#include "trainkern/sparse/cpu/id_groups.hpp"
 
 namespace trainkern {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "trainkern/core/sparse_gradient.hpp"
-#include "trainkern/sparse/adam_update.hpp"
+#include "trainkern/sparse/cpu/update.hpp"
 
 namespace trainkern {
 

@@ -6,9 +6,9 @@
 
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/sparse/bags.hpp"
-#include "trainkern/sparse/rows.hpp"
+#include "trainkern/sparse/cpu/rows.hpp"
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/lookup.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/lookup.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern {

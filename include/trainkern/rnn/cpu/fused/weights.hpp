@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "trainkern/rnn/fused/packed_gates.hpp"
-#include "trainkern/rnn/fused/rows.hpp"
+#include "trainkern/rnn/cpu/fused/packed_gates.hpp"
+#include "trainkern/rnn/cpu/fused/rows.hpp"
 
 namespace trainkern::detail {
 

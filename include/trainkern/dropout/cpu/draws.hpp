@@ -31,5 +31,5 @@ void for_each_patch(const Context& context, Index rows, Index cols, Task task) {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/draws.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/draws.inl"
 #include "trainkern/simd/for_each_isa.inl"

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "trainkern/sparse/adam_update.hpp"
-#include "trainkern/sparse/hash_records.hpp"
+#include "trainkern/sparse/cpu/hash_records.hpp"
+#include "trainkern/sparse/cpu/update.hpp"
 
 namespace trainkern::detail {
 

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "trainkern/rnn/fused/weights.hpp"
+#include "trainkern/rnn/cpu/fused/weights.hpp"
 
 namespace trainkern::detail {
 

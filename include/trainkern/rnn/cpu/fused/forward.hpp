@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "trainkern/rnn/fused/groups.hpp"
-#include "trainkern/rnn/fused/transfer.hpp"
+#include "trainkern/rnn/cpu/fused/groups.hpp"
+#include "trainkern/rnn/cpu/fused/transfer.hpp"
 
 namespace trainkern::detail {
 

@@ -10,7 +10,7 @@
 
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/key_index.hpp"
-#include "trainkern/sparse/rows.hpp"
+#include "trainkern/sparse/cpu/rows.hpp"
 
 namespace trainkern::detail {
 

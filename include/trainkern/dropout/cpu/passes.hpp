@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "trainkern/dropout/draws.hpp"
+#include "trainkern/dropout/cpu/draws.hpp"
 #include "trainkern/simd/streaming.hpp"
 
 namespace trainkern::detail {
@@ -34,7 +34,7 @@ struct DropoutBackward {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/passes.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/passes.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {

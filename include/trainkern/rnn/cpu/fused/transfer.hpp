@@ -2,7 +2,7 @@
 
 // Moving rows between the records and other arrays, through the dropout masks.
 
-#include "trainkern/rnn/fused/rows.hpp"
+#include "trainkern/rnn/cpu/fused/rows.hpp"
 
 namespace trainkern::detail {
 
@@ -37,7 +37,7 @@ struct Transfer {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/fused/transfer.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/cpu/fused/transfer.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {

@@ -10,7 +10,7 @@
 #include "trainkern/simd/cache.hpp"
 #include "trainkern/simd/dispatch.hpp"
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/rows.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/rows.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "trainkern/rnn/fused/terms.hpp"
-#include "trainkern/rnn/fused/weights.hpp"
+#include "trainkern/rnn/cpu/fused/terms.hpp"
+#include "trainkern/rnn/cpu/fused/weights.hpp"
 
 namespace trainkern::detail {
 

@@ -6,7 +6,7 @@
 // allocates with an alignment that follows -march, and would crash a program that mixes flags. Backward multiplies by
 // transposed copies, since Eigen's dot products make GCC 12.2 warn in the user's build under AVX-512 flags.
 
-#include "trainkern/rnn/plain_unit.hpp"
+#include "trainkern/rnn/cpu/plain_unit.hpp"
 #include "trainkern/rnn/tape.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "trainkern/rnn/fused/groups.hpp"
-#include "trainkern/rnn/fused/transfer.hpp"
-#include "trainkern/rnn/fused/weight_gradients.hpp"
+#include "trainkern/rnn/cpu/fused/groups.hpp"
+#include "trainkern/rnn/cpu/fused/transfer.hpp"
+#include "trainkern/rnn/cpu/fused/weight_gradients.hpp"
 
 namespace trainkern::detail {
 

@@ -37,7 +37,7 @@ using GateKernel = void (*)(Isa, const GateJob&);
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/fused/rows.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/cpu/fused/rows.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {

@@ -2,7 +2,7 @@
 
 // Packing the operands of the weight gradients' products, whose rows lie in records all over the tape.
 
-#include "trainkern/rnn/fused/transfer.hpp"
+#include "trainkern/rnn/cpu/fused/transfer.hpp"
 
 namespace trainkern::detail {
 
@@ -14,5 +14,5 @@ struct Term {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/fused/terms.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/cpu/fused/terms.inl"
 #include "trainkern/simd/for_each_isa.inl"

@@ -10,8 +10,8 @@
 #include "trainkern/simd/flush_subnormals.hpp"
 #include "trainkern/simd/philox.hpp"
 #include "trainkern/sparse/adam_factors.hpp"
-#include "trainkern/sparse/id_groups.hpp"
-#include "trainkern/sparse/rows.hpp"
+#include "trainkern/sparse/cpu/id_groups.hpp"
+#include "trainkern/sparse/cpu/rows.hpp"
 
 namespace trainkern::detail {
 
@@ -69,7 +69,7 @@ struct GroupedGradients {
 
 }  // namespace trainkern::detail
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/adam_update.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/update.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {
