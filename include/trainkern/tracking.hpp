@@ -1,9 +1,9 @@
 #pragma once
 
+#include "trainkern/module/module.hpp"
+#include "trainkern/module/parameter.hpp"
+#include "trainkern/module/saved.hpp"
 #include "trainkern/tracking/flatten.hpp"
-#include "trainkern/tracking/module.hpp"
-#include "trainkern/tracking/parameter.hpp"
-#include "trainkern/tracking/saved.hpp"
 #include "trainkern/tracking/tracked.hpp"
 #include "trainkern/tracking/tracked_map.hpp"
 #include "trainkern/tracking/tracked_set.hpp"

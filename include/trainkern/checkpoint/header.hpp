@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/tracking/tensor.hpp"
+#include "trainkern/module/state/tensor.hpp"
 
 namespace trainkern {
 

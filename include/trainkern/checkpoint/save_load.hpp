@@ -10,7 +10,7 @@
 #include "trainkern/checkpoint/adam_state.hpp"
 #include "trainkern/checkpoint/reader.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/tracking/module.hpp"
+#include "trainkern/module/module.hpp"
 
 namespace trainkern {
 

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "trainkern/layers/keyed_table.hpp"
+#include "trainkern/module/parameter.hpp"
 #include "trainkern/sparse/lazy_adam.hpp"
-#include "trainkern/tracking/parameter.hpp"
 
 namespace trainkern {
 namespace detail {

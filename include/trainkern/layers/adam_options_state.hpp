@@ -5,8 +5,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "trainkern/module/state/reader.hpp"
 #include "trainkern/sparse/adam_options.hpp"
-#include "trainkern/tracking/state.hpp"
 
 namespace trainkern::detail {
 

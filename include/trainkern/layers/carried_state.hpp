@@ -6,7 +6,7 @@
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/layers/slices.hpp"
-#include "trainkern/tracking/state.hpp"
+#include "trainkern/module/state/reader.hpp"
 
 namespace trainkern::detail {
 

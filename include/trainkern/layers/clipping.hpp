@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "trainkern/layers/keyed_table.hpp"
-#include "trainkern/tracking/parameter.hpp"
+#include "trainkern/module/parameter.hpp"
 
 namespace trainkern {
 namespace detail {

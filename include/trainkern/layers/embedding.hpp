@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "trainkern/core/seed_generator.hpp"
+#include "trainkern/module/parameter.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
-#include "trainkern/tracking/parameter.hpp"
 
 namespace trainkern {
 

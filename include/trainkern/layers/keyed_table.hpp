@@ -1,8 +1,8 @@
 #pragma once
 
 #include "trainkern/core/context.hpp"
+#include "trainkern/module/module.hpp"
 #include "trainkern/sparse/adam_options.hpp"
-#include "trainkern/tracking/module.hpp"
 
 namespace trainkern::detail {
 

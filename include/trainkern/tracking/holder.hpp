@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/tracking/module.hpp"
+#include "trainkern/module/module.hpp"
 #include "trainkern/tracking/tracker.hpp"
 
 namespace trainkern::detail {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/tracking/tensor.hpp"
+#include "trainkern/module/state/tensor.hpp"
 
 namespace trainkern {
 

@@ -14,7 +14,7 @@
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/views.hpp"
-#include "trainkern/tracking/restore.hpp"
+#include "trainkern/module/state/restore.hpp"
 #include "trainkern/tracking/structure.hpp"
 
 namespace trainkern {

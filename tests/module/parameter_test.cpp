@@ -1,4 +1,4 @@
-#include "items.hpp"
+#include "tracking/items.hpp"
 
 namespace trainkern::test {
 namespace {

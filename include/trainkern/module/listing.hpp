@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "trainkern/tracking/tensor.hpp"
+#include "trainkern/module/state/tensor.hpp"
 
 namespace trainkern {
 

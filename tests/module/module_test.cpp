@@ -1,7 +1,7 @@
 #include <optional>
 #include <thread>
 
-#include "items.hpp"
+#include "tracking/items.hpp"
 #include "support/allocations.hpp"
 
 namespace trainkern::test {

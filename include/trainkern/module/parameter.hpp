@@ -12,7 +12,7 @@
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/core/views.hpp"
-#include "trainkern/tracking/module.hpp"
+#include "trainkern/module/module.hpp"
 
 namespace trainkern {
 namespace detail {

@@ -11,10 +11,10 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/module/listing.hpp"
+#include "trainkern/module/state/reader.hpp"
+#include "trainkern/module/summary.hpp"
 #include "trainkern/tracking/ledger.hpp"
-#include "trainkern/tracking/member.hpp"
-#include "trainkern/tracking/state.hpp"
-#include "trainkern/tracking/summary.hpp"
 
 namespace trainkern {
 

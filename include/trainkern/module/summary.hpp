@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "trainkern/tracking/member.hpp"
+#include "trainkern/module/listing.hpp"
 
 namespace trainkern::detail {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/tracking/module.hpp"
+#include "trainkern/module/module.hpp"
 
 namespace trainkern {
 

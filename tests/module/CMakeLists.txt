@@ -1,0 +1,1 @@
+trainkern_add_test(module_test module_test.cpp parameter_test.cpp)
