@@ -5,9 +5,9 @@
 
 #include "support/errors.hpp"
 #include "support/hash_tables.hpp"
-#include "trainkern/layers/adam.hpp"
 #include "trainkern/layers/embedding.hpp"
 #include "trainkern/mpi.hpp"
+#include "trainkern/optim/adam.hpp"
 #include "trainkern/tracking.hpp"
 
 namespace trainkern::test {

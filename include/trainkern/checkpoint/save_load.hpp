@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "trainkern/checkpoint/adam_state.hpp"
 #include "trainkern/checkpoint/reader.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/module.hpp"
+#include "trainkern/optim/optimizer_state.hpp"
 
 namespace trainkern {
 

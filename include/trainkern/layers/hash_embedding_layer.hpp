@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "trainkern/layers/hash_state.hpp"
-#include "trainkern/layers/keyed_table.hpp"
+#include "trainkern/optim/keyed_table.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern {

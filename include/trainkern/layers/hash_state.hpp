@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/layers/adam_options_state.hpp"
+#include "trainkern/optim/options_state.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {

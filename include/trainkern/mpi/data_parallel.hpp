@@ -6,8 +6,8 @@
 
 #include <cmath>
 
-#include "trainkern/layers/clipping.hpp"
 #include "trainkern/mpi/replica.hpp"
+#include "trainkern/optim/gradients.hpp"
 
 namespace trainkern {
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "trainkern/layers/keyed_table.hpp"
 #include "trainkern/module/parameter.hpp"
+#include "trainkern/optim/keyed_table.hpp"
 #include "trainkern/sparse/lazy_adam.hpp"
 
 namespace trainkern {

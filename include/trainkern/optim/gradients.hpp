@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "trainkern/layers/keyed_table.hpp"
 #include "trainkern/module/parameter.hpp"
+#include "trainkern/optim/keyed_table.hpp"
 
 namespace trainkern {
 namespace detail {

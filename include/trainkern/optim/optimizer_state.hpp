@@ -8,8 +8,8 @@
 #include <tuple>
 #include <utility>
 
-#include "trainkern/layers/adam.hpp"
-#include "trainkern/layers/adam_options_state.hpp"
+#include "trainkern/optim/adam.hpp"
+#include "trainkern/optim/options_state.hpp"
 
 namespace trainkern::detail {
 

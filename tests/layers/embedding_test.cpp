@@ -1,4 +1,4 @@
-#include "models.hpp"
+#include "optim/models.hpp"
 
 namespace trainkern::test {
 namespace {
