@@ -2,11 +2,11 @@
 
 // Modules over the kernels, and Adam over a Module. See docs/layers.md.
 
-#include "trainkern/layers/bidirectional.hpp"
-#include "trainkern/layers/embedding.hpp"
-#include "trainkern/layers/hash_embedding_layer.hpp"
+#include "trainkern/layers/embedding/embedding.hpp"
+#include "trainkern/layers/embedding/hash_embedding_layer.hpp"
 #include "trainkern/layers/initializers.hpp"
-#include "trainkern/layers/recurrent.hpp"
-#include "trainkern/layers/stacked.hpp"
+#include "trainkern/layers/recurrent/bidirectional.hpp"
+#include "trainkern/layers/recurrent/recurrent.hpp"
+#include "trainkern/layers/recurrent/stacked.hpp"
 #include "trainkern/optim/adam.hpp"
 #include "trainkern/optim/gradients.hpp"

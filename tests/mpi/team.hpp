@@ -5,7 +5,7 @@
 
 #include "support/errors.hpp"
 #include "support/hash_tables.hpp"
-#include "trainkern/layers/embedding.hpp"
+#include "trainkern/layers/embedding/embedding.hpp"
 #include "trainkern/mpi.hpp"
 #include "trainkern/optim/adam.hpp"
 #include "trainkern/tracking.hpp"

@@ -12,8 +12,8 @@
 
 #include "trainkern/checkpoint/reader.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/layers/bidirectional.hpp"
-#include "trainkern/layers/stacked.hpp"
+#include "trainkern/layers/recurrent/bidirectional.hpp"
+#include "trainkern/layers/recurrent/stacked.hpp"
 
 namespace trainkern {
 namespace detail {

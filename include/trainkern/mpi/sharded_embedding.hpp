@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/layers/hash_embedding_layer.hpp"
+#include "trainkern/layers/embedding/hash_embedding_layer.hpp"
 #include "trainkern/mpi/route.hpp"
 
 namespace trainkern {

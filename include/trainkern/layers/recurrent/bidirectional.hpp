@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "trainkern/layers/merge.hpp"
-#include "trainkern/layers/recurrent.hpp"
+#include "trainkern/layers/recurrent/merge.hpp"
+#include "trainkern/layers/recurrent/recurrent.hpp"
 
 namespace trainkern {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "trainkern/core/check.hpp"
-#include "trainkern/layers/slices.hpp"
+#include "trainkern/layers/recurrent/slices.hpp"
 #include "trainkern/module/state/reader.hpp"
 
 namespace trainkern::detail {

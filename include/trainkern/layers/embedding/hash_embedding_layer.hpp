@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "trainkern/layers/hash_state.hpp"
+#include "trainkern/layers/embedding/hash_state.hpp"
 #include "trainkern/optim/keyed_table.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 

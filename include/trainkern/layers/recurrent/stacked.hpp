@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "trainkern/layers/recurrent_arguments.hpp"
-#include "trainkern/layers/slices.hpp"
+#include "trainkern/layers/recurrent/arguments.hpp"
+#include "trainkern/layers/recurrent/slices.hpp"
 #include "trainkern/tracking.hpp"
 
 namespace trainkern {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "trainkern/layers/slices.hpp"
+#include "trainkern/layers/recurrent/slices.hpp"
 
 namespace trainkern {
 

@@ -5,10 +5,10 @@
 #include <optional>
 #include <utility>
 
-#include "trainkern/layers/carried_state.hpp"
 #include "trainkern/layers/initializers.hpp"
-#include "trainkern/layers/recurrent_arguments.hpp"
-#include "trainkern/layers/slices.hpp"
+#include "trainkern/layers/recurrent/arguments.hpp"
+#include "trainkern/layers/recurrent/carried_state.hpp"
+#include "trainkern/layers/recurrent/slices.hpp"
 #include "trainkern/rnn.hpp"
 #include "trainkern/tracking.hpp"
 
