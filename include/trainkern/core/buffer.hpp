@@ -27,7 +27,7 @@ inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std:
 #endif
 }
 
-inline void* allocate_aligned(Index count, Index element_bytes) {
+TRAINKERN_DETAIL_NOINLINE inline void* allocate_aligned(Index count, Index element_bytes) {
   if (count < 0) fail("trainkern", "cannot allocate ", count, " elements");
   if (count == 0) return nullptr;
   const auto bytes = static_cast<std::size_t>(checked_product("trainkern", count, element_bytes));
@@ -82,6 +82,17 @@ class Buffer {
     size_ = size;
   }
 
+  /// Keeps the elements. It grows with room to spare, for sizes that vary a little from batch to batch.
+  void reserve(Index capacity) {
+    if (capacity > capacity_) reallocate(checked_product("trainkern", capacity, 2));
+  }
+
+  /// As reserve. New elements are not initialised.
+  void resize(Index size) {
+    reserve(size);
+    size_ = size;
+  }
+
   void zero() {
     if (size_ > 0) std::memset(static_cast<void*>(data_), 0, static_cast<std::size_t>(size_) * sizeof(T));
   }
@@ -101,6 +112,14 @@ class Buffer {
   const T& operator[](Index i) const { return data_[i]; }
 
  private:
+  TRAINKERN_DETAIL_NOINLINE void reallocate(Index capacity) {
+    Buffer larger;
+    larger.resize_for_overwrite(capacity);
+    larger.size_ = size_;
+    std::copy_n(data_, size_, larger.data_);
+    swap(larger);
+  }
+
   T* data_ = nullptr;
   Index size_ = 0, capacity_ = 0;
 };

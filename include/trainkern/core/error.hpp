@@ -9,6 +9,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "trainkern/core/compiler.hpp"
+
 namespace trainkern {
 
 /// What every function of the library throws for bad input, before it has changed anything.
@@ -36,10 +38,20 @@ class MessagePart {
     std::array<char, 32> digits{};
     char* const first = digits.data();
     char* const last = first + digits.size();
-    if (kind_ == Kind::text) message += text_;
-    if (kind_ == Kind::integer) message.append(first, std::to_chars(first, last, integer_).ptr);
-    if (kind_ == Kind::natural) message.append(first, std::to_chars(first, last, natural_).ptr);
-    if (kind_ == Kind::real) message.append(first, std::to_chars(first, last, real_).ptr);
+    switch (kind_) {
+      case Kind::text:
+        message += text_;
+        break;
+      case Kind::integer:
+        message.append(first, std::to_chars(first, last, integer_).ptr);
+        break;
+      case Kind::natural:
+        message.append(first, std::to_chars(first, last, natural_).ptr);
+        break;
+      case Kind::real:
+        message.append(first, std::to_chars(first, last, real_).ptr);
+        break;
+    }
   }
 
  private:
@@ -51,7 +63,8 @@ class MessagePart {
   double real_ = 0;
 };
 
-[[noreturn]] inline void throw_error(std::string_view function, std::initializer_list<MessagePart> parts) {
+[[noreturn]] TRAINKERN_DETAIL_COLD inline void throw_error(std::string_view function,
+                                                           std::initializer_list<MessagePart> parts) {
   std::string message(function);
   message += ": ";
   for (const MessagePart& part : parts) part.append_to(message);
@@ -60,7 +73,7 @@ class MessagePart {
 
 /// Messages that differ only in their words share one copy of this.
 template <class... Parts>
-[[noreturn]] void throw_parts(std::string_view function, Parts... parts) {
+[[noreturn]] TRAINKERN_DETAIL_COLD void throw_parts(std::string_view function, Parts... parts) {
   throw_error(function, {MessagePart(parts)...});
 }
 

@@ -27,7 +27,12 @@ class Footprint {
   bool operator==(const Footprint&) const = default;
 
   [[nodiscard]] bool overlaps(const Footprint& other) const {
-    if (run_ == 0 || other.run_ == 0 || end() <= other.start_ || other.end() <= start_) return false;
+    if (run_ == 0 || other.run_ == 0) return false;
+    if (end() <= other.start_ || other.end() <= start_) return false;
+    if (outer_.count == 1 && other.outer_.count == 1 && inner_.stride == other.inner_.stride) {
+      // With one stride, if any two runs meet then so does one of the first two. A table's rows are not walked.
+      return other.touches(start_, start_ + run_) || touches(other.start_, other.start_ + other.run_);
+    }
     for (Index slab = 0; slab < outer_.count; ++slab) {
       if (other.touches_slab(start_ + slab * outer_.stride, *this)) return true;
     }
@@ -50,7 +55,7 @@ class Footprint {
     bool operator==(const Axis&) const = default;
   };
 
-  Footprint(const void* data, Index element, Index run, Axis inner, Axis outer)
+  TRAINKERN_DETAIL_NOINLINE Footprint(const void* data, Index element, Index run, Axis inner, Axis outer)
       : start_(static_cast<Index>(reinterpret_cast<std::uintptr_t>(data))),
         run_(inner.count == 0 || outer.count == 0 ? 0 : run * element),
         inner_{inner.count, inner.count > 1 ? inner.stride * element : 0},
@@ -67,7 +72,7 @@ class Footprint {
     return axis.stride == 0 ? axis.count : (offset - bytes) / axis.stride + 1;
   }
 
-  [[nodiscard]] bool touches(Index low, Index high) const {
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE bool touches(Index low, Index high) const {
     for (Index slab = first_past(low - start_, slab_bytes(), outer_); slab < outer_.count; ++slab) {
       const Index origin = start_ + slab * outer_.stride;
       if (origin >= high) break;

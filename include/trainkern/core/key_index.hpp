@@ -94,7 +94,9 @@ class KeyIndex {
     const std::uint64_t hash = hash_key(key);
     for (std::uint64_t at = hash & mask_;; at = (at + 1) & mask_) {
       const std::uint64_t slot = slots_[at];
-      if (slot == 0 || ((slot ^ hash) <= entry_mask && accept(entry_in(slot)))) return at;
+      if (slot == 0) return at;
+      const bool same_hash_bits = (slot ^ hash) <= entry_mask;
+      if (same_hash_bits && accept(entry_in(slot))) return at;
     }
   }
 

@@ -12,9 +12,12 @@ struct Range {
 };
 
 /// Part `part` of [0, size) cut into `parts` nearly equal ranges, at multiples of `grain`.
-inline Range split(Index size, Index parts, Index part, Index grain = 1) {
+TRAINKERN_DETAIL_NOINLINE inline Range split(Index size, Index parts, Index part, Index grain = 1) {
   const Index grains = ceil_div(size, grain);
-  const auto edge = [&](Index i) { return std::min(size, (grains / parts * i + std::min(i, grains % parts)) * grain); };
+  const auto edge = [&](Index i) {
+    const Index longer_parts = std::min(i, grains % parts);
+    return std::min(size, (grains / parts * i + longer_parts) * grain);
+  };
   return {edge(part), edge(part + 1)};
 }
 
@@ -25,12 +28,30 @@ inline Index task_count(const Context& context, Index work, Index least) {
 }
 
 /// Calls task(i) for each i below n. A single task stays on the calling thread.
-inline void run_tasks(const Context& context, Index n, TaskRef task) {
+TRAINKERN_DETAIL_NOINLINE inline void run_tasks(const Context& context, Index n, TaskRef task) {
   if (context.executor != nullptr && n > 1) {
     context.executor->run(n, task);
   } else {
     for (Index i = 0; i < n; ++i) task(i);
   }
+}
+
+/// The range of one task. Its number serves to pick the task's scratch.
+struct Share : Range {
+  Index task = 0;
+};
+
+/// `size` items, to be cut into `tasks` shares at multiples of `grain`.
+struct Sharing {
+  Index size = 0, tasks = 1, grain = 1;
+};
+
+/// Calls work(share) for each share, on the context's threads.
+template <class Work>
+void for_each_share(const Context& context, const Sharing& sharing, const Work& work) {
+  run_tasks(context, sharing.tasks, [&](Index task) {
+    work(Share{split(sharing.size, sharing.tasks, task, sharing.grain), task});
+  });
 }
 
 }  // namespace trainkern::detail

@@ -15,7 +15,8 @@ template <class T>
 class SequenceView {
  public:
   SequenceView() = default;
-  SequenceView(T* data, Index steps, Index batch, Index features, Index step_stride, Index batch_stride)
+  TRAINKERN_DETAIL_NOINLINE SequenceView(T* data, Index steps, Index batch, Index features, Index step_stride,
+                                         Index batch_stride)
       : data_(data),
         steps_(steps),
         batch_(batch),
@@ -78,13 +79,12 @@ auto as_sequence(std::string_view function, Source&& source, Index batch, bool s
   using T = ElementOf<Source>;
   const auto matrix = view_of<MatrixView<T>>(std::forward<Source>(source));
   if (!matrix.given()) return SequenceView<T>();
-  if (batch < 0 || (batch == 0 ? matrix.rows() != 0 : matrix.rows() % batch != 0)) {
+  const Index steps = batch > 0 ? matrix.rows() / batch : 0;
+  if (batch < 0 || steps * batch != matrix.rows())
     fail(function, "the matrix has ", matrix.rows(), " rows, which is no multiple of the batch size ", batch);
-  }
-  const Index steps = batch == 0 ? 0 : matrix.rows() / batch;
-  const Index stride = matrix.row_stride();
-  return SequenceView<T>(matrix.data(), steps, batch, matrix.cols(), steps_are_outer ? batch * stride : stride,
-                         steps_are_outer ? stride : steps * stride);
+  const Index step_stride = matrix.row_stride() * (steps_are_outer ? batch : 1);
+  const Index batch_stride = matrix.row_stride() * (steps_are_outer ? 1 : steps);
+  return SequenceView<T>(matrix.data(), steps, batch, matrix.cols(), step_stride, batch_stride);
 }
 
 }  // namespace detail

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
 #include <span>
 #include <type_traits>
@@ -220,6 +222,22 @@ auto write_matrix(Source&& source) {
 template <class Fallback = float, class Source>
 auto write_vector(Source&& source) {
   return view_of<VectorView<ScalarOf<Source, Fallback>>>(std::forward<Source>(source));
+}
+
+/// The view of an argument that holds row numbers or offsets.
+template <class Source>
+auto read_ids(const Source& source) {
+  using Id = ScalarOf<Source, std::int64_t>;
+  static_assert(std::signed_integral<Id> && sizeof(Id) >= 4, "ids and offsets must be int32 or int64");
+  return read_vector<std::int64_t>(source);
+}
+
+/// The view of an argument that holds hash keys. An unsigned key stands for the int64 with its bits.
+template <class Source>
+auto read_keys(const Source& source) {
+  using Key = ScalarOf<Source, std::int64_t>;
+  static_assert(std::integral<Key> && sizeof(Key) >= 4, "keys must be integers of 32 or 64 bits");
+  return read_vector<std::int64_t>(source);
 }
 
 /// The address of a row, without the checks of a new view.

@@ -28,7 +28,7 @@ class Arena {
  public:
   /// Calls layout(arena) twice: first to add up what it takes, then, with room made, to hand out the memory.
   template <class Layout>
-  static void carve(Workspace& workspace, Layout&& layout) {
+  static void allocate(Workspace& workspace, Layout&& layout) {
     Arena arena;
     layout(arena);
     workspace.memory_.resize_for_overwrite(arena.used_);

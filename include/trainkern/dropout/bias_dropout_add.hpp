@@ -19,11 +19,10 @@ void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bia
              " columns");
   check.shape("residual", residual, x.rows(), x.cols());
   check.shape("out", out, x.rows(), x.cols());
-  check.same_or_apart("out", out, "x", x);
-  check.same_or_apart("out", out, "residual", residual);
-  check.apart("out", out, "bias", bias);
-  forward_pass<X, Bias, Residual, Out>({x, bias, residual, out, mask_rule(check, dropout, x.rows(), x.cols())},
-                                       context);
+  check.apart({{.name = "out", .bytes = out, .may_be = {"x", "residual"}}},
+              {{"x", x}, {"residual", residual}, {"bias", bias}});
+  const MaskRule rule = mask_rule(check, dropout, x.rows(), x.cols());
+  forward_pass<X, Bias, Residual, Out>({.x = x, .bias = bias, .residual = residual, .out = out, .rule = rule}, context);
 }
 
 template <class DOut, class DX, class DBias>
@@ -37,16 +36,20 @@ void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, Vect
   check.shape("d_x", d_x, rows, cols);
   check.that(!d_bias.given() || d_bias.size() == cols, "d_bias has ", d_bias.size(), " elements, but d_out has ", cols,
              " columns");
-  check.same_or_apart("d_x", d_x, "d_out", d_out);
-  check.apart("d_bias", d_bias, "d_out", d_out);
-  check.apart("d_bias", d_bias, "d_x", d_x);
+  check.apart({{.name = "d_x", .bytes = d_x, .may_be = {"d_out"}}, {"d_bias", d_bias}}, {{"d_out", d_out}});
   const MaskRule rule = mask_rule(check, dropout, rows, cols);
   if (d_bias.given()) {
-    backward_pass<DOut, DX>({d_out, d_x, rule}, d_bias, context);
+    backward_pass<DOut, DX>({.d_out = d_out, .d_x = d_x, .rule = rule}, d_bias, context);
   } else if (d_x.given()) {
-    forward_pass<DOut, DOut, DX, DX>({d_out, {}, {}, d_x, rule}, context);
+    forward_pass<DOut, DOut, DX, DX>({.x = d_out, .out = d_x, .rule = rule}, context);
   }
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(void run_dropout(const Check&, MatrixView<const float>, VectorView<const float>,
+                                              MatrixView<const float>, MatrixView<float>, const Dropout&,
+                                              const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void run_dropout_backward(MatrixView<const float>, MatrixView<float>, VectorView<float>,
+                                                       const Dropout&, const Context&));
 
 }  // namespace detail
 

@@ -3,27 +3,12 @@
 #include <cstdint>
 #include <utility>
 
-#include "trainkern/dropout/cpu/draws.hpp"
-
-namespace trainkern::detail {
-
-inline constexpr int mask_word_bits = 32;
-
-/// The rows of a mask: bit c % 32 of a row's word c / 32 tells whether column c is kept.
-struct MaskRows {
-  const std::uint32_t* words = nullptr;
-  Index stride = 0;
-  double scale = 1;
-};
-
-struct MaskAccess;
-
-}  // namespace trainkern::detail
-
-#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/mask.inl"
-#include "trainkern/simd/for_each_isa.inl"
+#include "trainkern/dropout/cpu/mask.hpp"
 
 namespace trainkern {
+namespace detail {
+struct MaskAccess;
+}
 
 /// A stored dropout mask, a bit an element, for one that is applied many times.
 class DropoutMask {
@@ -74,20 +59,10 @@ class DropoutMask {
     const auto from = detail::read_matrix(x);
     const auto to = detail::write_matrix(std::forward<Out>(out));
     detail::check_context(check.function, context);
-    check.given("x", from);
-    check.given("out", to);
-    check.shape("x", from, rows(), cols_);
-    check.shape("out", to, rows(), cols_);
-    check.same_or_apart("out", to, "x", from);
-    detail::for_each_patch(context, rows(), cols_, [&](detail::Patch patch) {
-      const Index c = patch.cols.begin;
-      detail::dispatch(context.isa, [&](auto target) {
-        for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
-          apply_mask(target, rows_from(c), r, detail::row_data(from, r) + c, detail::row_data(to, r) + c,
-                     patch.cols.size());
-        }
-      });
-    });
+    check.required("x", from, rows(), cols_);
+    check.required("out", to, rows(), cols_);
+    check.apart({{.name = "out", .bytes = to, .may_be = {"x"}}}, {{"x", from}});
+    detail::apply_stored_mask(bits(), from, to, context);
   }
 
   /// Draws again with another key, without allocating. Throws Error if a key is needed and this is none.
@@ -103,9 +78,8 @@ class DropoutMask {
   [[nodiscard]] Index words_per_row() const { return detail::ceil_div(cols_, detail::mask_word_bits); }
   [[nodiscard]] Index word_of(Index r, Index c) const { return r * words_per_row() + c / detail::mask_word_bits; }
 
-  /// c starts a word.
-  [[nodiscard]] detail::MaskRows rows_from(Index c) const {
-    return {words_.data() + word_of(0, c), words_per_row(), scale()};
+  [[nodiscard]] detail::MaskRows bits() const {
+    return {.words = words_.data(), .stride = words_per_row(), .scale = scale_};
   }
 
   void clear(Index rows, Index cols, const Dropout& options) {
@@ -123,10 +97,7 @@ class DropoutMask {
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
     const detail::MaskRule rule = detail::mask_rule(check, options, rows, cols);
     clear(rows, cols, options);
-    detail::for_each_patch(context, rows, cols, [&](detail::Patch patch) {
-      detail::dispatch(context.isa,
-                       [&](auto target) { draw_mask(target, rule, patch, words_.data(), words_per_row()); });
-    });
+    detail::draw_stored_mask(rule, rows, cols, words_.data(), context);
   }
 
   detail::Buffer<std::uint32_t> words_;  // empty once moved from, which rows() allows for
@@ -140,7 +111,7 @@ namespace detail {
 /// What the recurrent kernels need of a mask beyond its public face.
 struct MaskAccess {
   /// Without a mask, they have no words.
-  static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->rows_from(0) : MaskRows{}; }
+  static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->bits() : MaskRows{}; }
 
   /// Draws a mask of another shape in the same memory.
   static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {

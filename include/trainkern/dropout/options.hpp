@@ -45,8 +45,11 @@ inline MaskRule mask_rule(const Check& check, const Dropout& dropout, Index rows
     check.that(room >= 0 && room / pitch >= rows - 1, "with offset ", dropout.offset, " and row_pitch ", pitch,
                " the last element's index overflows");
   }
-  return {dropout.key, dropout.offset, pitch, static_cast<std::uint32_t>(std::floor(rate * 65536 + 0.5)),
-          kept_scale(rate)};
+  return {.key = dropout.key,
+          .offset = dropout.offset,
+          .row_pitch = pitch,
+          .threshold = static_cast<std::uint32_t>(std::floor(rate * 65536 + 0.5)),
+          .scale = kept_scale(rate)};
 }
 
 /// Dropout takes double alone, or any mix of float and the 16-bit types.

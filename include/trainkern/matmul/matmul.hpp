@@ -23,23 +23,34 @@ void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
   check.given("a", a);
   check.given("b", b);
   check.given("out", out);
-  const Index rows = options.transpose_a ? a.cols() : a.rows(), depth = options.transpose_a ? a.rows() : a.cols();
-  const Index b_rows = options.transpose_b ? b.cols() : b.rows(), cols = options.transpose_b ? b.rows() : b.cols();
+  const Index rows = options.transpose_a ? a.cols() : a.rows();
+  const Index depth = options.transpose_a ? a.rows() : a.cols();
+  const Index b_rows = options.transpose_b ? b.cols() : b.rows();
+  const Index cols = options.transpose_b ? b.rows() : b.cols();
   check.that(b_rows == depth, options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
              options.transpose_a ? "a transposed has " : "a has ", depth, " columns");
   check.shape("out", out, rows, cols);
-  check.apart("out", out, "a", a);
-  check.apart("out", out, "b", b);
+  check.apart({{"out", out}}, {{"a", a}, {"b", b}});
 
   if (rows == 0 || cols == 0) return;
   if (depth == 0) {
-    for (Index r = 0; r < rows && !options.accumulate; ++r) std::fill_n(row_data(out, r), cols, T{0});
+    if (options.accumulate) return;
+    for (Index r = 0; r < rows; ++r) std::fill_n(row_data(out, r), cols, T{0});
     return;
   }
+  const BlockedProduct<T> product({.a = a,
+                                   .b = b,
+                                   .out = out,
+                                   .transpose_a = options.transpose_a,
+                                   .transpose_b = options.transpose_b,
+                                   .accumulate = options.accumulate},
+                                  context);
   Workspace own;
-  BlockedProduct<T>({a, b, out, options.transpose_a, options.transpose_b, options.accumulate}, context)
-      .run(workspace_or(context, own));
+  product.run(workspace_or(context, own));
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(void run_matmul(MatrixView<const float>, MatrixView<const float>, MatrixView<float>,
+                                             const MatmulOptions&, const Context&));
 
 }  // namespace detail
 

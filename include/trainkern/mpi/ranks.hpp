@@ -148,7 +148,7 @@ struct RankRows {
   int* counts = nullptr;
   int* starts = nullptr;
 
-  void carve(Arena& arena, const Ranks& ranks) {
+  void allocate(Arena& arena, const Ranks& ranks) {
     counts = arena.take<int>(ranks.size());
     starts = arena.take<int>(ranks.size());
   }

@@ -66,7 +66,7 @@ class Replica {
             bytes += parameter.size() * size_of<Compute<T>>;
             ++count_;
           });
-          Arena::carve(workspace_, [&](Arena& arena) {
+          Arena::allocate(workspace_, [&](Arena& arena) {
             kinds_ = arena.take<std::uint8_t>(count_);
             spans_ = arena.take<MemoryRun<std::byte>>(count_);
             bucket_ = arena.take<std::byte>(std::min(bytes, bucket_bytes));
@@ -145,8 +145,8 @@ class Replica {
       message_count(ranks_.check, total, "rows");
       message_count(ranks_.check, cols * size_of<C>, "bytes a row");
       const auto room = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(total)));
-      Arena::carve(workspace_, [&](Arena& arena) {
-        layout.carve(arena, ranks_);
+      Arena::allocate(workspace_, [&](Arena& arena) {
+        layout.allocate(arena, ranks_);
         ids = arena.take<std::int64_t>(room);
         values = arena.take<C>(room * cols);
       });

@@ -44,12 +44,12 @@ class Route {
     laid_ = false;
     batch_.resize_for_overwrite(keys.size());
     std::copy(keys.begin(), keys.end(), batch_.data());
-    Arena::carve(scratch_, [&](Arena& arena) {
-      groups_.carve(arena, keys.size());
+    Arena::allocate(scratch_, [&](Arena& arena) {
+      groups_.allocate(arena, keys.size());
       places_ = arena.take<Index>(keys.size());
       targets_ = arena.take<int>(keys.size());
-      owned_.carve(arena, ranks);
-      wanted_.carve(arena, ranks);
+      owned_.allocate(arena, ranks);
+      wanted_.allocate(arena, ranks);
       cursors_ = arena.take<int>(ranks.size());
     });
     groups_.group(batch_.data(), keys.size(), any_id);

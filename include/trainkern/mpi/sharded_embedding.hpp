@@ -133,7 +133,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     ranks.check.given("keys", keys);
     ranks.check.given(name, rows);
     ranks.check.shape(name, rows, keys.size(), this->cols());
-    ranks.check.apart(name, rows, "keys", keys);
+    ranks.check.apart({{name, rows}}, {{"keys", keys}});
   }
 
   /// A row for each place of the route. Weights and gradients take turns in one buffer, which keeps it in the cache.

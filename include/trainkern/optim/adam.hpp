@@ -135,7 +135,7 @@ class Adam {
   MatrixView<const Compute<T>> whole_gradient(const Parameter<T>& parameter) {
     if (!parameter.has_sparse_grad()) return parameter.grad();
     Compute<T>* sum = nullptr;
-    detail::Arena::carve(workspace_, [&](detail::Arena& arena) { sum = arena.take<Compute<T>>(parameter.size()); });
+    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) { sum = arena.take<Compute<T>>(parameter.size()); });
     std::copy_n(parameter.grad().data(), parameter.size(), sum);
     const auto ids = parameter.sparse_grad().ids();
     const auto values = parameter.sparse_grad().values();

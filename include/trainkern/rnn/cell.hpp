@@ -9,6 +9,7 @@
 #include "trainkern/rnn/cpu/fused/backward.hpp"
 #include "trainkern/rnn/cpu/fused/forward.hpp"
 #include "trainkern/rnn/cpu/standard.hpp"
+#include "trainkern/rnn/mistyped.hpp"
 
 namespace trainkern::detail {
 
@@ -39,16 +40,7 @@ class RnnCell {
   static constexpr bool has_c = Equations::has_c;
 
   /// Throws Error if a size is below 1, or if the options ask for the fused backend where it does not apply.
-  RnnCell(Index inputs, Index units, const RnnOptions& options = {})
-      : layout_{Equations::wiring(options), inputs, units, units, options} {
-    const Check check{Equations::names.cell};
-    check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
-    check.that(units >= 1, "units is ", units, ", but must be at least 1");
-    checked_product(check.function, checked_product(check.function, std::max(inputs, units), units), 4 * cache_line);
-    const std::string_view obstacle = obstacle_to_fusing(options);
-    check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
-    fused_ = options.backend != Backend::standard && obstacle.empty();
-  }
+  RnnCell(Index inputs, Index units, const RnnOptions& options = {});
 
   [[nodiscard]] Index inputs() const { return layout_.inputs; }
   [[nodiscard]] Index units() const { return layout_.units; }
@@ -60,100 +52,152 @@ class RnnCell {
   /// Takes a copy of the weights, packed for the context's instruction set. Call it again after they change.
   ///
   /// Throws Error on a missing kernel, a wrong shape, or a recurrent_bias that this cell does not have.
-  void set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context = {}) {
-    const Check check{Equations::names.set_weights};
-    check_context(check.function, context);
-    check_weights(check, layout_, weights);
-    // Should memory run out below, the cell is left without weights rather than with half of them.
-    std::shared_ptr<const char> token = snapshot_.token ? std::move(snapshot_.token) : std::make_shared<const char>();
-    if constexpr (can_fuse) {
-      if (fused_) packed_.set_weights<Equations>(layout_, weights, context);
-    }
-    if (!fused_) standard_.set_weights(layout_, weights);
-    biases_ = {weights.bias.given(), weights.recurrent_bias.given()};
-    isa_ = context.isa;
-    snapshot_.token = std::move(token);
-    ++snapshot_.version;
-  }
+  void set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context = {});
 
   /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused afterwards.
   ///
   /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
   /// were never set, or if they were packed for another instruction set than the context's.
-  void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
-    tape.scratch_.lend(context, [&](Workspace& workspace) {
-      if (!arguments.training) return forward(arguments, {context.executor, context.isa, &workspace});
-      run_forward(arguments, &tape.recording_, workspace, context);
-      tape.recording_.weights = snapshot_;
-    });
-  }
+  void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
 
   /// Evaluation, which needs no tape: as above with `training` false, whatever the arguments say.
-  void forward(RnnForward<T> arguments, const Context& context = {}) const {
-    arguments.training = false;
-    arguments.input_masks = arguments.recurrent_masks = {};
-    Workspace own;
-    run_forward(arguments, nullptr, workspace_or(context, own), context);
-  }
+  void forward(RnnForward<T> arguments, const Context& context = {}) const;
 
   /// Goes back through the call that filled the tape, and uses the tape up.
   ///
   /// Throws Error, before anything is written, on arguments that break the rules of RnnBackward, and on a
   /// tape that is used up or that this cell has not filled since its last set_weights.
-  void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
-    const Check check{Equations::names.backward};
-    Recording<T>& recording = tape.recording_;
-    check_ready(check, context);
-    check.that(recording.weights.token != nullptr,
-               "the tape is empty or used up: each backward needs a training call of forward");
-    check.that(recording.weights.token == snapshot_.token, "the tape was filled by another cell");
-    check.that(recording.weights.version == snapshot_.version,
-               "the tape is stale: set_weights was called after it was filled");
-    check_weight_gradients(check, layout_, biases_, arguments.d_weights);
-    check_backward(check, layout_, has_c, recording, arguments);
-    tape.scratch_.lend(context, [&](Workspace& workspace) {
-      if constexpr (can_fuse) {
-        if (fused_) return fused_backward(packed_, arguments, recording, workspace, context);
-      }
-      standard_.backward(arguments, recording, workspace);
-    });
-    recording.weights.token = nullptr;
-  }
+  void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
+
+  // These only turn a field of the wrong type into an error that names it.
+  template <class = void>
+  void set_weights(const MistypedWeights<const Compute<T>>& weights, const Context& context = {});
+  template <class = void>
+  void forward(const MistypedRnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
+  template <class = void>
+  void forward(const MistypedRnnForward<T>& arguments, const Context& context = {}) const;
+  template <class = void>
+  void backward(const MistypedRnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
 
  private:
-  static std::string_view obstacle_to_fusing(const RnnOptions& options) {
-    if (!can_fuse) return "takes float only, and this cell is double";
-    if (options.activation != Activation::tanh) return "needs tanh as activation";
-    if (options.recurrent_activation != Activation::sigmoid) return "needs sigmoid as recurrent_activation";
-    return {};
-  }
-
-  void check_ready(const Check& check, const Context& context) const {
-    check_context(check.function, context);
-    check.that(snapshot_.token != nullptr, "the weights were never set: call set_weights first");
-    check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
-               name_of(isa_));
-  }
-
+  static std::string_view obstacle_to_fusing(const RnnOptions& options);
+  void check_ready(const Check& check, const Context& context) const;
   void run_forward(const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
-                   const Context& context) const {
-    const Check check{Equations::names.forward};
-    check_ready(check, context);
-    check_forward(check, layout_, has_c, arguments);
-    if constexpr (can_fuse) {
-      if (fused_) fused_forward(packed_, arguments, recording, workspace, context);
-    }
-    if (!fused_) standard_.forward(arguments, recording, workspace);
-  }
+                   const Context& context) const;
 
   Layout layout_;
   bool fused_ = false;
-  FusedCell packed_;
+  FusedCell<float> packed_;
   StandardBackend<T, Equations> standard_;
   BiasesSet biases_;
   Isa isa_ = Isa::portable;
   OwnSnapshot snapshot_;  // without a token until weights are set
 };
+
+template <class T, class Equations>
+RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
+    : layout_{Equations::wiring(options)} {
+  const Check check{Equations::names.cell};
+  check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
+  check.that(units >= 1, "units is ", units, ", but must be at least 1");
+  const Index largest_block = checked_product(check.function, std::max(inputs, units), units);
+  checked_product(check.function, largest_block, max_gates * cache_line);
+  const std::string_view obstacle = obstacle_to_fusing(options);
+  check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
+
+  layout_.inputs = inputs;
+  layout_.units = units;
+  layout_.block = units;
+  layout_.options = options;
+  fused_ = options.backend != Backend::standard && obstacle.empty();
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context) {
+  const Check check{Equations::names.set_weights};
+  check_context(check.function, context);
+  check_weights(check, layout_, weights);
+  // Should memory run out below, the cell is left without weights rather than with half of them.
+  std::shared_ptr<const char> token = snapshot_.token ? std::move(snapshot_.token) : std::make_shared<const char>();
+  if constexpr (can_fuse) {
+    if (fused_) packed_.template set_weights<Equations>(layout_, weights, context);
+  }
+  if (!fused_) standard_.set_weights(layout_, weights);
+  biases_ = {.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
+  isa_ = context.isa;
+  snapshot_.token = std::move(token);
+  ++snapshot_.version;
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
+  tape.scratch_.lend(context, [&](Workspace& workspace) {
+    if (arguments.training) {
+      run_forward(arguments, &tape.recording_, workspace, context);
+      tape.recording_.weights = snapshot_;
+    } else {
+      forward(arguments, Context{.executor = context.executor, .isa = context.isa, .workspace = &workspace});
+    }
+  });
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::forward(RnnForward<T> arguments, const Context& context) const {
+  arguments.training = false;
+  arguments.input_masks = {};
+  arguments.recurrent_masks = {};
+  Workspace own;
+  run_forward(arguments, nullptr, workspace_or(context, own), context);
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
+  const Check check{Equations::names.backward};
+  Recording<T>& recording = tape.recording_;
+  check_ready(check, context);
+  check.that(recording.weights.token != nullptr,
+             "the tape is empty or used up: each backward needs a training call of forward");
+  check.that(recording.weights.token == snapshot_.token, "the tape was filled by another cell");
+  check.that(recording.weights.version == snapshot_.version,
+             "the tape is stale: set_weights was called after it was filled");
+  check_weight_gradients(check, layout_, biases_, arguments.d_weights);
+  check_backward(check, layout_, has_c, recording, arguments);
+  tape.scratch_.lend(context, [&](Workspace& workspace) {
+    if constexpr (can_fuse) {
+      if (fused_) fused_backward(packed_, arguments, recording, workspace, context);
+    }
+    if (!fused_) standard_.backward(arguments, recording, workspace);
+  });
+  recording.weights.token = nullptr;
+}
+
+template <class T, class Equations>
+std::string_view RnnCell<T, Equations>::obstacle_to_fusing(const RnnOptions& options) {
+  if (!can_fuse) return "takes float only, and this cell is double";
+  if (options.activation != Activation::tanh) return "needs tanh as activation";
+  if (options.recurrent_activation != Activation::sigmoid) return "needs sigmoid as recurrent_activation";
+  return {};
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::check_ready(const Check& check, const Context& context) const {
+  check_context(check.function, context);
+  check.that(snapshot_.token != nullptr, "the weights were never set: call set_weights first");
+  check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
+             name_of(isa_));
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::run_forward(const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
+                                        const Context& context) const {
+  const Check check{Equations::names.forward};
+  check_ready(check, context);
+  check_forward(check, layout_, has_c, arguments);
+  if constexpr (can_fuse) {
+    if (fused_) fused_forward(packed_, arguments, recording, workspace, context);
+  }
+  if (!fused_) standard_.forward(arguments, recording, workspace);
+}
 
 }  // namespace trainkern::detail

@@ -2,35 +2,12 @@
 
 // What the cells check before they write.
 
-#include <initializer_list>
 #include <string_view>
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/rnn/tape.hpp"
 
 namespace trainkern::detail {
-
-struct Argument {
-  std::string_view name;
-  Footprint bytes;
-  std::string_view in_place_of = {};  // the input that this output may be
-};
-
-inline void check_outputs(const Check& check, std::initializer_list<Argument> outputs,
-                          std::initializer_list<Argument> inputs) {
-  for (const Argument& output : outputs) {
-    check.that(!output.bytes.overlaps_itself(), "the steps or samples of ", output.name, " overlap each other");
-    for (const Argument* other = outputs.begin(); other != &output; ++other)
-      check.apart(output.name, output.bytes, other->name, other->bytes);
-    for (const Argument& input : inputs) {
-      if (input.name == output.in_place_of) {
-        check.same_or_apart(output.name, output.bytes, input.name, input.bytes);
-      } else {
-        check.apart(output.name, output.bytes, input.name, input.bytes);
-      }
-    }
-  }
-}
 
 inline void check_masks(const Check& check, const Layout& layout, std::string_view name, Masks masks, Index rows,
                         Index cols) {
@@ -45,10 +22,8 @@ inline void check_masks(const Check& check, const Layout& layout, std::string_vi
 template <class T>
 void check_weights(const Check& check, const Layout& layout, const RnnWeights<const T>& weights) {
   const Index width = layout.gate_count * layout.units;
-  check.given("kernel", weights.kernel);
-  check.given("recurrent_kernel", weights.recurrent_kernel);
-  check.shape("kernel", weights.kernel, layout.inputs, width);
-  check.shape("recurrent_kernel", weights.recurrent_kernel, layout.units, width);
+  check.required("kernel", weights.kernel, layout.inputs, width);
+  check.required("recurrent_kernel", weights.recurrent_kernel, layout.units, width);
   check.shape("bias", weights.bias, width);
   check.that(layout.has_recurrent_bias || !weights.recurrent_bias.given(),
              "recurrent_bias is given, but only a GRU with reset_after has one");
@@ -78,8 +53,8 @@ void check_forward(const Check& check, const Layout& layout, bool has_c, const R
   }
   check_masks(check, layout, "input_masks", a.input_masks, batch, layout.inputs);
   check_masks(check, layout, "recurrent_masks", a.recurrent_masks, batch, layout.units);
-  check_outputs(
-      check, {{"y", a.y}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
+  check.apart(
+      {{"y", a.y}, {.name = "h", .bytes = a.h, .may_be = {"h0"}}, {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
 }
 
@@ -118,15 +93,14 @@ void check_backward(const Check& check, const Layout& layout, bool has_c, const 
   check.shape("d_h0", a.d_h0, tape.batch, layout.units);
   check.shape("d_c0", a.d_c0, tape.batch, layout.units);
   const RnnWeights<T>& d = a.d_weights;
-  check_outputs(check,
-                {{"d_x", a.d_x},
-                 {"d_h0", a.d_h0, "d_h"},
-                 {"d_c0", a.d_c0, "d_c"},
-                 {"d_weights.kernel", d.kernel},
-                 {"d_weights.recurrent_kernel", d.recurrent_kernel},
-                 {"d_weights.bias", d.bias},
-                 {"d_weights.recurrent_bias", d.recurrent_bias}},
-                {{"d_y", a.d_y}, {"d_h", a.d_h}, {"d_c", a.d_c}});
+  check.apart({{"d_x", a.d_x},
+               {.name = "d_h0", .bytes = a.d_h0, .may_be = {"d_h"}},
+               {.name = "d_c0", .bytes = a.d_c0, .may_be = {"d_c"}},
+               {"d_weights.kernel", d.kernel},
+               {"d_weights.recurrent_kernel", d.recurrent_kernel},
+               {"d_weights.bias", d.bias},
+               {"d_weights.recurrent_bias", d.recurrent_bias}},
+              {{"d_y", a.d_y}, {"d_h", a.d_h}, {"d_c", a.d_c}});
 }
 
 }  // namespace trainkern::detail

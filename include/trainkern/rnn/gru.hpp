@@ -5,31 +5,39 @@
 namespace trainkern::detail {
 
 struct GruEquations {
-  static constexpr CellNames names{"GruCell", "GruCell::set_weights", "GruCell::forward", "GruCell::backward"};
+  static constexpr CellNames names{.cell = "GruCell",
+                                   .set_weights = "GruCell::set_weights",
+                                   .forward = "GruCell::forward",
+                                   .backward = "GruCell::backward"};
   static constexpr int gates = 3;
   static constexpr bool has_c = false;
 
   /// around_reset is the candidate's recurrent product, which r scales; or, without reset_after, its operand r * h.
   enum Block { update, reset, candidate, around_reset, previous_h, block_count };
 
+  /// Only backward uses the second: it holds the gradient of r * h between the two stages.
+  enum State { h, reset_h };
+
   /// Without reset_after, the candidate's product has to wait for r, which splits the step in two.
-  enum Stage { whole, reset_only, after_reset };
+  enum StageId { whole, reset_only, after_reset };
 
   static Wiring wiring(const RnnOptions& options) {
+    const Gate z{.source = previous_h, .target = update, .d_source = h};
+    const Gate r{.source = previous_h, .target = reset, .d_source = h};
     if (options.reset_after) {
-      return {gates,
-              block_count,
-              previous_h,
-              true,
-              {{{update, previous_h}, {reset, previous_h}, {around_reset, previous_h}}}};
+      return {.gate_count = gates,
+              .block_count = block_count,
+              .previous_h = previous_h,
+              .has_recurrent_bias = true,
+              .gates = {z, r, Gate{.source = previous_h, .target = around_reset, .d_source = h}},
+              .stages = {Stage{.id = whole, .gates = {0, gates}}}};
     }
-    return {gates,
-            block_count,
-            previous_h,
-            false,
-            {{{update, previous_h, 0, reset_only},
-              {reset, previous_h, 0, reset_only},
-              {candidate, around_reset, 1, after_reset}}}};
+    return {.gate_count = gates,
+            .block_count = block_count,
+            .stage_count = 2,
+            .previous_h = previous_h,
+            .gates = {z, r, Gate{.source = around_reset, .target = candidate, .d_source = reset_h}},
+            .stages = {Stage{.id = reset_only, .gates = {0, 2}}, Stage{.id = after_reset, .gates = {2, gates}}}};
   }
 };
 
@@ -39,6 +47,8 @@ struct GruEquations {
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern {
+
+TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::GruEquations>);
 
 /// A GRU over a step or a sequence, in float or double. rnn/cell.hpp documents its functions.
 template <class T>

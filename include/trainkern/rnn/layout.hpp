@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <span>
 
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/rnn/arguments.hpp"
@@ -11,49 +13,75 @@
 
 namespace trainkern::detail {
 
-inline constexpr int max_gates = 4;
+inline constexpr int max_gates = 4, max_stages = 2;
 
 /// Where a gate's recurrent product reads and writes.
 ///
 /// One step of one sample has a record: some blocks of `units` values, then its input. The input product of gate g goes
 /// to block g. From step to step a sample carries two such blocks, its state: h, and one for the cell's use.
 struct Gate {
-  int target = 0;  // the block that the product is added to
-  int source = 0;  // the block that it multiplies
-  int state = 0;   // the block of the state that the source's gradient is added to
-  int stage = 0;   // the cell's equations run after the products of each run of gates with an equal stage
+  int source = 0;    // the block that the product multiplies
+  int target = 0;    // the block that it is added to
+  int d_source = 0;  // the block of the state that the source's gradient is added to
+};
+
+/// The gates [begin, end).
+struct Gates {
+  int begin = 0, end = 0;
+};
+
+/// A part of a step: the recurrent products of some gates, which have one source, and then the cell's equations.
+struct Stage {
+  int id = 0;  // what the equations know it by
+  Gates gates = {};
 };
 
 struct Wiring {
-  int gate_count = 0, blocks = 0;
+  int gate_count = 0, block_count = 0, stage_count = 1;
   int previous_h = 0;  // the block that holds h from before the step
   bool has_recurrent_bias = false;
-  std::array<Gate, max_gates> gates{};
+  std::array<Gate, max_gates> gates = {};
+  std::array<Stage, max_stages> stages = {};
 
   [[nodiscard]] const Gate& gate(int g) const { return gates[static_cast<std::size_t>(g)]; }
-  [[nodiscard]] bool ends_stage(int g) const { return g + 1 == gate_count || gate(g + 1).stage != gate(g).stage; }
-
-  /// The gates around g whose input products see one operand, given this many input masks.
-  [[nodiscard]] Range sharing_input(int g, std::size_t masks) const {
-    return masks > 1 ? Range{g, g + 1} : Range{0, gate_count};
-  }
-
-  /// The same for the recurrent products.
-  [[nodiscard]] Range sharing_source(int g, std::size_t masks) const {
-    int first = g, last = g;
-    while (masks <= 1 && first > 0 && !ends_stage(first - 1)) --first;
-    while (masks <= 1 && !ends_stage(last)) ++last;
-    return {first, last + 1};
-  }
+  [[nodiscard]] const Stage& stage(int s) const { return stages[static_cast<std::size_t>(s)]; }
+  [[nodiscard]] Gates all_gates() const { return {0, gate_count}; }
 };
+
+/// None, one for all gates, or one for each.
+using Masks = std::span<const DropoutMask>;
+
+/// The mask of a gate, or null without dropout.
+inline const DropoutMask* mask_of(Masks masks, int gate) {
+  if (masks.empty()) return nullptr;
+  return &masks[masks.size() == 1 ? 0 : static_cast<std::size_t>(gate)];
+}
+
+/// How many of these gates, at a time, see their operand through the same mask.
+inline int gates_per_mask(Gates gates, Masks masks) { return masks.size() > 1 ? 1 : gates.end - gates.begin; }
+
+/// Calls visit(some gates, their mask), so that an operand is masked once for all the gates that share the result.
+template <class Visit>
+void for_each_mask(Gates gates, Masks masks, const Visit& visit) {
+  const int count = gates_per_mask(gates, masks);
+  for (int g = gates.begin; g < gates.end; g += count) visit(Gates{g, g + count}, mask_of(masks, g));
+}
+
+template <class Visit>
+void for_each_mask_in_reverse(Gates gates, Masks masks, const Visit& visit) {
+  const int count = gates_per_mask(gates, masks);
+  for (int g = gates.end - count; g >= gates.begin; g -= count) visit(Gates{g, g + count}, mask_of(masks, g));
+}
 
 /// A cell's wiring with its sizes and options.
 struct Layout : Wiring {
   Index inputs = 0, units = 0;
   Index block = 0;  // the size of a block: units, rounded up to whole vectors by the fused backend
-  RnnOptions options;
+  RnnOptions options = {};
 
-  [[nodiscard]] Index input_offset() const { return blocks * block; }
+  /// Where a block starts in a record or a state, and where the input starts in a record.
+  [[nodiscard]] Index offset_of(int block_number) const { return block_number * block; }
+  [[nodiscard]] Index input_offset() const { return offset_of(block_count); }
   template <class T>
   [[nodiscard]] Index record_size() const {
     return spread_stride<T>(input_offset() + inputs);
@@ -74,17 +102,22 @@ void combine_biases(const Layout& layout, const RnnWeights<const T>& weights, Bu
   biases.zero();
   for (int g = 0; g < layout.gate_count; ++g) {
     for (Index u = 0; u < layout.units; ++u) {
-      if (weights.bias.given()) biases[g * layout.block + u] += weights.bias[g * layout.units + u];
+      if (weights.bias.given()) biases[layout.offset_of(g) + u] += weights.bias[g * layout.units + u];
       if (weights.recurrent_bias.given())
-        biases[layout.gate(g).target * layout.block + u] += weights.recurrent_bias[g * layout.units + u];
+        biases[layout.offset_of(layout.gate(g).target) + u] += weights.recurrent_bias[g * layout.units + u];
     }
   }
+}
+
+template <class T>
+void clear_state(const Layout& layout, T* state) {
+  std::fill_n(state, 2 * layout.block, T{0});
 }
 
 /// Fills a sample's state, or its gradient, from two matrices that may be absent.
 template <class T>
 void load_state(const Layout& layout, MatrixView<const T> h, MatrixView<const T> c, Index sample, T* state) {
-  std::fill_n(state, 2 * layout.block, T{0});
+  clear_state(layout, state);
   if (h.given()) std::copy_n(row_data(h, sample), layout.units, state);
   if (c.given()) std::copy_n(row_data(c, sample), layout.units, state + layout.block);
 }

@@ -5,18 +5,25 @@
 namespace trainkern::detail {
 
 struct LstmEquations {
-  static constexpr CellNames names{"LstmCell", "LstmCell::set_weights", "LstmCell::forward", "LstmCell::backward"};
+  static constexpr CellNames names{.cell = "LstmCell",
+                                   .set_weights = "LstmCell::set_weights",
+                                   .forward = "LstmCell::forward",
+                                   .backward = "LstmCell::backward"};
   static constexpr int gates = 4;
   static constexpr bool has_c = true;
 
   enum Block { input, forget, candidate, output, previous_h, previous_c, block_count };
+  enum State { h, c };
 
   static Wiring wiring(const RnnOptions& /*options*/) {
-    return {gates,
-            block_count,
-            previous_h,
-            false,
-            {{{input, previous_h}, {forget, previous_h}, {candidate, previous_h}, {output, previous_h}}}};
+    return {.gate_count = gates,
+            .block_count = block_count,
+            .previous_h = previous_h,
+            .gates = {Gate{.source = previous_h, .target = input, .d_source = h},
+                      Gate{.source = previous_h, .target = forget, .d_source = h},
+                      Gate{.source = previous_h, .target = candidate, .d_source = h},
+                      Gate{.source = previous_h, .target = output, .d_source = h}},
+            .stages = {Stage{.gates = {0, gates}}}};
   }
 };
 
@@ -26,6 +33,8 @@ struct LstmEquations {
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern {
+
+TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::LstmEquations>);
 
 /// An LSTM over a step or a sequence, in float or double. rnn/cell.hpp documents its functions.
 template <class T>

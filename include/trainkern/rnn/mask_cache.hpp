@@ -43,8 +43,9 @@ class RnnMaskCache {
     check.rate("recurrent_dropout", options.recurrent_dropout);
     check.that(options.mask_count >= 1, "mask_count is ", options.mask_count, ", but must be at least 1");
     const auto count = static_cast<std::size_t>(options.mask_count);
-    input_ = {options.dropout, std::vector<DropoutMask>(options.dropout > 0 ? count : 0)};
-    recurrent_ = {options.recurrent_dropout, std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
+    input_ = {.rate = options.dropout, .masks = std::vector<DropoutMask>(options.dropout > 0 ? count : 0)};
+    recurrent_ = {.rate = options.recurrent_dropout,
+                  .masks = std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
   }
 
   /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
@@ -83,9 +84,11 @@ class RnnMaskCache {
     bool drawn = false;
   };
 
-  std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows, Index cols) {
+  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows,
+                                                             Index cols) {
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
-    if (set.masks.empty()) return {};
+    if (set.rate == 0) return {};
+    check.that(!set.masks.empty(), "this cache was moved from");
     check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
       for (DropoutMask& mask : set.masks)

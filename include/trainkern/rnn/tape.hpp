@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <utility>
 
 #include "trainkern/rnn/layout.hpp"
@@ -26,7 +25,8 @@ struct Visit {
                   const Visit& previous) {
     const bool valid = is_valid(arguments, t, sample);
     const bool reset = arguments.reset.given() && arguments.reset(t, sample, 0);
-    return {valid, reset, valid || (options.padded_output == PaddedOutput::repeat && previous.output && !reset)};
+    const bool repeats = options.padded_output == PaddedOutput::repeat && previous.output && !reset;
+    return {.valid = valid, .reset = reset, .output = valid || repeats};
   }
 
   template <class T>
@@ -35,13 +35,6 @@ struct Visit {
     return !arguments.valid.given() || arguments.valid(t, sample, 0);
   }
 };
-
-using Masks = std::span<const DropoutMask>;
-
-/// The mask of a gate, or null without dropout.
-inline const DropoutMask* mask_of(Masks masks, int gate) {
-  return masks.empty() ? nullptr : &masks[masks.size() == 1 ? 0 : static_cast<std::size_t>(gate)];
-}
 
 class MaskCopies {
  public:
@@ -100,12 +93,11 @@ class TapeScratch {
   /// Calls use(workspace) with the context's workspace, or else this one, or a new one while this is in use.
   template <class Use>
   void lend(const Context& context, Use use) {
-    if (context.workspace != nullptr) return use(*context.workspace);
-    Workspace own;
-    if (busy_.test_and_set(std::memory_order_acquire)) return use(own);
+    const bool borrows = context.workspace == nullptr && !busy_.test_and_set(std::memory_order_acquire);
     const auto release = [](std::atomic_flag* flag) { flag->clear(std::memory_order_release); };
-    const std::unique_ptr<std::atomic_flag, decltype(release)> loan(&busy_, release);
-    use(workspace_);
+    const std::unique_ptr<std::atomic_flag, decltype(release)> loan(borrows ? &busy_ : nullptr, release);
+    Workspace spare;
+    use(workspace_or(context, borrows ? workspace_ : spare));
   }
 
   [[nodiscard]] Index bytes() const { return workspace_.bytes(); }

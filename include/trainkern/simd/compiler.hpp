@@ -1,21 +1,18 @@
 #pragma once
 
-// What the kernels need from the compiler beyond standard C++. An unknown compiler does without.
+// The pragmas that kernels need. An unknown compiler does without.
 
+#include "trainkern/core/compiler.hpp"
 #include "trainkern/core/isa.hpp"
 
 #define TRAINKERN_DETAIL_PRAGMA(text) _Pragma(#text)
 
 #if defined(__GNUC__)
-#define TRAINKERN_DETAIL_INLINE [[gnu::always_inline]] inline
-#define TRAINKERN_DETAIL_NOINLINE [[gnu::noinline]]
 // -O2 unrolls too little for an array of vectors to stay in registers.
 #define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 32)
 #define TRAINKERN_DETAIL_UNROLL_BY_4 TRAINKERN_DETAIL_PRAGMA(GCC unroll 4)
 #define TRAINKERN_DETAIL_NO_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 1)
 #else
-#define TRAINKERN_DETAIL_INLINE inline
-#define TRAINKERN_DETAIL_NOINLINE
 #define TRAINKERN_DETAIL_UNROLL
 #define TRAINKERN_DETAIL_UNROLL_BY_4
 #define TRAINKERN_DETAIL_NO_UNROLL

@@ -12,7 +12,7 @@ class Philox {
   /// The values of one call of draw.
   static constexpr Index size = Index{8} * blocks_per_vector * chains;
 
-  /// How many times draw calls `meanwhile`.
+  /// How many times draw calls `prefetch`.
   static constexpr int pauses = 8;
 
   Philox(std::uint64_t seed, std::uint64_t stream) : stream_{splat(low_word(stream)), splat(high_word(stream))} {
@@ -31,9 +31,9 @@ class Philox {
 
   /// Writes values [first, first + size). first is a multiple of size, so all blocks share their high counter word.
   ///
-  /// meanwhile(0) ... meanwhile(pauses - 1) are called between rounds, for work that should overlap the arithmetic.
-  template <class Meanwhile>
-  TRAINKERN_DETAIL_INLINE void draw(std::uint64_t first, std::uint16_t* values, Meanwhile meanwhile) const {
+  /// prefetch(0) ... prefetch(pauses - 1) are called between rounds, so that memory and arithmetic overlap.
+  template <class Prefetch>
+  TRAINKERN_DETAIL_INLINE void draw(std::uint64_t first, std::uint16_t* values, Prefetch prefetch) const {
     U32 words[chains][4];
     TRAINKERN_DETAIL_UNROLL
     for (std::uint32_t chain = 0; chain < chains; ++chain) {
@@ -47,7 +47,7 @@ class Philox {
     mix(words, 1);
     TRAINKERN_DETAIL_NO_UNROLL
     for (int pause = 0; pause < pauses; ++pause) {
-      meanwhile(pause);
+      prefetch(pause);
       mix(words, philox_rounds - pauses + pause);
     }
     TRAINKERN_DETAIL_UNROLL

@@ -13,7 +13,10 @@ TRAINKERN_DETAIL_INLINE F32 load(const Eigen::bfloat16* from) {
 /// make it a number.
 TRAINKERN_DETAIL_INLINE U32 round_to_high(F32 v) {
   const U32 bits = as<U32>(v);
-  return as<U32>(unless_nan(v, as<F32>(bits + 0x7FFFU + ((bits >> 16) & 1U)), as<F32>(splat(0x7FC00000U))));
+  const U32 is_odd = (bits >> 16) & 1U;
+  const U32 rounded = bits + 0x7FFFU + is_odd;
+  const U32 quiet_nan = splat(0x7FC00000U);
+  return as<U32>(unless_nan(v, as<F32>(rounded), as<F32>(quiet_nan)));
 }
 
 TRAINKERN_DETAIL_INLINE void store(Eigen::bfloat16* to, F32 v) {
@@ -28,14 +31,14 @@ inline constexpr Index lanes = Target::vector_bytes / size_of<Compute<T>>;
 
 /// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.
 template <class T>
-auto load(const T* from, Index count) {
+TRAINKERN_DETAIL_NOINLINE auto load(const T* from, Index count) {
   T staged[lanes<T>]{};
   std::copy_n(from, count, staged);
   return load(staged);
 }
 
 template <class T, class V>
-void store(T* to, V v, Index count) {
+TRAINKERN_DETAIL_NOINLINE void store(T* to, V v, Index count) {
   T staged[lanes<T>];
   store(staged, v);
   std::copy_n(staged, count, to);

@@ -56,9 +56,9 @@ struct Bags {
   }
 
   void check_apart(const Check& check, const char* name, const Footprint& written) const {
-    check.apart(name, written, "ids", ids);
-    check.apart(name, written, "offsets", offsets);
-    check.apart(name, written, "weights", weights);
+    check.apart({{name, written}}, {{"ids", ids}});
+    check.apart({{name, written}}, {{"offsets", offsets}});
+    check.apart({{name, written}}, {{"weights", weights}});
   }
 };
 

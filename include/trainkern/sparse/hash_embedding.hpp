@@ -261,7 +261,7 @@ class HashEmbedding {
     check.given("keys", keys);
     check.given("out", out);
     check.shape("out", out, keys.size(), cols());
-    check.apart("out", out, "keys", keys);
+    check.apart({{"out", out}}, {{"keys", keys}});
   }
 
   void make_room(const detail::Check& check, Index new_keys) {
@@ -282,10 +282,10 @@ class HashEmbedding {
   Batch plan_inserts(const detail::Check& check, VectorView<const Key> keys, const Context& context) {
     Batch batch;
     std::int64_t* missing_keys = nullptr;
-    detail::Arena::carve(workspace_, [&](detail::Arena& arena) {
+    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
       batch.rows = arena.take<Index>(keys.size());
       batch.missing_positions = arena.take<Index>(keys.size());
-      batch.missing.carve(arena, keys.size());
+      batch.missing.allocate(arena, keys.size());
       missing_keys = arena.take<std::int64_t>(keys.size());
     });
     for_shares(keys.size(), context, [&](detail::Range share) {
@@ -327,8 +327,8 @@ class HashEmbedding {
     const std::int64_t number = detail::next_step(check, step_count_);
     detail::GroupedGradients<C> gradients{grads};
     Index* rows = nullptr;
-    detail::Arena::carve(workspace_, [&](detail::Arena& arena) {
-      gradients.carve(arena, context);
+    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
+      gradients.allocate(arena, context);
       rows = arena.take<Index>(keys.size());
     });
     gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);

@@ -75,7 +75,7 @@ void check_hash_rows(const Check& check, const HashRows<T>& rows, Index cols, Wo
   absent_or("last_touched", rows.last_touched, count);
   check_counts(check, rows.counts);
   IdGroups groups;
-  Arena::carve(scratch, [&](Arena& arena) { groups.carve(arena, count); });
+  Arena::allocate(scratch, [&](Arena& arena) { groups.allocate(arena, count); });
   groups.group(rows.keys.data(), count, any_id);
   for (Index g = 0; g < groups.size(); ++g)
     check.that(groups.next(groups.first(g)) == no_row, "the key ", groups.id(g), " comes twice");

@@ -31,10 +31,10 @@ template <class A, class B>
 void check_apart(const Check& check, const char* name, MatrixView<A> view, const char* other_name,
                  MatrixView<B> other) {
   if (view.rows() > 1 && view.row_stride() * size_of<A> == other.row_stride() * size_of<B>) {
-    check.apart(name, view.row(0), other_name, other);
-    check.apart(other_name, other.row(0), name, view);
+    check.apart({{name, view.row(0)}}, {{other_name, other}});
+    check.apart({{other_name, other.row(0)}}, {{name, view}});
   } else {
-    check.apart(name, view, other_name, other);
+    check.apart({{name, view}}, {{other_name, other}});
   }
 }
 
@@ -44,13 +44,13 @@ void check_slots_apart(const Check& check, const AdamTable<T>& table, MatrixView
   check_apart(check, "velocity", table.velocity, "table", table.weights);
   check_apart(check, "velocity", table.velocity, "momentum", table.momentum);
   const auto apart_from_rows = [&](const char* name, const Footprint& view) {
-    check.apart(name, view, "table", table.weights);
-    check.apart(name, view, "momentum", table.momentum);
-    check.apart(name, view, "velocity", table.velocity);
+    check.apart({{name, view}}, {{"table", table.weights}});
+    check.apart({{name, view}}, {{"momentum", table.momentum}});
+    check.apart({{name, view}}, {{"velocity", table.velocity}});
   };
   apart_from_rows("row_counts", table.counts);
   apart_from_rows("grads", grads);
-  check.apart("grads", grads, "row_counts", table.counts);
+  check.apart({{"grads", grads}}, {{"row_counts", table.counts}});
 }
 
 /// The rows of a table that a batch's groups name.
@@ -82,7 +82,7 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
   check.shape("grads", grads, ids.size(), table.weights.cols());
   check_slots_apart(check, table, grads);
   GroupedGradients<Compute<T>> gradients{grads};
-  Arena::carve(workspace, [&](Arena& arena) { gradients.carve(arena, context); });
+  Arena::allocate(workspace, [&](Arena& arena) { gradients.allocate(arena, context); });
 
   const auto trained = [padding = step.padding_rows](std::int64_t id) {
     return id != no_row && (padding.size() == 0 || !std::binary_search(padding.begin(), padding.end(), id));

@@ -64,7 +64,7 @@ void check_out(const Check& check, MatrixView<const T> table, const Bags<Compute
   assert_lookup_types<T, Out>();
   check.given("out", out);
   check.shape("out", out, bags.size(), table.cols());
-  check.apart("out", out, "table", table);
+  check.apart({{"out", out}}, {{"table", table}});
   bags.check_apart(check, "out", out);
 }
 
@@ -84,7 +84,7 @@ void spread(const Check& check, MatrixView<const T> table, const Bags<Compute<T>
   check.given("d_out", d_out);
   check.shape("d_out", d_out, bags.size(), table.cols());
   check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());
-  check.apart("d_table", d_table.values(), "d_out", d_out);
+  check.apart({{"d_table", d_table.values()}}, {{"d_out", d_out}});
   bags.check_apart(check, "d_table", d_table.values());
   bags.check_apart(check, "d_table", d_table.ids());
   // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
@@ -172,9 +172,9 @@ void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& o
   const auto& d_weights = options.d_weights;
   check.that(!d_weights.given() || options.weights.given(), "d_weights is given, but weights is absent");
   check.shape("d_weights", d_weights, rows.ids.size());
-  check.apart("d_weights", d_weights, "table", rows.table);
-  check.apart("d_weights", d_weights, "d_out", from);
-  check.apart("d_weights", d_weights, "d_table", d_table.values());
+  check.apart({{"d_weights", d_weights}}, {{"table", rows.table}});
+  check.apart({{"d_weights", d_weights}}, {{"d_out", from}});
+  check.apart({{"d_weights", d_weights}}, {{"d_table", d_table.values()}});
   bags.check_apart(check, "d_weights", d_weights);
   detail::spread(check, rows.table, bags, from, d_table, context);
   if (!d_weights.given()) return;

@@ -23,9 +23,11 @@ void for_each_patch(const Context& context, Index rows, Index cols, Task task) {
   if (rows == 0 || cols == 0) return;
   const Index wanted = task_count(context, rows * cols, dropout_task_size);
   const bool by_rows = rows >= 4 * wanted;
-  const Index tasks = by_rows ? wanted : std::min(wanted, ceil_div(cols, cache_line));
-  run_tasks(context, tasks, [&](Index i) {
-    task(by_rows ? Patch{split(rows, tasks, i), {0, cols}} : Patch{{0, rows}, split(cols, tasks, i, cache_line)});
+  const Sharing of_rows{.size = rows, .tasks = wanted};
+  const Sharing of_cols{.size = cols, .tasks = std::min(wanted, ceil_div(cols, cache_line)), .grain = cache_line};
+  for_each_share(context, by_rows ? of_rows : of_cols, [&](Range share) {
+    const Range all_rows{0, rows}, all_cols{0, cols};
+    task(Patch{.rows = by_rows ? share : all_rows, .cols = by_rows ? all_cols : share});
   });
 }
 

@@ -7,16 +7,17 @@ class Draws {
 
   /// Calls body(c, size, draws) for consecutive runs of some columns of a row. Whole vectors may be read from draws.
   ///
-  /// meanwhile(c) gives what Philox::draw does between the rounds of the batch for the run at c.
-  template <class Meanwhile, class Body>
-  TRAINKERN_DETAIL_INLINE void for_each_run(Index row, Range cols, Meanwhile meanwhile, Body body) {
+  /// prefetch_for(c) gives what Philox::draw prefetches with while it draws for the run at c.
+  template <class PrefetchFor, class Body>
+  TRAINKERN_DETAIL_INLINE void for_each_run(Index row, Range cols, PrefetchFor prefetch_for, Body body) {
     const Index origin = rule_.offset + row * rule_.row_pitch;
     for (Index c = cols.begin; c < cols.end;) {
       const Index skip = (origin + c) & (PhiloxBatch::size - 1);
       const Index size = std::min(cols.end - c, PhiloxBatch::size - skip);
-      if (rule_.threshold > 0 && origin + c - skip != first_) {
-        first_ = origin + c - skip;
-        philox_.draw(static_cast<std::uint64_t>(first_), values_, meanwhile(c));
+      const Index batch_start = origin + c - skip;
+      if (rule_.threshold > 0 && batch_start != first_) {
+        first_ = batch_start;
+        philox_.draw(static_cast<std::uint64_t>(first_), values_, prefetch_for(c));
       }
       body(c, size, values_ + skip);
       c += size;
@@ -29,12 +30,3 @@ class Draws {
   MaskRule rule_;
   Index first_ = -1;
 };
-
-/// Zeroes the lanes whose draws are below the threshold.
-TRAINKERN_DETAIL_INLINE F32 drop(F32 v, const std::uint16_t* draws, U32 threshold) {
-  return where_less(load(draws), threshold, splat(0.0F), v);
-}
-
-TRAINKERN_DETAIL_INLINE F64 drop(F64 v, const std::uint16_t* draws, U32 threshold) {
-  return keep(v, ~less_bits(load(draws), threshold));
-}

@@ -1,4 +1,4 @@
-// Masks of a bit an element: drawing them, and applying a row of one.
+// Drawing a patch of a stored mask, and applying a row of one.
 
 /// Sets the bits of the kept elements of a patch. `words` starts at row 0 and is zero beforehand.
 template <class Word>
@@ -7,12 +7,12 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
   const U32 threshold = splat(rule.threshold);
   for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
     Word* const row = words + r * words_per_row;
-    const auto nothing = [](Index /*c*/) { return [](int /*pause*/) {}; };
-    draws.for_each_run(r, patch.cols, nothing, [&](Index c, Index size, const std::uint16_t* values) {
+    const auto no_prefetch = [](Index /*c*/) { return [](int /*pause*/) {}; };
+    draws.for_each_run(r, patch.cols, no_prefetch, [&](Index c, Index size, const std::uint16_t* values) {
       for (Index i = 0; i < size; i += lanes<float>) {
         const unsigned wanted = (1U << std::min(lanes<float>, size - i)) - 1;
-        const std::uint64_t kept = std::uint64_t{~less_bits(load(values + i), threshold) & wanted}
-                                   << (c + i) % mask_word_bits;
+        const unsigned kept_lanes = ~less_bits(load(values + i), threshold) & wanted;
+        const std::uint64_t kept = std::uint64_t{kept_lanes} << (c + i) % mask_word_bits;
         Word* const word = row + (c + i) / mask_word_bits;
         word[0] |= low_word(kept);
         if (high_word(kept) != 0) word[1] |= high_word(kept);

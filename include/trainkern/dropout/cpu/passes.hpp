@@ -16,11 +16,11 @@ inline constexpr bool all_bfloat16 = (std::is_same_v<T, Eigen::bfloat16> && ...)
 
 template <class X, class Bias, class Residual, class Out>
 struct DropoutForward {
-  MatrixView<const X> x;
-  VectorView<const Bias> bias;
-  MatrixView<const Residual> residual;
-  MatrixView<Out> out;
-  MaskRule rule;
+  MatrixView<const X> x = {};
+  VectorView<const Bias> bias = {};
+  MatrixView<const Residual> residual = {};
+  MatrixView<Out> out = {};
+  MaskRule rule = {};
   bool streaming = false;
 };
 
@@ -34,6 +34,8 @@ struct DropoutBackward {
 
 }  // namespace trainkern::detail
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/equations.inl"
+#include "trainkern/simd/for_each_isa.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/passes.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
@@ -43,11 +45,14 @@ namespace trainkern::detail {
 template <class Out, class... In>
 bool should_stream(const MaskRule& rule, const MatrixView<Out>& out, const MatrixView<In>&... inputs) {
   constexpr Index widest_vector = 16, long_row = 256;
-  return out.given() && outruns_caches(((out.size() * size_of<Out>)+... + (inputs.size() * size_of<In>))) &&
-         ((static_cast<const void*>(inputs.data()) != out.data()) && ...) &&
-         reinterpret_cast<std::uintptr_t>(out.data()) % stream_alignment == 0 &&
-         (rule.offset | rule.row_pitch | out.cols() | out.row_stride()) % widest_vector == 0 &&
-         (out.row_stride() == out.cols() || out.cols() >= long_row);
+  if (!out.given()) return false;
+  const Index bytes = ((out.size() * size_of<Out>)+... + (inputs.size() * size_of<In>));
+  if (!outruns_caches(bytes)) return false;
+  const bool in_place = ((static_cast<const void*>(inputs.data()) == out.data()) || ...);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(out.data()) % stream_alignment == 0;
+  const bool whole_vectors = (rule.offset | rule.row_pitch | out.cols() | out.row_stride()) % widest_vector == 0;
+  const bool fills_lines = out.row_stride() == out.cols() || out.cols() >= long_row;
+  return !in_place && aligned && whole_vectors && fills_lines;
 }
 
 template <class X, class Bias, class Residual, class Out>
@@ -56,6 +61,21 @@ void forward_pass(DropoutForward<X, Bias, Residual, Out> job, const Context& con
   for_each_patch(context, job.x.rows(), job.x.cols(), [&](Patch patch) {
     dispatch(context.isa, [&](auto target) { dropout_forward(target, job, patch); });
   });
+}
+
+/// Adds a patch's column sums to the totals of its columns. Those start from d_bias at the first row, and go back there
+/// after the last.
+template <class C, class DBias>
+void add_column_sums(const Patch& patch, Index rows, const C* sums, double* totals, VectorView<DBias> d_bias) {
+  DBias* const bias = d_bias.data() + patch.cols.begin;
+  const Index cols = patch.cols.size();
+  if (patch.rows.begin == 0) {
+    for (Index c = 0; c < cols; ++c) totals[c] = static_cast<C>(bias[c]);
+  }
+  for (Index c = 0; c < cols; ++c) totals[c] += sums[c];
+  if (patch.rows.end == rows) {
+    for (Index c = 0; c < cols; ++c) bias[c] = static_cast<DBias>(static_cast<C>(totals[c]));
+  }
 }
 
 /// The backward pass with d_bias.
@@ -75,33 +95,28 @@ void backward_pass(DropoutBackward<DOut, DX> job, VectorView<DBias> d_bias, cons
   std::array<double, most_cols> totals;
   const Index width = round_up(ceil_div(cols, ceil_div(cols, most_cols)), cache_line);
   const Index height = std::clamp<Index>(ceil_div(rows, 2), 16, 128);
-  const Index down = ceil_div(rows, height), patches = down * ceil_div(cols, width);
+  const Index patches_down = ceil_div(rows, height);
+  const Index patches = patches_down * ceil_div(cols, width);
   const auto patch_at = [&](Index i) {
-    const Index r = i % down * height, c = i / down * width;
-    return Patch{{r, std::min(rows, r + height)}, {c, std::min(cols, c + width)}};
+    const Index top = i % patches_down * height;
+    const Index left = i / patches_down * width;
+    return Patch{.rows = {top, std::min(rows, top + height)}, .cols = {left, std::min(cols, left + width)}};
   };
 
-  for (Index first = 0; first < patches; first += room / width) {
-    const Index count = std::min(room / width, patches - first);
-    const Index tasks = std::min(count, task_count(context, count * height * std::min(cols, width), dropout_task_size));
-    run_tasks(context, tasks, [&](Index task) {
-      const Range mine = split(count, tasks, task);
-      std::fill_n(sums.data() + mine.begin * width, mine.size() * width, C{0});
-      for (Index i = mine.begin; i < mine.end; ++i) {
+  const Index patches_at_once = room / width;
+  for (Index first = 0; first < patches; first += patches_at_once) {
+    const Index count = std::min(patches_at_once, patches - first);
+    const Index elements = count * height * std::min(cols, width);
+    const Index tasks = std::min(count, task_count(context, elements, dropout_task_size));
+    for_each_share(context, {.size = count, .tasks = tasks}, [&](Range share) {
+      std::fill_n(sums.data() + share.begin * width, share.size() * width, C{0});
+      for (Index i = share.begin; i < share.end; ++i) {
         dispatch(context.isa,
                  [&](auto target) { dropout_backward(target, job, patch_at(first + i), sums.data() + i * width); });
       }
     });
-    for (Index i = 0; i < count; ++i) {
-      const Patch patch = patch_at(first + i);
-      DBias* const bias = d_bias.data() + patch.cols.begin;
-      const C* const sum = sums.data() + i * width;
-      double* const total = totals.data();
-      for (Index c = 0; c < patch.cols.size() && patch.rows.begin == 0; ++c) total[c] = static_cast<C>(bias[c]);
-      for (Index c = 0; c < patch.cols.size(); ++c) total[c] += sum[c];
-      for (Index c = 0; c < patch.cols.size() && patch.rows.end == rows; ++c)
-        bias[c] = static_cast<DBias>(static_cast<C>(total[c]));
-    }
+    for (Index i = 0; i < count; ++i)
+      add_column_sums(patch_at(first + i), rows, sums.data() + i * width, totals.data(), d_bias);
   }
 }
 

@@ -9,11 +9,12 @@ class RunAhead {
  public:
   explicit RunAhead(Range cols) : cols_(cols), rows_(distance / cols.size()), rest_(distance % cols.size()) {}
 
-  /// What Draws::for_each_run should do meanwhile, at column c of row r of these matrices.
+  /// What Draws::for_each_run should prefetch, at column c of row r of these matrices.
   template <class... T>
   [[nodiscard]] TRAINKERN_DETAIL_INLINE auto from(Index r, Index c, const MatrixView<T>&... matrices) const {
     const bool wraps = c + rest_ >= cols_.end;
-    const Index row = r + rows_ + (wraps ? 1 : 0), col = c + rest_ - (wraps ? cols_.size() : 0);
+    const Index row = r + rows_ + (wraps ? 1 : 0);
+    const Index col = c + rest_ - (wraps ? cols_.size() : 0);
     return [... runs = Run<T>{matrices.data(), (row * matrices.row_stride() + col) * size_of<T>}](int pause) {
       (runs.fetch(pause), ...);
     };
@@ -42,8 +43,8 @@ template <class T>
 class Addend {
  public:
   Addend(const T* data, Index row_stride) : data_(data), row_stride_(row_stride) {
-    for (Index i = 0; i < PhiloxBatch::size && data == nullptr; i += lanes<T>)
-      store(zeros_ + i, splat(static_cast<Compute<T>>(-0.0)));
+    if (data != nullptr) return;
+    for (Index i = 0; i < PhiloxBatch::size; i += lanes<T>) store(zeros_ + i, splat(static_cast<Compute<T>>(-0.0)));
   }
 
   [[nodiscard]] const T* run(Index r, Index c) const { return data_ == nullptr ? zeros_ : data_ + r * row_stride_ + c; }
@@ -57,8 +58,10 @@ class Addend {
 /// Stores vector_at(i, count) at each i of a run. A run that is streamed has whole vectors; see should_stream.
 template <class T, class VectorAt>
 TRAINKERN_DETAIL_INLINE void write_run(T* out, Index size, bool streaming, VectorAt vector_at) {
-  if (!streaming)
-    return for_each_vector<T>(size, [=](Index i, auto count) { store(out + i, vector_at(i, count), count); });
+  if (!streaming) {
+    for_each_vector<T>(size, [=](Index i, auto count) { store(out + i, vector_at(i, count), count); });
+    return;
+  }
   for (Index i = 0; i < size; i += lanes<T>) {
     T staged[lanes<T>];
     store(staged, vector_at(i, Whole{}));
@@ -79,11 +82,12 @@ TRAINKERN_DETAIL_INLINE Index forward_pairs(const Eigen::bfloat16* x, const Eige
     const U32 xs = load_bytes<U32>(x + i), biases = load_bytes<U32>(bias + i);
     const U32 residuals = load_bytes<U32>(residual + i), pair = load_bytes<U32>(draws + i);
     const auto result = [&](U32 x_bits, U32 bias_bits, U32 residual_bits, U32 draw) {
-      const F32 scaled = (as<F32>(x_bits) + as<F32>(bias_bits)) * scale;
-      return round_to_high(where_less(draw, threshold, splat(0.0F), scaled) + as<F32>(residual_bits));
+      return round_to_high(
+          bias_dropout_add_of(as<F32>(x_bits), as<F32>(bias_bits), as<F32>(residual_bits), scale, draw, threshold));
     };
-    const U32 both = (result(xs << 16, biases << 16, residuals << 16, pair & ~high) >> 16) |
-                     (result(xs & high, biases & high, residuals & high, pair >> 16) & high);
+    const U32 first = result(xs << 16, biases << 16, residuals << 16, pair & ~high);
+    const U32 second = result(xs & high, biases & high, residuals & high, pair >> 16);
+    const U32 both = (first >> 16) | (second & high);
     if (streaming) {
       stream_out(out + i, both);
     } else {
@@ -115,8 +119,8 @@ void dropout_forward(Target /*target*/, const DropoutForward<X, Bias, Residual, 
         done = forward_pairs(x, bias, residual, out, size, values, threshold, scale, streaming);
       write_run(out + done, size - done, streaming, [=](Index i, auto count) {
         i += done;
-        const Vec<X> sum = load(x + i, count) + load(bias + i, count);
-        return drop(sum * scale, values + i, threshold) + load(residual + i, count);
+        return bias_dropout_add_of(load(x + i, count), load(bias + i, count), load(residual + i, count), scale,
+                                   load(values + i), threshold);
       });
     });
   }
@@ -140,7 +144,7 @@ void dropout_backward(Target /*target*/, const DropoutBackward<DOut, DX>& job, P
       Compute<DOut>* const sum = sums + (c - patch.cols.begin);
       DX* const d_x = job.d_x.given() ? row_data(job.d_x, r) + c : unwanted;
       write_run(d_x, size, streaming, [=](Index i, auto count) {
-        const Vec<DOut> v = drop(load(d_out + i, count) * scale, values + i, threshold);
+        const Vec<DOut> v = dropout_of(load(d_out + i, count), scale, load(values + i), threshold);
         store(sum + i, load(sum + i, count) + v, count);
         return v;
       });

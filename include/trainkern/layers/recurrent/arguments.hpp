@@ -81,8 +81,8 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentFor
   check.shape("c", a.c, batch, layer.state_size());
   check.shape("starts", a.starts, steps, batch, 1);
   LayerAccess::check_carried(check, layer, a);
-  check_outputs(
-      check, {{"y", a.y}, {"last", a.last}, {"h", a.h, "h0"}, {"c", a.c, "c0"}},
+  check.apart(
+      {{"y", a.y}, {"last", a.last}, {"h", a.h, {"h0"}}, {"c", a.c, {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"starts", a.starts}});
 }
 
@@ -96,8 +96,8 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentBac
   check.shape("d_c", a.d_c, batch, layer.state_size());
   check.shape("d_h0", a.d_h0, batch, layer.state_size());
   check.shape("d_c0", a.d_c0, batch, layer.state_size());
-  check_outputs(check, {{"d_x", a.d_x}, {"d_h0", a.d_h0, "d_h"}, {"d_c0", a.d_c0, "d_c"}},
-                {{"d_y", a.d_y}, {"d_last", a.d_last}, {"d_h", a.d_h}, {"d_c", a.d_c}});
+  check.apart({{"d_x", a.d_x}, {"d_h0", a.d_h0, {"d_h"}}, {"d_c0", a.d_c0, {"d_c"}}},
+              {{"d_y", a.d_y}, {"d_last", a.d_last}, {"d_h", a.d_h}, {"d_c", a.d_c}});
 }
 
 inline constexpr const char* tape_not_filled =

@@ -30,7 +30,7 @@ struct Tiling {
   static Tiling of(Isa isa) {
     return dispatch(isa, [](auto target) {
       const Index count = target.vector_bytes / size_of<T>;
-      return Tiling{target.tile_rows, target.tile_vectors * count, count};
+      return Tiling{.rows = target.tile_rows, .cols = target.tile_vectors * count, .lanes = count};
     });
   }
 };
@@ -49,9 +49,12 @@ struct Panels {
 
   /// The columns in a range that starts a panel.
   [[nodiscard]] Panels part(Range cols) const {
-    return {cols.begin == 0 ? data : data + cols.begin / width * stride(), depth, cols.size(), width};
+    const Index panel = cols.begin == 0 ? 0 : cols.begin / width;  // small products notice a division
+    return {.data = data + panel * stride(), .depth = depth, .count = cols.size(), .width = width};
   }
-  [[nodiscard]] Panels<const T> readable() const { return {data, depth, count, width}; }
+  [[nodiscard]] Panels<const T> readable() const {
+    return {.data = data, .depth = depth, .count = count, .width = width};
+  }
 };
 
 /// How many columns of the right operand to pack at a time: a quarter of the second-level cache, which

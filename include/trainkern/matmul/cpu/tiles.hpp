@@ -33,7 +33,7 @@ struct BlockProduct {
   Panels<const T> b = {};
   Rows<T> out = {};
   bool accumulate = false;
-  const T* next_b = nullptr;  // if set, a block as large as b that is fetched meanwhile
+  const T* next_b = nullptr;  // if set, a block as large as b to prefetch
 };
 
 }  // namespace trainkern::detail

@@ -7,16 +7,16 @@ struct Strip {
   Index a_row_stride, a_depth_stride;
   Index panel_stride, depth;
   bool accumulate;
-  const T* ahead;                // the block to fetch meanwhile
-  Index ahead_done, ahead_step;  // in bytes; a step for each term
+  const T* next_b;                  // the block to prefetch
+  Index prefetched, prefetch_step;  // in bytes; a step for each term
 };
 
 /// Adds one term to each sum of a tile. A tile that is wider than a panel goes on into the next ones.
 template <int rows, int vectors, class Sums, class T>
 TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
   constexpr int per_panel = Target::tile_vectors;
-  prefetch<CacheLevel::second>(at.ahead, at.ahead_done);
-  at.ahead_done += at.ahead_step;
+  prefetch<CacheLevel::second>(at.next_b, at.prefetched);
+  at.prefetched += at.prefetch_step;
   Vec<T> right[vectors];
   TRAINKERN_DETAIL_UNROLL
   for (int v = 0; v < vectors; ++v) right[v] = load(b + v / per_panel * at.panel_stride + v % per_panel * lanes<T>);
@@ -45,7 +45,7 @@ void multiply_tile(Strip<T>& strip, const T* b, Rows<T> out) {
   } else {
     for (; b != end; b += tile_cols<T>) add_term<rows, vectors>(sums, at, b);
   }
-  strip.ahead_done = at.ahead_done;
+  strip.prefetched = at.prefetched;
 
   TRAINKERN_DETAIL_UNROLL
   for (int r = 0; r < rows; ++r, out.data += out.stride) {
@@ -99,7 +99,9 @@ TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const P
       next->multiply(strip, columns, out.from(0, c));
     } else {
       T staged[Target::tile_rows * lanes<T>]{};
-      for (Index r = 0; r < rows && strip.accumulate; ++r) store(staged + r * lanes<T>, load(out[r] + c, rest));
+      if (strip.accumulate) {
+        for (Index r = 0; r < rows; ++r) store(staged + r * lanes<T>, load(out[r] + c, rest));
+      }
       next->multiply(strip, columns, {staged, lanes<T>});
       for (Index r = 0; r < rows; ++r) store(out[r] + c, load(staged + r * lanes<T>), rest);
     }
@@ -107,17 +109,21 @@ TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const P
 }
 
 template <class T>
-void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
+TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
   constexpr Index height = Target::tile_rows;
   const Index strips = ceil_div(job.rows, height);
-  Strip<T> strip{job.a.data, job.a.stride, 1, job.b.stride(), job.b.depth, job.accumulate, job.b.data, 0, 0};
-  if (job.a_is_packed) {
-    strip.a_row_stride = 1;
-    strip.a_depth_stride = height;
-  }
+  Strip<T> strip{.a = job.a.data,
+                 .a_row_stride = job.a_is_packed ? 1 : job.a.stride,
+                 .a_depth_stride = job.a_is_packed ? height : 1,
+                 .panel_stride = job.b.stride(),
+                 .depth = job.b.depth,
+                 .accumulate = job.accumulate,
+                 .next_b = job.b.data,
+                 .prefetched = 0,
+                 .prefetch_step = 0};
   if (job.next_b != nullptr) {
-    strip.ahead = job.next_b;
-    strip.ahead_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
+    strip.next_b = job.next_b;
+    strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
   // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the speed.
   const Index tall = job.a_is_packed || strips <= 1 ? height : ceil_div(job.rows, strips);

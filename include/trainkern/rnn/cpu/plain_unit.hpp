@@ -9,7 +9,7 @@
 namespace trainkern::detail {
 
 template <class T>
-T activate(Activation activation, T x) {
+TRAINKERN_DETAIL_NOINLINE T activate(Activation activation, T x) {
   switch (activation) {
     case Activation::tanh:
       return std::tanh(x);
@@ -27,7 +27,7 @@ T activate(Activation activation, T x) {
 
 /// The slope of an activation where its value is y.
 template <class T>
-T slope(Activation activation, T y) {
+TRAINKERN_DETAIL_NOINLINE T slope(Activation activation, T y) {
   switch (activation) {
     case Activation::tanh:
       return 1 - y * y;
@@ -53,20 +53,20 @@ struct PlainUnit {
   T* carried;
   const T* biases;
 
-  [[nodiscard]] T get(int block) const { return record[block * layout.block]; }
-  void set(int block, T value) const { record[block * layout.block] = value; }
+  [[nodiscard]] T get(int block) const { return record[layout.offset_of(block)]; }
+  void set(int block, T value) const { record[layout.offset_of(block)] = value; }
   /// The products in a block, plus their biases.
-  [[nodiscard]] T sum(int block) const { return get(block) + biases[block * layout.block]; }
+  [[nodiscard]] T sum(int block) const { return get(block) + biases[layout.offset_of(block)]; }
 
-  [[nodiscard]] T state(int block) const { return carried[block * layout.block]; }
-  void set_state(int block, T value) const { carried[block * layout.block] = value; }
+  [[nodiscard]] T state(int block) const { return carried[layout.offset_of(block)]; }
+  void set_state(int block, T value) const { carried[layout.offset_of(block)] = value; }
   void clear_state(int block) const { set_state(block, 0); }
 
   /// The recurrent activation and the activation, and their slopes in terms of their values.
-  [[nodiscard]] T gate(T x) const { return activate(layout.options.recurrent_activation, x); }
-  [[nodiscard]] T squash(T x) const { return activate(layout.options.activation, x); }
-  [[nodiscard]] T gate_slope(T y) const { return slope(layout.options.recurrent_activation, y); }
-  [[nodiscard]] T squash_slope(T y) const { return slope(layout.options.activation, y); }
+  [[nodiscard]] T recurrent_activation(T x) const { return activate(layout.options.recurrent_activation, x); }
+  [[nodiscard]] T activation(T x) const { return activate(layout.options.activation, x); }
+  [[nodiscard]] T recurrent_slope(T y) const { return slope(layout.options.recurrent_activation, y); }
+  [[nodiscard]] T activation_slope(T y) const { return slope(layout.options.activation, y); }
 };
 
 }  // namespace portable

@@ -16,7 +16,7 @@ namespace trainkern::detail {
 class IdGroups {
  public:
   /// Takes room for a batch of `count` ids, whatever their values.
-  void carve(Arena& arena, Index count) {
+  void allocate(Arena& arena, Index count) {
     ids_ = arena.take<std::int64_t>(count);
     first_ = arena.take<Index>(count);
     next_ = arena.take<Index>(count);

@@ -59,8 +59,8 @@ struct GroupedGradients {
   IdGroups groups = {};
   C* sums = nullptr;
 
-  void carve(Arena& arena, const Context& context) {
-    groups.carve(arena, rows.rows());
+  void allocate(Arena& arena, const Context& context) {
+    groups.allocate(arena, rows.rows());
     sums = arena.take<C>(row_tasks(context, rows.rows(), rows.cols()) * sum_stride());
   }
   /// The gap keeps a core's prefetcher off the next task's row.

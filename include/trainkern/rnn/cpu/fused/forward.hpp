@@ -7,10 +7,16 @@
 
 namespace trainkern::detail {
 
-/// Takes one group of samples forward through time.
+/// Takes one group of samples forward through time:
+///
+///   sums  = mask(x) W                   multiply_inputs, for a chunk of steps at once
+///   sums += mask(h) U                   step_forward, for the valid samples of one step
+///   h, c  = equations(sums + b, h, c)
+///   y     = h                           write_outputs
+template <class T>
 struct ForwardLoop {
-  const FusedCell& cell;
-  const RnnForward<float>& arguments;
+  const FusedCell<T>& cell;
+  const RnnForward<T>& arguments;
   Recording<float>* tape;  // null in evaluation
   Range samples;
   LoopScratch scratch;
@@ -24,105 +30,122 @@ struct ForwardLoop {
       load_state(layout, arguments.h0, arguments.c0, b, scratch.states[b]);
       latest[b] = {};
     }
-    const Index steps = arguments.x.steps();
-    for (Index n = 0, first = 0; n < steps;) {
-      Records chunk{records.from(first), scratch.places, 0};
-      Index end = n;
-      while (end < steps && chunk.count <= scratch.chunk) list_places(layout.step_at(end++, steps), chunk);
-      multiply_inputs(chunk);
-      for (Index done = 0; n < end; ++n) done += take_step(layout.step_at(n, steps), chunk.part(done, 0), first + done);
-      if (tape != nullptr) first += chunk.count;
+    Index recorded = 0;  // the group's records before the step at hand
+    for (Index n = 0; n < arguments.x.steps();) {
+      Records chunk{.rows = records.from(tape != nullptr ? recorded : 0), .places = scratch.places};
+      const Index chunk_end = fill_chunk(n, chunk);
+      if (chunk.count > 0) multiply_inputs(chunk);
+
+      for (Index done = 0; n < chunk_end; ++n) {
+        const Index t = layout.step_at(n, arguments.x.steps());
+        const Index valid_samples = visit_step(t, recorded);
+        if (valid_samples > 0) step_forward(chunk.part(done, valid_samples));
+        if (arguments.y.given()) write_outputs(t);
+        done += valid_samples;
+        recorded += valid_samples;
+      }
     }
     for (Index b = samples.begin; b < samples.end; ++b)
       store_state(layout, scratch.states[b], b, arguments.h, arguments.c);
   }
 
  private:
-  void list_places(Index t, Records& chunk) const {
-    for (Index b = samples.begin; b < samples.end; ++b) {
-      if (Visit::is_valid(arguments, t, b)) scratch.places[chunk.count++] = {t, b};
+  /// Gives the chunk a record for each valid sample of the steps from the n-th on. Returns the n of the next chunk.
+  Index fill_chunk(Index n, Records& chunk) const {
+    for (; n < arguments.x.steps() && chunk.count <= scratch.chunk; ++n) {
+      const Index t = layout.step_at(n, arguments.x.steps());
+      for (Index b = samples.begin; b < samples.end; ++b) {
+        if (Visit::is_valid(arguments, t, b)) chunk.places[chunk.count++] = {.step = t, .sample = b};
+      }
     }
+    return n;
   }
 
+  /// sums = mask(x) W
   void multiply_inputs(const Records& chunk) const {
+    const Rows<float> x = chunk.at(layout.input_offset());
     transfer(context.isa, chunk,
-             {.from = Source::sequence(arguments.x),
-              .to = Sink::records(chunk.rows.from(0, layout.input_offset())),
-              .size = layout.inputs});
-    const Masks masks = arguments.input_masks;
-    for (int g = 0; g < layout.gate_count; ++g) {
-      const Range gates = layout.sharing_input(g, masks.size());
-      if (g != gates.begin) continue;
-      const Rows<const float> operand = masked(chunk, layout.input_offset(), mask_of(masks, g));
-      cell.kernel.multiply(gates, chunk.count, context, [&](int i) {
-        return PackedGates::Product{operand, chunk.rows.from(0, i * layout.block)};
-      });
-    }
+             {.from = Source::sequence(arguments.x), .to = Sink::records(x), .size = layout.inputs});
+    for_each_mask(layout.all_gates(), arguments.input_masks, [&](Gates gates, const DropoutMask* mask) {
+      GateProducts products{.gates = gates, .rows = chunk.count};
+      const Rows<const float> operand = masked(chunk, x, mask);
+      for (int g = gates.begin; g < gates.end; ++g) products[g] = {.a = operand, .out = chunk.at(layout.offset_of(g))};
+      cell.kernel.multiply(products, context);
+    });
   }
 
-  /// `step` starts at the step's first record, which is the group's record `first`. Returns how many it has.
-  [[nodiscard]] Index take_step(Index t, Records step, Index first) const {
+  /// Notes what step t is to each sample, and applies resets. Returns the number of samples for which it is valid.
+  [[nodiscard]] Index visit_step(Index t, Index recorded) const {
+    const Index first_record = samples.begin * arguments.x.steps() + recorded;
+    Index valid_samples = 0;
     for (Index b = samples.begin; b < samples.end; ++b) {
       Visit visit = Visit::to(arguments, layout.options, t, b, latest[b]);
-      visit.record = samples.begin * arguments.x.steps() + first + step.count;
+      visit.record = first_record + valid_samples;
       latest[b] = visit;
       if (tape != nullptr) tape->visit(t, b) = visit;
-      if (visit.reset) std::fill_n(scratch.states[b], 2 * layout.block, 0.0F);
-      if (visit.valid) ++step.count;
+      if (visit.reset) clear_state(layout, scratch.states[b]);
+      if (visit.valid) ++valid_samples;
     }
-    if (step.count > 0) advance(step);
-    for (Index b = samples.begin; b < samples.end && arguments.y.given(); ++b) {
-      if (latest[b].output) {
-        std::copy_n(scratch.states[b], layout.units, &arguments.y(t, b, 0));
-      } else {
-        std::fill_n(&arguments.y(t, b, 0), layout.units, 0.0F);
-      }
-    }
-    return step.count;
+    return valid_samples;
   }
 
-  void advance(const Records& step) const {
+  /// sums += mask(h) U, and then the cell's equations, stage by stage.
+  void step_forward(const Records& step) const {
+    const Rows<float> h = step.at(layout.offset_of(layout.previous_h));
     transfer(context.isa, step,
-             {.from = Source::samples(scratch.states),
-              .to = Sink::records(step.rows.from(0, layout.previous_h * layout.block)),
-              .size = layout.block});
-    const Masks masks = arguments.recurrent_masks;
-    for (int g = 0; g < layout.gate_count; ++g) {
-      if (const Range gates = layout.sharing_source(g, masks.size()); g == gates.begin) {
-        const Rows<const float> operand = masked(step, layout.gate(g).source * layout.block, mask_of(masks, g));
-        cell.recurrent_kernel.multiply(gates, step.count, context, [&](int i) {
-          const int target = layout.gate(i).target;
-          return PackedGates::Product{operand, step.rows.from(0, target * layout.block),
-                                      /*accumulate=*/target == i};
-        });
-      }
-      if (layout.ends_stage(g))
-        cell.forward_gates(context.isa, {step, scratch.states, cell.biases.data(), layout.block, layout.gate(g).stage});
+             {.from = Source::samples(scratch.states), .to = Sink::records(h), .size = layout.block});
+    for (int s = 0; s < layout.stage_count; ++s) {
+      const Stage& stage = layout.stage(s);
+      for_each_mask(stage.gates, arguments.recurrent_masks,
+                    [&](Gates gates, const DropoutMask* mask) { multiply_state(step, gates, mask); });
+      cell.forward_gates(context.isa, cell.gate_job(step, scratch.states, stage));
     }
   }
 
-  /// What the records hold at `offset`, as a product sees it.
-  [[nodiscard]] Rows<const float> masked(const Records& from, Index offset, const DropoutMask* mask) const {
-    if (mask == nullptr) return from.rows.from(0, offset);
-    transfer(context.isa, from,
-             {.from = Source::records(from.rows.from(0, offset)),
-              .to = Sink::records(scratch.operands),
-              .size = mask->cols(),
-              .mask = mask});
+  void multiply_state(const Records& step, Gates gates, const DropoutMask* mask) const {
+    const Rows<const float> operand = masked(step, step.at(layout.offset_of(layout.gate(gates.begin).source)), mask);
+    GateProducts products{.gates = gates, .rows = step.count};
+    for (int g = gates.begin; g < gates.end; ++g) {
+      const int target = layout.gate(g).target;
+      const bool holds_input_product = target == g;
+      products[g] = {.a = operand, .out = step.at(layout.offset_of(target)), .accumulate = holds_input_product};
+    }
+    cell.recurrent_kernel.multiply(products, context);
+  }
+
+  /// y = h, or zeros where a padded step has no output.
+  void write_outputs(Index t) const {
+    for (Index b = samples.begin; b < samples.end; ++b) {
+      T* const y = &arguments.y(t, b, 0);
+      if (latest[b].output) {
+        std::copy_n(scratch.states[b], layout.units, y);
+      } else {
+        std::fill_n(y, layout.units, T{0});
+      }
+    }
+  }
+
+  /// mask(rows), in scratch; or the rows themselves without a mask.
+  [[nodiscard]] Rows<const float> masked(const Records& owners, Rows<const float> rows, const DropoutMask* mask) const {
+    if (mask == nullptr) return rows;
+    transfer(
+        context.isa, owners,
+        {.from = Source::records(rows), .to = Sink::records(scratch.operands), .size = mask->cols(), .mask = mask});
     return scratch.operands;
   }
 };
 
 /// `tape` is null in evaluation.
-inline void fused_forward(const FusedCell& cell, const RnnForward<float>& arguments, Recording<float>* tape,
-                          Workspace& workspace, const Context& context) {
+template <class T>
+void fused_forward(const FusedCell<T>& cell, const RnnForward<T>& arguments, Recording<float>* tape,
+                   Workspace& workspace, const Context& context) {
   const Index steps = arguments.x.steps(), batch = arguments.x.batch();
   const Index groups = group_count(cell, steps, batch, context);
   LoopScratch scratch;
   Visit* latest = nullptr;
   Index* edges = nullptr;
-  Rows<float> records{nullptr, cell.layout.record_size<float>()};
-  Arena::carve(workspace, [&](Arena& arena) {
+  Rows<float> records{.stride = cell.layout.template record_size<float>()};
+  Arena::allocate(workspace, [&](Arena& arena) {
     scratch = LoopScratch(arena, cell.layout, steps, batch, groups);
     latest = arena.take<Visit>(batch);
     if (tape != nullptr) return;
@@ -137,9 +160,16 @@ inline void fused_forward(const FusedCell& cell, const RnnForward<float>& argume
   }
   find_group_edges(arguments, groups, edges);
   for_each_group(context, groups, edges, [&](Index group, Range samples, const Context& inner) {
-    const Index first = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
-    const LoopScratch own = scratch.for_group(group, samples);
-    ForwardLoop{cell, arguments, tape, samples, own, latest, records.from(first), inner}.run();
+    const Index first_record = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
+    const ForwardLoop<T> loop{.cell = cell,
+                              .arguments = arguments,
+                              .tape = tape,
+                              .samples = samples,
+                              .scratch = scratch.for_group(group, samples),
+                              .latest = latest,
+                              .records = records.from(first_record),
+                              .context = inner};
+    loop.run();
   });
 }
 

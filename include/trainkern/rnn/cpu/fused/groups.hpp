@@ -12,7 +12,8 @@
 namespace trainkern::detail {
 
 /// A batch in one group leaves the threads to the products, which share out their columns.
-inline Index group_count(const FusedCell& cell, Index steps, Index batch, const Context& context) {
+template <class T>
+Index group_count(const FusedCell<T>& cell, Index steps, Index batch, const Context& context) {
   const Index tasks = task_count(context, steps * batch, ceil_div(product_task_size, cell.work_per_record()));
   // Every group reads all the weights at every step. With few samples each, that only pays for a small cell.
   const bool few = batch < tasks * Tiling::of<float>(context.isa).rows;
@@ -21,22 +22,25 @@ inline Index group_count(const FusedCell& cell, Index steps, Index batch, const 
 }
 
 /// Cuts the samples into groups with nearly equal numbers of valid steps: group i is [edges[i], edges[i + 1]).
-inline void find_group_edges(const RnnForward<float>& arguments, Index groups, Index* edges) {
+template <class T>
+void find_group_edges(const RnnForward<T>& arguments, Index groups, Index* edges) {
   const Index batch = arguments.x.batch();
+  edges[0] = 0;
+  edges[groups] = batch;
+  if (groups == 1) return;
+
   const auto valid_steps = [&](Index sample) {
     Index count = 0;
     for (Index t = 0; t < arguments.x.steps(); ++t) count += Visit::is_valid(arguments, t, sample) ? 1 : 0;
     return count;
   };
   Index total = 0;
-  for (Index sample = 0; sample < batch && groups > 1; ++sample) total += valid_steps(sample);
-  edges[0] = 0;
+  for (Index sample = 0; sample < batch; ++sample) total += valid_steps(sample);
   Index sample = 0, done = 0;
   for (Index group = 1; group < groups; ++group) {
     while (done < total * group / groups) done += valid_steps(sample++);
     edges[group] = sample;
   }
-  edges[groups] = batch;
 }
 
 /// The scratch of a time loop.
@@ -44,6 +48,8 @@ inline void find_group_edges(const RnnForward<float>& arguments, Index groups, I
 /// Steps are taken in chunks, whose input products are done together: enough rows to repay fetching the
 /// weights, and few enough that they are still cached when their steps come.
 struct LoopScratch {
+  static constexpr Index chunk_records = 192;
+
   Index chunk = 0;          // a chunk ends with the step that takes it past this many records
   Rows<float> states;       // by sample
   Rows<float> operands;     // a row for each record of a chunk
@@ -51,7 +57,7 @@ struct LoopScratch {
 
   LoopScratch() = default;
   LoopScratch(Arena& arena, const Layout& layout, Index steps, Index batch, Index groups)
-      : chunk(std::clamp<Index>((steps - 1) * batch, 0, 191)) {
+      : chunk(std::clamp<Index>((steps - 1) * batch, 0, chunk_records - 1)) {
     states.stride = layout.state_size<float>();
     states.data = arena.take<float>(batch * states.stride);
     operands.stride = spread_stride<float>(std::max(layout.inputs, layout.block));
@@ -70,13 +76,15 @@ struct LoopScratch {
   }
 };
 
-/// Calls task(group, samples, context) for each group, with a context for its products.
+/// Calls task(group, samples, context) for each group that has samples, with a context for its products.
 template <class Task>
 void for_each_group(const Context& context, Index groups, const Index* edges, Task task) {
   const Context inner{.executor = groups == 1 ? context.executor : nullptr, .isa = context.isa};
   run_tasks(context, groups, [&](Index group) {
+    const Range samples{edges[group], edges[group + 1]};
+    if (samples.size() == 0) return;
     const FlushSubnormals flush;
-    task(group, Range{edges[group], edges[group + 1]}, inner);
+    task(group, samples, inner);
   });
 }
 

@@ -15,11 +15,15 @@ struct Place {
 
 /// Records that lie together: those of one step, or of a few steps in a row.
 struct Records {
-  Rows<float> rows;
+  Rows<float> rows = {};
   Place* places = nullptr;
   Index count = 0;
 
-  [[nodiscard]] Records part(Index first, Index size) const { return {rows.from(first), places + first, size}; }
+  [[nodiscard]] Records part(Index first, Index size) const {
+    return {.rows = rows.from(first), .places = places + first, .count = size};
+  }
+  /// What each record holds from `offset` on.
+  [[nodiscard]] Rows<float> at(Index offset) const { return rows.from(0, offset); }
 };
 
 /// One stage of a cell's equations, for the records of one step.

@@ -13,10 +13,10 @@ struct GateLanes {
   TRAINKERN_DETAIL_INLINE void set_state(int block, F32 value) const { store(carried + block * size, value); }
   TRAINKERN_DETAIL_INLINE void clear_state(int block) const { set_state(block, splat(0.0F)); }
 
-  TRAINKERN_DETAIL_INLINE static F32 gate(F32 x) { return sigmoid(x); }
-  TRAINKERN_DETAIL_INLINE static F32 squash(F32 x) { return tanh(x); }
-  TRAINKERN_DETAIL_INLINE static F32 gate_slope(F32 y) { return y * (1 - y); }
-  TRAINKERN_DETAIL_INLINE static F32 squash_slope(F32 y) { return 1 - y * y; }
+  TRAINKERN_DETAIL_INLINE static F32 recurrent_activation(F32 x) { return sigmoid(x); }
+  TRAINKERN_DETAIL_INLINE static F32 activation(F32 x) { return tanh(x); }
+  TRAINKERN_DETAIL_INLINE static F32 recurrent_slope(F32 y) { return y * (1 - y); }
+  TRAINKERN_DETAIL_INLINE static F32 activation_slope(F32 y) { return 1 - y * y; }
 };
 
 /// Blocks are whole vectors, so every unit goes through the same instructions and gets the same bits anywhere.
@@ -25,7 +25,9 @@ void run_gates(Target /*target*/, GateJob job) {
   for (Index r = 0; r < job.records.count; ++r) {
     float* const record = job.records.rows[r];
     float* const state = job.states[job.records.places[r].sample];
-    const auto at = [&](Index u) { return GateLanes{record + u, state + u, job.biases + u, job.block}; };
+    const auto at = [&](Index u) {
+      return GateLanes{.record = record + u, .carried = state + u, .biases = job.biases + u, .size = job.block};
+    };
     if constexpr (pass == Pass::forward) {
       // In one loop, an activation of an activation is too long a chain for the CPU to overlap with the next.
       for (Index u = 0; u < job.block; u += lanes<float>) step_forward(Equations{}, job.stage, at(u));

@@ -12,10 +12,10 @@ struct RowsFor {
   T* data = nullptr;
   Index record_stride = 0, step_stride = 0, sample_stride = 0;
 
-  static RowsFor records(Rows<T> rows) { return {rows.data, rows.stride, 0, 0}; }
-  static RowsFor samples(Rows<T> rows) { return {rows.data, 0, 0, rows.stride}; }
+  static RowsFor records(Rows<T> rows) { return {.data = rows.data, .record_stride = rows.stride}; }
+  static RowsFor samples(Rows<T> rows) { return {.data = rows.data, .sample_stride = rows.stride}; }
   static RowsFor sequence(const SequenceView<T>& view) {
-    return {view.data(), 0, view.step_stride(), view.batch_stride()};
+    return {.data = view.data(), .step_stride = view.step_stride(), .sample_stride = view.batch_stride()};
   }
 
   T* operator()(Index r, Place place) const {
@@ -42,7 +42,8 @@ struct Transfer {
 
 namespace trainkern::detail {
 
-inline void transfer(Isa isa, const Records& records, const Transfer& job) {
+template <class = void>  // so that only a file that runs a cell instantiates the kernels
+TRAINKERN_DETAIL_NOINLINE void transfer(Isa isa, const Records& records, const Transfer& job) {
   dispatch(isa, [&](auto target) {
     if (job.accumulate) return transfer_rows<true>(target, records, job);
     transfer_rows<false>(target, records, job);

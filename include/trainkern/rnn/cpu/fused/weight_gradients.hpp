@@ -11,9 +11,10 @@ namespace trainkern::detail {
 ///
 /// Threads share out the columns, and take the records by step and sample wherever the groups put them, so the order of
 /// each sum does not depend on the number of threads. Masks are applied while the operands are packed.
+template <class T>
 class WeightGradients {
  public:
-  WeightGradients(const FusedCell& cell, const Recording<float>& tape, const RnnWeights<float>& gradients,
+  WeightGradients(const FusedCell<T>& cell, const Recording<float>& tape, const RnnWeights<float>& gradients,
                   const Context& context)
       : layout_(cell.layout),
         tape_(tape),
@@ -30,7 +31,7 @@ class WeightGradients {
     block_cols_ = std::min(gate_cols_, block_cols<float>(most_depth_, tiling_));
   }
 
-  void take_scratch(Arena& arena) {
+  void allocate(Arena& arena) {
     if (tasks_ == 0) return;
     terms_ = arena.take<Term>(tape_.visits.size());
     ones_ = arena.take<float>(most_depth_);
@@ -39,12 +40,14 @@ class WeightGradients {
 
   void accumulate() const {
     if (tasks_ == 0) return;
-    const Index count = list_terms(), depth = block_depth(count);
+    const Index count = list_terms();
+    const Index depth = block_depth(count);
     std::fill_n(ones_, most_depth_, 1.0F);
-    run_tasks(context_, tasks_, [&](Index task) {
+    const Sharing columns{.size = layout_.gate_count * gate_cols_, .tasks = tasks_, .grain = tiling_.cols};
+    for_each_share(context_, columns, [&](Share cols) {
       const FlushSubnormals flush;
-      const Range cols = split(layout_.gate_count * gate_cols_, tasks_, task, tiling_.cols);
-      for (Index k = 0; k < count; k += depth) add_block(block(task, terms_ + k, std::min(depth, count - k)), cols);
+      for (Index k = 0; k < count; k += depth)
+        add_block(block(cols.task, terms_ + k, std::min(depth, count - k)), cols);
     });
   }
 
@@ -60,18 +63,19 @@ class WeightGradients {
     Index count = 0;
     for (Index i = 0; i < tape_.visits.size(); ++i) {
       const Visit& visit = tape_.visits[i];
-      if (visit.valid)
-        terms_[count++] = {tape_.records.data() + visit.record * layout_.record_size<float>(), i % tape_.batch};
+      if (!visit.valid) continue;
+      const float* const record = tape_.records.data() + visit.record * layout_.record_size<float>();
+      terms_[count++] = {.record = record, .sample = i % tape_.batch};
     }
     return count;
   }
 
   [[nodiscard]] Block shapes(Index depth) const {
-    return {nullptr,
-            {nullptr, depth, layout_.inputs, tiling_.rows},
-            {nullptr, depth, layout_.units, tiling_.rows},
-            {nullptr, depth, block_cols_, tiling_.cols},
-            {nullptr, spread_stride<float>(std::max(layout_.inputs, layout_.units))}};
+    return {.terms = nullptr,
+            .inputs = {.depth = depth, .count = layout_.inputs, .width = tiling_.rows},
+            .sources = {.depth = depth, .count = layout_.units, .width = tiling_.rows},
+            .d_sums = {.depth = depth, .count = block_cols_, .width = tiling_.cols},
+            .staged = {.stride = spread_stride<float>(std::max(layout_.inputs, layout_.units))}};
   }
 
   [[nodiscard]] Index scratch_per_task() const {
@@ -94,49 +98,58 @@ class WeightGradients {
     const Masks input_masks = tape_.input_masks.get(), recurrent_masks = tape_.recurrent_masks.get();
     const auto first = static_cast<int>(cols.begin / gate_cols_);
     for (int g = first; g * gate_cols_ < cols.end; ++g) {
-      if (g == first || g == layout_.sharing_input(g, input_masks.size()).begin)
+      // An operand stays packed for as long as gates see it through the same mask.
+      const Gate& gate = layout_.gate(g);
+      if (g == first || input_masks.size() > 1)
         pack_operands(block, layout_.input_offset(), mask_of(input_masks, g), block.inputs);
-      if (g == first || g == layout_.sharing_source(g, recurrent_masks.size()).begin) {
-        pack_operands(block, layout_.gate(g).source * layout_.block, mask_of(recurrent_masks, g), block.sources);
-      }
-      const Index end = std::min(layout_.units, cols.end - g * gate_cols_);
-      for (Index u = std::max<Index>(0, cols.begin - g * gate_cols_); u < end; u += block_cols_) {
+      if (g == first || recurrent_masks.size() > 1 || gate.source != layout_.gate(g - 1).source)
+        pack_operands(block, layout_.offset_of(gate.source), mask_of(recurrent_masks, g), block.sources);
+
+      const Index first_unit = std::max<Index>(0, cols.begin - g * gate_cols_);
+      const Index end_unit = std::min(layout_.units, cols.end - g * gate_cols_);
+      for (Index u = first_unit; u < end_unit; u += block_cols_) {
+        const Index column = g * layout_.units + u;
         Panels<float> d_sums = block.d_sums;
-        d_sums.count = std::min(block_cols_, end - u);
-        const int target = layout_.gate(g).target;
-        pack_d_sums(block, g * layout_.block + u, d_sums);
-        add_product(block.inputs, d_sums, gradients_.kernel, gradients_.bias, g * layout_.units + u);
-        if (target != g) pack_d_sums(block, target * layout_.block + u, d_sums);
-        add_product(block.sources, d_sums, gradients_.recurrent_kernel, gradients_.recurrent_bias,
-                    g * layout_.units + u);
+        d_sums.count = std::min(block_cols_, end_unit - u);
+        pack_d_sums(block, layout_.offset_of(g) + u, d_sums);
+        add_product(block.inputs, d_sums, gradients_.kernel, gradients_.bias, column);
+        if (gate.target != g) pack_d_sums(block, layout_.offset_of(gate.target) + u, d_sums);
+        add_product(block.sources, d_sums, gradients_.recurrent_kernel, gradients_.recurrent_bias, column);
       }
     }
   }
 
-  void pack_operands(const Block& block, Index offset, const DropoutMask* mask, const Panels<float>& panels) const {
+  TRAINKERN_DETAIL_NOINLINE void pack_operands(const Block& block, Index offset, const DropoutMask* mask,
+                                               const Panels<float>& panels) const {
     dispatch(context_.isa, [&](auto target) {
       pack_left_terms(target, block.terms, offset, MaskAccess::rows(mask), block.staged, panels);
     });
   }
 
-  void pack_d_sums(const Block& block, Index offset, const Panels<float>& panels) const {
+  TRAINKERN_DETAIL_NOINLINE void pack_d_sums(const Block& block, Index offset, const Panels<float>& panels) const {
     dispatch(context_.isa, [&](auto target) { pack_right_terms(target, block.terms, offset, panels); });
   }
 
   /// A bias is the weight of an operand that is always 1.
-  void add_product(const Panels<float>& operands, const Panels<float>& d_sums, MatrixView<float> d_weights,
-                   VectorView<float> d_bias, Index col) const {
-    dispatch(context_.isa, [&](auto target) {
-      multiply_block(target, BlockProduct<float>{{operands.data, operands.stride()},
-                                                 true,
-                                                 operands.count,
-                                                 d_sums.readable(),
-                                                 {d_weights.data() + col, d_weights.row_stride()},
-                                                 true});
-      if (d_bias.given())
-        multiply_block(target,
-                       BlockProduct<float>{{ones_, 0}, false, 1, d_sums.readable(), {d_bias.data() + col, 0}, true});
-    });
+  TRAINKERN_DETAIL_NOINLINE void add_product(const Panels<float>& operands, const Panels<float>& d_sums,
+                                             MatrixView<float> d_weights, VectorView<float> d_bias,
+                                             Index column) const {
+    multiply({.a = {.data = operands.data, .stride = operands.stride()},
+              .a_is_packed = true,
+              .rows = operands.count,
+              .b = d_sums.readable(),
+              .out = {.data = d_weights.data() + column, .stride = d_weights.row_stride()},
+              .accumulate = true});
+    if (!d_bias.given()) return;
+    multiply({.a = {.data = ones_},
+              .rows = 1,
+              .b = d_sums.readable(),
+              .out = {.data = d_bias.data() + column},
+              .accumulate = true});
+  }
+
+  void multiply(const BlockProduct<float>& product) const {
+    dispatch(context_.isa, [&](auto target) { multiply_block(target, product); });
   }
 
   const Layout& layout_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 
 #include "trainkern/rnn/cpu/fused/packed_gates.hpp"
 #include "trainkern/rnn/cpu/fused/rows.hpp"
@@ -8,20 +8,28 @@
 namespace trainkern::detail {
 
 /// A cell as the fused backend runs it: its weights, packed for one instruction set, and its equations.
+template <class T>
 struct FusedCell {
+  using Packed = PackedGates<T>;
+
   Layout layout;
-  PackedGates kernel, recurrent_kernel, kernel_transposed, recurrent_kernel_transposed;
-  Buffer<float> biases;
+  Packed kernel{Packed::Form::plain}, recurrent_kernel{Packed::Form::plain};
+  Packed kernel_transposed{Packed::Form::transposed}, recurrent_kernel_transposed{Packed::Form::transposed};
+  Buffer<T> biases;
   GateKernel forward_gates = nullptr, backward_gates = nullptr;
 
   template <class Equations>
-  void set_weights(const Layout& sizes, const RnnWeights<const float>& weights, const Context& context) {
+  void set_weights(const Layout& sizes, const RnnWeights<const T>& weights, const Context& context) {
     forward_gates = gate_kernel<Equations, Pass::forward>;
     backward_gates = gate_kernel<Equations, Pass::backward>;
     layout = sizes;
-    layout.block = round_up(layout.units, Tiling::of<float>(context.isa).lanes);
+    layout.block = round_up(layout.units, Tiling::of<T>(context.isa).lanes);
     combine_biases(layout, weights, biases);
     pack(weights, context);
+  }
+
+  [[nodiscard]] GateJob gate_job(const Records& step, Rows<T> states, const Stage& stage) const {
+    return {.records = step, .states = states, .biases = biases.data(), .block = layout.block, .stage = stage.id};
   }
 
   /// The multiply-adds of one valid step of one sample.
@@ -30,24 +38,25 @@ struct FusedCell {
   }
 
  private:
-  void pack(const RnnWeights<const float>& weights, const Context& context) {
-    const int gates = layout.gate_count;
-    kernel.reserve(gates, layout.inputs, layout.units, false, context.isa);
-    kernel_transposed.reserve(gates, layout.inputs, layout.units, true, context.isa);
-    recurrent_kernel.reserve(gates, layout.units, layout.units, false, context.isa);
-    recurrent_kernel_transposed.reserve(gates, layout.units, layout.units, true, context.isa);
+  void pack(const RnnWeights<const T>& weights, const Context& context) {
+    kernel.reserve(layout, layout.inputs, context.isa);
+    kernel_transposed.reserve(layout, layout.inputs, context.isa);
+    recurrent_kernel.reserve(layout, layout.units, context.isa);
+    recurrent_kernel_transposed.reserve(layout, layout.units, context.isa);
 
     constexpr Index weights_per_task = Index{1} << 16;
-    const Index pieces = Index{2} * gates;
+    const Index pieces = Index{2} * layout.gate_count;  // each gate's block of each of the two matrices
     const Index tasks = std::min(task_count(context, work_per_record(), weights_per_task), pieces);
-    run_tasks(context, tasks, [&](Index task) {
-      const Range mine = split(pieces, tasks, task);
-      for (Index piece = mine.begin; piece < mine.end; ++piece) {
+    for_each_share(context, {.size = pieces, .tasks = tasks}, [&](Range share) {
+      for (Index piece = share.begin; piece < share.end; ++piece) {
         const auto gate = static_cast<int>(piece / 2);
-        const bool recurrent = piece % 2 == 1;
-        const MatrixView<const float> from = recurrent ? weights.recurrent_kernel : weights.kernel;
-        (recurrent ? recurrent_kernel : kernel).pack(gate, from, context.isa);
-        (recurrent ? recurrent_kernel_transposed : kernel_transposed).pack(gate, from, context.isa);
+        if (piece % 2 == 0) {
+          kernel.pack(gate, weights.kernel, context.isa);
+          kernel_transposed.pack(gate, weights.kernel, context.isa);
+        } else {
+          recurrent_kernel.pack(gate, weights.recurrent_kernel, context.isa);
+          recurrent_kernel_transposed.pack(gate, weights.recurrent_kernel, context.isa);
+        }
       }
     });
   }
