@@ -9,6 +9,7 @@ option(TRAINKERN_BUILD_TESTS "Define the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINKERN_BUILD_BENCHMARKS "Define the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINKERN_BUILD_EXAMPLES "Define the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINKERN_INSTALL "Define the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(TRAINKERN_USE_PRECOMPILED "Link the tests and examples to trainkern::precompiled" ON)
 option(TRAINKERN_BENCH_ONEDNN "Define the benchmark of oneDNN 3" OFF)
 option(TRAINKERN_WERROR "Treat warnings in the tests, benchmarks and examples as errors" OFF)
 
@@ -35,6 +36,16 @@ endif()
 # From here on, the flags reach this project's own programs alone.
 include(cmake/own-flags.cmake)
 include(cmake/folders.cmake)
+trainkern_define_precompiled()
+# Under a sanitizer the kernels run so long at -O0 that optimising them repays its compile time.
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_FLAGS MATCHES "-O0 .*-fsanitize=")
+  target_compile_options(trainkern_precompiled PRIVATE -O1)
+endif()
+
+# What the tests and examples link for their kernels. The benchmarks and the integration tests are header-only.
+add_library(trainkern_kernels INTERFACE)
+target_link_libraries(trainkern_kernels INTERFACE
+  $<IF:$<BOOL:${TRAINKERN_USE_PRECOMPILED}>,trainkern::precompiled,trainkern::trainkern>)
 
 if(PROJECT_IS_TOP_LEVEL OR TRAINKERN_BUILD_TESTS)
   enable_testing()

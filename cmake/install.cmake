@@ -14,7 +14,7 @@ install(EXPORT trainkern-targets NAMESPACE trainkern:: DESTINATION ${package_dir
 set(generated ${PROJECT_BINARY_DIR}/package)
 write_basic_package_version_file(${generated}/trainkern-config-version.cmake
   COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
-install(FILES cmake/trainkern-config.cmake cmake/trainkern-dependencies.cmake
+install(FILES cmake/trainkern-config.cmake cmake/trainkern-dependencies.cmake cmake/precompiled.cpp
   ${generated}/trainkern-config-version.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -1,4 +1,4 @@
-# find_package(trainkern [COMPONENTS openmp checkpoint mpi])
+# find_package(trainkern [COMPONENTS openmp checkpoint mpi precompiled])
 #
 # Defines trainkern::trainkern and trainkern::<component>. With no component named, it defines all those
 # whose dependencies it finds.
@@ -14,7 +14,7 @@ endif()
 include(${CMAKE_CURRENT_LIST_DIR}/trainkern-targets.cmake)
 
 if(NOT trainkern_FIND_COMPONENTS)
-  set(trainkern_FIND_COMPONENTS openmp checkpoint mpi)
+  set(trainkern_FIND_COMPONENTS openmp checkpoint mpi precompiled)
 endif()
 foreach(trainkern_component IN LISTS trainkern_FIND_COMPONENTS)
   trainkern_find_component(${trainkern_component})
@@ -32,6 +32,6 @@ foreach(trainkern_component IN LISTS trainkern_FIND_COMPONENTS)
       "The component ${trainkern_component} needs ${trainkern_${trainkern_component}_NEEDS}, which was not found. ")
   else()
     string(APPEND trainkern_NOT_FOUND_MESSAGE
-      "There is no component ${trainkern_component}: there are openmp, checkpoint and mpi. ")
+      "There is no component ${trainkern_component}: there are openmp, checkpoint, mpi and precompiled. ")
   endif()
 endforeach()

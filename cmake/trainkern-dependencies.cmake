@@ -16,10 +16,26 @@ function(trainkern_find_eigen problem)
   endif()
 endfunction()
 
+# Defines trainkern::precompiled. It is built with the flags of the project at hand, and only if something links it.
+function(trainkern_define_precompiled)
+  if(TARGET trainkern::precompiled OR NOT CMAKE_CXX_COMPILER_LOADED)
+    return()
+  endif()
+  add_library(trainkern_precompiled STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/precompiled.cpp)
+  add_library(trainkern::precompiled ALIAS trainkern_precompiled)
+  target_link_libraries(trainkern_precompiled PUBLIC trainkern::trainkern)
+  target_compile_definitions(trainkern_precompiled INTERFACE TRAINKERN_DETAIL_LINKS_PRECOMPILED)
+  set_target_properties(trainkern_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
 # trainkern_find_component(name [GLOBAL]): defines trainkern::<name> if what it depends on is found.
 # Sets trainkern_<name>_NEEDS to the name of that package.
 function(trainkern_find_component name)
-  if(name STREQUAL "openmp")
+  if(name STREQUAL "precompiled")
+    trainkern_define_precompiled()
+    set(trainkern_precompiled_NEEDS "the language CXX" PARENT_SCOPE)
+    return()
+  elseif(name STREQUAL "openmp")
     set(package OpenMP COMPONENTS CXX)
     set(dependency OpenMP::OpenMP_CXX)
   elseif(name STREQUAL "checkpoint")

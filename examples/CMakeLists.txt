@@ -15,4 +15,10 @@ file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
 foreach(example IN LISTS examples)
   add_subdirectory(${example})
+
+  # Within trainkern's own build the examples share one copy of the kernels. The demo is built sooner on its own.
+  cmake_path(GET example FILENAME name)
+  if(TARGET trainkern_kernels AND TARGET ${name} AND NOT name STREQUAL "language_model")
+    target_link_libraries(${name} PRIVATE trainkern_kernels)
+  endif()
 endforeach()

@@ -27,7 +27,7 @@ add_custom_target(tests)
 function(trainkern_add_test name)
   add_executable(${name} ${ARGN})
   add_dependencies(tests ${name})
-  target_link_libraries(${name} PRIVATE test_support)
+  target_link_libraries(${name} PRIVATE test_support trainkern_kernels)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Tells platforms/matrix what to run under the emulators.

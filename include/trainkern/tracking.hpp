@@ -1,5 +1,7 @@
 #pragma once
 
+// Modules, their parameters and the containers that track them. See docs/tracking.md.
+
 #include "trainkern/module/module.hpp"
 #include "trainkern/module/parameter.hpp"
 #include "trainkern/module/saved.hpp"

@@ -5,7 +5,7 @@ endif()
 
 add_executable(mpi_test checkpoint_test.cpp data_parallel_test.cpp main.cpp sharded_embedding_test.cpp)
 add_dependencies(tests mpi_test)
-target_link_libraries(mpi_test PRIVATE test_support trainkern::mpi trainkern::checkpoint)
+target_link_libraries(mpi_test PRIVATE test_support trainkern_kernels trainkern::mpi trainkern::checkpoint)
 set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})

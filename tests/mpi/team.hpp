@@ -7,7 +7,7 @@
 #include "support/hash_tables.hpp"
 #include "trainkern/layers/embedding/embedding.hpp"
 #include "trainkern/mpi.hpp"
-#include "trainkern/optim/adam.hpp"
+#include "trainkern/optim.hpp"
 #include "trainkern/tracking.hpp"
 
 namespace trainkern::test {

@@ -58,7 +58,10 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
 
   HeaderParser(std::string_view label, Header& header) : label_(label), header_(header) {}
 
-  bool null() override { return in_metadata() && depth_ == 1 ? true : other_value(); }
+  bool null() override {
+    const bool no_metadata = in_metadata() && depth_ == 1;
+    return no_metadata || other_value();
+  }
   bool boolean(bool /*value*/) override { return other_value(); }
   bool number_integer(std::int64_t /*negative*/) override { return other_value(); }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
@@ -89,8 +92,9 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
   bool key(std::string& text) override {
     if (depth_ == 1) {
       name_ = std::move(text);
-      if (in_metadata() ? std::exchange(had_metadata_, true) : header_.tensors.contains(name_))
-        fail(label_, "the header repeats the key ", name_);
+      const bool repeated = in_metadata() ? had_metadata_ : header_.tensors.contains(name_);
+      if (repeated) fail(label_, "the header repeats the key ", name_);
+      if (in_metadata()) had_metadata_ = true;
     } else if (depth_ == 2) {
       field_ = std::move(text);
       if (!fields_.insert(field_).second) fail(label_, "the header repeats the key ", field_, " in ", name_);
@@ -202,7 +206,11 @@ inline std::string format_header(std::string_view label, const Header& header) {
   };
   std::string text = "{\"";
   text.append(metadata_key).append("\":{");
-  const auto next = [&]() -> std::string& { return text += text.back() == '{' || text.back() == '[' ? "" : ","; };
+  const auto next = [&]() -> std::string& {
+    const bool first_item = text.back() == '{' || text.back() == '[';
+    if (!first_item) text += ',';
+    return text;
+  };
   for (const auto& [key, value] : header.metadata) next().append(quote(key)).append(":").append(quote(value));
   text += '}';
   for (const auto& [name, tensor] : header.tensors) {

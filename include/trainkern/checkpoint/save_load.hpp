@@ -9,7 +9,7 @@
 
 #include "trainkern/checkpoint/reader.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/module/module.hpp"
+#include "trainkern/module/state/tree.hpp"
 #include "trainkern/optim/optimizer_state.hpp"
 
 namespace trainkern {
@@ -25,75 +25,77 @@ inline constexpr std::string_view optimizer_path = "__optimizer__";
 inline constexpr std::string_view settings_path = "__optimizer__.settings";
 inline constexpr std::string_view slots_path = "__optimizer__.slots";
 
-/// The path, in the model, of the module that `adam` steps. Throws Error if it has none.
-inline std::string stepped_path(std::string_view function, const Module& model, const Adam& adam) {
+/// The path, in the model, of the module that `optimizer` steps. Throws Error if it has none.
+inline std::string stepped_path(std::string_view function, const Module& model, const Optimizer& optimizer) {
   std::optional<std::string> found;
   model.for_each_module([&](const std::string& path, const Module& module) {
-    if (&module == &adam.module()) found = path;
+    if (&module == &optimizer.module()) found = path;
   });
   if (!found) fail(function, "the optimizer was made for a module that is not part of this model");
   return *found;
 }
 
-inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Adam* adam) {
+inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Optimizer* optimizer) {
   std::vector<OutgoingTensor> tensors;
   const StateWriter writer(tensors);
   ModuleState::save(model, writer);
   for (const OutgoingTensor& tensor : tensors)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
-  if (adam)
-    AdamState::save(*adam, writer.under(settings_path),
-                    writer.under(slots_path).under(stepped_path("save", model, *adam)));
+  if (optimizer != nullptr) {
+    const std::string module_path = stepped_path("save", model, *optimizer);
+    OptimizerState::save(*optimizer, writer.under(settings_path), writer.under(slots_path).under(module_path),
+                         module_path);
+  }
   return tensors;
 }
 
 /// All of a load but its commit. Throws Error if the file does not fit.
-inline void prepare_load(Restore& restore, Module& model, Adam* adam) {
-  std::string_view prefix = restore.options().prefix;
-  if (prefix.ends_with('.')) prefix.remove_suffix(1);
+inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) {
+  const std::string& prefix = restore.options().prefix;
   const std::string slots = join_path(slots_path, prefix);
 
   const TensorTable& tensors = restore.source().tensors();
   const StateReader reader(restore);
   ModuleState::load(model, reader.under(prefix));
-  if (adam) {
-    const StateReader own_slots = reader.under(slots).under(stepped_path("load", model, *adam));
+  if (optimizer != nullptr) {
+    const std::string module_path = join_path(prefix, stepped_path("load", model, *optimizer));
     const auto is_optimizers = [](const auto& entry) { return lies_under(entry.first, optimizer_path); };
     if (restore.options().strict && std::none_of(tensors.begin(), tensors.end(), is_optimizers)) {
       reader.refuse(optimizer_path, "is missing: the file has no optimizer, so load it without one");
     } else {
-      AdamState::load(*adam, reader.under(settings_path), own_slots);
+      OptimizerState::load(*optimizer, reader.under(settings_path), reader.under(slots_path).under(module_path),
+                           module_path);
     }
   }
   restore.check([&](const std::string& name) {
     if (!lies_under(name, optimizer_path)) return lies_under(name, prefix);
-    return adam && (lies_under(name, settings_path) || lies_under(name, slots));
+    return optimizer && (lies_under(name, settings_path) || lies_under(name, slots));
   });
 }
 
 }  // namespace detail
 
 /// Writes all that a bit-exact resume needs to a safetensors file: parameters, saved state and, if given, the
-/// optimizer. Gradients, tapes and trainable flags are not saved.
+/// optimizer, which is an Adam or an Sgd. Gradients, tapes and trainable flags are not saved.
 ///
 /// The path keeps its earlier file until the new one is whole and on disk. Throws Error if the file cannot be
-/// written, on a reserved or repeated name, on text that is not UTF-8, or if `adam` is another model's.
-inline void save(const std::filesystem::path& path, const Module& model, const Adam* adam = nullptr,
+/// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
+inline void save(const std::filesystem::path& path, const Module& model, const detail::Optimizer* optimizer = nullptr,
                  const SaveOptions& options = {}) {
-  detail::write_safetensors("save", path, detail::checkpoint_tensors(model, adam), options.metadata);
+  detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer), options.metadata);
 }
 
-/// Restores a model that has been built with the same structure and, if given, its optimizer, options
-/// included. Without `adam`, an optimizer in the file is passed over.
+/// Restores a model that has been built with the same structure and, if given, its optimizer, options and
+/// groups included. Without `optimizer`, an optimizer in the file is passed over.
 ///
 /// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor
 /// that is missing, unexpected or misshapen. Only a file that becomes unreadable between its check and its
 /// reading can leave the model half loaded.
-inline void load(const std::filesystem::path& path, Module& model, Adam* adam = nullptr,
+inline void load(const std::filesystem::path& path, Module& model, detail::Optimizer* optimizer = nullptr,
                  const LoadOptions& options = {}) {
   const detail::SafetensorsFile file("load", path);
   detail::Restore restore(file, options);
-  detail::prepare_load(restore, model, adam);
+  detail::prepare_load(restore, model, optimizer);
   restore.commit();
 }
 

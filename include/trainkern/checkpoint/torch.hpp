@@ -71,7 +71,8 @@ void write_torch_tensor(const StateWriter& writer, const std::string& name, cons
   writer.write_rows<T>(name, torch_shape(parameter), [&layer, &parameter](Index first, Index count, T* out) {
     const MatrixView<const T> value = parameter.value();
     for (Index row = first; row < first + count; ++row) {
-      for (Index i = 0; i < value.rows(); ++i) *out++ = value(i, column_of_torch_row(layer, row));
+      T* const to = out + (row - first) * value.rows();
+      for (Index i = 0; i < value.rows(); ++i) to[i] = value(i, column_of_torch_row(layer, row));
     }
   });
 }
@@ -97,10 +98,6 @@ void read_torch_tensors(const StateReader& reader, const std::vector<std::string
         value(i, column_of_torch_row(layer, row)) = (*sum)[row * value.rows() + i];
     }
   });
-}
-
-inline std::string without_final_dot(std::string_view prefix) {
-  return std::string(prefix.ends_with('.') ? prefix.substr(0, prefix.size() - 1) : prefix);
 }
 
 }  // namespace detail
@@ -138,9 +135,9 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
 template <class Model>
 void load_torch(const std::filesystem::path& path, Model& model, const LoadOptions& options = {}) {
   using namespace detail;
-  const std::string prefix = without_final_dot(options.prefix);
   const SafetensorsFile file("load_torch", path);
   Restore restore(file, options);
+  const std::string& prefix = restore.options().prefix;
   const StateReader reader(restore, prefix);
   for_each_torch_layer({"load_torch"}, model, [&]<class Layer>(Layer& layer, const std::string& suffix) {
     read_torch_tensors(reader, {"weight_ih" + suffix}, layer, layer.kernel());

@@ -26,8 +26,8 @@ inline TensorTable lay_out(std::string_view label, const std::vector<OutgoingTen
       if (name == metadata_key) fail(label, "the name ", name, " is reserved");
       const Index begin = end;
       end += byte_size(label, name, dtype, shape);
-      if (!table.try_emplace(name, TensorInfo{dtype, shape, begin, end}).second)
-        fail(label, "two tensors have the name ", name);
+      const TensorInfo place{.dtype = dtype, .shape = shape, .begin = begin, .end = end};
+      if (!table.try_emplace(name, place).second) fail(label, "two tensors have the name ", name);
     }
   }
   return table;

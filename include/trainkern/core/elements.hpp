@@ -1,7 +1,8 @@
 #pragma once
 
-// Loops over arrays of gradients, in standard C++.
+// Loops over arrays of gradients, in standard C++. Pieces of a fixed size are what compilers vectorise under -O2.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -11,7 +12,7 @@ namespace trainkern::detail {
 
 /// The sum of the squares, in double and in a fixed order.
 template <class T>
-double sum_of_squares(const T* values, Index count) {
+TRAINKERN_DETAIL_NOINLINE double sum_of_squares(const T* values, Index count) {
   std::array<double, 8> sums{};  // independent, so that the additions overlap
   const auto add = [&](std::size_t lane, double x) { sums[lane] += x * x; };
   const T* const end = values + count;
@@ -22,7 +23,7 @@ double sum_of_squares(const T* values, Index count) {
   return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
 }
 
-/// to += from. Pieces of a fixed size are what compilers vectorise under -O2.
+/// to += from
 template <class T>
 void add_elements(T* to, const T* from, Index count) {
   constexpr Index piece = 4;
@@ -35,9 +36,48 @@ void add_elements(T* to, const T* from, Index count) {
   for (; i < count; ++i) to[i] += from[i];
 }
 
+/// values[i] = change(values[i])
+template <class T, class Change>
+void change_elements(T* values, Index count, Change change) {
+  constexpr Index piece = 16;
+  Index i = 0;
+  for (; i + piece <= count; i += piece) {
+    for (Index k = 0; k < piece; ++k) values[i + k] = change(values[i + k]);
+  }
+  for (; i < count; ++i) values[i] = change(values[i]);
+}
+
 template <class T>
-void scale_elements(T* values, Index count, double factor) {
-  for (Index i = 0; i < count; ++i) values[i] *= static_cast<T>(factor);
+TRAINKERN_DETAIL_NOINLINE void fill_elements(T* values, Index count, T value) {
+  change_elements(values, count, [value](T /*old*/) { return value; });
+}
+
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void scale_elements(T* values, Index count, double factor) {
+  change_elements(values, count, [scale = static_cast<T>(factor)](T value) { return value * scale; });
+}
+
+/// Holds each value within plus and minus `limit`. NaN stays.
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void clamp_elements(T* values, Index count, double limit) {
+  change_elements(values, count, [high = static_cast<T>(limit)](T value) { return std::clamp(value, -high, high); });
+}
+
+/// Whether test(value) holds for any.
+template <class T, class Test>
+bool any_element(const T* values, Index count, Test test) {
+  constexpr Index piece = 16;
+  if (count > 0 && test(values[0])) return true;
+  Index i = 0;
+  for (; i + piece <= count; i += piece) {
+    int found = 0;
+    for (Index k = 0; k < piece; ++k) found |= static_cast<int>(test(values[i + k]));
+    if (found != 0) return true;
+  }
+  for (; i < count; ++i) {
+    if (test(values[i])) return true;
+  }
+  return false;
 }
 
 }  // namespace trainkern::detail

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -9,6 +12,9 @@
 #include "trainkern/core/philox.hpp"
 
 namespace trainkern {
+namespace detail {
+class PartSeeds;
+}
 
 /// Names one stream of random numbers. RandomKey{} is no key.
 struct RandomKey {
@@ -23,6 +29,8 @@ class SeedGenerator {
   SeedGenerator(SeedGenerator&& other) noexcept { *this = std::move(other); }
   SeedGenerator& operator=(SeedGenerator&& other) noexcept {
     next_ = std::exchange(other.next_, {other.next_.seed, spent});
+    for (std::size_t kind = 0; kind < layers_seeded_.size(); ++kind)
+      layers_seeded_[kind] = other.layers_seeded_[kind].load();
     return *this;
   }
 
@@ -50,9 +58,13 @@ class SeedGenerator {
 
   /// The key that next() will give. Pass it to resume() to go on from here.
   [[nodiscard]] RandomKey state() const { return next_; }
-  void resume(RandomKey state) { next_ = state; }
+  void resume(RandomKey state) {
+    next_ = state;
+    for (auto& count : layers_seeded_) count = 0;
+  }
 
  private:
+  friend class detail::PartSeeds;
   static constexpr std::uint64_t spent = UINT64_MAX;
 
   [[nodiscard]] SeedGenerator child(std::uint64_t stream, std::uint64_t block) const {
@@ -61,6 +73,7 @@ class SeedGenerator {
   }
 
   RandomKey next_;
+  mutable std::array<std::atomic<std::uint32_t>, 2> layers_seeded_{};  // see PartSeeds
 };
 
 }  // namespace trainkern

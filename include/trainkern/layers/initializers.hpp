@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "trainkern/core/seed_generator.hpp"
-#include "trainkern/matmul.hpp"
-#include "trainkern/tracking.hpp"
+#include "trainkern/matmul/matmul.hpp"
+#include "trainkern/module/parameter.hpp"
 
 namespace trainkern {
 namespace detail {
@@ -24,7 +24,7 @@ void fill_random(MatrixView<T> matrix, RandomKey key, Value value) {
 
 /// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products.
 template <class T>
-void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, const Context& context) {
+TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, const Context& context) {
   if (rows.rows() == 1) {
     double square = 0;
     for (const double value : rows.row(0)) square += value * value;
@@ -78,10 +78,13 @@ void orthogonal(Parameter<T>& parameter, RandomKey key) {
   // The second pass removes what cancellation left in the first.
   for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, {.workspace = &workspace});
 
-  const auto edit = parameter.edit();
+  const auto value = parameter.edit();
   for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < cols; ++c) edit.view()(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
+    for (Index c = 0; c < cols; ++c) value(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
   }
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(void glorot_uniform(Parameter<float>&, RandomKey));
+TRAINKERN_DETAIL_PRECOMPILED(void orthogonal(Parameter<float>&, RandomKey));
 
 }  // namespace trainkern

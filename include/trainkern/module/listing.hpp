@@ -1,101 +1,143 @@
 #pragma once
 
+// The kinds of member that a Module has beside its holders, and the list of all those in a tree.
+
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
-#include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/state/reader.hpp"
+#include "trainkern/module/state/writer.hpp"
+#include "trainkern/module/storage.hpp"
+#include "trainkern/module/trainable.hpp"
+#include "trainkern/tracking/member.hpp"
 
 namespace trainkern {
 
 class Module;
-class StateReader;
-class StateWriter;
 
 namespace detail {
 
-class Listing;
-
-/// A named part of a Module: a parameter, a holder or saved state. It is on its owner's list for as long as both live.
-class Member {
- public:
-  Member(const Member&) = delete;
-  Member& operator=(const Member&) = delete;
-
- protected:
-  Member() = default;
-  Member(std::string_view function, Module& owner, std::string_view name);
-  ~Member();
-
-  /// Tells the owner, and all that hold it, to list their contents anew.
-  void structure_changed() const;
-
- private:
-  friend class trainkern::Module;
-  friend class Listing;
-  virtual void list(Listing& listing, std::string& path) = 0;
-
-  Module* owner_ = nullptr;
-  std::string name_;
-};
-
-/// A member that a checkpoint holds. The writer and the reader stand at its path.
-class SavedMember : public Member {
- public:
-  virtual void save(const StateWriter& writer) const = 0;
-  virtual void load(const StateReader& reader) = 0;
-
- protected:
-  using Member::Member;
-  ~SavedMember() = default;
-};
-
-/// What a Parameter is whatever its scalar type.
-class AnyParameter : public SavedMember {
- public:
-  [[nodiscard]] virtual Shape shape() const = 0;
-  [[nodiscard]] virtual bool trainable() const = 0;
-  virtual void set_trainable(bool trainable) = 0;
-
- protected:
-  using SavedMember::SavedMember;
-  ~AnyParameter() = default;
-};
+class SavedMember;
 
 /// All that a module reaches, depth first in declaration order, each thing once under its first path.
-class Listing {
+class Listing final : public Contents {
  public:
   struct ModuleEntry {
     std::string path;
     std::shared_ptr<Module> module;  // a share, so that a walk survives a callback that removes modules
   };
-  struct ParameterEntry {
+  struct TrainableEntry {
     std::string path;
+    Trainable* trainable;
+  };
+  struct ParameterEntry {
     AnyParameter* parameter;
     Dtype dtype;
+    std::size_t trainable;  // its place among the trainables, which has its path
   };
   struct StateEntry {
     std::string path;
     SavedMember* member;
   };
 
-  explicit Listing(Module& root);
+  /// The same object for as long as the tree stays as it is.
+  static std::shared_ptr<const Listing> of(const Module& root);
 
-  void add_module(std::string& path, std::shared_ptr<Module> module);
-
-  void add_parameter(const std::string& path, AnyParameter& parameter, Dtype dtype, const void* storage) {
-    if (seen_.insert(storage).second) parameters.push_back({path, &parameter, dtype});
+  [[nodiscard]] const std::string& path_of(const ParameterEntry& entry) const {
+    return trainables[entry.trainable].path;
   }
 
+  void add_child(std::string& path, const AnyObject& child) override;
+  void add_parameter(const std::string& path, AnyParameter& parameter);
+
   std::vector<ModuleEntry> modules;
+  std::vector<TrainableEntry> trainables;
   std::vector<ParameterEntry> parameters;
   std::vector<StateEntry> states;
 
  private:
+  void add_module(std::string& path, std::shared_ptr<Module> module);
+
   std::unordered_set<const void*> seen_;
 };
+
+/// A member of a Module, whose contents are always a Listing.
+class ModuleMember : public Member {
+ protected:
+  using Member::Member;
+  ~ModuleMember() = default;
+
+ private:
+  virtual void list_in(Listing& listing, const std::string& path) = 0;
+  void list(Contents& contents, std::string& path) final { list_in(static_cast<Listing&>(contents), path); }
+};
+
+/// A member that a checkpoint holds. The writer and the reader stand at its path.
+class SavedMember : public ModuleMember {
+ public:
+  virtual void save(const StateWriter& writer) const = 0;
+  virtual void load(const StateReader& reader) = 0;
+
+ protected:
+  using ModuleMember::ModuleMember;
+  ~SavedMember() = default;
+};
+
+/// What a Parameter is whatever its scalar type.
+class AnyParameter : public SavedMember, public Trainable {
+ public:
+  [[nodiscard]] virtual Shape shape() const = 0;
+
+  [[nodiscard]] bool trainable() const final { return storage_->trainable; }
+  void set_trainable(bool trainable) { storage_->trainable = trainable; }
+
+  /// The same for parameters that are tied, and for no others.
+  friend const std::shared_ptr<ParameterStorage>& storage_of(const AnyParameter& parameter) {
+    return parameter.storage_;
+  }
+
+ protected:
+  using SavedMember::SavedMember;
+  TRAINKERN_DETAIL_NOINLINE ~AnyParameter() {
+    if (storage_) std::erase(storage_->users, this);
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void use_storage(std::shared_ptr<ParameterStorage> storage) {
+    storage->users.push_back(this);
+    storage_ = std::move(storage);
+  }
+
+  /// This parameter, and all that are tied to it, give up their storage for the other's.
+  void share_storage_of(const AnyParameter& other) {
+    const std::shared_ptr<ParameterStorage> own = storage_, shared = other.storage_;
+    shared->users.insert(shared->users.end(), own->users.begin(), own->users.end());
+    shared->raise_version_above(own->version());
+    for (AnyParameter* user : own->users) {
+      user->storage_ = shared;
+      user->structure_changed();
+    }
+  }
+
+  std::shared_ptr<ParameterStorage> storage_;
+
+ private:
+  void list_in(Listing& listing, const std::string& path) final { listing.add_parameter(path, *this); }
+  [[nodiscard]] AnyGradient& any_gradient() const final { return *storage_->gradient; }
+  void join_step(WeightCollector& step) final { step.add(*this); }
+  void join_replica(WeightCollector& replica) final { replica.add(*this); }
+};
+
+inline void Listing::add_parameter(const std::string& path, AnyParameter& parameter) {
+  const ParameterStorage& storage = *storage_of(parameter);
+  if (!seen_.insert(&storage).second) return;
+  parameters.push_back({.parameter = &parameter, .dtype = storage.dtype, .trainable = trainables.size()});
+  trainables.push_back({.path = path, .trainable = &parameter});
+}
 
 }  // namespace detail
 }  // namespace trainkern

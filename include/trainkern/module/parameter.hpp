@@ -3,57 +3,46 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
-#include "trainkern/core/buffer.hpp"
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/core/views.hpp"
 #include "trainkern/module/module.hpp"
 
 namespace trainkern {
-namespace detail {
-
-/// The same for parameters that are tied, and for no others.
-template <class T>
-std::shared_ptr<const void> identity_of(const Parameter<T>& parameter) {
-  return parameter.storage_;
-}
-
-}  // namespace detail
 
 /// A trained vector or matrix of a Module, with its gradients. It starts at zero.
 ///
-/// Views of it last until it is destroyed or tied to another.
+/// Views of it last until it is destroyed or tied to another. It is a Trainable, and has trainable() and
+/// set_trainable(), which freezes it.
 template <class T>
 class Parameter final : public detail::AnyParameter {
   static_assert(detail::Real<T>, "a Parameter holds float, double, Eigen::half or Eigen::bfloat16");
-  struct Storage;
+  using C = Compute<T>;
 
  public:
   using Scalar = T;
 
-  /// A writable view of the value. It raises version() when it is made and again when it ends, so a layer
-  /// that ran in between repacks too. Do not write through a view of it that outlives it.
+  /// A writable view of the value. Layers see what is written while it lives, or while a result of its eigen() does.
+  /// They miss what is written later through a plain view or pointer that was taken from it.
   class Edit : public MatrixView<T> {
    public:
     Edit(const Edit&) = delete;
     Edit& operator=(const Edit&) = delete;
-    ~Edit() { ++storage_->version; }
+    ~Edit() { open_.storage().raise_version(); }
 
     [[nodiscard]] MatrixView<T> view() const { return *this; }
+    [[nodiscard]] auto eigen() const { return detail::EditedMap<decltype(view().eigen())>(view().eigen(), open_); }
 
    private:
     friend class Parameter;
     explicit Edit(const Parameter& parameter)
-        : MatrixView<T>(parameter.view_of(parameter.storage_->value.data())), storage_(parameter.storage_) {
-      ++storage_->version;
+        : MatrixView<T>(parameter.view_of(parameter.values())), open_(parameter.storage_) {
+      open_.storage().raise_version();
     }
 
-    std::shared_ptr<Storage> storage_;
+    detail::OpenEdit open_;
   };
 
   /// A vector, whose views are 1 x size.
@@ -62,51 +51,37 @@ class Parameter final : public detail::AnyParameter {
   Parameter(Module& owner, std::string_view name, Index size) : Parameter(owner, name, 1, size) { is_vector_ = true; }
 
   /// A matrix, with the same errors.
-  Parameter(Module& owner, std::string_view name, Index rows, Index cols)
-      : AnyParameter("Parameter", owner, name), rows_(rows), cols_(cols) {
-    if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
-    storage_->value = detail::Buffer<T>(detail::checked_product("Parameter", rows, cols));
-    storage_->users.push_back(this);
-  }
+  Parameter(Module& owner, std::string_view name, Index rows, Index cols);
 
-  ~Parameter() { std::erase(storage_->users, this); }
+  [[nodiscard]] Index rows() const { return storage_->rows; }
+  [[nodiscard]] Index cols() const { return storage_->cols; }
+  [[nodiscard]] Index size() const { return rows() * cols(); }
+  [[nodiscard]] Shape shape() const override { return is_vector_ ? Shape{cols()} : Shape{rows(), cols()}; }
 
-  [[nodiscard]] Index rows() const { return rows_; }
-  [[nodiscard]] Index cols() const { return cols_; }
-  [[nodiscard]] Index size() const { return rows_ * cols_; }
-  [[nodiscard]] Shape shape() const override { return is_vector_ ? Shape{cols_} : Shape{rows_, cols_}; }
-
-  [[nodiscard]] MatrixView<const T> value() const { return view_of(storage_->value.data()); }
+  [[nodiscard]] MatrixView<const T> value() const { return view_of(values()); }
   [[nodiscard]] Edit edit() { return Edit(*this); }
 
-  /// Rises with every edit, load and tie.
-  [[nodiscard]] std::uint64_t version() const { return storage_->version; }
+  /// Rises with every edit, step, load and tie. While an edit is open, each call reads the whole value to find out.
+  [[nodiscard]] std::uint64_t version() const { return storage_->version(); }
 
   /// The dense gradient, allocated as zeros on first use. The const one is absent until then.
-  [[nodiscard]] MatrixView<Compute<T>> grad() {
-    if (!storage_->grad) storage_->grad.emplace(size());
-    return view_of(storage_->grad->data());
+  ///
+  /// Only writing to it gives the parameter a gradient; the view may be kept for that. To log, use grad_norm().
+  [[nodiscard]] MatrixView<C> grad() { return view_of(gradient().dense()); }
+  [[nodiscard]] MatrixView<const C> grad() const {
+    if (!has_grad()) return {};
+    return view_of(std::as_const(gradient()).dense());
   }
-  [[nodiscard]] MatrixView<const Compute<T>> grad() const {
-    if (!storage_->grad) return {};
-    return view_of(storage_->grad->data());
-  }
-  [[nodiscard]] bool has_grad() const { return storage_->grad.has_value(); }
+  [[nodiscard]] bool has_grad() const { return gradient().has_dense(); }
 
   /// The gradient of single rows, as lookups give it. The whole gradient is the sum of this and grad().
-  [[nodiscard]] SparseGradient<Compute<T>>& sparse_grad() {
-    if (!storage_->sparse_grad) storage_->sparse_grad.emplace(cols_);
-    return *storage_->sparse_grad;
-  }
+  [[nodiscard]] SparseGradient<C>& sparse_grad() { return gradient().sparse(); }
   /// Throws Error unless has_sparse_grad().
-  [[nodiscard]] const SparseGradient<Compute<T>>& sparse_grad() const {
-    if (!storage_->sparse_grad) detail::fail("Parameter::sparse_grad", "a const parameter has none yet");
-    return *storage_->sparse_grad;
+  [[nodiscard]] const SparseGradient<C>& sparse_grad() const {
+    if (!has_sparse_grad()) detail::fail("Parameter::sparse_grad", "a const parameter has none yet");
+    return std::as_const(gradient()).sparse();
   }
-  [[nodiscard]] bool has_sparse_grad() const { return storage_->sparse_grad.has_value(); }
-
-  [[nodiscard]] bool trainable() const override { return storage_->trainable; }
-  void set_trainable(bool trainable) override { storage_->trainable = trainable; }
+  [[nodiscard]] bool has_sparse_grad() const { return gradient().has_sparse(); }
 
   /// From now on this parameter, and all that are tied to it, are `other`: they give up their own value,
   /// gradients and trainable flag. Either may be destroyed first. Throws Error if the shapes differ.
@@ -115,52 +90,63 @@ class Parameter final : public detail::AnyParameter {
       detail::fail("Parameter::tie", "this one is ", detail::shape_text(shape()), ", but the other is ",
                    detail::shape_text(other.shape()));
     }
-    if (is_tied_to(other)) return;
-    const std::shared_ptr<Storage> own = storage_, shared = other.storage_;
-    shared->users.insert(shared->users.end(), own->users.begin(), own->users.end());
-    shared->version = std::max(shared->version, own->version) + 1;
-    for (Parameter* user : own->users) {
-      user->storage_ = shared;
-      user->structure_changed();
-    }
+    if (!is_tied_to(other)) share_storage_of(other);
   }
 
   [[nodiscard]] bool is_tied_to(const Parameter& other) const { return storage_ == other.storage_; }
 
  private:
-  friend std::shared_ptr<const void> detail::identity_of<T>(const Parameter&);
-
-  struct Storage {
-    detail::Buffer<T> value;
-    std::optional<detail::Buffer<Compute<T>>> grad;
-    std::optional<SparseGradient<Compute<T>>> sparse_grad;
-    std::vector<Parameter*> users;
-    std::uint64_t version = 0;
-    bool trainable = true;
-  };
+  [[nodiscard]] T* values() const { return reinterpret_cast<T*>(storage_->values.data()); }
+  [[nodiscard]] detail::Gradient<C>& gradient() const { return static_cast<detail::Gradient<C>&>(*storage_->gradient); }
 
   template <class U>
   [[nodiscard]] MatrixView<U> view_of(U* data) const {
-    return {data, rows_, cols_};
+    return {data, rows(), cols()};
   }
 
-  void list(detail::Listing& listing, std::string& path) override {
-    listing.add_parameter(path, *this, detail::dtype_of<T>(), storage_.get());
-  }
+  void save(const StateWriter& writer) const override;
+  void load(const StateReader& reader) override;
+  void visit_rows(const detail::GradientRows& rows, detail::RowVisitor& visitor) override;
 
-  void save(const StateWriter& writer) const override {
-    if (is_vector_) return writer.write("", value().row(0));
-    writer.write("", value());
-  }
-
-  void load(const StateReader& reader) override {
-    if (const auto found = reader.find<T>("", shape()))
-      reader.on_commit([this, tensor = *found] { tensor.read_rows(0, tensor.rows(), edit().data()); });
-  }
-
-  Index rows_, cols_;
   bool is_vector_ = false;
-  std::shared_ptr<Storage> storage_ = std::make_shared<Storage>();
 };
+
+template <class T>
+Parameter<T>::Parameter(Module& owner, std::string_view name, Index rows, Index cols)
+    : AnyParameter("Parameter", owner, name) {
+  if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
+  use_storage(std::make_shared<detail::StorageWithGradient<C>>(detail::dtype_of<T>(), rows, cols));
+}
+
+template <class T>
+TRAINKERN_DETAIL_COLD void Parameter<T>::save(const StateWriter& writer) const {
+  const Index row_size = is_vector_ ? 1 : cols();
+  writer.write_rows<T>("", shape(), [from = values(), row_size](Index first, Index count, T* out) {
+    std::copy_n(from + first * row_size, count * row_size, out);
+  });
+}
+
+template <class T>
+TRAINKERN_DETAIL_COLD void Parameter<T>::load(const StateReader& reader) {
+  const auto found = reader.find<T>("", shape());
+  if (!found) return;
+  reader.on_commit([this, tensor = *found] {
+    storage_->raise_version();
+    tensor.read_rows(0, tensor.rows(), values());
+    gradient().forget();
+  });
+}
+
+template <class T>
+void Parameter<T>::visit_rows(const detail::GradientRows& rows, detail::RowVisitor& visitor) {
+  const Edit weights = edit();
+  detail::Buffer<C> staged;
+  for (Index i = 0; i < rows.count; ++i) {
+    const std::int64_t id = rows.dense ? i : rows.ids[i];
+    visitor.visit_stored(id, weights.row(id), static_cast<const C*>(rows.values) + i * cols(), staged);
+  }
+}
+
+TRAINKERN_DETAIL_PRECOMPILED(class Parameter<float>);
 
 }  // namespace trainkern

@@ -33,16 +33,20 @@ class Saved final : public detail::SavedMember {
 
  private:
   static constexpr bool is_number = std::is_integral_v<T> || detail::Real<T>;
+  static constexpr bool is_generator = std::is_base_of_v<SeedGenerator, T>;
+  static constexpr bool is_resizable = requires(T value) { value.resize(0); };
   static constexpr bool is_matrix = requires { requires !T::IsVectorAtCompileTime; };
-  static_assert(is_number || detail::Generator<T> || detail::EigenDense<T> || detail::Container<T>,
+  static_assert(is_number || is_generator || detail::EigenDense<T> || detail::Container<T>,
                 "Saved holds a number, a generator, a vector or a matrix: for more, override Module::save_state");
 
-  void list(detail::Listing& listing, std::string& path) override { listing.states.push_back({path, this}); }
+  void list_in(detail::Listing& listing, const std::string& path) override {
+    listing.states.push_back({.path = path, .member = this});
+  }
 
   void save(const StateWriter& writer) const override {
     if constexpr (is_number) {
       writer.write_value("", value_);
-    } else if constexpr (detail::Generator<T>) {
+    } else if constexpr (is_generator) {
       writer.write_generator("", value_);
     } else if constexpr (is_matrix) {
       writer.write("", detail::read_matrix(value_));
@@ -54,7 +58,7 @@ class Saved final : public detail::SavedMember {
   void load(const StateReader& reader) override {
     if constexpr (is_number) {
       reader.read_value("", value_);
-    } else if constexpr (detail::Generator<T>) {
+    } else if constexpr (is_generator) {
       reader.read_generator("", value_);
     } else if (const auto found = reader.find<detail::ScalarOf<T>>("", expected_shape())) {
       // Memory of another size is allocated before the commit, which must not fail.
@@ -82,8 +86,7 @@ class Saved final : public detail::SavedMember {
     } else if constexpr (detail::EigenDense<T>) {
       return {T::SizeAtCompileTime};
     } else {
-      return requires(T value) { value.resize(0); }
-      ? Shape{any_size} : current_shape();
+      return is_resizable ? Shape{any_size} : current_shape();
     }
   }
 
@@ -91,7 +94,7 @@ class Saved final : public detail::SavedMember {
     auto value = std::make_shared<T>();
     if constexpr (is_matrix) {
       value->resize(shape[0], shape[1]);
-    } else if constexpr (requires { value->resize(0); }) {
+    } else if constexpr (is_resizable) {
       value->resize(static_cast<decltype(value->size())>(shape[0]));
     }
     return value;

@@ -20,13 +20,14 @@ inline std::string summarize(const Listing& listing) {
   constexpr std::size_t count_column = 3;
   std::vector<std::array<std::string, 5>> lines{{"path", "type", "shape", "count", ""}};
   Index total = 0, trainable = 0;
-  for (const auto& [path, parameter, dtype] : listing.parameters) {
+  for (const auto& entry : listing.parameters) {
+    const AnyParameter* const parameter = entry.parameter;
     const Shape shape = parameter->shape();
     const Index count = rows_of(shape) * row_size_of(shape);
     total += count;
     if (parameter->trainable()) trainable += count;
-    lines.push_back({path, std::string(info_of(dtype).name), shape_text(shape), with_thousands(count),
-                     parameter->trainable() ? "" : "  frozen"});
+    lines.push_back({listing.path_of(entry), std::string(info_of(entry.dtype).name), shape_text(shape),
+                     with_thousands(count), parameter->trainable() ? "" : "  frozen"});
   }
 
   std::array<std::size_t, count_column + 1> widths{};

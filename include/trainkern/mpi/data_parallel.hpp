@@ -44,12 +44,9 @@ inline double squared_grad_norm(const Module& module, MPI_Comm comm) {
   const detail::Ranks ranks("squared_grad_norm", comm);
   double own = 0, sum = 0;
   ranks.together([&] {
-    if (ranks.rank() == 0) {
-      own = squared_grad_norm(module);
-      return;
-    }
-    detail::for_each_keyed_table(module, [&](const detail::KeyedTable& table) {
-      if (table.trainable() && detail::is_sharded(table)) own += table.squared_grad_norm();
+    module.for_each_trainable([&](const Trainable& weight) {
+      const bool counts_here = ranks.rank() == 0 || detail::TrainableAccess::is_shard(weight);
+      if (weight.trainable() && counts_here) own += weight.squared_grad_norm();
     });
   });
   // MPI does not promise that an Allreduce rounds alike on all ranks.

@@ -22,6 +22,7 @@
 #include <type_traits>
 
 #include "trainkern/core/check.hpp"
+#include "trainkern/core/context.hpp"
 #include "trainkern/core/key_index.hpp"
 #include "trainkern/core/workspace.hpp"
 

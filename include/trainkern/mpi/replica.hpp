@@ -4,86 +4,80 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <new>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
-#include "trainkern/mpi/sharded_embedding.hpp"
+#include "trainkern/module/module.hpp"
+#include "trainkern/mpi/ranks.hpp"
 
 namespace trainkern::detail {
 
 /// Large enough that latency does not count, and far below MPI's int.
 inline constexpr Index bucket_bytes = Index{4} << 20;
 
-template <class U>
-struct MemoryRun {
-  U* data;
-  Index size;
-};
-
-/// Packs spans into a bucket, calls transfer(bucket, count) whenever it is full, and unpacks it again.
-template <class U, class Transfer>
-void pass_through_bucket(const MemoryRun<U>* spans, Index count, U* bucket, const Transfer& transfer) {
+/// Calls transfer(bucket, count) on the arrays, packed end to end a bucket at a time, and copies back what it leaves.
+template <class Transfer>
+void pass_through_bucket(const VectorView<std::byte>* arrays, Index array_count, std::byte* bucket,
+                         const Transfer& transfer) {
   struct Position {
-    Index span = 0, offset = 0;
+    Index array = 0, offset = 0;
   };
+  // Calls copy(own bytes, their place in the bucket, count) until the bucket is full, and returns the bytes used.
   const auto walk = [&](Position& at, const auto& copy) {
     Index used = 0;
-    while (at.span < count && used < bucket_bytes / size_of<U>) {
-      const MemoryRun<U> span = spans[at.span];
-      const Index size = std::min(span.size - at.offset, bucket_bytes / size_of<U> - used);
-      copy(span.data + at.offset, bucket + used, size);
-      used += size;
-      at = at.offset + size < span.size ? Position{at.span, at.offset + size} : Position{at.span + 1, 0};
+    while (at.array < array_count && used < bucket_bytes) {
+      const VectorView<std::byte> bytes = arrays[at.array];
+      const Index count = std::min(bytes.size() - at.offset, bucket_bytes - used);
+      copy(bytes.data() + at.offset, bucket + used, count);
+      used += count;
+      at.offset += count;
+      if (at.offset == bytes.size()) at = {.array = at.array + 1};
     }
     return used;
   };
-  for (Position packed, unpacked; packed.span < count;) {
-    transfer(bucket, static_cast<int>(walk(packed, [](U* own, U* sent, Index n) { std::copy_n(own, n, sent); })));
-    walk(unpacked, [](U* own, U* received, Index n) { std::copy_n(received, n, own); });
+  const auto pack = [](const std::byte* own, std::byte* sent, Index count) { std::copy_n(own, count, sent); };
+  const auto unpack = [](std::byte* own, const std::byte* received, Index count) { std::copy_n(received, count, own); };
+  for (Position packed, unpacked; packed.array < array_count;) {
+    const Index used = walk(packed, pack);
+    if (used > 0) transfer(bucket, used);
+    walk(unpacked, unpack);
   }
 }
 
-/// The parameters of a Module, of which every rank has a copy. The constructor checks that the copies match,
-/// and takes the scratch to send them.
+/// The parameters of a Module, of which every rank has a copy. The constructor checks that the copies match.
 class Replica {
  public:
   Replica(const char* function, Module& module, MPI_Comm comm, const Context& context, int root = 0)
       : ranks_(function, comm), module_(module), workspace_(workspace_or(context, own_)) {
     Signature signature(root);
-    ranks_.together(
-        [&] {
-          ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
-                            " ranks");
-          module.for_each_module([&](const std::string& path, const Module& part) {
-            const bool local = dynamic_cast<const KeyedTable*>(&part) != nullptr && !is_sharded(part);
-            ranks_.check.that(!local || !part.trainable(), "the hash table \"", path,
-                              "\" would learn apart on each rank: make it a ShardedEmbedding, or freeze it");
-          });
-          Index bytes = 0;
-          module.for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-            signature.add(path, parameter.rows(), parameter.cols(), info_of(dtype_of<T>()).name, parameter.trainable());
-            bytes += parameter.size() * size_of<Compute<T>>;
-            ++count_;
-          });
-          Arena::allocate(workspace_, [&](Arena& arena) {
-            kinds_ = arena.take<std::uint8_t>(count_);
-            spans_ = arena.take<MemoryRun<std::byte>>(count_);
-            bucket_ = arena.take<std::byte>(std::min(bytes, bucket_bytes));
-          });
-        },
-        signature);
+    const auto prepare = [&] {
+      ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
+                        " ranks");
+      Index gradient_bytes = 0;
+      for_each_copy([&](std::string_view path, const ParameterStorage& parameter) {
+        signature.add(path, parameter.rows, parameter.cols, parameter.dtype, parameter.trainable);
+        gradient_bytes += parameter.rows * parameter.cols * compute_bytes(parameter.dtype);
+        ++count_;
+      });
+      Arena::allocate(workspace_, [&](Arena& arena) {
+        kinds_ = arena.take<std::uint8_t>(count_);
+        arrays_ = arena.take<VectorView<std::byte>>(count_);
+        bucket_ = arena.take<std::byte>(std::min(gradient_bytes, bucket_bytes));
+      });
+    };
+    ranks_.together(prepare, signature);
   }
 
   void broadcast(int root) {
-    auto* const spans = static_cast<MemoryRun<std::byte>*>(spans_);
     Index count = 0;
-    module_.for_each_parameter([&]<class T>(Parameter<T>& parameter) {
-      new (spans + count++)
-          MemoryRun<std::byte>{reinterpret_cast<std::byte*>(parameter.edit().data()), parameter.size() * size_of<T>};
+    for_each_copy([&](std::string_view /*path*/, ParameterStorage& parameter) {
+      parameter.raise_version();
+      std::construct_at(arrays_ + count++, parameter.values.data(), parameter.values.size());
     });
-    pass_through_bucket(spans, count, static_cast<std::byte*>(bucket_),
-                        [&](std::byte* bytes, int size) { ranks_.broadcast(bytes, size, root); });
+    pass_through_bucket(arrays_, count, bucket_,
+                        [&](std::byte* bytes, Index size) { ranks_.broadcast(bytes, size, root); });
   }
 
   /// Each trainable gradient becomes the sum over the ranks, times `factor`.
@@ -91,46 +85,78 @@ class Replica {
     agree_on_kinds();
     reduce_dense<float>(MPI_FLOAT, factor);
     reduce_dense<double>(MPI_DOUBLE, factor);
-    module_.for_each_parameter([&](auto& parameter) {
-      if (parameter.trainable() && parameter.has_sparse_grad()) reduce_sparse(parameter.sparse_grad(), factor);
+    for_each_gradient([&](auto& gradient, Index /*i*/) {
+      if (gradient.sparse_written()) reduce_sparse(gradient.sparse(), factor);
     });
   }
 
   [[nodiscard]] const Ranks& ranks() const { return ranks_; }
 
  private:
-  /// A rank with an empty batch may lack a gradient that others have.
+  /// The bits of an element of kinds_: the parts of a gradient that have been written on any rank.
+  static constexpr int dense = 1, sparse = 2;
+
+  template <class Visit>
+  class CopyCollector final : public WeightCollector {
+   public:
+    CopyCollector(std::string_view function, const Visit& visit) : WeightCollector(function), visit_(visit) {}
+    void add(AnyParameter& parameter) override { visit_(path, *storage_of(parameter)); }
+
+   private:
+    const Visit& visit_;
+  };
+
+  /// Calls visit(path, storage) for the values that every rank has. Throws Error if a weight refuses.
+  template <class Visit>
+  void for_each_copy(const Visit& visit) {
+    CopyCollector<Visit> collector(ranks_.check.function, visit);
+    module_.for_each_trainable([&](const std::string& path, Trainable& weight) {
+      collector.path = path;
+      TrainableAccess::join_replica(weight, collector);
+    });
+  }
+
+  /// Calls visit(gradient, i) with the Gradient of the i-th of those that are not frozen.
+  template <class Visit>
+  void for_each_gradient(const Visit& visit) {
+    Index i = 0;
+    for_each_copy([&](std::string_view /*path*/, const ParameterStorage& parameter) {
+      if (!parameter.trainable) return;
+      with_compute_type(parameter.dtype,
+                        [&]<class C>(C /*zero*/) { visit(static_cast<Gradient<C>&>(*parameter.gradient), i); });
+      ++i;
+    });
+  }
+
+  /// A rank with an empty batch may lack a gradient that others have. It gets one of zeros.
   void agree_on_kinds() {
-    constexpr int dense = 1, sparse = 2;
-    std::uint8_t* kind = kinds_;
-    module_.for_each_parameter([&](const auto& parameter) {
-      const int kinds = (parameter.has_grad() ? dense : 0) | (parameter.has_sparse_grad() ? sparse : 0);
-      *kind++ = static_cast<std::uint8_t>(parameter.trainable() ? kinds : 0);
+    std::fill_n(kinds_, count_, std::uint8_t{0});
+    for_each_gradient([&](const auto& gradient, Index i) {
+      if (gradient.dense_written()) kinds_[i] |= dense;
+      if (gradient.sparse_written()) kinds_[i] |= sparse;
     });
     const int count = message_count(ranks_.check, count_, "parameters");
     if (count > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, kinds_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
-    kind = kinds_;
     ranks_.together([&] {
-      module_.for_each_parameter([&](auto& parameter) {
-        if ((*kind & dense) != 0) static_cast<void>(parameter.grad());
-        if ((*kind++ & sparse) != 0) static_cast<void>(parameter.sparse_grad());
+      for_each_gradient([&](auto& gradient, Index i) {
+        if ((kinds_[i] & dense) != 0) gradient.dense();
+        if ((kinds_[i] & sparse) != 0) SparseGradientAccess::touch(gradient.sparse(), VectorView<const std::int64_t>());
       });
     });
   }
 
   template <class C>
   void reduce_dense(MPI_Datatype type, double factor) {
-    auto* const spans = static_cast<MemoryRun<C>*>(spans_);
     Index count = 0;
-    module_.for_each_parameter([&]<class T>(Parameter<T>& parameter) {
-      if constexpr (std::is_same_v<Compute<T>, C>) {
-        if (parameter.trainable() && parameter.has_grad())
-          new (spans + count++) MemoryRun<C>{parameter.grad().data(), parameter.size()};
-      }
+    for_each_gradient([&]<class Other>(Gradient<Other>& gradient, Index i) {
+      if (!std::is_same_v<Other, C> || (kinds_[i] & dense) == 0) return;
+      std::construct_at(arrays_ + count++, reinterpret_cast<std::byte*>(gradient.dense()),
+                        gradient.dense_size() * size_of<C>);
     });
-    pass_through_bucket(spans, count, static_cast<C*>(bucket_), [&](C* values, int size) {
-      if (size > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, values, size, type, MPI_SUM, ranks_.comm()));
-      if (factor != 1) scale_elements(values, size, factor);
+    pass_through_bucket(arrays_, count, bucket_, [&](std::byte* bytes, Index size) {
+      const auto values = static_cast<int>(size / size_of<C>);
+      ranks_.call(MPI_Allreduce(MPI_IN_PLACE, bytes, values, type, MPI_SUM, ranks_.comm()));
+      if (factor != 1) scale_elements(reinterpret_cast<C*>(bytes), values, factor);
     });
   }
 
@@ -173,8 +199,8 @@ class Replica {
   Workspace& workspace_;
   Index count_ = 0;
   std::uint8_t* kinds_ = nullptr;
-  void* spans_ = nullptr;
-  void* bucket_ = nullptr;
+  VectorView<std::byte>* arrays_ = nullptr;
+  std::byte* bucket_ = nullptr;
 };
 
 }  // namespace trainkern::detail

@@ -17,13 +17,6 @@ constexpr int owner_of_share(std::uint64_t share, int ranks) {
 }
 constexpr int owner_of(std::int64_t key, int ranks) { return owner_of_share(share_of(key), ranks); }
 
-/// Resizes with room to spare, since the load of a rank changes a little from batch to batch.
-template <class T>
-void resize_roomily(Buffer<T>& buffer, Index size) {
-  if (size > buffer.capacity()) buffer.resize_for_overwrite(checked_product("ShardedEmbedding", size, 3) / 2);
-  buffer.resize_for_overwrite(size);
-}
-
 /// The way of a batch's distinct keys to their owners, which their rows and gradients then take too.
 ///
 /// What travels lies in one array of places, in two parts. First come the keys that this rank owns, as each
@@ -96,12 +89,17 @@ class Route {
   void assign_places(const Ranks& ranks) {
     const int self = ranks.rank();
     owned_size_ = owned_.set_starts(ranks);
-    owned_.counts[self] = wanted_.counts[self] = 0;
-    resize_roomily(keys_, message_count(ranks.check, owned_size_ + wanted_.set_starts(ranks), "keys"));
+    owned_.counts[self] = 0;
+    wanted_.counts[self] = 0;
+    const Index wanted_size = wanted_.set_starts(ranks);
+    keys_.resize(message_count(ranks.check, owned_size_ + wanted_size, "keys"));
     for (int rank = 0; rank < ranks.size(); ++rank)
       cursors_[rank] = rank == self ? owned_.starts[rank] : static_cast<int>(owned_size_) + wanted_.starts[rank];
     const IdGroups groups = groups_;
-    for (Index group = 0; group < groups.size(); ++group) targets_[group] = cursors_[targets_[group]]++;
+    for (Index group = 0; group < groups.size(); ++group) {
+      const int owner = targets_[group];
+      targets_[group] = cursors_[owner]++;
+    }
     for (Index group = 0; group < groups.size(); ++group) {
       const Index place = targets_[group];
       keys_[place] = groups.id(group);

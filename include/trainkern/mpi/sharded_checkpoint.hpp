@@ -8,7 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include "trainkern/checkpoint.hpp"
+#include "trainkern/checkpoint/save_load.hpp"
 #include "trainkern/mpi/sharded_embedding.hpp"
 
 namespace trainkern {
@@ -55,7 +55,8 @@ struct Manifest {
   /// A file that is left over does no harm, so this does not fail. It stops at the first that is not there.
   void remove_files(const std::filesystem::path& path, Range range) const {
     std::error_code ignored;
-    for (Index rank = range.begin; rank < range.end && std::filesystem::remove(file(path, rank), ignored); ++rank) {
+    for (Index rank = range.begin; rank < range.end; ++rank) {
+      if (!std::filesystem::remove(file(path, rank), ignored)) return;
     }
   }
 };
@@ -105,8 +106,7 @@ class ShardFiles {
       if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
       restores_.emplace_back(file, options);
     }
-    std::string prefix = options.prefix;
-    if (prefix.ends_with('.')) prefix.pop_back();
+    const std::string& prefix = first().options().prefix;
     model_.for_each_module([&](const std::string& name, Module& module) {
       auto* const shard = dynamic_cast<Shard*>(&module);
       if (shard == nullptr) return;
@@ -138,20 +138,22 @@ class ShardFiles {
 /// It is collective, and all ranks must see one file system. The earlier set stays whole until the new
 /// manifest has replaced its own, and is then removed. read_metadata(path) gives rank 0's metadata. Throws
 /// Error on all ranks if save() would throw on any.
-inline void save_sharded(const std::filesystem::path& path, const Module& model, const Adam* adam, MPI_Comm comm,
-                         const SaveOptions& options = {}) {
+inline void save_sharded(const std::filesystem::path& path, const Module& model, const detail::Optimizer* optimizer,
+                         MPI_Comm comm, const SaveOptions& options = {}) {
   const detail::Ranks ranks("save_sharded", comm);
   detail::Manifest earlier, set;
   const auto plan = [&] {
     detail::check_shards(ranks, model);
     if (ranks.rank() != 0) return;
     earlier = detail::earlier_set(path);
-    set = {earlier.generation + 1, ranks.size(), std::chrono::system_clock::now().time_since_epoch().count()};
+    set = {.generation = earlier.generation + 1,
+           .ranks = ranks.size(),
+           .stamp = std::chrono::system_clock::now().time_since_epoch().count()};
   };
-  ranks.together(plan, detail::Signature(path.filename().string(), adam != nullptr));
+  ranks.together(plan, detail::Signature(path.filename().string(), optimizer != nullptr));
   ranks.broadcast(&set, 1, 0);
   try {
-    ranks.together([&] { save(set.file(path, ranks.rank()), model, adam, {set.label(ranks.rank())}); });
+    ranks.together([&] { save(set.file(path, ranks.rank()), model, optimizer, {set.label(ranks.rank())}); });
     ranks.together([&] {
       if (ranks.rank() != 0) return;
       for (int rank = 0; rank < ranks.size(); ++rank) {
@@ -171,7 +173,7 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
 ///
 /// Parameters, the optimizer and saved state come from the first of those: the rank's own, if the number of ranks is
 /// the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would throw on any.
-inline void load_sharded(const std::filesystem::path& path, Module& model, Adam* adam, MPI_Comm comm,
+inline void load_sharded(const std::filesystem::path& path, Module& model, detail::Optimizer* optimizer, MPI_Comm comm,
                          const LoadOptions& options = {}) {
   const detail::Ranks ranks("load_sharded", comm);
   detail::Manifest set;
@@ -184,7 +186,7 @@ inline void load_sharded(const std::filesystem::path& path, Module& model, Adam*
   detail::ShardFiles files(model);
   ranks.together([&] {
     files.open(ranks, path, set, options);
-    detail::prepare_load(files.first(), model, adam);
+    detail::prepare_load(files.first(), model, optimizer);
     files.check_further();
   });
   ranks.together([&] { files.first().commit(); });

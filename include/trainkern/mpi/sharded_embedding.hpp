@@ -10,7 +10,7 @@
 namespace trainkern {
 namespace detail {
 
-/// What the functions over a whole Module need of a ShardedEmbedding of any scalar type.
+/// What sharded checkpoints need of a ShardedEmbedding of any scalar type.
 struct Shard {
   virtual ~Shard() = default;
 
@@ -18,8 +18,6 @@ struct Shard {
   /// During a load from several files: this table's part of each but the first.
   std::vector<StateReader> further_files = {};
 };
-
-inline bool is_sharded(const Module& module) { return dynamic_cast<const Shard*>(&module) != nullptr; }
 
 }  // namespace detail
 
@@ -35,7 +33,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
  public:
   /// All ranks give the same arguments; max_rows holds for each. The communicator must outlive the calls.
   ShardedEmbedding(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options = {})
-      : detail::HashModule<T>(agreed_cols(communicator, cols, options), options) {
+      : detail::HashModule<T>(agreed_cols(communicator, cols, options), options, detail::Spread::sharded) {
     const detail::Ranks ranks("ShardedEmbedding", communicator);
     comm = communicator;
     rank_ = ranks.rank();
@@ -47,7 +45,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
   /// out is keys x cols, in T or Compute<T>. Throws Error on a shape mismatch or if a shard cannot grow.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void forward(const Keys& keys, Out&& out, const Context& context = {}) {
-    fetch("ShardedEmbedding::forward", this->trainable(), keys, std::forward<Out>(out), context);
+    fetch("ShardedEmbedding::forward", this->inserts(), keys, std::forward<Out>(out), context);
   }
 
   /// For evaluation: as forward, but a key that is not there gives zeros.
@@ -112,7 +110,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     const detail::Ranks ranks("ShardedEmbedding", communicator);
     detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range);
     const AdamOptions adam = detail::adam_options_of(options);
-    detail::for_each_adam_option(adam, [&](const char* /*name*/, auto field) { signature.add(field); });
+    detail::AdamRule::for_each_option(adam, [&](const char* /*name*/, auto field) { signature.add(field); });
     ranks.together(
         [&] {
           const HashEmbedding<T> trial(cols, options);
@@ -131,15 +129,14 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
                    const Context& context) const {
     detail::check_context(ranks.check.function, context);
     ranks.check.given("keys", keys);
-    ranks.check.given(name, rows);
-    ranks.check.shape(name, rows, keys.size(), this->cols());
+    ranks.check.required(name, rows, keys.size(), this->cols());
     ranks.check.apart({{name, rows}}, {{"keys", keys}});
   }
 
   /// A row for each place of the route. Weights and gradients take turns in one buffer, which keeps it in the cache.
   template <class U>
   MatrixView<U> make_rows() {
-    detail::resize_roomily(messages_, route_.size() * this->cols() * detail::size_of<U>);
+    messages_.resize(route_.size() * this->cols() * detail::size_of<U>);
     return {reinterpret_cast<U*>(messages_.data()), route_.size(), this->cols()};
   }
 
@@ -186,13 +183,12 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
   /// Sums the gradients of each distinct key, in input order, into its place in `merged`.
   void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
     const detail::IdGroups& groups = route_.groups();
-
-    const Index tasks = detail::row_tasks(context, groups.size(), this->cols());
-    detail::run_tasks(context, tasks, [&](Index task) {
-      detail::dispatch(context.isa, [&](auto target) {
-        sum_groups(target, grads, groups, detail::split(groups.size(), tasks, task), route_.places().data(), merged);
-      });
-    });
+    detail::for_each_share(context, detail::row_sharing(context, groups.size(), this->cols()),
+                           [&](detail::Range share) {
+                             detail::dispatch(context.isa, [&](auto target) {
+                               sum_groups(target, grads, groups, share, route_.places().data(), merged);
+                             });
+                           });
   }
 
   void load_state(StateReader& reader) override {

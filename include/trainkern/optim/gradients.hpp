@@ -1,46 +1,20 @@
 #pragma once
 
-#include <algorithm>
+// What is done to all the gradients of a model between its backward and its step.
+
 #include <cmath>
 
-#include "trainkern/module/parameter.hpp"
-#include "trainkern/optim/keyed_table.hpp"
+#include "trainkern/module/module.hpp"
 
 namespace trainkern {
-namespace detail {
-
-/// Of the sum of the dense and the sparse gradient, which is not built.
-template <class T>
-double squared_norm_of(const Parameter<T>& parameter) {
-  if (!parameter.has_grad()) return parameter.has_sparse_grad() ? parameter.sparse_grad().squared_norm() : 0;
-  const auto dense = parameter.grad();
-  double sum = sum_of_squares(dense.data(), dense.size());
-  if (!parameter.has_sparse_grad()) return sum;
-  const auto ids = parameter.sparse_grad().ids();
-  const auto values = parameter.sparse_grad().values();
-  for (Index i = 0; i < ids.size(); ++i) {
-    Check{"squared_grad_norm"}.that(ids[i] >= 0 && ids[i] < dense.rows(), "a sparse gradient has the id ", ids[i],
-                                    ", but its parameter has ", dense.rows(), " rows");
-    for (Index c = 0; c < dense.cols(); ++c) {
-      const double d = dense(ids[i], c), s = values(i, c);
-      sum += (d + s) * (d + s) - d * d;
-    }
-  }
-  return sum < 0 ? 0 : sum;
-}
-
-}  // namespace detail
 
 /// The squared L2 norm of all trainable gradients, summed in double.
 ///
 /// Equal ids are merged, a tied parameter counts once, and its dense and sparse gradients are summed first.
 inline double squared_grad_norm(const Module& module) {
   double sum = 0;
-  module.for_each_parameter([&](const auto& parameter) {
-    if (parameter.trainable()) sum += detail::squared_norm_of(parameter);
-  });
-  detail::for_each_keyed_table(module, [&](const detail::KeyedTable& table) {
-    if (table.trainable()) sum += table.squared_grad_norm();
+  module.for_each_trainable([&](const Trainable& weight) {
+    if (weight.trainable()) sum += weight.squared_grad_norm();
   });
   return sum;
 }
@@ -48,20 +22,19 @@ inline double squared_grad_norm(const Module& module) {
 /// Multiplies every gradient by `factor`. Throws Error, with nothing changed, unless that is finite.
 inline void scale_grads(Module& module, double factor) {
   detail::Check{"scale_grads"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
-  module.for_each_parameter([&]<class T>(Parameter<T>& parameter) {
-    if (parameter.has_grad()) detail::scale_elements(parameter.grad().data(), parameter.size(), factor);
-    if (parameter.has_sparse_grad()) parameter.sparse_grad().scale(factor);
-  });
-  detail::for_each_keyed_table(module, [&](detail::KeyedTable& table) { table.scale_grad(factor); });
+  module.for_each_trainable([&](Trainable& weight) { weight.scale_grad(factor); });
 }
 
 /// Sets dense gradients to zero and empties sparse ones, frozen or not. Their memory is kept.
+///
+/// A weight that has had a gradient goes on stepping, on zeros: PyTorch's zero_grad(set_to_none=False).
 inline void zero_grads(Module& module) {
-  module.for_each_parameter([]<class T>(Parameter<T>& parameter) {
-    if (parameter.has_grad()) std::fill_n(parameter.grad().data(), parameter.size(), Compute<T>{0});
-    if (parameter.has_sparse_grad()) parameter.sparse_grad().clear();
-  });
-  detail::for_each_keyed_table(module, [](detail::KeyedTable& table) { table.zero_grad(); });
+  module.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).zero(); });
+}
+
+/// As zero_grads, but each weight then sits out steps until it gets a gradient: PyTorch's zero_grad().
+inline void clear_grads(Module& module) {
+  module.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).clear(); });
 }
 
 namespace detail {

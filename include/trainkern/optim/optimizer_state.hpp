@@ -1,60 +1,139 @@
 #pragma once
 
-// What a checkpoint holds of an Adam.
+// What a checkpoint holds of an optimizer. docs/checkpoint.md lists the tensors.
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <tuple>
-#include <utility>
+#include <string_view>
+#include <vector>
 
-#include "trainkern/optim/adam.hpp"
-#include "trainkern/optim/options_state.hpp"
+#include "trainkern/module/state/settings.hpp"
+#include "trainkern/optim/groups_state.hpp"
+#include "trainkern/optim/optimizer.hpp"
 
 namespace trainkern::detail {
 
-struct AdamState {
-  /// Every parameter has a step_count; its slots follow only if that is above 0.
-  static void save(const Adam& adam, const StateWriter& settings, const StateWriter& slots) {
-    write_adam_options(settings, adam.options());
-    adam.module().for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-      const StateWriter writer = slots.under(path);
-      writer.write_value("step_count", adam.step_count(parameter));
-      if (adam.step_count(parameter) == 0) return;
-      const ParameterSlots& own = adam.slots_.at(Adam::key_of(parameter));
-      writer.write("momentum", own.of<T>().momentum());
-      writer.write("velocity", own.of<T>().velocity());
-      if (!own.dense)
-        writer.write("row_counts", VectorView<const std::int64_t>(own.of<T>().counts.data(), parameter.rows()));
-    });
+/// The `slots` of both functions stand at the optimizer's module, whose path in the file is `module_path`.
+struct OptimizerState {
+  static void save(const Optimizer& optimizer, const StateWriter& settings, const StateWriter& slots,
+                   const std::string& module_path) {
+    if (optimizer.kind_->name != unnamed_kind) write_text(settings, "name", std::string(optimizer.kind_->name));
+    optimizer.save_options(settings);
+    save_groups(optimizer.groups_, module_path, settings.under("groups"));
+
+    const auto listing = Listing::of(optimizer.module());
+    std::vector<std::int64_t> step_counts(listing->trainables.size());
+    for (const auto& entry : listing->parameters)
+      step_counts[entry.trainable] = save_slots(optimizer, entry, slots.under(listing->path_of(entry)));
+    for (std::size_t i = 0; i < step_counts.size(); ++i) {
+      const auto& [path, weight] = listing->trainables[i];
+      save_history(TrainableAccess::gradient(*weight), step_counts[i], slots.under(path));
+    }
   }
 
-  static void load(Adam& adam, const StateReader& settings, const StateReader& slots) {
-    const AdamOptions options = read_adam_options(settings, adam.options());
-    if (passes(settings, "", [&](const Check& check) { checked(check, options); }))
-      settings.on_commit([&adam, options] { adam.set_options(options); });
+  static void load(Optimizer& optimizer, const StateReader& settings, const StateReader& slots,
+                   const std::string& module_path) {
+    const bool found = settings.contains("learning_rate");  // a partial load may find no optimizer at all
+    const std::string name = settings.contains("name") ? read_text(settings, "name") : std::string(unnamed_kind);
+    if (found && name != optimizer.kind_->name)
+      return settings.refuse("",
+                             "are those of " + name + ", but the optimizer is " + std::string(optimizer.kind_->name));
 
-    // Slots that are there are overwritten in place; those that are not wait here for the commit.
-    const auto fresh = std::make_shared<Adam::SlotMap>();
-    adam.module().for_each_parameter([&]<class T>(const std::string& path, const Parameter<T>& parameter) {
-      const StateReader reader = slots.under(path);
-      const auto stored_count = reader.find<std::int64_t>("step_count", {});
-      if (!stored_count) return;
-      const std::int64_t count = stored_count->value();
-      const void* const key = Adam::key_of(parameter);
-      if (count < 0) return reader.refuse("step_count", "is negative");
-      if (count == 0) return reader.on_commit([&adam, key] { adam.slots_.erase(key); });
-
-      ParameterSlots& own =
-          (adam.slots_.contains(key) ? adam.slots_ : *fresh).try_emplace(key, parameter).first->second;
-      const AdamTable<T> table = own.of<T>().beside(MatrixView<T>());
-      const bool dense = !reader.contains("row_counts");
-      reader.read("momentum", table.momentum);
-      reader.read("velocity", table.velocity);
-      if (!dense) reader.read("row_counts", table.counts);
-      reader.on_commit([&own, count, dense] { std::tie(own.step_count, own.dense) = std::pair(count, dense); });
+    const auto groups = std::make_shared<Groups>(optimizer.groups_);
+    if (found) *groups = load_groups(optimizer.module(), module_path, settings.under("groups"));
+    optimizer.load_options(settings, *groups);
+    settings.on_commit([&optimizer, groups] {
+      optimizer.groups_.swap(*groups);
+      optimizer.groups_changed();
     });
-    slots.on_commit([&adam, fresh] { adam.slots_.merge(*fresh); });
+
+    const auto listing = Listing::of(optimizer.module());
+    std::vector<std::int64_t> step_counts(listing->trainables.size());
+    for (const auto& entry : listing->parameters)
+      step_counts[entry.trainable] = load_slots(optimizer, entry, slots.under(listing->path_of(entry)));
+    if (!found) return;
+    for (std::size_t i = 0; i < step_counts.size(); ++i) {
+      const auto& [path, weight] = listing->trainables[i];
+      load_history(TrainableAccess::gradient(*weight), step_counts[i], slots.under(path));
+    }
+  }
+
+ private:
+  /// The optimizer of a file that names none.
+  static constexpr std::string_view unnamed_kind = "Adam";
+
+  /// A lazy parameter shows by its row counts, or by a mark where the rule has none.
+  static std::string_view lazy_mark(const OptimizerKind& kind) { return kind.has_row_counts ? "row_counts" : "lazy"; }
+
+  /// Every parameter has a step count, which this returns. Its slots follow only if that is above 0.
+  static std::int64_t save_slots(const Optimizer& optimizer, const Listing::ParameterEntry& entry,
+                                 const StateWriter& writer) {
+    const OptimizerKind& kind = *optimizer.kind_;
+    const ParameterSlots* const slots = optimizer.find_slots(*entry.parameter);
+    const std::int64_t step_count = slots != nullptr ? slots->step_count : 0;
+    write_setting(writer, "step_count", step_count);
+    if (step_count == 0) return 0;
+
+    with_compute_type(entry.dtype, [&]<class C>(C /*zero*/) {
+      for (std::size_t slot = 0; slot < slots->count(); ++slot) writer.write(kind.slots[slot], slots->view<C>(slot));
+    });
+    if (!slots->dense && kind.has_row_counts) writer.write(lazy_mark(kind), slots->row_counts());
+    if (!slots->dense && !kind.has_row_counts) write_setting(writer, lazy_mark(kind), true);
+    return step_count;
+  }
+
+  /// Slots that are there are overwritten in place. New ones are zeros until the commit, which is as good as none.
+  static std::int64_t load_slots(Optimizer& optimizer, const Listing::ParameterEntry& entry,
+                                 const StateReader& reader) {
+    const OptimizerKind& kind = *optimizer.kind_;
+    ParameterSlots& slots = optimizer.slots_for(*entry.parameter);
+    const auto stored_count = reader.find<std::int64_t>("step_count", {});
+    if (!stored_count) return slots.step_count;
+    const std::int64_t step_count = stored_count->value();
+    if (step_count < 0) reader.refuse("step_count", "is negative");
+    if (step_count <= 0) {
+      reader.on_commit([&slots] { slots.start_afresh(); });
+      return 0;
+    }
+
+    const bool dense = !reader.contains(lazy_mark(kind));
+    if (kind.always_has_slots || reader.contains(kind.slots[0])) {
+      slots.reserve(kind.slot_count, dense);
+      with_compute_type(entry.dtype, [&]<class C>(C /*zero*/) {
+        for (std::size_t slot = 0; slot < kind.slot_count; ++slot) reader.read(kind.slots[slot], slots.view<C>(slot));
+      });
+    } else {
+      reader.on_commit([&slots] { slots.start_afresh(); });
+    }
+    if (!dense && kind.has_row_counts) {
+      slots.reserve_row_counts();
+      reader.read(lazy_mark(kind), slots.row_counts());
+    } else if (!dense) {
+      static_cast<void>(reader.find<bool>(lazy_mark(kind), {}));
+    }
+    reader.on_commit([&slots, gradient = storage_of(*entry.parameter)->gradient, step_count, dense] {
+      slots.step_count = step_count;
+      slots.dense = dense;
+      gradient->note_step(dense);
+    });
+    return step_count;
+  }
+
+  static void save_history(const AnyGradient& gradient, std::int64_t step_count, const StateWriter& writer) {
+    if (gradient.history_follows_from(step_count)) return;
+    write_setting(writer, "gradient_received", gradient.history().received);
+    write_setting(writer, "gradient_cleared", gradient.history().cleared);
+  }
+
+  static void load_history(AnyGradient& gradient, std::int64_t step_count, const StateReader& reader) {
+    GradientHistory history{.received = step_count > 0};
+    if (reader.contains("gradient_received")) {
+      read_setting(reader, "gradient_received", history.received);
+      read_setting(reader, "gradient_cleared", history.cleared);
+    }
+    reader.on_commit([&gradient, history] { gradient.restore(history); });
   }
 };
 

@@ -29,6 +29,12 @@ using Vec = std::conditional_t<std::is_same_v<Compute<T>, double>, F64, F32>;
 template <class T>
 inline constexpr Index lanes = Target::vector_bytes / size_of<Compute<T>>;
 
+/// A factor that was worked out in double, in every lane.
+template <class C>
+TRAINKERN_DETAIL_INLINE Vec<C> splat_as(double x) {
+  return splat(static_cast<C>(x));
+}
+
 /// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE auto load(const T* from, Index count) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "trainkern/core/check.hpp"
 
@@ -29,38 +28,18 @@ struct AdamOptions {
 
 namespace detail {
 
-/// NaN fails every range.
-inline AdamOptions checked(const Check& check, const AdamOptions& options) {
-  const auto in_range = [&](const char* name, double value, bool inside, const char* range) {
-    check.that(inside, name, " is ", value, ", but must lie in ", range);
-  };
+TRAINKERN_DETAIL_NOINLINE inline AdamOptions checked(const Check& check, const AdamOptions& options) {
   const auto& [rate, beta1, beta2, epsilon, decay, correction, epsilon_mode, seed] = options;
-  in_range("learning_rate", rate, rate >= 0 && rate <= 10, "[0, 10]");
-  in_range("beta1", beta1, beta1 >= 0 && beta1 < 1, "[0, 1)");
-  in_range("beta2", beta2, beta2 >= 0 && beta2 < 1, "[0, 1)");
-  in_range("epsilon", epsilon, epsilon > 0 && epsilon <= 1, "(0, 1]");
-  in_range("weight_decay", decay, decay >= 0 && decay <= std::numeric_limits<double>::max(), "[0, inf)");
+  check.range("learning_rate", rate, rate >= 0 && rate <= 10, "[0, 10]");
+  check.range("beta1", beta1, beta1 >= 0 && beta1 < 1, "[0, 1)");
+  check.range("beta2", beta2, beta2 >= 0 && beta2 < 1, "[0, 1)");
+  check.range("epsilon", epsilon, epsilon > 0 && epsilon <= 1, "(0, 1]");
+  check.finite_and_not_negative("weight_decay", decay);
   check.that(correction == BiasCorrection::global || correction == BiasCorrection::per_row, "bias_correction is ",
              static_cast<int>(correction), ", but must be global or per_row");
   check.that(epsilon_mode == EpsilonMode::tensorflow || epsilon_mode == EpsilonMode::torch_adam, "epsilon_mode is ",
              static_cast<int>(epsilon_mode), ", but must be tensorflow or torch_adam");
   return options;
-}
-
-inline AdamOptions with_learning_rate(const Check& check, AdamOptions options, double learning_rate) {
-  options.learning_rate = learning_rate;
-  return checked(check, options);
-}
-
-inline std::int64_t checked_step_count(const Check& check, std::int64_t count) {
-  check.that(count >= 0, "the step count is ", count, ", but must not be negative");
-  return count;
-}
-
-/// The number of the step that follows `count` steps.
-inline std::int64_t next_step(const Check& check, std::int64_t count) {
-  check.that(count < std::numeric_limits<std::int64_t>::max(), "the step count ", count, " overflows");
-  return count + 1;
 }
 
 }  // namespace detail

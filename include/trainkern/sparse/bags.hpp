@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 
 #include "trainkern/sparse/cpu/rows.hpp"
 
@@ -30,13 +31,12 @@ struct Bags {
     return static_cast<C>(std::max<Index>(start(bag + 1) - start(bag) - skipped, 1));
   }
 
-  /// Part `part` of the bags, cut so that the parts have about equally many ids. It needs offsets.
-  [[nodiscard]] Range share(Index parts, Index part) const {
-    const auto edge = [&](Index i) {
-      if (i == parts) return size();
-      return std::lower_bound(offsets.begin(), offsets.end(), split(ids.size(), parts, i).begin) - offsets.begin();
+  /// The bags that start within a share of the ids. The last share also gets the empty ones at the end.
+  [[nodiscard]] Range starting_in(Range positions, bool last) const {
+    const auto first_from = [&](Index i) {
+      return std::lower_bound(offsets.begin(), offsets.end(), i) - offsets.begin();
     };
-    return {edge(part), edge(part + 1)};
+    return {first_from(positions.begin), last ? size() : first_from(positions.end)};
   }
 
   void check_pooling(const Check& check) const {
@@ -55,10 +55,8 @@ struct Bags {
     check.shape("weights", weights, ids.size());
   }
 
-  void check_apart(const Check& check, const char* name, const Footprint& written) const {
-    check.apart({{name, written}}, {{"ids", ids}});
-    check.apart({{name, written}}, {{"offsets", offsets}});
-    check.apart({{name, written}}, {{"weights", weights}});
+  void check_apart(const Check& check, std::initializer_list<Argument> outputs) const {
+    check.apart(outputs, {{"ids", ids}, {"offsets", offsets}, {"weights", weights}});
   }
 };
 

@@ -7,8 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/sparse/cpu/batch_update.hpp"
 #include "trainkern/sparse/cpu/typed_records.hpp"
-#include "trainkern/sparse/cpu/update.hpp"
 #include "trainkern/sparse/hash_options.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
@@ -23,8 +24,16 @@ struct PlannedInserts {
   IdGroups missing = {};
 };
 
-/// The two halves of lookup_or_insert, so that ranks can agree between them. Only the first can fail.
+/// The scratch of a step.
+template <class C>
+struct PlannedStep {
+  GroupedGradients<C> gradients;
+  Index* guessed_rows = nullptr;
+};
+
+/// What the Modules over a table need of it beyond its public face.
 struct HashEmbeddingAccess {
+  /// The two halves of lookup_or_insert, so that ranks can agree between them. Only the first can fail.
   static PlannedInserts plan(auto& table, const Check& check, VectorView<const std::int64_t> keys,
                              const Context& context) {
     return table.plan_inserts(check, keys, context);
@@ -32,7 +41,19 @@ struct HashEmbeddingAccess {
   static void insert_and_gather(auto& table, const PlannedInserts& batch, auto out, const Context& context) {
     table.insert_and_gather(batch, out, context);
   }
+
+  /// After this, a step on these gradients cannot fail.
+  static void reserve_step(auto& table, const Check& check, auto grads, const Context& context) {
+    table.plan_step(check, grads, context);
+  }
+
+  /// For a row that another rule than the table's has updated in the present step.
+  static void touch(auto& table, Index row) { table.head(row)->last_touched = table.step_count(); }
 };
+
+TRAINKERN_DETAIL_PRECOMPILED(void update_groups<float>(const RuleStep<AdamRule>&, const GroupedGradients<float>&,
+                                                       const KeyedSlots<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixView<float>, const Context&));
 
 }  // namespace detail
 
@@ -45,13 +66,14 @@ template <class T>
 class HashEmbedding {
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   using C = Compute<T>;
+  using Rule = detail::AdamRule;
   using Head = detail::RecordHead;
 
  public:
   /// Throws Error on a bad option, or if cols is negative or too large.
   explicit HashEmbedding(Index cols, const HashEmbeddingOptions& options = {})
       : options_(detail::checked({"HashEmbedding"}, options)),
-        factors_(detail::adam_options_of(options)),
+        rule_(detail::adam_options_of(options)),
         records_(cols) {}
 
   /// The key's row, or -1. A key keeps its row number until it is erased or evicted.
@@ -75,14 +97,14 @@ class HashEmbedding {
     const auto from = detail::read_keys(keys);
     const auto to = detail::write_matrix<T>(std::forward<Out>(out));
     check_lookup({"HashEmbedding::lookup"}, from, to, context);
-    for_shares(from.size(), context, [&](detail::Range share) {
+    detail::for_each_share(context, detail::row_sharing(context, from.size(), cols()), [&](detail::Range share) {
       constexpr Index piece = 512;
       Index rows[piece];
       for (Index i = share.begin; i < share.end; i += piece) {
         const Index count = std::min(piece, share.end - i);
         records_.find_all(from.data() + i, count, records_.weight_bytes(), rows);
-        detail::gather_all(detail::KeyedWeights<T>{&records_, rows},
-                           decltype(to)(detail::row_data(to, i), count, cols(), to.row_stride()), {.isa = context.isa});
+        const decltype(to) part(detail::row_data(to, i), count, cols(), to.row_stride());
+        detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = rows}, part, {.isa = context.isa});
       }
     });
   }
@@ -102,12 +124,12 @@ class HashEmbedding {
   /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape mismatch.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
-    run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), false, context);
+    run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false, context);
   }
 
   /// For a gradient that was filled by accumulate_keys.
   void step(const SparseGradient<C>& gradient, const Context& context = {}) {
-    run_step(gradient.ids(), gradient.values(), true, context);
+    run_step(gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
   }
 
   /// Whether the key was there. Its row goes to a later key.
@@ -153,11 +175,11 @@ class HashEmbedding {
     for (auto* values : {&out.momentum, &out.velocity}) values->reserve(most * static_cast<std::size_t>(cols()));
     out.weights.reserve(most * static_cast<std::size_t>(cols()));
     for_each_row(range, [&](Head* head) {
-      const detail::AdamRow<T> row = records_.parts(head);
+      const detail::TableRow<T> row = records_.parts(head);
       out.keys.push_back(head->key);
       out.weights.insert(out.weights.end(), row.weights, row.weights + cols());
-      out.momentum.insert(out.momentum.end(), row.momentum, row.momentum + cols());
-      out.velocity.insert(out.velocity.end(), row.velocity, row.velocity + cols());
+      out.momentum.insert(out.momentum.end(), row.slots[Rule::momentum], row.slots[Rule::momentum] + cols());
+      out.velocity.insert(out.velocity.end(), row.slots[Rule::velocity], row.slots[Rule::velocity] + cols());
       out.counts.push_back(head->count);
       out.last_touched.push_back(head->last_touched);
     });
@@ -174,13 +196,17 @@ class HashEmbedding {
     for (std::size_t i = 0; i < rows.keys.size(); ++i) {
       const Index found = batch.rows[i];
       Head* const head = records_.at(found != detail::no_row ? found : records_.insert(rows.keys[i], 0));
-      const auto take = [&](const auto& values, auto* to) {
-        if (values.empty()) return static_cast<void>(std::fill_n(to, cols(), std::remove_pointer_t<decltype(to)>{0}));
-        std::copy_n(values.data() + static_cast<Index>(i) * cols(), cols(), to);
+      const auto copy_or_zero = [&]<class U>(const std::vector<U>& values, U* to) {
+        if (values.empty()) {
+          std::fill_n(to, cols(), U{0});
+        } else {
+          std::copy_n(values.data() + static_cast<Index>(i) * cols(), cols(), to);
+        }
       };
-      take(rows.weights, records_.parts(head).weights);
-      take(rows.momentum, records_.parts(head).momentum);
-      take(rows.velocity, records_.parts(head).velocity);
+      const detail::TableRow<T> row = records_.parts(head);
+      copy_or_zero(rows.weights, row.weights);
+      copy_or_zero(rows.momentum, row.slots[Rule::momentum]);
+      copy_or_zero(rows.velocity, row.slots[Rule::velocity]);
       head->count = rows.counts.empty() ? 0 : rows.counts[i];
       head->last_touched = rows.last_touched.empty() ? step_count_ : rows.last_touched[i];
     }
@@ -197,8 +223,12 @@ class HashEmbedding {
   /// The state of a row, by its number. Each throws Error if no key has that row.
   [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
   [[nodiscard]] VectorView<const T> weights(Index row) const { return {records_.parts(head(row)).weights, cols()}; }
-  [[nodiscard]] VectorView<const C> momentum(Index row) const { return {records_.parts(head(row)).momentum, cols()}; }
-  [[nodiscard]] VectorView<const C> velocity(Index row) const { return {records_.parts(head(row)).velocity, cols()}; }
+  [[nodiscard]] VectorView<const C> momentum(Index row) const {
+    return {records_.parts(head(row)).slots[Rule::momentum], cols()};
+  }
+  [[nodiscard]] VectorView<const C> velocity(Index row) const {
+    return {records_.parts(head(row)).slots[Rule::velocity], cols()};
+  }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
   /// The step count after the row's last update, or at its insertion.
@@ -210,11 +240,11 @@ class HashEmbedding {
     detail::checked(check, options);
     check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(), " keys");
     options_ = options;
-    factors_ = detail::AdamFactors(detail::adam_options_of(options));
+    rule_ = Rule(detail::adam_options_of(options));
   }
   void set_learning_rate(double learning_rate) {
-    factors_ = detail::AdamFactors(
-        detail::with_learning_rate({"HashEmbedding::set_learning_rate"}, factors_.options(), learning_rate));
+    const AdamOptions adam = detail::with_learning_rate(rule_.options(), learning_rate);
+    rule_ = Rule(detail::checked({"HashEmbedding::set_learning_rate"}, adam));
     options_.learning_rate = learning_rate;
   }
   void set_step_count(std::int64_t count) {
@@ -247,20 +277,13 @@ class HashEmbedding {
     }
   }
 
-  template <class Task>
-  void for_shares(Index count, const Context& context, const Task& task) const {
-    const Index tasks = detail::row_tasks(context, count, cols());
-    detail::run_tasks(context, tasks, [&](Index i) { task(detail::split(count, tasks, i)); });
-  }
-
   template <class Key, class Out>
   void check_lookup(const detail::Check& check, VectorView<const Key> keys, MatrixView<Out> out,
                     const Context& context) const {
     detail::assert_lookup_types<T, Out>();
     detail::check_context(check.function, context);
     check.given("keys", keys);
-    check.given("out", out);
-    check.shape("out", out, keys.size(), cols());
+    check.required("out", out, keys.size(), cols());
     check.apart({{"out", out}}, {{"keys", keys}});
   }
 
@@ -274,7 +297,7 @@ class HashEmbedding {
     Head* const head = records_.at(row);
     detail::fill_uniform(records_.parts(head).weights, cols(), options_.initial_range, options_.seed,
                          static_cast<std::uint64_t>(head->key));
-    std::fill_n(records_.parts(head).momentum, 2 * cols(), C{0});
+    std::fill_n(records_.parts(head).slots[Rule::momentum], 2 * cols(), C{0});
   }
 
   /// All of a batch insert that can fail. It changes no key.
@@ -288,7 +311,7 @@ class HashEmbedding {
       batch.missing.allocate(arena, keys.size());
       missing_keys = arena.take<std::int64_t>(keys.size());
     });
-    for_shares(keys.size(), context, [&](detail::Range share) {
+    detail::for_each_share(context, detail::row_sharing(context, keys.size(), cols()), [&](detail::Range share) {
       records_.find_all(keys.data() + share.begin, share.size(), records_.weight_bytes(), batch.rows + share.begin);
     });
     Index count = 0;
@@ -310,11 +333,22 @@ class HashEmbedding {
       for (Index i = missing.first(group); i != detail::no_row; i = missing.next(i))
         batch.rows[batch.missing_positions[i]] = row;
     }
-    for_shares(missing.size(), context, [&](detail::Range share) {
+    detail::for_each_share(context, detail::row_sharing(context, missing.size(), cols()), [&](detail::Range share) {
       for (Index group = share.begin; group < share.end; ++group)
         initialize(batch.rows[batch.missing_positions[missing.first(group)]]);
     });
-    detail::gather_all(detail::KeyedWeights<T>{&records_, batch.rows}, out, context);
+    detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows}, out, context);
+  }
+
+  /// All of a step that can fail. It changes no key.
+  detail::PlannedStep<C> plan_step(const detail::Check& check, MatrixView<const C> grads, const Context& context) {
+    detail::next_step(check, step_count_);
+    detail::PlannedStep<C> planned{.gradients = {.rows = grads}};
+    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
+      planned.gradients.allocate(arena, context);
+      planned.guessed_rows = arena.take<Index>(grads.rows());
+    });
+    return planned;
   }
 
   template <class Key>
@@ -322,23 +356,18 @@ class HashEmbedding {
     const detail::Check check{"HashEmbedding::step"};
     detail::check_context(check.function, context);
     check.given("keys", keys);
-    check.given("grads", grads);
-    check.shape("grads", grads, keys.size(), cols());
-    const std::int64_t number = detail::next_step(check, step_count_);
-    detail::GroupedGradients<C> gradients{grads};
-    Index* rows = nullptr;
-    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
-      gradients.allocate(arena, context);
-      rows = arena.take<Index>(keys.size());
-    });
+    check.required("grads", grads, keys.size(), cols());
+    auto [gradients, guessed_rows] = plan_step(check, grads, context);
+
+    ++step_count_;
     gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
-    detail::update_groups<T>({factors_, number, options_.seed}, gradients,
-                             detail::KeyedSlots<T>{&records_, gradients.groups.ids(), rows, number}, context);
-    step_count_ = number;
+    const detail::KeyedSlots<T> rows{
+        .records = &records_, .keys = gradients.groups.ids(), .guesses = guessed_rows, .step = step_count_};
+    detail::update_groups<T>(detail::step_of(rule_, step_count_), gradients, rows, context);
   }
 
   HashEmbeddingOptions options_;
-  detail::AdamFactors factors_;
+  Rule rule_;
   std::int64_t step_count_ = 0;
   detail::TypedRecords<T> records_;
   Workspace workspace_;

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <vector>
 
+#include "trainkern/core/key_index.hpp"
+#include "trainkern/core/workspace.hpp"
 #include "trainkern/sparse/adam_options.hpp"
-#include "trainkern/sparse/cpu/id_groups.hpp"
 
 namespace trainkern {
 
@@ -39,14 +42,26 @@ struct HashRows {
 namespace detail {
 
 inline AdamOptions adam_options_of(const HashEmbeddingOptions& options) {
-  return {options.learning_rate, options.beta1,           options.beta2,        options.epsilon,
-          options.weight_decay,  options.bias_correction, options.epsilon_mode, options.seed};
+  return {.learning_rate = options.learning_rate,
+          .beta1 = options.beta1,
+          .beta2 = options.beta2,
+          .epsilon = options.epsilon,
+          .weight_decay = options.weight_decay,
+          .bias_correction = options.bias_correction,
+          .epsilon_mode = options.epsilon_mode,
+          .rounding_seed = options.seed};
 }
 
 /// The rounding seed is not taken over.
-inline HashEmbeddingOptions with_adam_options(const HashEmbeddingOptions& table, const AdamOptions& adam) {
-  return {table.seed, table.initial_range, table.max_rows,    adam.learning_rate,   adam.beta1,
-          adam.beta2, adam.epsilon,        adam.weight_decay, adam.bias_correction, adam.epsilon_mode};
+inline HashEmbeddingOptions with_adam_options(HashEmbeddingOptions table, const AdamOptions& adam) {
+  table.learning_rate = adam.learning_rate;
+  table.beta1 = adam.beta1;
+  table.beta2 = adam.beta2;
+  table.epsilon = adam.epsilon;
+  table.weight_decay = adam.weight_decay;
+  table.bias_correction = adam.bias_correction;
+  table.epsilon_mode = adam.epsilon_mode;
+  return table;
 }
 
 inline HashEmbeddingOptions checked(const Check& check, const HashEmbeddingOptions& options) {
@@ -59,6 +74,17 @@ inline HashEmbeddingOptions checked(const Check& check, const HashEmbeddingOptio
 
 inline void check_counts(const Check& check, const std::vector<std::int64_t>& counts) {
   for (const std::int64_t count : counts) check.that(count >= 0, "a count is ", count, ", but must not be negative");
+}
+
+inline void check_distinct(const Check& check, const std::vector<std::int64_t>& keys, Workspace& scratch) {
+  const Index slot_count = slots_for_keys(std::ssize(keys));
+  std::uint64_t* slots = nullptr;
+  Arena::allocate(scratch, [&](Arena& arena) { slots = arena.take<std::uint64_t>(slot_count); });
+  std::fill_n(slots, slot_count, std::uint64_t{0});
+  KeyIndex index(slots, slot_count);
+  const auto key_at = [&](Index i) { return keys[static_cast<std::size_t>(i)]; };
+  for (Index i = 0; i < std::ssize(keys); ++i)
+    check.that(index.find_or_add(key_at(i), i, key_at) == i, "the key ", key_at(i), " comes twice");
 }
 
 template <class T>
@@ -74,11 +100,7 @@ void check_hash_rows(const Check& check, const HashRows<T>& rows, Index cols, Wo
   absent_or("counts", rows.counts, count);
   absent_or("last_touched", rows.last_touched, count);
   check_counts(check, rows.counts);
-  IdGroups groups;
-  Arena::allocate(scratch, [&](Arena& arena) { groups.allocate(arena, count); });
-  groups.group(rows.keys.data(), count, any_id);
-  for (Index g = 0; g < groups.size(); ++g)
-    check.that(groups.next(groups.first(g)) == no_row, "the key ", groups.id(g), " comes twice");
+  check_distinct(check, rows.keys, scratch);
 }
 
 }  // namespace detail

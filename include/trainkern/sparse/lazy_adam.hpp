@@ -7,39 +7,6 @@
 #include "trainkern/sparse/lazy_adam_step.hpp"
 
 namespace trainkern {
-namespace detail {
-
-/// Adam's slots for one table. A row's two moments lie side by side, which saves a TLB miss.
-template <class C>
-struct AdamSlots {
-  Index cols;
-  Buffer<C> moments;
-  Buffer<std::int64_t> counts;
-
-  AdamSlots(Index rows, Index width) : cols(width) {
-    Check{"LazyAdam"}.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
-    moments = Buffer<C>(checked_product("LazyAdam", rows, checked_product("LazyAdam", cols, 2)));
-    counts = Buffer<std::int64_t>(rows);
-  }
-
-  [[nodiscard]] MatrixView<C> momentum() { return from(moments.data(), 0); }
-  [[nodiscard]] MatrixView<C> velocity() { return from(moments.data(), cols); }
-  [[nodiscard]] MatrixView<const C> momentum() const { return from(moments.data(), 0); }
-  [[nodiscard]] MatrixView<const C> velocity() const { return from(moments.data(), cols); }
-
-  template <class T>
-  [[nodiscard]] AdamTable<T> beside(MatrixView<T> weights) {
-    return {weights, momentum(), velocity(), {counts.data(), counts.size()}};
-  }
-
- private:
-  template <class U>
-  MatrixView<U> from(U* data, Index offset) const {
-    return {data == nullptr ? data : data + offset, counts.size(), cols, 2 * cols};
-  }
-};
-
-}  // namespace detail
 
 /// Adam for an embedding table: a step reads and writes only the rows that its ids name.
 ///
@@ -57,7 +24,12 @@ class LazyAdam {
  public:
   /// Throws Error on a bad option, or a size that is negative, overflows or cannot be allocated.
   LazyAdam(Index rows, Index cols, const AdamOptions& options = {})
-      : factors_(detail::checked({"LazyAdam"}, options)), slots_(rows, cols) {}
+      : rule_(detail::checked({"LazyAdam"}, options)), cols_(cols) {
+    detail::Check{"LazyAdam"}.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    const Index row_size = detail::checked_product("LazyAdam", cols, 2);
+    moments_ = detail::Buffer<C>(detail::checked_product("LazyAdam", rows, row_size));
+    counts_ = detail::Buffer<std::int64_t>(rows);
+  }
 
   /// Updates the rows that ids name. table is rows x cols; ids are int32 or int64; grads is ids x cols.
   ///
@@ -65,11 +37,11 @@ class LazyAdam {
   /// shape or id, or if grads overlaps the table or the moments, with nothing changed.
   template <class Ids = detail::Absent, class Grads = detail::Absent>
   void step(MatrixView<T> table, const Ids& ids, const Grads& grads, const Context& context = {}) {
-    run(table, detail::read_ids(ids), detail::view_of<MatrixView<const C>>(grads), false, context);
+    run(table, detail::read_ids(ids), detail::view_of<MatrixView<const C>>(grads), /*unique_ids=*/false, context);
   }
 
   void step(MatrixView<T> table, const SparseGradient<C>& gradient, const Context& context = {}) {
-    run(table, gradient.ids(), gradient.values(), true, context);
+    run(table, gradient.ids(), gradient.values(), /*unique_ids=*/true, context);
   }
 
   /// Replaces the set of rows that steps leave alone. Throws Error on a row outside the table.
@@ -88,49 +60,57 @@ class LazyAdam {
 
   /// Each throws Error on a value out of range, with nothing changed.
   void set_options(const AdamOptions& options) {
-    factors_ = detail::AdamFactors(detail::checked({"LazyAdam::set_options"}, options));
+    rule_ = detail::AdamRule(detail::checked({"LazyAdam::set_options"}, options));
   }
   void set_learning_rate(double learning_rate) {
-    set_options(detail::with_learning_rate({"LazyAdam::set_learning_rate"}, options(), learning_rate));
+    set_options(detail::checked({"LazyAdam::set_learning_rate"}, detail::with_learning_rate(options(), learning_rate)));
   }
   void set_step_count(std::int64_t count) {
     step_count_ = detail::checked_step_count({"LazyAdam::set_step_count"}, count);
   }
 
-  [[nodiscard]] const AdamOptions& options() const { return factors_.options(); }
+  [[nodiscard]] const AdamOptions& options() const { return rule_.options(); }
   [[nodiscard]] std::int64_t step_count() const { return step_count_; }
-  [[nodiscard]] Index rows() const { return slots_.counts.size(); }
-  [[nodiscard]] Index cols() const { return slots_.cols; }
+  [[nodiscard]] Index rows() const { return counts_.size(); }
+  [[nodiscard]] Index cols() const { return cols_; }
 
   /// rows x cols, writable so that a run can be resumed. The rows of the two interleave: mind row_stride().
-  [[nodiscard]] MatrixView<C> momentum() { return slots_.momentum(); }
-  [[nodiscard]] MatrixView<C> velocity() { return slots_.velocity(); }
-  [[nodiscard]] MatrixView<const C> momentum() const { return slots_.momentum(); }
-  [[nodiscard]] MatrixView<const C> velocity() const { return slots_.velocity(); }
+  [[nodiscard]] MatrixView<C> momentum() { return moment(moments_.data(), 0); }
+  [[nodiscard]] MatrixView<C> velocity() { return moment(moments_.data(), cols_); }
+  [[nodiscard]] MatrixView<const C> momentum() const { return moment(moments_.data(), 0); }
+  [[nodiscard]] MatrixView<const C> velocity() const { return moment(moments_.data(), cols_); }
 
   /// The updates that each row has had under BiasCorrection::per_row.
-  [[nodiscard]] VectorView<std::int64_t> row_counts() { return {slots_.counts.data(), rows()}; }
-  [[nodiscard]] VectorView<const std::int64_t> row_counts() const { return {slots_.counts.data(), rows()}; }
+  [[nodiscard]] VectorView<std::int64_t> row_counts() { return {counts_.data(), rows()}; }
+  [[nodiscard]] VectorView<const std::int64_t> row_counts() const { return {counts_.data(), rows()}; }
 
  private:
+  template <class U>
+  MatrixView<U> moment(U* moments, Index offset) const {
+    if (moments == nullptr) return {moments, rows(), cols_};
+    return {moments + offset, rows(), cols_, 2 * cols_};
+  }
+
   template <class Id>
   void run(MatrixView<T> table, VectorView<const Id> ids, MatrixView<const C> grads, bool unique_ids,
            const Context& context) {
     const detail::Check check{"LazyAdam::step"};
-    check.given("table", table);
-    check.shape("table", table, rows(), cols());
+    check.required("table", table, rows(), cols());
     const LazyAdamStep next{.step = detail::next_step(check, step_count_),
                             .options = options(),
                             .padding_rows = {padding_rows_.data(), padding_rows_.size()},
                             .unique_ids = unique_ids};
-    detail::step_table(check, slots_.beside(table), ids, grads, next, factors_, workspace_, context);
+    const detail::AdamTable<T> slots{
+        .weights = table, .momentum = momentum(), .velocity = velocity(), .counts = row_counts()};
+    detail::step_table(check, slots, ids, grads, next, rule_, workspace_, context);
     step_count_ = next.step;
   }
 
-  detail::AdamFactors factors_;
+  detail::AdamRule rule_;
   std::int64_t step_count_ = 0;
-  detail::AdamSlots<C> slots_;
-  detail::Buffer<std::int64_t> padding_rows_;
+  Index cols_;
+  detail::Buffer<C> moments_;  // a row's two moments lie side by side, which saves a TLB miss
+  detail::Buffer<std::int64_t> counts_, padding_rows_;
   Workspace workspace_;
 };
 

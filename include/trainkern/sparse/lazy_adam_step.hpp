@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "trainkern/core/sparse_gradient.hpp"
-#include "trainkern/sparse/cpu/update.hpp"
+#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/sparse/cpu/batch_update.hpp"
 
 namespace trainkern {
 
@@ -23,46 +24,29 @@ struct LazyAdamStep {
 
 namespace detail {
 
-/// Check::apart for two matrices with equally many rows, at a cost that does not grow with their number.
-///
-/// Interleaved matrices have one stride, so if any rows meet then rows of the leading one meet the first row
-/// of the other.
-template <class A, class B>
-void check_apart(const Check& check, const char* name, MatrixView<A> view, const char* other_name,
-                 MatrixView<B> other) {
-  if (view.rows() > 1 && view.row_stride() * size_of<A> == other.row_stride() * size_of<B>) {
-    check.apart({{name, view.row(0)}}, {{other_name, other}});
-    check.apart({{other_name, other.row(0)}}, {{name, view}});
-  } else {
-    check.apart({{name, view}}, {{other_name, other}});
-  }
-}
-
+/// A table and its slots.
 template <class T>
-void check_slots_apart(const Check& check, const AdamTable<T>& table, MatrixView<const Compute<T>> grads) {
-  check_apart(check, "momentum", table.momentum, "table", table.weights);
-  check_apart(check, "velocity", table.velocity, "table", table.weights);
-  check_apart(check, "velocity", table.velocity, "momentum", table.momentum);
-  const auto apart_from_rows = [&](const char* name, const Footprint& view) {
-    check.apart({{name, view}}, {{"table", table.weights}});
-    check.apart({{name, view}}, {{"momentum", table.momentum}});
-    check.apart({{name, view}}, {{"velocity", table.velocity}});
-  };
-  apart_from_rows("row_counts", table.counts);
-  apart_from_rows("grads", grads);
-  check.apart({{"grads", grads}}, {{"row_counts", table.counts}});
-}
+struct AdamTable {
+  MatrixView<T> weights;
+  MatrixView<Compute<T>> momentum, velocity;
+  VectorView<std::int64_t> counts;
+};
 
-/// The rows of a table that a batch's groups name.
+/// The rows of a table that a batch's groups name, for update_groups.
 template <class T>
-struct TableRows {
+struct NamedTableRows {
   AdamTable<T> table;
   const std::int64_t* ids;
   bool counted;
 
   void prepare(Range /*groups*/) const {}
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const { return table.row(ids[group], counted); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> touch(Index group) const { return peek(group); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index group) const { return peek(group); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> peek(Index group) const {
+    const Index r = ids[group];
+    return {.weights = row_data(table.weights, r),
+            .slots = {row_data(table.momentum, r), row_data(table.velocity, r)},
+            .count = counted ? &table.counts[r] : nullptr};
+  }
 };
 
 template <class Id>
@@ -74,13 +58,16 @@ void check_padding_rows(const Check& check, VectorView<const Id> padding_rows, I
 /// Checks the batch, then steps. The options, the padding rows and the shapes of the slots are known to be good.
 template <class T, class Id>
 void step_table(const Check& check, const AdamTable<T>& table, VectorView<const Id> ids,
-                MatrixView<const Compute<T>> grads, const LazyAdamStep& step, const AdamFactors& factors,
+                MatrixView<const Compute<T>> grads, const LazyAdamStep& step, const AdamRule& rule,
                 Workspace& workspace, const Context& context) {
   check_context(check.function, context);
   check_ids(check, ids, table.weights.rows());
-  check.given("grads", grads);
-  check.shape("grads", grads, ids.size(), table.weights.cols());
-  check_slots_apart(check, table, grads);
+  check.required("grads", grads, ids.size(), table.weights.cols());
+  check.apart({{"table", table.weights},
+               {"momentum", table.momentum},
+               {"velocity", table.velocity},
+               {"row_counts", table.counts},
+               {"grads", grads}});
   GroupedGradients<Compute<T>> gradients{grads};
   Arena::allocate(workspace, [&](Arena& arena) { gradients.allocate(arena, context); });
 
@@ -89,11 +76,16 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
   };
   gradients.groups.group(ids.data(), ids.size(), trained, step.unique_ids);
 
-  const std::int64_t* const rows = gradients.groups.ids();
-  const bool per_row = factors.options().bias_correction == BiasCorrection::per_row;
-  update_groups<T>({factors, step.step, step.options.rounding_seed}, gradients, TableRows<T>{table, rows, per_row},
-                   context);
+  const NamedTableRows<T> rows{.table = table, .ids = gradients.groups.ids(), .counted = rule.counts_rows()};
+  update_groups<T>(step_of(rule, step.step), gradients, rows, context);
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float>&, VectorView<const std::int32_t>,
+                                             MatrixView<const float>, const LazyAdamStep&, const AdamRule&, Workspace&,
+                                             const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float>&, VectorView<const std::int64_t>,
+                                             MatrixView<const float>, const LazyAdamStep&, const AdamRule&, Workspace&,
+                                             const Context&));
 
 }  // namespace detail
 
@@ -109,15 +101,14 @@ void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, con
   using Moments = MatrixView<Compute<T>>;
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   const detail::Check check{"lazy_adam_step"};
-  const detail::AdamTable<T> slots{detail::write_matrix(std::forward<Table>(table)),
-                                   detail::view_of<Moments>(std::forward<Momentum>(momentum)),
-                                   detail::view_of<Moments>(std::forward<Velocity>(velocity)), step.row_counts};
+  const detail::AdamTable<T> slots{.weights = detail::write_matrix(std::forward<Table>(table)),
+                                   .momentum = detail::view_of<Moments>(std::forward<Momentum>(momentum)),
+                                   .velocity = detail::view_of<Moments>(std::forward<Velocity>(velocity)),
+                                   .counts = step.row_counts};
   const Index rows = slots.weights.rows();
   check.given("table", slots.weights);
-  check.given("momentum", slots.momentum);
-  check.given("velocity", slots.velocity);
-  check.shape("momentum", slots.momentum, rows, slots.weights.cols());
-  check.shape("velocity", slots.velocity, rows, slots.weights.cols());
+  check.required("momentum", slots.momentum, rows, slots.weights.cols());
+  check.required("velocity", slots.velocity, rows, slots.weights.cols());
   if (step.options.bias_correction == BiasCorrection::per_row) check.given("row_counts", step.row_counts);
   check.shape("row_counts", step.row_counts, rows);
   check.that(step.step >= 1, "step is ", step.step, ", but must be 1 or more");
@@ -126,7 +117,7 @@ void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, con
              "padding_rows must be in ascending order");
   Workspace own;
   detail::step_table(check, slots, detail::read_ids(ids), detail::view_of<MatrixView<const Compute<T>>>(grads), step,
-                     detail::AdamFactors(detail::checked(check, step.options)), detail::workspace_or(context, own),
+                     detail::AdamRule(detail::checked(check, step.options)), detail::workspace_or(context, own),
                      context);
 }
 

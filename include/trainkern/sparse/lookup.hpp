@@ -4,12 +4,7 @@
 #include <concepts>
 #include <utility>
 
-#include "trainkern/core/sparse_gradient.hpp"
-#include "trainkern/sparse/bags.hpp"
-#include "trainkern/sparse/cpu/rows.hpp"
-
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/lookup.inl"
-#include "trainkern/simd/for_each_isa.inl"
+#include "trainkern/sparse/cpu/lookup.hpp"
 
 namespace trainkern {
 
@@ -29,26 +24,6 @@ constexpr void assert_lookup_types() {
                 "a table and its rows must both be double, or else float, Eigen::half or Eigen::bfloat16");
 }
 
-/// The rows of a table that ids name.
-template <class T, class Id>
-struct NamedRows {
-  MatrixView<const T> table;
-  VectorView<const Id> ids;
-
-  TRAINKERN_DETAIL_INLINE const T* operator()(Index i) const {
-    return ids[i] == no_row ? nullptr : row_data(table, ids[i]);
-  }
-};
-
-/// out.row(i) = the row at row_of(i), or zeros for null.
-template <class Out, class RowOf>
-void gather_all(const RowOf& row_of, MatrixView<Out> out, const Context& context) {
-  const Index tasks = row_tasks(context, out.rows(), out.cols());
-  run_tasks(context, tasks, [&](Index task) {
-    dispatch(context.isa, [&](auto target) { gather_rows(target, row_of, split(out.rows(), tasks, task), out); });
-  });
-}
-
 template <class T, class Id>
 NamedRows<T, Id> checked_rows(const Check& check, MatrixView<const T> table, VectorView<const Id> ids,
                               const Context& context) {
@@ -62,48 +37,30 @@ template <class T, class Out, class Id, class Offset>
 void check_out(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
                MatrixView<Out> out) {
   assert_lookup_types<T, Out>();
-  check.given("out", out);
-  check.shape("out", out, bags.size(), table.cols());
+  check.required("out", out, bags.size(), table.cols());
   check.apart({{"out", out}}, {{"table", table}});
-  bags.check_apart(check, "out", out);
+  bags.check_apart(check, {{"out", out}});
 }
 
 template <class C, class Id, class Offset>
 Bags<C, Id, Offset> checked_bags(const Check& check, VectorView<const Id> ids, VectorView<const Offset> offsets,
                                  const PoolOptions<C>& options) {
-  const Bags<C, Id, Offset> bags{ids, offsets, options.weights, options.pooling};
+  const Bags<C, Id, Offset> bags{
+      .ids = ids, .offsets = offsets, .weights = options.weights, .pooling = options.pooling};
   bags.check_pooling(check);
   return bags;
 }
 
 /// Checks d_out against the table and the gradient, then adds it to the gradient.
 template <class T, class D, class Id, class Offset>
-void spread(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
-            MatrixView<const D> d_out, SparseGradient<Compute<T>>& d_table, const Context& context) {
+void run_lookup_backward(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
+                         MatrixView<const D> d_out, SparseGradient<Compute<T>>& d_table, const Context& context) {
   assert_lookup_types<T, D>();
-  check.given("d_out", d_out);
-  check.shape("d_out", d_out, bags.size(), table.cols());
+  check.required("d_out", d_out, bags.size(), table.cols());
   check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());
   check.apart({{"d_table", d_table.values()}}, {{"d_out", d_out}});
-  bags.check_apart(check, "d_table", d_table.values());
-  bags.check_apart(check, "d_table", d_table.ids());
-  // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
-  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table.rows()));
-  const Index* const places = SparseGradientAccess::touch(d_table, bags.ids);
-  const Index tasks = task_count(context, bags.ids.size() * table.cols(), 131072);
-  run_tasks(context, tasks, [&](Index task) {
-    dispatch(context.isa, [&](auto target) {
-      spread_rows(target, bags, d_out, places, split(d_table.size(), tasks, task), d_table.values());
-    });
-  });
-}
-
-/// Calls kernel(target, a range of bags) for all bags.
-template <class Bags, class Kernel>
-void for_all_bags(const Bags& bags, Index cols, const Context& context, const Kernel& kernel) {
-  const Index tasks = row_tasks(context, bags.ids.size(), cols);
-  run_tasks(context, tasks,
-            [&](Index task) { dispatch(context.isa, [&](auto target) { kernel(target, bags.share(tasks, task)); }); });
+  bags.check_apart(check, {{"d_table", d_table.values()}, {"d_table", d_table.ids()}});
+  add_bag_gradients(bags, d_out, table.rows(), d_table, context);
 }
 
 template <class Table>
@@ -134,8 +91,8 @@ void gather_backward(const Table& table, const Ids& ids, const DOut& d_out,
   const detail::Check check{"gather_backward"};
   const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
   using Bags = detail::Bags<detail::ComputeOf<Table>, detail::ScalarOf<decltype(rows.ids)>>;
-  detail::spread(check, rows.table, Bags{rows.ids}, detail::read_matrix<detail::ScalarOf<Table>>(d_out), d_table,
-                 context);
+  detail::run_lookup_backward(check, rows.table, Bags{rows.ids}, detail::read_matrix<detail::ScalarOf<Table>>(d_out),
+                              d_table, context);
 }
 
 /// out.row(b) = the sum or mean of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1], in that order.
@@ -172,11 +129,9 @@ void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& o
   const auto& d_weights = options.d_weights;
   check.that(!d_weights.given() || options.weights.given(), "d_weights is given, but weights is absent");
   check.shape("d_weights", d_weights, rows.ids.size());
-  check.apart({{"d_weights", d_weights}}, {{"table", rows.table}});
-  check.apart({{"d_weights", d_weights}}, {{"d_out", from}});
-  check.apart({{"d_weights", d_weights}}, {{"d_table", d_table.values()}});
-  bags.check_apart(check, "d_weights", d_weights);
-  detail::spread(check, rows.table, bags, from, d_table, context);
+  check.apart({{"d_weights", d_weights}}, {{"table", rows.table}, {"d_out", from}, {"d_table", d_table.values()}});
+  bags.check_apart(check, {{"d_weights", d_weights}});
+  detail::run_lookup_backward(check, rows.table, bags, from, d_table, context);
   if (!d_weights.given()) return;
   detail::for_all_bags(bags, from.cols(), context, [&](auto target, detail::Range range) {
     dot_rows(target, rows, bags, range, from, d_weights.data());

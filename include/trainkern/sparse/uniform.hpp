@@ -12,7 +12,10 @@ namespace trainkern::detail {
 /// its steps from 1, draws from far beyond those.
 template <class T>
 void fill_uniform(T* values, Index count, double range, std::uint64_t seed, std::uint64_t stream) {
-  if (range == 0) return static_cast<void>(std::fill_n(values, count, T{0}));
+  if (range == 0) {
+    std::fill_n(values, count, T{0});
+    return;
+  }
   for (Index i = 0; i < count; i += 4) {
     const auto words = philox(seed, stream, static_cast<std::uint64_t>(i / 4));
     for (Index k = 0; k < std::min<Index>(4, count - i); ++k) {

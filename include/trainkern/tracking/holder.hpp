@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/module/module.hpp"
+#include "trainkern/tracking/member.hpp"
 #include "trainkern/tracking/tracker.hpp"
 
 namespace trainkern::detail {
@@ -137,7 +137,7 @@ class Holder : public Member {
   explicit Holder(Tracker& tracker) : ledger_(tracker.ledger_) {}
 
   template <class Leaf>
-  Holder(std::string_view function, Module& owner, std::string_view name, std::type_identity<Leaf>)
+  Holder(std::string_view function, MemberOwner& owner, std::string_view name, std::type_identity<Leaf>)
       : Member(function, owner, name), ledger_(owner.ledger()) {
     static_assert(std::is_base_of_v<Trackable, Leaf>,
                   "the holders of a Module hold Modules: keep numbers in a Saved member, and give each "
@@ -182,11 +182,13 @@ class Holder : public Member {
   static void swap_contents(std::string_view function, Self& a, Self& b) {
     if (a.ledger_ == b.ledger_) {
       HolderAccess::swap_slots(a, b);
-      return a.reordered();
+      a.reordered();
+      return;
     }
     Self for_a(b), for_b(a);
     using All = decltype(all(a));
-    Exchange<All, All> first(function, a, all(a), all(for_a)), second(function, b, all(b), all(for_b));
+    Exchange<All, All> first(function, a, all(a), all(for_a));
+    Exchange<All, All> second(function, b, all(b), all(for_b));
     first.commit();
     second.commit();
     HolderAccess::swap_slots(a, for_a);
@@ -219,10 +221,8 @@ class Holder : public Member {
   }
 
   template <class Self>
-  static void list_modules(const Self& self, Listing& listing, std::string& path) {
-    auto walk = leaf_walk([&](const auto& pointer) {
-      if (auto module = AnyObject(pointer).share<Module>()) listing.add_module(path, std::move(module));
-    });
+  static void list_children(const Self& self, Contents& contents, std::string& path) {
+    auto walk = leaf_walk([&](const auto& pointer) { contents.add_child(path, AnyObject(pointer)); });
     walk.path = &path;
     walk(self);
   }

@@ -40,8 +40,8 @@ class Ledger {
   struct Store {
     std::string name;
     std::function<bool(const AnyObject&)> matches;
-    std::vector<std::string> excludes;
-    Objects objects;
+    std::vector<std::string> excludes = {};
+    Objects objects = {};
   };
 
   struct Place {
@@ -105,7 +105,9 @@ class Ledger::Change {
     for (const Arrival& arrival : arrivals_) arrival.entry->places.pop_back();
     for (Entry* entry : removed_) entry->leaving = 0;
     for (Entry* entry : added_) {
-      if (entry && --entry->arriving == 0 && entry->references == 0) ledger_.entries_.erase(entry->object.identity());
+      if (entry == nullptr) continue;
+      --entry->arriving;
+      if (entry->arriving == 0 && entry->references == 0) ledger_.entries_.erase(entry->object.identity());
     }
   }
 
@@ -118,7 +120,7 @@ class Ledger::Change {
   /// Takes a reference. The object joins `store`, or else the first store that matches it.
   void add(const AnyObject& object, Store* store = nullptr) {
     if (ledger_.host && !ledger_.find(object.identity())) ledger_.host->admit(function_, object);
-    added_.push_back(nullptr);
+    added_.push_back(nullptr);  // first, so that an entry is never made without being noted
     Entry& entry = ledger_.entries_.try_emplace(object.identity(), Entry{object}).first->second;
     added_.back() = &entry;
     if (entry.arriving++ > 0) return;
@@ -138,7 +140,9 @@ class Ledger::Change {
   void check() {
     std::vector<Place> vacated;
     for (Entry* entry : removed_) {
-      if (std::exchange(entry->leaving, 0) == entry->references && entry->arriving == 0 && !arrivals_.empty())
+      const bool leaves_for_good = entry->leaving == entry->references && entry->arriving == 0;
+      entry->leaving = 0;
+      if (leaves_for_good && !arrivals_.empty())
         vacated.insert(vacated.end(), entry->places.begin(), entry->places.end());
     }
     for (Store& store : ledger_.stores) {
@@ -147,7 +151,8 @@ class Ledger::Change {
         if (arrival.entry->places.back().store != &store) continue;
         next = std::find_if(next, vacated.end(), [&](const Place& place) { return place.store == &store; });
         if (next != vacated.end()) {
-          arrival.before = (next++)->position;
+          arrival.before = next->position;
+          ++next;
         } else if (const std::string* message = lock_message()) {
           fail(function_, *message);
         }
@@ -162,7 +167,8 @@ class Ledger::Change {
     }
     for (Entry* entry : std::exchange(added_, {})) {
       entry->arriving = 0;
-      if (entry->references++ == 0 && ledger_.host) ledger_.host->entered(entry->object);
+      ++entry->references;
+      if (entry->references == 1 && ledger_.host) ledger_.host->entered(entry->object);
     }
     for (const Entry* entry : std::exchange(removed_, {})) ledger_.release(entry->object.identity());
     ledger_.changed();

@@ -80,10 +80,11 @@ inline void check_name(std::string_view function, std::string_view name) {
     fail(function, "the name \"", name, "\" has a dot, which separates the parts of a path");
 }
 
-inline std::string join_path(std::string_view prefix, std::string_view name) {
+TRAINKERN_DETAIL_NOINLINE inline std::string join_path(std::string_view prefix, std::string_view name) {
   std::string path(prefix);
   if (!prefix.empty() && !name.empty()) path += '.';
-  return path += name;
+  path += name;
+  return path;
 }
 
 /// A map's key, or a position, as one part of a path.

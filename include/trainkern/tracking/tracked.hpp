@@ -25,7 +25,7 @@ class Tracked final : public detail::Holder {
   ///
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
-  Tracked(Module& owner, std::string_view name, Arguments&&... arguments)
+  Tracked(detail::MemberOwner& owner, std::string_view name, Arguments&&... arguments)
       : Holder("Tracked", owner, name, std::type_identity<detail::LeafOf<Tracked>>{}) {
     start(std::forward<Arguments>(arguments)...);
   }
@@ -91,7 +91,7 @@ class Tracked final : public detail::Holder {
     if (self.slots_) visit(nullptr, *self.slots_);
   }
 
-  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   template <class... Arguments>
   void start(Arguments&&... arguments) {

@@ -71,7 +71,7 @@ class TrackedMap final : public detail::Holder {
   using const_iterator = Iterator<const T>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedMap(Module& owner, std::string_view name)
+  TrackedMap(detail::MemberOwner& owner, std::string_view name)
       : Holder("TrackedMap", owner, name, std::type_identity<detail::LeafOf<Held>>{}) {}
   explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
 
@@ -165,7 +165,8 @@ class TrackedMap final : public detail::Holder {
   }
 
   iterator erase(const_iterator first, const_iterator last) {
-    const auto from = slots_.erase(first.base(), first.base()), to = slots_.erase(last.base(), last.base());
+    const auto from = detail::writable(slots_, first.base());
+    const auto to = detail::writable(slots_, last.base());
     exchange("TrackedMap::erase", entries(from, to), nothing);
     Slots leaving;  // destroyed last, when the map is whole again
     for (auto node = from; node != to;) leaving.insert(leaving.end(), slots_.extract(node++));
@@ -208,7 +209,7 @@ class TrackedMap final : public detail::Holder {
     entries(self.slots_.begin(), self.slots_.end())(visit);
   }
 
-  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(const Key& key) const {
     const auto found = slots_.find(key);

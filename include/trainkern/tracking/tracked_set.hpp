@@ -36,7 +36,8 @@ class TrackedSet final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedSet(Module& owner, std::string_view name) : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
+  TrackedSet(detail::MemberOwner& owner, std::string_view name)
+      : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
   explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
 
   /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
@@ -104,13 +105,14 @@ class TrackedSet final : public detail::Holder {
   void merge(TrackedSet& source) {
     const size_type before = size();
     insert(source.begin(), source.end());
-    auto moved = slots_.list.end();
-    for (size_type i = before; i < size(); ++i) source.erase((--moved)->stored());
+    auto moved = slots_.list.rbegin();
+    for (size_type i = before; i < size(); ++i, ++moved) source.erase(moved->stored());
   }
 
   iterator erase(const_iterator first, const_iterator last) {
     List& list = slots_.list;
-    const auto from = list.erase(first.base(), first.base()), to = list.erase(last.base(), last.base());
+    const auto from = detail::writable(list, first.base());
+    const auto to = detail::writable(list, last.base());
     exchange("TrackedSet::erase", each(from, to), nothing);
     List leaving;  // destroyed last, when the set is whole again
     leaving.splice(leaving.end(), list, from, to);
@@ -158,7 +160,7 @@ class TrackedSet final : public detail::Holder {
     for (auto& slot : self.slots_.list) visit(i++, slot);
   }
 
-  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] auto locate(const Held& object) const {
     const auto found = slots_.index.find(object.get());

@@ -36,7 +36,7 @@ class TrackedVector final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedVector(Module& owner, std::string_view name)
+  TrackedVector(detail::MemberOwner& owner, std::string_view name)
       : Holder("TrackedVector", owner, name, std::type_identity<detail::LeafOf<TrackedVector>>{}) {}
   explicit TrackedVector(Tracker& tracker) : Holder(tracker) {}
 
@@ -140,7 +140,10 @@ class TrackedVector final : public detail::Holder {
   template <class Predicate>
   friend size_type erase_if(TrackedVector& vector, Predicate predicate) {
     std::vector<size_type> kept, removed;
-    for (size_type i = 0; i < vector.size(); ++i) (predicate(vector[i]) ? removed : kept).push_back(i);
+    for (size_type i = 0; i < vector.size(); ++i) {
+      std::vector<size_type>& side = predicate(vector[i]) ? removed : kept;
+      side.push_back(i);
+    }
     kept.insert(kept.end(), removed.begin(), removed.end());
     vector.permute(kept);
     vector.erase(vector.end() - std::ssize(removed), vector.end());
@@ -152,8 +155,12 @@ class TrackedVector final : public detail::Holder {
   void sort(Less less) {
     std::vector<size_type> order(size());
     for (size_type i = 0; i < size(); ++i) order[i] = i;
-    std::sort(order.begin(), order.end(),
-              [&](size_type a, size_type b) { return a < b ? !less(at(b), at(a)) : a != b && less(at(a), at(b)); });
+    const auto comes_first = [&](size_type a, size_type b) {
+      if (a == b) return false;
+      if (a < b) return !less(at(b), at(a));  // equal elements keep their order
+      return static_cast<bool>(less(at(a), at(b)));
+    };
+    std::sort(order.begin(), order.end(), comes_first);
     permute(order);
   }
 
@@ -174,7 +181,7 @@ class TrackedVector final : public detail::Holder {
     for (size_type i = 0; i < self.size(); ++i) visit(i, self.slots_[i]);
   }
 
-  void list(detail::Listing& listing, std::string& path) override { list_modules(*this, listing, path); }
+  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(size_type i) const {
     if (i >= size()) detail::fail("TrackedVector", "the index is ", i, ", but the size is ", size());

@@ -67,7 +67,8 @@ class Tracker {
       const T* object = any.get<T>();
       return object && predicate(*object);
     };
-    ledger_->stores.push_back({std::move(name), std::move(matches), std::move(options.excludes), {}});
+    ledger_->stores.push_back(
+        {.name = std::move(name), .matches = std::move(matches), .excludes = std::move(options.excludes)});
   }
 
   template <class T>
@@ -142,7 +143,8 @@ class Tracker {
     std::vector<std::shared_ptr<T>> listed;
     listed.reserve(objects.size());
     for (const detail::AnyObject* object : objects) {
-      if (!listed.emplace_back(object->share<T>()))
+      listed.push_back(object->share<T>());
+      if (!listed.back())
         detail::fail("Tracker::store", "object ", listed.size() - 1, " of \"", name, "\" has another type");
     }
     return listed;

@@ -9,7 +9,7 @@
 
 namespace trainkern {
 
-/// A table of rows x cols weights that collects a sparse gradient, so that Adam steps it lazily.
+/// A table of rows x cols weights that collects a sparse gradient, so that an optimizer steps it lazily.
 ///
 /// It keeps nothing between forward and backward, so it may be used any number of times in a step.
 template <class T>
@@ -21,7 +21,8 @@ class Embedding : public Module {
   Embedding(Index rows, Index cols, SeedGenerator seeds) : embeddings(*this, "embeddings", rows, cols) {
     const RandomKey key = seeds.next();
     detail::fill_uniform(embeddings.edit().data(), embeddings.size(), 0.05, key.seed, key.stream);
-    static_cast<void>(embeddings.sparse_grad());  // so that steps before the first backward count too
+    static_cast<void>(embeddings.sparse_grad());
+    detail::TrainableAccess::gradient(embeddings).belongs_to_embedding();
   }
 
   [[nodiscard]] Index rows() const { return embeddings.rows(); }

@@ -3,54 +3,65 @@
 // A HashEmbedding in a checkpoint. Both ways it goes in pieces, so there is never a second copy of the table.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "trainkern/optim/options_state.hpp"
+#include "trainkern/module/state/settings.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
 
 template <class T>
 void save_hash_table(const HashEmbedding<T>& table, const StateWriter& writer) {
-  write_adam_options(writer.under("options"), adam_options_of(table.options()));
-  writer.write_value("options.initial_range", table.options().initial_range);
-  writer.write_value("step_count", table.step_count());
+  write_options<AdamRule>(writer.under("options"), adam_options_of(table.options()));
+  write_setting(writer, "options.initial_range", table.options().initial_range);
+  write_setting(writer, "step_count", table.step_count());
 
-  // copy(row, out) writes one row's part of a tensor and returns its end.
-  const auto write = [&]<class U>(const char* name, Shape shape, U /*element*/, auto copy) {
-    writer.write_rows<U>(name, std::move(shape), [&table, copy, row = Index{0}](Index, Index count, U* out) mutable {
-      for (; count > 0; --count, ++row) {
+  // part_of(row) gives one row's elements of a tensor.
+  const auto write = [&]<class U>(const char* name, Shape shape, U /*element*/, auto part_of) {
+    const Index width = row_size_of(shape);
+    auto fill = [&table, part_of, width, row = Index{0}](Index /*first*/, Index count, U* out) mutable {
+      for (Index i = 0; i < count; ++i, ++row) {
         while (!table.has_row(row)) ++row;
-        out = copy(row, out);
+        std::copy_n(part_of(row).data(), width, out + i * width);
       }
-    });
+    };
+    writer.write_rows<U>(name, std::move(shape), fill);
   };
-  const auto write_numbers = [&](const char* name, std::int64_t (HashEmbedding<T>::*number)(Index) const) {
-    write(name, {table.size()}, std::int64_t{}, [&table, number](Index row, std::int64_t* out) {
-      *out = (table.*number)(row);
-      return out + 1;
-    });
-  };
-  const auto write_vectors = [&]<class U>(const char* name,
-                                          VectorView<const U> (HashEmbedding<T>::*vector)(Index) const) {
-    write(name, {table.size(), table.cols()}, U{},
-          [&table, vector](Index row, U* out) { return std::copy_n((table.*vector)(row).data(), table.cols(), out); });
-  };
-  write_numbers("keys", &HashEmbedding<T>::key);
-  write_vectors.template operator()<T>("weights", &HashEmbedding<T>::weights);
-  write_vectors("momentum", &HashEmbedding<T>::momentum);
-  write_vectors("velocity", &HashEmbedding<T>::velocity);
-  write_numbers("row_counts", &HashEmbedding<T>::row_count);
-  write_numbers("last_touched", &HashEmbedding<T>::last_touched);
+  const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
+  write("keys", numbers, std::int64_t{}, [&table](Index row) { return std::array{table.key(row)}; });
+  write("weights", vectors, T{}, [&table](Index row) { return table.weights(row); });
+  write("momentum", vectors, Compute<T>{}, [&table](Index row) { return table.momentum(row); });
+  write("velocity", vectors, Compute<T>{}, [&table](Index row) { return table.velocity(row); });
+  write("row_counts", numbers, std::int64_t{}, [&table](Index row) { return std::array{table.row_count(row)}; });
+  write("last_touched", numbers, std::int64_t{}, [&table](Index row) { return std::array{table.last_touched(row)}; });
+}
+
+TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const StateWriter&));
+
+/// Closes up the rows, `width` values each, whose keys keep(key) takes, and drops the others.
+template <class U, class Keep>
+void keep_rows(std::vector<U>& values, Index width, const std::vector<std::int64_t>& keys, const Keep& keep) {
+  auto from = values.begin(), to = values.begin();
+  for (const std::int64_t key : keys) {
+    if (keep(key)) {
+      if (to != from) std::copy_n(from, width, to);
+      to += width;
+    }
+    from += width;
+  }
+  values.erase(to, values.end());
 }
 
 /// The rows that one file holds.
 template <class T>
 struct StoredHashRows {
+  enum class Parts { keys_and_counts, all };
+
   /// Nothing, with the faults noted, unless all its tensors fit.
   static std::optional<StoredHashRows> find(const StateReader& reader, Index cols) {
     const auto keys = reader.find<std::int64_t>("keys", {any_size});
@@ -60,15 +71,22 @@ struct StoredHashRows {
     const auto velocity = reader.find<Compute<T>>("velocity", {size, cols});
     const auto counts = reader.find<std::int64_t>("row_counts", {size});
     const auto last_touched = reader.find<std::int64_t>("last_touched", {size});
-    if (keys && weights && momentum && velocity && counts && last_touched)
-      return StoredHashRows{*keys, *counts, *last_touched, *weights, *momentum, *velocity, cols};
+    if (keys && weights && momentum && velocity && counts && last_touched) {
+      return StoredHashRows{.keys = *keys,
+                            .counts = *counts,
+                            .last_touched = *last_touched,
+                            .weights = *weights,
+                            .momentum = *momentum,
+                            .velocity = *velocity,
+                            .cols = cols};
+    }
     if (keys || weights) reader.refuse("keys", "belongs to a hash table that is not whole");
     return std::nullopt;
   }
 
   /// Calls visit(rows) for piece after piece of the rows whose keys keep(key) takes.
   template <class Keep, class Visit>
-  void for_each_piece(bool with_vectors, const Keep& keep, const Visit& visit) const {
+  void for_each_piece(Parts parts, const Keep& keep, const Visit& visit) const {
     const Index piece = 1 + (Index{1} << 18) / (cols + 8);
     HashRows<T> rows;
     std::vector<std::int64_t> all_keys;
@@ -79,16 +97,11 @@ struct StoredHashRows {
       const auto read = [&](const auto& tensor, Index width, auto& values) {
         values.resize(static_cast<std::size_t>(count * width));
         tensor.read_rows(first, count, values.data());
-        auto from = values.begin(), to = values.begin();
-        for (const std::int64_t key : all_keys) {
-          if (keep(key)) to = to == from ? to + width : std::copy_n(from, width, to);
-          from += width;
-        }
-        values.erase(to, values.end());
+        keep_rows(values, width, all_keys, keep);
       };
       read(keys, 1, rows.keys);
       read(counts, 1, rows.counts);
-      if (with_vectors) {
+      if (parts == Parts::all) {
         read(last_touched, 1, rows.last_touched);
         read(weights, cols, rows.weights);
         read(momentum, cols, rows.momentum);
@@ -109,14 +122,13 @@ template <class T, class Keep>
 Index count_stored_keys(const Check& check, const std::vector<StoredHashRows<T>>& parts, const Keep& keep) {
   std::vector<std::int64_t> keys;
   for (const StoredHashRows<T>& part : parts) {
-    part.for_each_piece(false, keep, [&](const HashRows<T>& rows) {
+    part.for_each_piece(StoredHashRows<T>::Parts::keys_and_counts, keep, [&](const HashRows<T>& rows) {
       check_counts(check, rows.counts);
       keys.insert(keys.end(), rows.keys.begin(), rows.keys.end());
     });
   }
-  std::sort(keys.begin(), keys.end());
-  const auto twice = std::adjacent_find(keys.begin(), keys.end());
-  if (twice != keys.end()) fail(check.function, "the key ", *twice, " comes twice");
+  Workspace scratch;
+  check_distinct(check, keys, scratch);
   return static_cast<Index>(keys.size());
 }
 
@@ -125,12 +137,12 @@ Index count_stored_keys(const Check& check, const std::vector<StoredHashRows<T>>
 template <class T, class Keep>
 void load_hash_table(HashEmbedding<T>& table, const std::vector<StateReader>& files, Keep keep) {
   const StateReader& reader = files.front();
-  const AdamOptions adam = read_adam_options(reader.under("options"), adam_options_of(table.options()));
+  const AdamOptions adam = read_options<AdamRule>(reader.under("options"), adam_options_of(table.options()));
   HashEmbeddingOptions options = with_adam_options(table.options(), adam);
   options.seed = adam.rounding_seed;
-  read_now(reader, "options.initial_range", options.initial_range);
+  read_setting(reader, "options.initial_range", options.initial_range);
   std::int64_t step_count = table.step_count();
-  read_now(reader, "step_count", step_count);
+  read_setting(reader, "step_count", step_count);
 
   std::vector<StoredHashRows<T>> parts;
   for (const StateReader& file : files) {
@@ -148,7 +160,8 @@ void load_hash_table(HashEmbedding<T>& table, const std::vector<StateReader>& fi
     table.set_options(options);
     table.set_step_count(step_count);
     for (const StoredHashRows<T>& part : parts)
-      part.for_each_piece(true, keep, [&](const HashRows<T>& rows) { table.import_rows(rows); });
+      part.for_each_piece(StoredHashRows<T>::Parts::all, keep,
+                          [&](const HashRows<T>& rows) { table.import_rows(rows); });
   });
 }
 

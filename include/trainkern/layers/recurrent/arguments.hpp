@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "trainkern/core/check.hpp"
-#include "trainkern/rnn.hpp"
+#include "trainkern/layers/recurrent/slices.hpp"
+#include "trainkern/rnn/arguments.hpp"
 
 namespace trainkern {
 
@@ -59,12 +61,37 @@ struct LayerAccess {
     return layer.weights_version();
   }
 
+  /// Whether the layer and all its parts are in training.
+  template <class Layer>
+  static bool all_in_training(const Layer& layer) {
+    return layer.all_in_training();
+  }
+
   /// Throws Error if the call would go on from a carried state of another batch size.
   template <class Layer, class T>
   static void check_carried(const Check& check, const Layer& layer, const RecurrentForward<T>& arguments) {
     layer.check_carried(check, arguments);
   }
 };
+
+/// The arguments for the part of a layer that has these columns of its states.
+template <class T>
+RecurrentForward<T> with_state_columns(RecurrentForward<T> arguments, Range columns) {
+  arguments.h0 = columns_of(arguments.h0, columns);
+  arguments.c0 = columns_of(arguments.c0, columns);
+  arguments.h = columns_of(arguments.h, columns);
+  arguments.c = columns_of(arguments.c, columns);
+  return arguments;
+}
+
+template <class T>
+RecurrentBackward<T> with_state_columns(RecurrentBackward<T> arguments, Range columns) {
+  arguments.d_h = columns_of(arguments.d_h, columns);
+  arguments.d_c = columns_of(arguments.d_c, columns);
+  arguments.d_h0 = columns_of(arguments.d_h0, columns);
+  arguments.d_c0 = columns_of(arguments.d_c0, columns);
+  return arguments;
+}
 
 /// A layer may call several cells, so it checks the whole call before the first of them writes.
 template <class Layer, class T>
@@ -82,7 +109,10 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentFor
   check.shape("starts", a.starts, steps, batch, 1);
   LayerAccess::check_carried(check, layer, a);
   check.apart(
-      {{"y", a.y}, {"last", a.last}, {"h", a.h, {"h0"}}, {"c", a.c, {"c0"}}},
+      {{"y", a.y},
+       {"last", a.last},
+       {.name = "h", .bytes = a.h, .may_be = {"h0"}},
+       {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"starts", a.starts}});
 }
 
@@ -96,12 +126,14 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentBac
   check.shape("d_c", a.d_c, batch, layer.state_size());
   check.shape("d_h0", a.d_h0, batch, layer.state_size());
   check.shape("d_c0", a.d_c0, batch, layer.state_size());
-  check.apart({{"d_x", a.d_x}, {"d_h0", a.d_h0, {"d_h"}}, {"d_c0", a.d_c0, {"d_c"}}},
+  check.apart({{"d_x", a.d_x},
+               {.name = "d_h0", .bytes = a.d_h0, .may_be = {"d_h"}},
+               {.name = "d_c0", .bytes = a.d_c0, .may_be = {"d_c"}}},
               {{"d_y", a.d_y}, {"d_last", a.d_last}, {"d_h", a.d_h}, {"d_c", a.d_c}});
 }
 
 inline constexpr const char* tape_not_filled =
-    "the tape is used up, or no training forward of this layer has filled it";
+    "the tape is used up, or no training forward of this layer has filled it, with all its parts in training";
 inline constexpr const char* weights_changed =
     "the weights have changed since forward; call backward before the optimizer's step";
 
@@ -111,9 +143,27 @@ struct TapeLabel {
   std::uint64_t weights_version = 0;
   Index steps = 0, batch = 0;
 
+  TapeLabel() = default;
+  TapeLabel(const TapeLabel&) = default;
+  TapeLabel& operator=(const TapeLabel&) = default;
+
+  /// The tape that is moved from is empty.
+  TapeLabel(TapeLabel&& other) noexcept { *this = std::move(other); }
+  TapeLabel& operator=(TapeLabel&& other) noexcept {
+    *this = std::as_const(other);
+    other.erase();
+    return *this;
+  }
+
+  void erase() { layer = nullptr; }
+
+  /// After a training call. A part in evaluation has kept nothing, and then there is no way back through the whole.
   template <class Layer, class T>
   void write(const Layer& owner, const SequenceView<T>& x) {
-    *this = {&owner, LayerAccess::weights_version(owner), x.steps(), x.batch()};
+    layer = LayerAccess::all_in_training(owner) ? &owner : nullptr;
+    weights_version = LayerAccess::weights_version(owner);
+    steps = x.steps();
+    batch = x.batch();
   }
 
   template <class Layer, class T>

@@ -1,35 +1,51 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "trainkern/layers/recurrent/merge.hpp"
+#include "trainkern/layers/recurrent/part_seeds.hpp"
 #include "trainkern/layers/recurrent/recurrent.hpp"
+#include "trainkern/tracking/tracked.hpp"
 
 namespace trainkern {
+
+template <class Layer>
+class Bidirectional;
+
+namespace detail {
+
+template <class Layer>
+class BidirectionalTape {
+  friend Bidirectional<Layer>;
+  TapeLabel label_;
+  typename Layer::Tape forward_, backward_;
+  Merger<typename Layer::Scalar> y_, last_;
+};
+
+}  // namespace detail
 
 /// Two layers that read a sequence in opposite directions: Bidirectional<Lstm<T>> or Bidirectional<Gru<T>>.
 ///
 /// In states, and in concatenated outputs, the forward direction has the first `units` columns.
 template <class Layer>
-class Bidirectional : public Module {
+class Bidirectional : public Module,
+                      public detail::MistypedCalls<typename Layer::Scalar, detail::BidirectionalTape<Layer>> {
  public:
   using Scalar = typename Layer::Scalar;
   static constexpr bool has_c = Layer::has_c;
 
   /// What backward needs of one forward.
-  class Tape {
-    friend Bidirectional;
-    detail::TapeLabel label_;
-    typename Layer::Tape forward_, backward_;
-    detail::Merger<Scalar> y_, last_;
-  };
+  using Tape = detail::BidirectionalTape<Layer>;
 
-  /// Each direction has weights and masks of its own. Throws Error as Layer does, or if options.reverse is set.
+  /// Each direction has weights and masks of its own, and so has each Bidirectional that is built from one generator.
+  /// Throws Error as Layer does, or if options.reverse is set.
   Bidirectional(Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
                 Merge merge = Merge::concatenate)
-      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
-        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true)),
-        merge_(merge) {}
+      : Bidirectional(detail::PartSeeds(seeds, detail::PartSeeds::bidirectional), inputs, units, options, merge) {}
+
+  using detail::MistypedCalls<Scalar, Tape>::forward;
+  using detail::MistypedCalls<Scalar, Tape>::backward;
 
   /// As Layer's. `last` joins the final states, which lie at opposite ends of the sequence.
   void forward(const RecurrentForward<Scalar>& arguments, const Context& context = {}) {
@@ -39,23 +55,24 @@ class Bidirectional : public Module {
   void forward(const RecurrentForward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
     using namespace detail;
     check_layer_call({"Bidirectional::forward"}, *this, arguments);
-    const auto& [x, y, last, h0, c0, h, c, lengths, valid, starts, training] = arguments;
-    y_.start(merge_, x.steps(), x.batch(), units(), training);
-    last_.start(merge_, 1, x.batch(), units(), training);
+    const RecurrentForward<Scalar>& a = arguments;
+    const bool training = a.training && this->training();
+    y_.start(merge_, a.x.steps(), a.x.batch(), units(), training);
+    last_.start(merge_, 1, a.x.batch(), units(), training);
     for (const int side : {0, 1}) {
-      const Range half = y_.half(side);
-      layer(side).forward(
-          {x, y_.part(side, y), only_step(last_.part(side, one_step(last))), columns_of(h0, half), columns_of(c0, half),
-           columns_of(h, half), columns_of(c, half), lengths, valid, starts, training},
-          side == 0 ? tape.forward_ : tape.backward_, context);
+      RecurrentForward<Scalar> part = with_state_columns(a, y_.half(side));
+      part.y = y_.part(side, a.y);
+      part.last = only_step(last_.part(side, one_step(a.last)));
+      part.training = training;
+      layer(side).forward(part, side == 0 ? tape.forward_ : tape.backward_, context);
     }
-    y_.join(y);
-    last_.join(one_step(last));
+    y_.join(a.y);
+    last_.join(one_step(a.last));
     if (!training) return;
     // Only now, so that a refused call leaves the tape as it was.
     tape.y_ = y_;
     tape.last_ = last_;
-    tape.label_.write(*this, x);
+    tape.label_.write(*this, a.x);
   }
 
   /// As Layer's.
@@ -66,19 +83,18 @@ class Bidirectional : public Module {
   void backward(const RecurrentBackward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
     using namespace detail;
     tape.label_.check_backward({"Bidirectional::backward"}, *this, arguments);
-    const auto& [d_y, d_last, d_x, d_h, d_c, d_h0, d_c0] = arguments;
+    const RecurrentBackward<Scalar>& a = arguments;
     SequenceView<Scalar> second_d_x;
-    if (d_x.given()) second_d_x = d_x_.sequence(d_x.steps(), d_x.batch(), d_x.features());
+    if (a.d_x.given()) second_d_x = d_x_.sequence(a.d_x.steps(), a.d_x.batch(), a.d_x.features());
     for (const int side : {0, 1}) {
-      const Range half = tape.y_.half(side);
-      layer(side).backward({tape.y_.gradient(side, d_y), only_step(tape.last_.gradient(side, one_step(d_last))),
-                            side == 0 ? d_x : second_d_x, columns_of(d_h, half), columns_of(d_c, half),
-                            columns_of(d_h0, half), columns_of(d_c0, half)},
-                           side == 0 ? tape.forward_ : tape.backward_, context);
+      RecurrentBackward<Scalar> part = with_state_columns(a, tape.y_.half(side));
+      part.d_y = tape.y_.gradient(side, a.d_y);
+      part.d_last = only_step(tape.last_.gradient(side, one_step(a.d_last)));
+      part.d_x = side == 0 ? a.d_x : second_d_x;
+      layer(side).backward(part, side == 0 ? tape.forward_ : tape.backward_, context);
     }
-    map_elements(
-        d_x, [](Scalar a, Scalar b) { return a + b; }, d_x, second_d_x);
-    tape.label_ = {};
+    map_elements(std::plus<Scalar>(), a.d_x, a.d_x, second_d_x);
+    tape.label_.erase();
   }
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
@@ -101,6 +117,13 @@ class Bidirectional : public Module {
  private:
   friend struct detail::LayerAccess;
 
+  Bidirectional(const detail::PartSeeds& seeds, Index inputs, Index units, const RecurrentOptions& options, Merge merge)
+      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
+        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true)),
+        merge_(merge) {
+    seeds.commit();
+  }
+
   static RecurrentOptions directed(RecurrentOptions options, bool reverse) {
     if (options.reverse) detail::fail("Bidirectional", "reverse is set, but this layer runs in both directions");
     options.reverse = reverse;
@@ -108,6 +131,8 @@ class Bidirectional : public Module {
   }
 
   Layer& layer(int side) { return side == 0 ? *forward_ : *backward_; }
+
+  [[nodiscard]] bool all_in_training() const { return training() && forward_->training() && backward_->training(); }
 
   void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
     detail::LayerAccess::check_carried(check, *forward_, arguments);

@@ -7,6 +7,7 @@
 #include "trainkern/core/check.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
 #include "trainkern/module/state/reader.hpp"
+#include "trainkern/module/state/writer.hpp"
 
 namespace trainkern::detail {
 
@@ -34,9 +35,11 @@ class CarriedState {
 
   void reset() { batch_ = 0; }
 
-  void save(const StateWriter& writer, std::string_view name) const { writer.write(name, view()); }
+  TRAINKERN_DETAIL_COLD void save(const StateWriter& writer, std::string_view name) const {
+    writer.write(name, view());
+  }
 
-  void load(const StateReader& reader, std::string_view name) {
+  TRAINKERN_DETAIL_COLD void load(const StateReader& reader, std::string_view name) {
     const auto found = reader.find<T>(name, {any_size, units_});
     if (!found) return;
     const auto memory = std::make_shared<Buffer<T>>(found->rows() * units_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "trainkern/layers/recurrent/slices.hpp"
 
@@ -33,15 +34,9 @@ class Merger {
   void join(const SequenceView<T>& out) {
     if (merge_ == Merge::concatenate || !out.given()) return;
     const SequenceView<T> a = stored(0), b = stored(1);
-    if (merge_ == Merge::sum)
-      map_elements(
-          out, [](T p, T q) { return p + q; }, a, b);
-    if (merge_ == Merge::average)
-      map_elements(
-          out, [](T p, T q) { return (p + q) / 2; }, a, b);
-    if (merge_ == Merge::multiply)
-      map_elements(
-          out, [](T p, T q) { return p * q; }, a, b);
+    if (merge_ == Merge::sum) map_elements(std::plus<T>(), out, a, b);
+    if (merge_ == Merge::average) map_elements([](T p, T q) { return (p + q) / 2; }, out, a, b);
+    if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), out, a, b);
   }
 
   /// The gradient of a side's part, valid until the next call.
@@ -49,12 +44,8 @@ class Merger {
     if (merge_ == Merge::concatenate) return columns_of(d_out, half(side));
     if (merge_ == Merge::sum || !d_out.given()) return d_out;
     const SequenceView<T> d_part = gradient_.sequence(steps_, batch_, units_);
-    if (merge_ == Merge::average)
-      map_elements(
-          d_part, [](T d) { return d / 2; }, d_out);
-    if (merge_ == Merge::multiply)
-      map_elements(
-          d_part, [](T d, T other) { return d * other; }, d_out, stored(1 - side));
+    if (merge_ == Merge::average) map_elements([](T d) { return d / 2; }, d_part, d_out);
+    if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), d_part, d_out, stored(1 - side));
     return d_part;
   }
 

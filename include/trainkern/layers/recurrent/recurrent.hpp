@@ -1,23 +1,28 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <utility>
 
 #include "trainkern/layers/initializers.hpp"
 #include "trainkern/layers/recurrent/arguments.hpp"
 #include "trainkern/layers/recurrent/carried_state.hpp"
+#include "trainkern/layers/recurrent/mistyped.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/rnn.hpp"
-#include "trainkern/tracking.hpp"
+#include "trainkern/module/parameter.hpp"
+#include "trainkern/rnn/gru.hpp"
+#include "trainkern/rnn/lstm.hpp"
+#include "trainkern/rnn/mask_cache.hpp"
 
 namespace trainkern {
 namespace detail {
 
 /// A cell with its parameters, masks and tape: the whole of Lstm and Gru.
 template <class T, class Cell>
-class RecurrentLayer : public Module {
+class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   using C = Compute<T>;
 
  public:
@@ -27,28 +32,13 @@ class RecurrentLayer : public Module {
 
   /// Initialises as Keras does: a Glorot kernel, an orthogonal recurrent kernel, and biases of zero but for
   /// an LSTM's forget gate. Throws Error on a size below 1 or on options that the cell or the masks refuse.
-  RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {})
-      : options_(options),
-        cell_(inputs, units,
-              {options.activation, options.recurrent_activation, options.reset_after, options.reverse,
-               options.padded_output, options.backend}),
-        masks_({options.dropout, options.recurrent_dropout, options.mask_count}, std::move(seeds)),
-        kernel_(*this, "kernel", inputs, width()),
-        recurrent_kernel_(*this, "recurrent_kernel", units, width()),
-        carried_h_(units),
-        carried_c_(units) {
-    const Check check{has_c ? "Lstm" : "Gru"};
-    check.that(options.mask_count == 1 || options.mask_count == Cell::gates, "mask_count is ", options.mask_count,
-               ", but must be 1, or ", Cell::gates, " for one a gate");
-    glorot_uniform(kernel_, masks_.seeds().next());
-    orthogonal(recurrent_kernel_, masks_.seeds().next());
-    if (!options.use_bias) return;
-    bias_.emplace(*this, "bias", width());
-    if (!has_c && options.reset_after) recurrent_bias_.emplace(*this, "recurrent_bias", width());
-    if (has_c && options.unit_forget_bias) std::fill_n(bias_->edit().data() + units, units, T{1});
-  }
+  RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {});
 
-  /// Runs over a sequence, with new masks if training, and keeps what backward needs in the layer's tape.
+  using MistypedCalls<T, Tape>::forward;
+  using MistypedCalls<T, Tape>::backward;
+
+  /// Runs over a sequence and, if both the call and the layer are in training, draws new masks and keeps what
+  /// backward needs in the layer's tape.
   ///
   /// Throws Error on a wrong shape, an overlap or a bad length. Then nothing is written, drawn or carried.
   void forward(const RecurrentForward<T>& arguments, const Context& context = {}) {
@@ -56,31 +46,7 @@ class RecurrentLayer : public Module {
   }
 
   /// The same with the caller's tape, for a layer that runs more than once before backward.
-  void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {}) {
-    const Check check{has_c ? "Lstm::forward" : "Gru::forward"};
-    check_context(check.function, context);
-    check_layer_call(check, *this, arguments);
-    const auto& [x, y, last, h0, c0, h, c, lengths, valid, starts, training] = arguments;
-
-    RnnForward<T> call;
-    call.x = x;
-    call.y = y;
-    call.h0 = carried_h_.initial(h0);
-    call.c0 = carried_c_.initial(c0);
-    call.h = options_.stateful || last.given() ? h_.matrix(x.batch(), units()) : h;
-    call.c = options_.stateful && has_c ? c_.matrix(x.batch(), units()) : c;
-    call.lengths = lengths;
-    call.valid = valid;
-    call.reset = resets_for(starts);
-    call.training = training;
-    run_with_masks(call, tape, context);
-
-    copy_elements(call.h, last);
-    if (call.h.data() != h.data()) copy_elements(call.h, h);
-    if (call.c.data() != c.data()) copy_elements(call.c, c);
-    if (options_.stateful) carried_h_.keep(call.h);
-    if (options_.stateful && has_c) carried_c_.keep(call.c);
-  }
+  void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {});
 
   /// Adds to the gradients of the parameters that are not frozen, and uses up the tape.
   ///
@@ -90,22 +56,7 @@ class RecurrentLayer : public Module {
     backward(arguments, tape_, context);
   }
 
-  void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {}) {
-    const Check check{has_c ? "Lstm::backward" : "Gru::backward"};
-    check.that(!tape.empty(), tape_not_filled);
-    check.that(!packed_ || packed_->version == weights_version(), weights_changed);
-    check_layer_call(check, *this, arguments, tape.steps(), tape.batch());
-    const auto& [d_y, d_last, d_x, d_h, d_c, d_h0, d_c0] = arguments;
-
-    MatrixView<const C> d_final = d_last.given() ? d_last : d_h;
-    if (d_last.given() && d_h.given()) {
-      const MatrixView<C> sum = h_.matrix(d_h.rows(), units());
-      map_elements(
-          one_step(sum), [](C a, C b) { return a + b; }, one_step(d_last), one_step(d_h));
-      d_final = sum;
-    }
-    cell_.backward({d_y, d_x, d_final, d_c, d_h0, d_c0, gradients()}, tape, context);
-  }
+  void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {});
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
   void reset_state() {
@@ -114,15 +65,7 @@ class RecurrentLayer : public Module {
   }
 
   /// The cell, with the present weights packed for the context's instruction set. Threads may share it.
-  [[nodiscard]] const Cell& cell(const Context& context = {}) {
-    const Packing wanted{weights_version(), context.isa};
-    if (packed_ != wanted) {
-      cell_.set_weights({kernel_.value(), recurrent_kernel_.value(), value_of(bias_), value_of(recurrent_bias_)},
-                        context);
-      packed_ = wanted;
-    }
-    return cell_;
-  }
+  [[nodiscard]] const Cell& cell(const Context& context = {});
 
   /// Laid out as in RnnWeights. The biases throw Error where the options leave them out.
   [[nodiscard]] Parameter<T>& kernel() { return kernel_; }
@@ -154,11 +97,17 @@ class RecurrentLayer : public Module {
 
   [[nodiscard]] Index width() const { return Cell::gates * units(); }
 
+  std::array<Parameter<T>*, 4> parameters_or_null() {
+    return {&kernel_, &recurrent_kernel_, bias_ ? &*bias_ : nullptr, recurrent_bias_ ? &*recurrent_bias_ : nullptr};
+  }
+
   /// Versions only rise, so their sum changes whenever one does.
   [[nodiscard]] std::uint64_t weights_version() const {
     return kernel_.version() + recurrent_kernel_.version() + (bias_ ? bias_->version() : 0) +
            (recurrent_bias_ ? recurrent_bias_->version() : 0);
   }
+
+  [[nodiscard]] bool all_in_training() const { return training(); }
 
   void check_carried(const Check& check, const RecurrentForward<T>& arguments) const {
     carried_h_.check_batch(check, arguments.h0, arguments.x.batch());
@@ -175,61 +124,12 @@ class RecurrentLayer : public Module {
     return parameter ? parameter->value().row(0) : VectorView<const T>();
   }
 
-  /// Read backwards, a sequence begins one step before the next one starts.
-  SequenceView<const bool> resets_for(const SequenceView<const bool>& starts) {
-    if (!options_.reverse || !starts.given()) return starts;
-    const SequenceView<bool> resets = resets_.sequence(starts.steps(), starts.batch(), 1);
-    for (Index t = 0; t < starts.steps(); ++t) {
-      for (Index sample = 0; sample < starts.batch(); ++sample)
-        resets(t, sample, 0) = t + 1 < starts.steps() && starts(t + 1, sample, 0);
-    }
-    return resets;
-  }
-
-  void run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context) {
-    const RandomKey before = masks_.seeds().state();
-    try {
-      const auto scope = masks_.sequence();
-      if (call.training) {
-        call.input_masks = masks_.input_masks(call.x.batch(), inputs());
-        call.recurrent_masks = masks_.recurrent_masks(call.x.batch(), units());
-      }
-      cell(context).forward(call, tape, context);
-    } catch (...) {
-      masks_.seeds().resume(before);
-      throw;
-    }
-  }
-
-  /// The cell makes all of the weights' gradients or none, so with some frozen, theirs go to a sink.
-  RnnWeights<C> gradients() {
-    const std::array parameters{&kernel_, &recurrent_kernel_, bias_ ? &*bias_ : nullptr,
-                                recurrent_bias_ ? &*recurrent_bias_ : nullptr};
-    const auto learns = [](const Parameter<T>* parameter) { return parameter && parameter->trainable(); };
-    if (std::none_of(parameters.begin(), parameters.end(), learns)) return {};
-    std::array<MatrixView<C>, 4> views;
-    for (std::size_t i = 0; i < views.size(); ++i) {
-      if (learns(parameters[i])) {
-        views[i] = parameters[i]->grad();
-      } else if (parameters[i]) {
-        views[i] = sinks_[i].matrix(parameters[i]->rows(), width());
-        std::fill_n(views[i].data(), views[i].size(), C{0});
-      }
-    }
-    return {views[0], views[1], views[2], views[3]};
-  }
-
-  void save_state(StateWriter& writer) const override {
-    writer.write_generator("seeds", masks_.seeds());
-    if (options_.stateful) carried_h_.save(writer, "h");
-    if (options_.stateful && has_c) carried_c_.save(writer, "c");
-  }
-
-  void load_state(StateReader& reader) override {
-    reader.read_generator("seeds", masks_.seeds());
-    if (options_.stateful) carried_h_.load(reader, "h");
-    if (options_.stateful && has_c) carried_c_.load(reader, "c");
-  }
+  SequenceView<const bool> resets_for(const SequenceView<const bool>& starts);
+  void run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context);
+  RnnWeights<C> gradients();
+  MatrixView<C> gradient_of(Parameter<T>& parameter, ViewBuffer<C>& sink);
+  void save_state(StateWriter& writer) const override;
+  void load_state(StateReader& reader) override;
 
   RecurrentOptions options_;
   Cell cell_;
@@ -244,6 +144,170 @@ class RecurrentLayer : public Module {
   ViewBuffer<bool> resets_;
   std::array<ViewBuffer<C>, 4> sinks_;
 };
+
+template <class T, class Cell>
+RecurrentLayer<T, Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options)
+    : options_(options),
+      cell_(inputs, units,
+            {.activation = options.activation,
+             .recurrent_activation = options.recurrent_activation,
+             .reset_after = options.reset_after,
+             .reverse = options.reverse,
+             .padded_output = options.padded_output,
+             .backend = options.backend}),
+      masks_({.dropout = options.dropout,
+              .recurrent_dropout = options.recurrent_dropout,
+              .mask_count = options.mask_count},
+             std::move(seeds)),
+      kernel_(*this, "kernel", inputs, width()),
+      recurrent_kernel_(*this, "recurrent_kernel", units, width()),
+      carried_h_(units),
+      carried_c_(units) {
+  const Check check{has_c ? "Lstm" : "Gru"};
+  check.that(options.mask_count == 1 || options.mask_count == Cell::gates, "mask_count is ", options.mask_count,
+             ", but must be 1, or ", Cell::gates, " for one a gate");
+  glorot_uniform(kernel_, masks_.seeds().next());
+  orthogonal(recurrent_kernel_, masks_.seeds().next());
+  if (!options.use_bias) return;
+  bias_.emplace(*this, "bias", width());
+  if (!has_c && options.reset_after) recurrent_bias_.emplace(*this, "recurrent_bias", width());
+  if (has_c && options.unit_forget_bias) std::fill_n(bias_->edit().data() + units, units, T{1});
+}
+
+template <class T, class Cell>
+void RecurrentLayer<T, Cell>::forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context) {
+  const Check check{has_c ? "Lstm::forward" : "Gru::forward"};
+  check_context(check.function, context);
+  check_layer_call(check, *this, arguments);
+  const RecurrentForward<T>& a = arguments;
+
+  // A final state that is needed in more than one place goes through the layer's own memory.
+  const bool stages_h = options_.stateful || a.last.given();
+  const bool stages_c = options_.stateful && has_c;
+  RnnForward<T> call{.x = a.x,
+                     .y = a.y,
+                     .h0 = carried_h_.initial(a.h0),
+                     .c0 = carried_c_.initial(a.c0),
+                     .h = stages_h ? h_.matrix(a.x.batch(), units()) : a.h,
+                     .c = stages_c ? c_.matrix(a.x.batch(), units()) : a.c,
+                     .lengths = a.lengths,
+                     .valid = a.valid,
+                     .reset = resets_for(a.starts),
+                     .training = a.training && training()};
+  run_with_masks(call, tape, context);
+
+  copy_elements(call.h, a.last);
+  if (stages_h) copy_elements(call.h, a.h);
+  if (stages_c) copy_elements(call.c, a.c);
+  if (options_.stateful) carried_h_.keep(call.h);
+  if (options_.stateful && has_c) carried_c_.keep(call.c);
+}
+
+template <class T, class Cell>
+void RecurrentLayer<T, Cell>::backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context) {
+  const Check check{has_c ? "Lstm::backward" : "Gru::backward"};
+  check.that(!tape.empty(), tape_not_filled);
+  check.that(!packed_ || packed_->version == weights_version(), weights_changed);
+  check_layer_call(check, *this, arguments, tape.steps(), tape.batch());
+  const RecurrentBackward<T>& a = arguments;
+
+  // `last` is the final h, so their gradients add up.
+  MatrixView<const C> d_h = a.d_last.given() ? a.d_last : a.d_h;
+  if (a.d_last.given() && a.d_h.given()) {
+    const MatrixView<C> sum = h_.matrix(a.d_h.rows(), units());
+    map_elements(std::plus<C>(), one_step(sum), one_step(a.d_last), one_step(a.d_h));
+    d_h = sum;
+  }
+  const RnnBackward<T> call{
+      .d_y = a.d_y, .d_x = a.d_x, .d_h = d_h, .d_c = a.d_c, .d_h0 = a.d_h0, .d_c0 = a.d_c0, .d_weights = gradients()};
+  cell_.backward(call, tape, context);
+
+  // Even a batch of padding alone gives the weights a gradient, of zeros.
+  for (Parameter<T>* parameter : parameters_or_null()) {
+    if (parameter != nullptr && parameter->trainable()) parameter->grad()(0, 0) += 0;
+  }
+}
+
+template <class T, class Cell>
+const Cell& RecurrentLayer<T, Cell>::cell(const Context& context) {
+  const Packing wanted{.version = weights_version(), .isa = context.isa};
+  if (packed_ == wanted) return cell_;
+  const RnnWeights<const T> weights{.kernel = kernel_.value(),
+                                    .recurrent_kernel = recurrent_kernel_.value(),
+                                    .bias = value_of(bias_),
+                                    .recurrent_bias = value_of(recurrent_bias_)};
+  cell_.set_weights(weights, context);
+  packed_ = wanted;
+  return cell_;
+}
+
+/// Read backwards, a sequence begins one step before the next one starts.
+template <class T, class Cell>
+SequenceView<const bool> RecurrentLayer<T, Cell>::resets_for(const SequenceView<const bool>& starts) {
+  if (!options_.reverse || !starts.given()) return starts;
+  const SequenceView<bool> resets = resets_.sequence(starts.steps(), starts.batch(), 1);
+  for (Index t = 0; t < starts.steps(); ++t) {
+    for (Index sample = 0; sample < starts.batch(); ++sample)
+      resets(t, sample, 0) = t + 1 < starts.steps() && starts(t + 1, sample, 0);
+  }
+  return resets;
+}
+
+template <class T, class Cell>
+void RecurrentLayer<T, Cell>::run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context) {
+  const RandomKey before = masks_.seeds().state();
+  try {
+    const auto scope = masks_.sequence();
+    if (call.training) {
+      call.input_masks = masks_.input_masks(call.x.batch(), inputs());
+      call.recurrent_masks = masks_.recurrent_masks(call.x.batch(), units());
+    }
+    cell(context).forward(call, tape, context);
+  } catch (...) {
+    masks_.seeds().resume(before);
+    throw;
+  }
+}
+
+/// The cell makes all of the weights' gradients or none.
+template <class T, class Cell>
+RnnWeights<Compute<T>> RecurrentLayer<T, Cell>::gradients() {
+  const auto parameters = parameters_or_null();
+  const auto learns = [](const Parameter<T>* parameter) { return parameter != nullptr && parameter->trainable(); };
+  if (std::none_of(parameters.begin(), parameters.end(), learns)) return {};
+  RnnWeights<C> gradients{.kernel = gradient_of(kernel_, sinks_[0]),
+                          .recurrent_kernel = gradient_of(recurrent_kernel_, sinks_[1])};
+  if (bias_) gradients.bias = gradient_of(*bias_, sinks_[2]);
+  if (recurrent_bias_) gradients.recurrent_bias = gradient_of(*recurrent_bias_, sinks_[3]);
+  return gradients;
+}
+
+/// That of a frozen parameter goes to a sink.
+template <class T, class Cell>
+TRAINKERN_DETAIL_NOINLINE MatrixView<Compute<T>> RecurrentLayer<T, Cell>::gradient_of(Parameter<T>& parameter,
+                                                                                      ViewBuffer<C>& sink) {
+  if (parameter.trainable()) return parameter.grad();
+  const MatrixView<C> unwanted = sink.matrix(parameter.rows(), parameter.cols());
+  std::fill_n(unwanted.data(), unwanted.size(), C{0});
+  return unwanted;
+}
+
+template <class T, class Cell>
+TRAINKERN_DETAIL_COLD void RecurrentLayer<T, Cell>::save_state(StateWriter& writer) const {
+  writer.write_generator("seeds", masks_.seeds());
+  if (options_.stateful) carried_h_.save(writer, "h");
+  if (options_.stateful && has_c) carried_c_.save(writer, "c");
+}
+
+template <class T, class Cell>
+TRAINKERN_DETAIL_COLD void RecurrentLayer<T, Cell>::load_state(StateReader& reader) {
+  reader.read_generator("seeds", masks_.seeds());
+  if (options_.stateful) carried_h_.load(reader, "h");
+  if (options_.stateful && has_c) carried_c_.load(reader, "c");
+}
+
+TRAINKERN_DETAIL_PRECOMPILED(class RecurrentLayer<float, LstmCell<float>>);
+TRAINKERN_DETAIL_PRECOMPILED(class RecurrentLayer<float, GruCell<float>>);
 
 }  // namespace detail
 

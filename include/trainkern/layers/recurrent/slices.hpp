@@ -2,6 +2,8 @@
 
 // The plumbing between the parts of a layer: scratch views, column ranges and elementwise loops.
 
+#include <algorithm>
+
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/core/sequence_view.hpp"
@@ -12,7 +14,7 @@ namespace trainkern::detail {
 template <class T>
 class ViewBuffer {
  public:
-  MatrixView<T> matrix(Index rows, Index cols) {
+  TRAINKERN_DETAIL_NOINLINE MatrixView<T> matrix(Index rows, Index cols) {
     memory_.resize_for_overwrite(checked_product("trainkern", rows, cols));
     return {memory_.data(), rows, cols};
   }
@@ -54,7 +56,7 @@ MatrixView<T> only_step(const SequenceView<T>& view) {
 
 /// out = function(in...) for each element. All have one shape; an absent out has no elements.
 template <class T, class Function, class... In>
-void map_elements(const SequenceView<T>& out, Function function, const In&... in) {
+void map_elements(Function function, const SequenceView<T>& out, const In&... in) {
   for (Index t = 0; t < out.steps(); ++t) {
     for (Index sample = 0; sample < out.batch(); ++sample) {
       for (Index i = 0; i < out.features(); ++i) out(t, sample, i) = function(in(t, sample, i)...);
@@ -63,7 +65,7 @@ void map_elements(const SequenceView<T>& out, Function function, const In&... in
 }
 
 template <class From, class T>
-void copy_elements(const MatrixView<From>& from, const MatrixView<T>& to) {
+TRAINKERN_DETAIL_NOINLINE void copy_elements(const MatrixView<From>& from, const MatrixView<T>& to) {
   for (Index r = 0; r < to.rows(); ++r) std::copy_n(row_data(from, r), to.cols(), row_data(to, r));
 }
 

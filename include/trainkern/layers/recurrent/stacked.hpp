@@ -1,31 +1,45 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "trainkern/layers/recurrent/arguments.hpp"
+#include "trainkern/layers/recurrent/mistyped.hpp"
+#include "trainkern/layers/recurrent/part_seeds.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/tracking.hpp"
+#include "trainkern/module/module.hpp"
+#include "trainkern/tracking/tracked_vector.hpp"
 
 namespace trainkern {
+
+template <class Layer>
+class Stacked;
+
+namespace detail {
+
+template <class Layer>
+class StackedTape {
+  friend Stacked<Layer>;
+  TapeLabel label_;
+  std::vector<typename Layer::Tape> layers_;
+};
+
+}  // namespace detail
 
 /// Recurrent layers in a row, each reading the outputs of the one before. Layer is Lstm, Gru or Bidirectional.
 ///
 /// A state holds those of all layers side by side, the first layer's first.
 template <class Layer>
-class Stacked : public Module {
+class Stacked : public Module, public detail::MistypedCalls<typename Layer::Scalar, detail::StackedTape<Layer>> {
  public:
   using Scalar = typename Layer::Scalar;
   static constexpr bool has_c = Layer::has_c;
 
   /// What backward needs of one forward.
-  class Tape {
-    friend Stacked;
-    detail::TapeLabel label_;
-    std::vector<typename Layer::Tape> layers_;
-  };
+  using Tape = detail::StackedTape<Layer>;
 
   TrackedVector<Layer> layers{*this, "layers"};
 
@@ -33,13 +47,20 @@ class Stacked : public Module {
   Stacked() = default;
 
   /// `depth` layers of `units` each. `options` go on to each layer's constructor, which may throw Error.
+  ///
+  /// Each layer has weights and masks of its own, and so has each Stacked that is built from one generator.
   template <class... More>
   Stacked(Index depth, Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
           const More&... more) {
     if (depth < 1) detail::fail("Stacked", "depth is ", depth, ", but must be at least 1");
+    const detail::PartSeeds own(seeds, detail::PartSeeds::stacked);
     for (Index i = 0; i < depth; ++i)
-      layers.emplace_back(i == 0 ? inputs : outputs(), units, seeds.fork(i), options, more...);
+      layers.emplace_back(i == 0 ? inputs : outputs(), units, own.fork(i), options, more...);
+    own.commit();
   }
+
+  using detail::MistypedCalls<Scalar, Tape>::forward;
+  using detail::MistypedCalls<Scalar, Tape>::backward;
 
   /// As Layer's. Also throws Error if there are no layers, or one does not fit the one before.
   void forward(const RecurrentForward<Scalar>& arguments, const Context& context = {}) {
@@ -51,20 +72,24 @@ class Stacked : public Module {
     const Check check{"Stacked::forward"};
     check_widths(check);
     check_layer_call(check, *this, arguments);
-    const auto& [x, y, last, h0, c0, h, c, lengths, valid, starts, training] = arguments;
+    const SequenceView<const Scalar>& x = arguments.x;
+    const bool training = arguments.training && this->training();
     if (tape.layers_.size() < layers.size()) tape.layers_.resize(layers.size());
 
-    SequenceView<const Scalar> in = x;
+    SequenceView<const Scalar> input = x;
     Range state;
     for (std::size_t i = 0; i < layers.size(); ++i) {
       Layer& layer = layers[i];
-      const bool top = i + 1 == layers.size();
-      const SequenceView<Scalar> out = top ? y : between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
       state = {state.end, state.end + layer.state_size()};
-      layer.forward({in, out, top ? last : MatrixView<Scalar>(), columns_of(h0, state), columns_of(c0, state),
-                     columns_of(h, state), columns_of(c, state), lengths, valid, starts, training},
-                    tape.layers_[i], context);
-      in = out;
+      RecurrentForward<Scalar> part = with_state_columns(arguments, state);
+      part.x = input;
+      part.training = training;
+      if (i + 1 < layers.size()) {
+        part.y = between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
+        part.last = {};
+      }
+      layer.forward(part, tape.layers_[i], context);
+      input = part.y;
     }
     if (training) tape.label_.write(*this, x);
   }
@@ -77,22 +102,20 @@ class Stacked : public Module {
   void backward(const RecurrentBackward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
     using namespace detail;
     tape.label_.check_backward({"Stacked::backward"}, *this, arguments);
-    const auto& [d_y, d_last, d_x, d_h, d_c, d_h0, d_c0] = arguments;
 
-    SequenceView<const Scalar> d_out = d_y;
+    SequenceView<const Scalar> d_output = arguments.d_y;
     Range state{state_size(), state_size()};
     for (std::size_t i = layers.size(); i-- > 0;) {
       Layer& layer = layers[i];
-      const bool top = i + 1 == layers.size();
-      const SequenceView<Scalar> d_in =
-          i == 0 ? d_x : between_[i % 2].sequence(tape.label_.steps, tape.label_.batch, layer.inputs());
       state = {state.begin - layer.state_size(), state.begin};
-      layer.backward({d_out, top ? d_last : MatrixView<const Scalar>(), d_in, columns_of(d_h, state),
-                      columns_of(d_c, state), columns_of(d_h0, state), columns_of(d_c0, state)},
-                     tape.layers_[i], context);
-      d_out = d_in;
+      RecurrentBackward<Scalar> part = with_state_columns(arguments, state);
+      part.d_y = d_output;
+      if (i + 1 < layers.size()) part.d_last = {};
+      if (i > 0) part.d_x = between_[i % 2].sequence(tape.label_.steps, tape.label_.batch, layer.inputs());
+      layer.backward(part, tape.layers_[i], context);
+      d_output = part.d_x;
     }
-    tape.label_ = {};
+    tape.label_.erase();
   }
 
   /// Makes the next call of stateful layers start from zeros, with any batch size.
@@ -120,6 +143,10 @@ class Stacked : public Module {
     }
   }
 
+  [[nodiscard]] bool all_in_training() const {
+    return training() && std::all_of(layers.begin(), layers.end(), detail::LayerAccess::all_in_training<Layer>);
+  }
+
   void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
     for (const Layer& layer : layers) detail::LayerAccess::check_carried(check, layer, arguments);
   }
@@ -128,9 +155,10 @@ class Stacked : public Module {
   [[nodiscard]] std::uint64_t weights_version() const {
     constexpr std::uint64_t odd = 0x9E3779B97F4A7C15;
     std::uint64_t hash = 0;
-    for (const Layer& layer : layers)
-      hash =
-          (hash * odd + reinterpret_cast<std::uintptr_t>(&layer)) * odd + detail::LayerAccess::weights_version(layer);
+    for (const Layer& layer : layers) {
+      hash = hash * odd + reinterpret_cast<std::uintptr_t>(&layer);
+      hash = hash * odd + detail::LayerAccess::weights_version(layer);
+    }
     return hash;
   }
 

@@ -31,16 +31,24 @@ inline bool lies_under(std::string_view path, std::string_view prefix) {
   return path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '.');
 }
 
+/// People write a prefix with or without the dot that follows it.
+inline std::string without_final_dot(std::string_view prefix) {
+  if (prefix.ends_with('.')) prefix.remove_suffix(1);
+  return std::string(prefix);
+}
+
 /// One load. It gathers every fault and every change, and makes the changes only if there was no fault.
 class Restore {
  public:
-  Restore(const TensorSource& source, LoadOptions options) : source_(source), options_(std::move(options)) {}
+  Restore(const TensorSource& source, LoadOptions options) : source_(source), options_(std::move(options)) {
+    options_.prefix = without_final_dot(options_.prefix);
+  }
 
   [[nodiscard]] const TensorSource& source() const { return source_; }
   [[nodiscard]] const LoadOptions& options() const { return options_; }
 
   /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
-  const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) {
+  TRAINKERN_DETAIL_COLD const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) {
     const auto found = source_.tensors().find(name);
     if (found == source_.tensors().end()) {
       mismatch(name, "is missing from the file");
@@ -65,7 +73,7 @@ class Restore {
     return &tensor;
   }
 
-  void refuse(std::string_view name, std::string_view why) {
+  TRAINKERN_DETAIL_COLD void refuse(std::string_view name, std::string_view why) {
     faults_.append("\n  ").append(name).append(" ").append(why);
   }
 

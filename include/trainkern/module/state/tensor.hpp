@@ -87,16 +87,28 @@ void with_real_type(Dtype dtype, Visit&& visit) {
   if (dtype == Dtype::f64) visit(double{});
 }
 
+/// The same with the Compute type of such a dtype.
+template <class Visit>
+void with_compute_type(Dtype dtype, Visit&& visit) {
+  if (dtype == Dtype::f64) {
+    visit(double{});
+  } else {
+    visit(float{});
+  }
+}
+
+constexpr Index compute_bytes(Dtype dtype) { return dtype == Dtype::f64 ? size_of<double> : size_of<float>; }
+
 /// A tensor is streamed along its outermost size. A scalar is one row.
 inline Index rows_of(const Shape& shape) { return shape.empty() ? 1 : shape.front(); }
 
-inline Index row_size_of(const Shape& shape) {
+TRAINKERN_DETAIL_NOINLINE inline Index row_size_of(const Shape& shape) {
   Index size = 1;
   for (std::size_t i = 1; i < shape.size(); ++i) size = checked_product("Shape", size, shape[i]);
   return size;
 }
 
-inline std::string shape_text(const Shape& shape) {
+TRAINKERN_DETAIL_COLD inline std::string shape_text(const Shape& shape) {
   std::string text;
   for (const Index size : shape) {
     if (!text.empty()) text += " x ";

@@ -58,7 +58,10 @@ class HashRecords {
   /// The rows that keys most likely have, from the index alone. A guess of no_row is certain.
   template <class Key>
   void guess_all(const Key* keys, Index count, Index* rows) const {
-    if (size_ == 0) return static_cast<void>(std::fill_n(rows, count, no_row));
+    if (size_ == 0) {
+      std::fill_n(rows, count, no_row);
+      return;
+    }
     constexpr Index ahead = 32;
     const auto slots = index();
     for (Index i = -ahead; i < count; ++i) {
@@ -104,18 +107,25 @@ class HashRecords {
 
   /// The row of a key that is not there yet. Only the head of its record is set.
   Index insert(std::int64_t key, std::int64_t step) {
-    const Index row = first_free_ != no_row ? std::exchange(first_free_, at(first_free_)->last_touched) : row_limit_++;
-    new (at(row)) RecordHead{0, step, key};
+    Index row = first_free_;
+    if (row != no_row) {
+      first_free_ = at(row)->last_touched;
+    } else {
+      row = row_limit_++;
+    }
+    new (at(row)) RecordHead{.count = 0, .last_touched = step, .key = key};
     KeyIndex(slots_.data(), slots_.size()).add(key, row);
     ++size_;
     return row;
   }
 
   bool erase(std::int64_t key) {
-    const Index row = size_ == 0 ? no_row : KeyIndex(slots_.data(), slots_.size()).erase(key, KeyOf{this});
+    if (size_ == 0) return false;
+    const Index row = KeyIndex(slots_.data(), slots_.size()).erase(key, KeyOf{this});
     if (row == no_row) return false;
     at(row)->count = -1;
-    at(row)->last_touched = std::exchange(first_free_, row);
+    at(row)->last_touched = first_free_;
+    first_free_ = row;
     --size_;
     return true;
   }
@@ -123,7 +133,8 @@ class HashRecords {
   /// Keeps the memory.
   void clear() {
     slots_.zero();
-    size_ = row_limit_ = 0;
+    size_ = 0;
+    row_limit_ = 0;
     first_free_ = no_row;
   }
 

@@ -95,7 +95,8 @@ class IdGroups {
     }
 
     [[nodiscard]] unsigned repeated(std::int64_t id) const {
-      return bytes_[cell(id) / 4] >> (cell(id) % 4 * 2 + 1) & 1U;
+      const std::uint64_t seen_again_bit = cell(id) % 4 * 2 + 1;
+      return bytes_[cell(id) / 4] >> seen_again_bit & 1U;
     }
 
    private:
@@ -104,8 +105,10 @@ class IdGroups {
     }
 
     [[nodiscard]] Index mark(std::uint64_t cell) const {
-      const unsigned byte = bytes_[cell / 4], seen = 1U << cell % 4 * 2;
-      bytes_[cell / 4] = static_cast<std::uint8_t>(byte | seen | (byte & seen) << 1);
+      const unsigned byte = bytes_[cell / 4];
+      const unsigned seen = 1U << cell % 4 * 2;
+      const unsigned seen_again = (byte & seen) << 1;
+      bytes_[cell / 4] = static_cast<std::uint8_t>(byte | seen | seen_again);
       return (byte & seen) != 0 ? 1 : 0;
     }
 

@@ -26,10 +26,13 @@ TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.
 constexpr Index rows_ahead(Index row_bytes) { return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, 32); }
 
-/// The tasks for a pass over scattered rows. A row costs a cache miss, however short it is.
-inline Index row_tasks(const Context& context, Index rows, Index cols) {
-  constexpr Index miss = 32, least = 32768;  // in elements
-  return std::min(task_count(context, rows * (cols + miss), least), std::max<Index>(rows, 1));
+/// In elements: what a scattered row costs beyond its own, for its cache miss; and the work that repays a thread.
+inline constexpr Index row_miss_cost = 32, row_task_size = 32768;
+
+/// How threads share a pass over scattered rows.
+inline Sharing row_sharing(const Context& context, Index rows, Index cols) {
+  const Index wanted = task_count(context, rows * (cols + row_miss_cost), row_task_size);
+  return {.size = rows, .tasks = std::clamp<Index>(rows, 1, wanted)};
 }
 
 template <class Id>

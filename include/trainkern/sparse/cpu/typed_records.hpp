@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "trainkern/sparse/cpu/batch_update.hpp"
 #include "trainkern/sparse/cpu/hash_records.hpp"
-#include "trainkern/sparse/cpu/update.hpp"
 
 namespace trainkern::detail {
 
@@ -19,10 +19,10 @@ class TypedRecords : public HashRecords {
   [[nodiscard]] Index cols() const { return cols_; }
   [[nodiscard]] Index weight_bytes() const { return weight_bytes_for(cols_); }
 
-  [[nodiscard]] AdamRow<T> parts(RecordHead* head) const {
+  [[nodiscard]] TableRow<T> parts(RecordHead* head) const {
     auto* const weights = reinterpret_cast<std::byte*>(head + 1);
     auto* const momentum = reinterpret_cast<C*>(weights + weight_bytes());
-    return {reinterpret_cast<T*>(weights), momentum, momentum + cols_, &head->count};
+    return {.weights = reinterpret_cast<T*>(weights), .slots = {momentum, momentum + cols_}, .count = &head->count};
   }
 
  private:
@@ -59,11 +59,11 @@ struct KeyedSlots {
 
   void prepare(Range groups) const { records->guess_all(keys + groups.begin, groups.size(), guesses + groups.begin); }
 
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> peek(Index group) const {
-    return guesses[group] == no_row ? AdamRow<T>{} : records->parts(records->at(guesses[group]));
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> peek(Index group) const {
+    return guesses[group] == no_row ? TableRow<T>{} : records->parts(records->at(guesses[group]));
   }
 
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE AdamRow<T> touch(Index group) const {
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index group) const {
     const Index row = records->confirm(keys[group], guesses[group]);
     if (row == no_row) return {};
     RecordHead* const head = records->at(row);

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/optim/glob.hpp"
+
+namespace trainkern {
+
+/// How the weights of a group differ from their optimizer's options.
+struct GroupOptions {
+  double learning_rate_scale = 1;           ///< Finite, 0 or more. The group follows every change of the learning rate.
+  std::optional<double> weight_decay = {};  ///< In place of the optimizer's.
+
+  bool operator==(const GroupOptions&) const = default;
+};
+
+namespace detail {
+
+struct Group {
+  std::string pattern;
+  GroupOptions options;
+};
+
+using Groups = std::vector<Group>;
+
+/// The last group that matches a path, or null.
+inline const Group* group_of(const Groups& groups, std::string_view path) {
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    if (matches_glob(group->pattern, path)) return &*group;
+  }
+  return nullptr;
+}
+
+/// An optimizer's options as they hold within a group.
+template <class Options>
+Options in_group(Options options, const GroupOptions& group) {
+  options.learning_rate *= group.learning_rate_scale;
+  options.weight_decay = group.weight_decay.value_or(options.weight_decay);
+  return options;
+}
+
+/// Throws Error unless the options stay in range within the group.
+template <class Rule>
+TRAINKERN_DETAIL_COLD void check_group(const Check& check, const typename Rule::Options& options,
+                                       std::string_view pattern, const GroupOptions& group) {
+  try {
+    const Check within{pattern};
+    within.finite_and_not_negative("learning_rate_scale", group.learning_rate_scale);
+    Rule::check_options(within, in_group(options, group));
+  } catch (const Error& error) {
+    fail(check.function, "in the group ", error.what());
+  }
+}
+
+}  // namespace detail
+}  // namespace trainkern

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "trainkern/module/parameter.hpp"
+#include "trainkern/optim/groups.hpp"
+#include "trainkern/optim/slots.hpp"
+#include "trainkern/sparse/rule.hpp"
+
+namespace trainkern::detail {
+
+struct OptimizerState;
+
+/// What an optimizer calls itself in an Error, and how a checkpoint holds its slots.
+struct OptimizerKind {
+  std::string_view name, step, set_options, set_learning_rate, set_group;
+  std::array<std::string_view, max_slots> slots;
+  std::size_t slot_count;
+  bool always_has_slots;
+  bool has_row_counts;
+};
+
+/// What Adam and Sgd are whatever their rule: a module, groups of its weights, and slots for its parameters.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  [[nodiscard]] const Module& module() const { return *module_; }
+
+  /// The steps that have updated a parameter.
+  template <class T>
+  [[nodiscard]] std::int64_t step_count(const Parameter<T>& parameter) const {
+    const ParameterSlots* const slots = find_slots(parameter);
+    return slots != nullptr ? slots->step_count : 0;
+  }
+
+ protected:
+  Optimizer(Module& module, const OptimizerKind& kind) : module_(&module), kind_(&kind) {}
+  Optimizer(const Optimizer&) = default;
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(const Optimizer&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
+ private:
+  friend struct OptimizerState;
+  template <class Rule>
+  friend class RuleOptimizer;
+
+  /// What a step would otherwise have to look up for a weight.
+  struct Binding {
+    const Group* group = nullptr;
+    ParameterSlots* slots = nullptr;  // from the parameter's first step on
+  };
+
+  /// A Binding for each weight of one listing. They point into their optimizer, so a copy or a move drops them.
+  struct Bindings {
+    std::weak_ptr<const Listing> listing;
+    std::vector<Binding> weights;
+
+    Bindings() = default;
+    Bindings(const Bindings& /*other*/) {}
+    Bindings(Bindings&& other) noexcept { other.listing.reset(); }
+    Bindings& operator=(Bindings /*other*/) noexcept {
+      listing.reset();
+      return *this;
+    }
+  };
+
+  virtual void save_options(const StateWriter& writer) const = 0;
+  /// Reads the options, checks them within these groups, and sets them at the commit.
+  virtual void load_options(const StateReader& reader, const Groups& groups) = 0;
+
+  /// In the order of the module's walk.
+  std::vector<Binding>& bindings() {
+    const std::shared_ptr<const Listing> listing = Listing::of(*module_);
+    if (bindings_.listing.lock() != listing) bind(listing);
+    // Slots outlast a parameter's removal, in case it comes back, but not the parameter.
+    if (slots_.size() > listed_slots_)
+      std::erase_if(slots_, [](const auto& entry) { return entry.second.outlived_parameter(); });
+    return bindings_.weights;
+  }
+
+  TRAINKERN_DETAIL_COLD void bind(const std::shared_ptr<const Listing>& listing) {
+    bindings_.weights.assign(listing->trainables.size(), {});
+    for (std::size_t i = 0; i < listing->trainables.size(); ++i)
+      bindings_.weights[i].group = group_of(groups_, listing->trainables[i].path);
+    listed_slots_ = 0;
+    bindings_.listing = listing;
+  }
+
+  /// The slots of a listed parameter.
+  ParameterSlots& bound_slots(Binding& binding, const AnyParameter& parameter) {
+    if (binding.slots == nullptr) {
+      binding.slots = &slots_for(parameter);
+      ++listed_slots_;
+    }
+    return *binding.slots;
+  }
+
+  /// A parameter without any gets slots that hold nothing yet.
+  TRAINKERN_DETAIL_COLD ParameterSlots& slots_for(const AnyParameter& parameter) {
+    const auto& storage = storage_of(parameter);
+    return slots_.try_emplace(storage.get(), storage).first->second;
+  }
+
+  [[nodiscard]] const ParameterSlots* find_slots(const AnyParameter& parameter) const {
+    const auto found = slots_.find(storage_of(parameter).get());
+    return found != slots_.end() ? &found->second : nullptr;
+  }
+
+  void groups_changed() { bindings_.listing.reset(); }
+
+  Module* module_;
+  const OptimizerKind* kind_;
+  Groups groups_;
+  std::unordered_map<const void*, ParameterSlots> slots_;
+  Bindings bindings_;
+  std::size_t listed_slots_ = 0;  // those that a Binding points to
+};
+
+}  // namespace trainkern::detail

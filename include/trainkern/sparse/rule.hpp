@@ -1,0 +1,71 @@
+#pragma once
+
+// What the loops over rows know of an update rule.
+//
+// A rule is a class with its Options and whatever follows from them, such as AdamRule, and a specialisation of
+// Equations in a file like adam.inl. Beside each weight it keeps some values from step to step, its slots.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "trainkern/core/check.hpp"
+
+namespace trainkern::detail {
+
+inline constexpr std::size_t max_slots = 2;
+
+/// One step of one table or parameter. A group of an optimizer may change the two rates.
+template <class Rule>
+struct RuleStep {
+  const Rule* rule = nullptr;
+  double learning_rate = 0, weight_decay = 0;
+  std::int64_t number = 0;  ///< From 1.
+  std::uint64_t rounding_seed = 0;
+};
+
+/// A step with the rule's own options.
+template <class Rule>
+RuleStep<Rule> step_of(const Rule& rule, std::int64_t number) {
+  return {.rule = &rule,
+          .learning_rate = rule.options().learning_rate,
+          .weight_decay = rule.options().weight_decay,
+          .number = number,
+          .rounding_seed = rule.options().rounding_seed};
+}
+
+/// Where a row lives.
+template <class T>
+struct TableRow {
+  T* weights = nullptr;  ///< Null for a row to skip.
+  std::array<Compute<T>*, max_slots> slots = {};
+  std::int64_t* count = nullptr;  ///< Null where the row's updates are not counted.
+};
+
+/// Counts are the caller's to write, and checking them first would cost a pass of cache misses. So a negative
+/// one counts as 0, and the largest stays.
+constexpr std::int64_t next_count(std::int64_t count) {
+  return std::clamp<std::int64_t>(count, 0, std::numeric_limits<std::int64_t>::max() - 1) + 1;
+}
+
+/// Not yet checked.
+template <class Options>
+Options with_learning_rate(Options options, double learning_rate) {
+  options.learning_rate = learning_rate;
+  return options;
+}
+
+inline std::int64_t checked_step_count(const Check& check, std::int64_t count) {
+  check.that(count >= 0, "the step count is ", count, ", but must not be negative");
+  return count;
+}
+
+/// The number of the step that follows `count` steps.
+inline std::int64_t next_step(const Check& check, std::int64_t count) {
+  check.that(count < std::numeric_limits<std::int64_t>::max(), "the step count ", count, " overflows");
+  return count + 1;
+}
+
+}  // namespace trainkern::detail

@@ -1,0 +1,216 @@
+#pragma once
+
+// Named members and their owners: the tree that Modules form, without what makes it a model.
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "trainkern/tracking/ledger.hpp"
+#include "trainkern/tracking/structure.hpp"
+
+namespace trainkern::detail {
+
+class MemberOwner;
+
+/// A list of all that an owner reaches. The owner keeps it until the tree below it changes.
+class Contents {
+ public:
+  /// Takes an object that a holder has at this path.
+  virtual void add_child(std::string& path, const AnyObject& child) = 0;
+
+ protected:
+  ~Contents() = default;
+
+  /// Has each member of the owner at `path` list itself, in declaration order.
+  void add_members(std::string& path, const MemberOwner& owner);
+
+  /// The owner's contents, from make() if it has none that are up to date.
+  template <class Make>
+  static std::shared_ptr<const Contents> cached(const MemberOwner& owner, const Make& make);
+};
+
+/// A named part of an owner. It is on its owner's list for as long as both live.
+class Member {
+ public:
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+
+ protected:
+  Member() = default;
+  /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
+  Member(std::string_view function, MemberOwner& owner, std::string_view name);
+  /// One without a name, which stands at its owner's own path.
+  explicit Member(MemberOwner& owner);
+  ~Member();
+
+  /// Tells the owner, and all that hold it, to list their contents anew.
+  void structure_changed() const;
+
+ private:
+  friend class Contents;
+  friend class MemberOwner;
+  virtual void list(Contents& contents, std::string& path) = 0;
+
+  MemberOwner* owner_ = nullptr;
+  std::string name_;
+};
+
+/// A node of a tree. Its holders give it children, and it knows its parents.
+class MemberOwner : public Trackable {
+ public:
+  MemberOwner(const MemberOwner&) = delete;
+  MemberOwner& operator=(const MemberOwner&) = delete;
+
+  /// Until unlock(), adding a member or a sub-module anywhere in the tree throws Error with this message.
+  /// Replacing and removing are allowed. A module is locked for as long as one that holds it is.
+  void lock(std::string message = "the module is locked") { lock_ = std::move(message); }
+  void unlock() { lock_.reset(); }
+  [[nodiscard]] bool locked() const { return host_.lock_message() != nullptr; }
+
+ protected:
+  MemberOwner() = default;
+  TRAINKERN_DETAIL_NOINLINE ~MemberOwner() override {
+    for (Member* member : members_) member->owner_ = nullptr;
+    if (!ledger_) return;
+    for (const AnyObject* child : ledger_->stores.front().objects) host_.left(*child);
+    ledger_->host = nullptr;
+  }
+
+ private:
+  friend class Contents;
+  friend class Holder;
+  friend class Member;
+
+  /// Keeps the links from children to parents, along which locks, changes and the search for cycles travel.
+  class Host final : public LedgerHost {
+   public:
+    explicit Host(MemberOwner& owner) : owner_(owner) {}
+
+    [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const override {
+      const MemberOwner* const locked = owner_.climb([](const MemberOwner& above) { return above.lock_.has_value(); });
+      return locked != nullptr ? &*locked->lock_ : nullptr;
+    }
+
+    void admit(std::string_view function, const AnyObject& object) override {
+      auto* const child = object.get<MemberOwner>();
+      if (child == nullptr) return;
+      if (owner_.climb([&](const MemberOwner& above) { return &above == child; }) != nullptr)
+        fail(function, "the module would hold itself, which is a cycle");
+      auto& parents = child->parents_;
+      if (parents.size() == parents.capacity()) parents.reserve(2 * parents.size() + 1);
+    }
+
+    void entered(const AnyObject& object) override {
+      if (auto* child = object.get<MemberOwner>()) child->parents_.push_back(&owner_);
+    }
+
+    void left(const AnyObject& object) override {
+      if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, &owner_);
+    }
+
+    TRAINKERN_DETAIL_NOINLINE void changed() override {
+      owner_.climb([](const MemberOwner& above) {
+        above.contents_.reset();
+        return false;
+      });
+    }
+
+   private:
+    MemberOwner& owner_;
+  };
+
+  /// Visits this owner and, once each, all that hold it, until visit returns true. Returns that one, or null.
+  template <class Visit>
+  const MemberOwner* climb(const Visit& visit) const {
+    const MemberOwner* owner = this;
+    for (; owner->parents_.size() <= 1; owner = owner->parents_.front()) {
+      if (visit(*owner)) return owner;
+      if (owner->parents_.empty()) return nullptr;
+    }
+    for (const MemberOwner* above : owner->with_all_holders()) {
+      if (visit(*above)) return above;
+    }
+    return nullptr;
+  }
+
+  /// Only a shared module needs this, which allocates.
+  [[nodiscard]] TRAINKERN_DETAIL_COLD std::vector<const MemberOwner*> with_all_holders() const {
+    std::vector<const MemberOwner*> found{this};
+    std::unordered_set<const void*> seen;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      for (const MemberOwner* parent : found[i]->parents_) {
+        if (seen.insert(parent).second) found.push_back(parent);
+      }
+    }
+    return found;
+  }
+
+  const std::shared_ptr<Ledger>& ledger() {
+    if (ledger_) return ledger_;
+    auto ledger = std::make_shared<Ledger>();
+    const auto is_child = [](const AnyObject& object) { return object.get<MemberOwner>() != nullptr; };
+    ledger->stores.push_back({.name = "modules", .matches = is_child});
+    ledger->host = &host_;
+    ledger_ = std::move(ledger);
+    return ledger_;
+  }
+
+  Host host_{*this};
+  std::vector<Member*> members_;
+  std::vector<MemberOwner*> parents_;
+  std::shared_ptr<Ledger> ledger_;  // made for the first holder
+  std::optional<std::string> lock_;
+  mutable std::mutex contents_mutex_;  // const walks may run on several threads
+  mutable std::shared_ptr<const Contents> contents_;
+};
+
+inline void Contents::add_members(std::string& path, const MemberOwner& owner) {
+  const std::size_t length = path.size();
+  for (Member* member : owner.members_) {
+    if (length > 0 && !member->name_.empty()) path += '.';
+    path += member->name_;
+    member->list(*this, path);
+    path.resize(length);
+  }
+}
+
+template <class Make>
+std::shared_ptr<const Contents> Contents::cached(const MemberOwner& owner, const Make& make) {
+  const std::scoped_lock guard(owner.contents_mutex_);
+  if (!owner.contents_) owner.contents_ = make();
+  return owner.contents_;
+}
+
+TRAINKERN_DETAIL_NOINLINE inline Member::Member(std::string_view function, MemberOwner& owner, std::string_view name)
+    : owner_(&owner), name_(name) {
+  check_name(function, name);
+  for (const Member* other : owner.members_) {
+    if (other->name_ == name) fail(function, "the module has a member \"", name, "\" already");
+  }
+  if (const std::string* message = owner.host_.lock_message()) fail(function, *message);
+  structure_changed();
+  owner.members_.push_back(this);
+}
+
+inline Member::Member(MemberOwner& owner) : owner_(&owner) {
+  structure_changed();
+  owner.members_.push_back(this);
+}
+
+TRAINKERN_DETAIL_NOINLINE inline Member::~Member() {
+  if (owner_ != nullptr) std::erase(owner_->members_, this);
+  structure_changed();
+}
+
+inline void Member::structure_changed() const {
+  if (owner_ != nullptr) owner_->host_.changed();
+}
+
+}  // namespace trainkern::detail
