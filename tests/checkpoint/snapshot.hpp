@@ -26,9 +26,9 @@ inline void write_bytes(const std::filesystem::path& path, std::string_view byte
 /// The bytes of each tensor that a checkpoint would hold.
 using Snapshot = std::map<std::string, std::string>;
 
-inline Snapshot snapshot(const Module& model, const Adam* adam = nullptr) {
+inline Snapshot snapshot(const Module& model, const detail::Optimizer* optimizer = nullptr) {
   Snapshot all;
-  for (const auto& [name, dtype, shape, fill] : detail::checkpoint_tensors(model, adam)) {
+  for (const auto& [name, dtype, shape, fill] : detail::checkpoint_tensors(model, optimizer)) {
     const Index size = detail::byte_size("snapshot", name, dtype, shape);
     if (size == 0) continue;
     detail::Buffer<char> bytes(size);

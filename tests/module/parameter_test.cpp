@@ -60,6 +60,19 @@ TEST(Parameter, ATiedWeightIsOneParameterListedOnce) {
   EXPECT_EQ(output->kernel.value()(0, 0), 2);
 }
 
+TEST(Parameter, TiesOutliveAnyOfTheirMembers) {
+  Dense a, b, c, d;
+  {
+    Dense gone;
+    a.kernel.tie(gone.kernel);
+    b.kernel.tie(gone.kernel);
+  }
+  c.kernel.tie(d.kernel);
+  b.kernel.tie(c.kernel);
+  d.kernel.edit()(0, 0) = 4;
+  for (const Dense* dense : {&a, &b, &c}) EXPECT_EQ(dense->kernel.value()(0, 0), 4);
+}
+
 TEST(Parameter, TiesAreTransitiveAndNeedEqualShapes) {
   Dense a, b, c, other(3, 2);
   a.kernel.tie(b.kernel);

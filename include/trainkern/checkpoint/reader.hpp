@@ -15,6 +15,7 @@
 #include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
+#include "trainkern/module/state/restore.hpp"
 
 namespace trainkern::detail {
 

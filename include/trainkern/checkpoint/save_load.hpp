@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "trainkern/checkpoint/reader.hpp"
@@ -36,17 +37,17 @@ inline std::string stepped_path(std::string_view function, const Module& model, 
 }
 
 inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Optimizer* optimizer) {
-  std::vector<OutgoingTensor> tensors;
+  OutgoingTensors tensors;
   const StateWriter writer(tensors);
   ModuleState::save(model, writer);
-  for (const OutgoingTensor& tensor : tensors)
+  for (const OutgoingTensor& tensor : tensors.list)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
   if (optimizer != nullptr) {
     const std::string module_path = stepped_path("save", model, *optimizer);
     OptimizerState::save(*optimizer, writer.under(settings_path), writer.under(slots_path).under(module_path),
                          module_path);
   }
-  return tensors;
+  return std::move(tensors.list);
 }
 
 /// All of a load but its commit. Throws Error if the file does not fit.

@@ -110,7 +110,7 @@ void read_torch_tensors(const StateReader& reader, const std::vector<std::string
 template <class Model>
 void save_torch(const std::filesystem::path& path, const Model& model, std::string_view prefix = {}) {
   using namespace detail;
-  std::vector<OutgoingTensor> tensors;
+  OutgoingTensors tensors;
   const StateWriter writer(tensors, without_final_dot(prefix));
   for_each_torch_layer({"save_torch"}, model, [&]<class Layer>(const Layer& layer, const std::string& suffix) {
     using T = typename Layer::Scalar;
@@ -125,7 +125,7 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
       write_torch_tensor(writer, "bias_hh" + suffix, layer, layer.recurrent_bias());
     }
   });
-  write_safetensors("save_torch", path, tensors, {{"format", "pt"}});
+  write_safetensors("save_torch", path, tensors.list, {{"format", "pt"}});
 }
 
 /// Loads weights that PyTorch saved into `model`, which is as for save_torch. An LSTM's two biases are summed.

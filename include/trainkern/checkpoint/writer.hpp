@@ -13,6 +13,7 @@
 #include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
+#include "trainkern/module/state/outgoing.hpp"
 
 namespace trainkern::detail {
 

@@ -62,7 +62,7 @@ class Buffer {
   Buffer& operator=(const Buffer& other) {
     if (this == &other) return *this;
     resize_for_overwrite(other.size_);
-    std::copy_n(other.data_, size_, data_);
+    other.copy_to(data_);
     return *this;
   }
 
@@ -73,12 +73,7 @@ class Buffer {
 
   /// Allocates only to grow past the capacity, and then does not keep the elements.
   void resize_for_overwrite(Index size) {
-    if (size > capacity_ || size < 0) {
-      Buffer larger;
-      larger.data_ = static_cast<T*>(allocate_aligned(size, size_of<T>));
-      larger.capacity_ = size;
-      swap(larger);
-    }
+    if (size > capacity_ || size < 0) replace_memory(size);
     size_ = size;
   }
 
@@ -94,7 +89,7 @@ class Buffer {
   }
 
   void zero() {
-    if (size_ > 0) std::memset(static_cast<void*>(data_), 0, static_cast<std::size_t>(size_) * sizeof(T));
+    if (size_ > 0) std::memset(static_cast<void*>(data_), 0, bytes_in_use());
   }
 
   void swap(Buffer& other) noexcept {
@@ -112,11 +107,24 @@ class Buffer {
   const T& operator[](Index i) const { return data_[i]; }
 
  private:
+  [[nodiscard]] std::size_t bytes_in_use() const { return static_cast<std::size_t>(size_) * sizeof(T); }
+
+  void copy_to(void* to) const {
+    if (size_ > 0) std::memcpy(to, data_, bytes_in_use());
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void replace_memory(Index capacity) {
+    T* const larger = static_cast<T*>(allocate_aligned(capacity, size_of<T>));
+    ::operator delete (data_, std::align_val_t{cache_line});
+    data_ = larger;
+    capacity_ = capacity;
+  }
+
   TRAINKERN_DETAIL_NOINLINE void reallocate(Index capacity) {
     Buffer larger;
     larger.resize_for_overwrite(capacity);
     larger.size_ = size_;
-    std::copy_n(data_, size_, larger.data_);
+    copy_to(larger.data_);
     swap(larger);
   }
 

@@ -23,17 +23,17 @@ TRAINKERN_DETAIL_NOINLINE double sum_of_squares(const T* values, Index count) {
   return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
 }
 
-/// to += from
+/// to += factor * from. A factor of 1 gives the bits of a plain sum.
 template <class T>
-void add_elements(T* to, const T* from, Index count) {
+void add_elements(T* to, const T* from, Index count, T factor = 1) {
   constexpr Index piece = 4;
   Index i = 0;
   for (; i + piece <= count; i += piece) {
     T sums[piece];
-    for (Index k = 0; k < piece; ++k) sums[k] = to[i + k] + from[i + k];
+    for (Index k = 0; k < piece; ++k) sums[k] = to[i + k] + factor * from[i + k];
     for (Index k = 0; k < piece; ++k) to[i + k] = sums[k];
   }
-  for (; i < count; ++i) to[i] += from[i];
+  for (; i < count; ++i) to[i] += factor * from[i];
 }
 
 /// values[i] = change(values[i])

@@ -38,7 +38,7 @@ constexpr std::string_view name_of(Isa isa) {
   return "unknown";
 }
 
-inline Isa widest_isa() {
+TRAINKERN_DETAIL_COLD inline Isa widest_isa() {
 #if defined(TRAINKERN_DETAIL_X86)
   __builtin_cpu_init();
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
@@ -65,7 +65,7 @@ inline bool supported(Isa isa) {
 namespace detail {
 
 /// The instruction set of that name, or the fastest one for no name.
-inline Isa choose_isa(const char* requested) {
+TRAINKERN_DETAIL_COLD inline Isa choose_isa(const char* requested) {
   if (requested == nullptr || *requested == '\0') return widest_isa();
   for (const Isa isa : all_isas) {
     if (name_of(isa) != requested) continue;

@@ -40,14 +40,18 @@ class Arena {
   /// Uninitialised elements that start a cache line. Null while measuring.
   template <class T>
   T* take(Index count) {
-    const Index bytes = checked_product("Workspace", count, size_of<T>);
+    return static_cast<T*>(take_bytes(count, size_of<T>));
+  }
+
+ private:
+  TRAINKERN_DETAIL_NOINLINE void* take_bytes(Index count, Index element_bytes) {
+    const Index bytes = checked_product("Workspace", count, element_bytes);
     if (bytes > std::numeric_limits<Index>::max() - cache_line - used_) fail("Workspace", "the size overflows");
-    T* array = base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + used_);
+    void* const array = base_ == nullptr ? nullptr : base_ + used_;
     used_ += round_up(bytes, cache_line);
     return array;
   }
 
- private:
   std::byte* base_ = nullptr;
   Index used_ = 0;
 };

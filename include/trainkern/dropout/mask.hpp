@@ -92,7 +92,8 @@ class DropoutMask {
     scale_ = options.training ? detail::kept_scale(options.rate) : 1;
   }
 
-  void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options, const Context& context) {
+  TRAINKERN_DETAIL_NOINLINE void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options,
+                                      const Context& context) {
     detail::check_context(check.function, context);
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
     const detail::MaskRule rule = detail::mask_rule(check, options, rows, cols);

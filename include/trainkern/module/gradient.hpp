@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string_view>
-#include <utility>
 
 #include "trainkern/core/sparse_gradient.hpp"
 
@@ -25,6 +24,8 @@ struct GradientRows {
   const std::int64_t* ids = nullptr;
   Index count = 0;
   bool dense = false;
+
+  [[nodiscard]] std::int64_t id(Index i) const { return dense ? i : ids[i]; }
 };
 
 /// A Gradient, whatever its scalar type.
@@ -119,19 +120,19 @@ class Gradient final : public AnyGradient {
   Gradient(Index rows, Index cols) : rows_(rows), cols_(cols) {}
 
   [[nodiscard]] Index dense_size() const { return rows_ * cols_; }
-  [[nodiscard]] bool has_dense() const { return dense_.has_value(); }
-  [[nodiscard]] bool has_sparse() const { return sparse_.has_value(); }
+  [[nodiscard]] bool has_dense() const { return has_dense_; }
+  [[nodiscard]] bool has_sparse() const { return sparse_ != nullptr; }
 
   C* dense() {
-    if (!dense_) allocate_dense();
-    return dense_->data();
+    if (!has_dense_) allocate_dense();
+    return dense_.data();
   }
   SparseGradient<C>& sparse() {
-    if (!sparse_) sparse_.emplace(cols_);
+    if (!sparse_) sparse_ = std::make_unique<SparseGradient<C>>(cols_);
     return *sparse_;
   }
   /// These need the part to be there.
-  [[nodiscard]] const C* dense() const { return dense_->data(); }
+  [[nodiscard]] const C* dense() const { return dense_.data(); }
   [[nodiscard]] const SparseGradient<C>& sparse() const { return *sparse_; }
 
   [[nodiscard]] bool dense_written() const;
@@ -156,33 +157,34 @@ class Gradient final : public AnyGradient {
   void add_sparse_to(C* dense) const;
 
   Index rows_, cols_;
-  std::optional<Buffer<C>> dense_;
-  std::optional<SparseGradient<C>> sparse_;
+  bool has_dense_ = false;
+  Buffer<C> dense_;
+  std::unique_ptr<SparseGradient<C>> sparse_;
   Buffer<C> sum_;  // of both parts, for a dense step
 };
 
 template <class C>
 bool Gradient<C>::dense_written() const {
-  if (!dense_) return false;
+  if (!has_dense_) return false;
   if (lazy()) return dense_has_nonzero();
   const auto is_written = [](C value) { return value != 0 || !std::signbit(value); };
-  return dense_->size() == 0 || any_element(dense_->data(), dense_->size(), is_written);
+  return dense_.size() == 0 || any_element(dense_.data(), dense_.size(), is_written);
 }
 
 template <class C>
 bool Gradient<C>::dense_has_nonzero() const {
-  return dense_ && any_element(dense_->data(), dense_->size(), [](C value) { return value != 0; });
+  return any_element(dense_.data(), dense_.size(), [](C value) { return value != 0; });
 }
 
 template <class C>
 double Gradient<C>::squared_norm() const {
-  double sum = dense_ ? sum_of_squares(dense_->data(), dense_->size()) : 0;
+  double sum = sum_of_squares(dense_.data(), dense_.size());
   if (!has_sparse_rows()) return sum;
   if (sum == 0) return sparse_->squared_norm();  // the same bits as without a dense part
   check_ids({"squared_grad_norm"}, "a parameter");
   const auto values = sparse_->values();
   for (Index i = 0; i < values.rows(); ++i) {
-    const C* const dense_row = dense_->data() + sparse_->ids()[i] * cols_;
+    const C* const dense_row = dense_.data() + sparse_->ids()[i] * cols_;
     for (Index c = 0; c < cols_; ++c) {
       const double d = dense_row[c], s = values(i, c);
       sum += (d + s) * (d + s) - d * d;
@@ -193,7 +195,7 @@ double Gradient<C>::squared_norm() const {
 
 template <class C>
 void Gradient<C>::scale(double factor) {
-  if (dense_written()) scale_elements(dense_->data(), dense_->size(), factor);
+  if (dense_written()) scale_elements(dense_.data(), dense_.size(), factor);
   if (sparse_) sparse_->scale(factor);
 }
 
@@ -201,10 +203,10 @@ template <class C>
 void Gradient<C>::clamp(double limit) {
   const bool dense = dense_written();
   if (dense && has_sparse_rows()) {
-    add_sparse_to(dense_->data());
+    add_sparse_to(dense_.data());
     std::fill_n(sparse_->values().data(), sparse_->values().size(), C{0});
   }
-  if (dense) clamp_elements(dense_->data(), dense_->size(), limit);
+  if (dense) clamp_elements(dense_.data(), dense_.size(), limit);
   if (sparse_) clamp_elements(sparse_->values().data(), sparse_->values().size(), limit);
 }
 
@@ -223,7 +225,7 @@ GradientRows Gradient<C>::rows_for_step(bool was_dense) {
   }
   const C* values = dense();
   if (has_sparse_rows()) {
-    sum_ = *dense_;
+    sum_ = dense_;
     add_sparse_to(sum_.data());
     values = sum_.data();
   }
@@ -234,14 +236,13 @@ template <class C>
 void Gradient<C>::reset_values() {
   if (sparse_written() && !dense_has_nonzero()) lazy_ = true;
   if (sparse_) sparse_->clear();
-  if (dense_) fill_dense_with_zeros();
+  if (has_dense_) fill_dense_with_zeros();
 }
 
 template <class C>
 void Gradient<C>::allocate_dense() {
-  Buffer<C> values;
-  values.resize_for_overwrite(dense_size());
-  dense_ = std::move(values);
+  dense_.resize_for_overwrite(dense_size());
+  has_dense_ = true;
   fill_dense_with_zeros();
 }
 
@@ -249,9 +250,9 @@ template <class C>
 void Gradient<C>::fill_dense_with_zeros() {
   const bool waits = !history_.received || history_.cleared;
   if (waits && !lazy_) {
-    fill_elements(dense_->data(), dense_->size(), -C{0});
+    fill_elements(dense_.data(), dense_.size(), -C{0});
   } else {
-    dense_->zero();
+    dense_.zero();
   }
 }
 

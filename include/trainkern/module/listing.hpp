@@ -2,6 +2,7 @@
 
 // The kinds of member that a Module has beside its holders, and the list of all those in a tree.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -46,13 +47,15 @@ class Listing final : public Contents {
   };
 
   /// The same object for as long as the tree stays as it is.
+  template <class = void>  // so that trainkern::precompiled can hold it
   static std::shared_ptr<const Listing> of(const Module& root);
 
   [[nodiscard]] const std::string& path_of(const ParameterEntry& entry) const {
     return trainables[entry.trainable].path;
   }
 
-  void add_child(std::string& path, const AnyObject& child) override;
+  // Declared inline, or every file that includes this would compile it, as the class's key function.
+  inline void add_child(std::string& path, const AnyObject& child) override;
   void add_parameter(const std::string& path, AnyParameter& parameter);
 
   std::vector<ModuleEntry> modules;
@@ -104,23 +107,21 @@ class AnyParameter : public SavedMember, public Trainable {
  protected:
   using SavedMember::SavedMember;
   TRAINKERN_DETAIL_NOINLINE ~AnyParameter() {
-    if (storage_) std::erase(storage_->users, this);
-  }
-
-  TRAINKERN_DETAIL_NOINLINE void use_storage(std::shared_ptr<ParameterStorage> storage) {
-    storage->users.push_back(this);
-    storage_ = std::move(storage);
+    AnyParameter* before = this;
+    while (before->next_tied_ != this) before = before->next_tied_;
+    before->next_tied_ = next_tied_;
   }
 
   /// This parameter, and all that are tied to it, give up their storage for the other's.
-  void share_storage_of(const AnyParameter& other) {
-    const std::shared_ptr<ParameterStorage> own = storage_, shared = other.storage_;
-    shared->users.insert(shared->users.end(), own->users.begin(), own->users.end());
-    shared->raise_version_above(own->version());
-    for (AnyParameter* user : own->users) {
-      user->storage_ = shared;
-      user->structure_changed();
-    }
+  void share_storage_of(AnyParameter& other) {
+    other.storage_->known_version = std::max(other.storage_->version(), storage_->version()) + 1;
+    AnyParameter* tied = this;
+    do {
+      tied->storage_ = other.storage_;
+      tied->structure_changed();
+      tied = tied->next_tied_;
+    } while (tied != this);
+    std::swap(next_tied_, other.next_tied_);  // makes one ring of the two
   }
 
   std::shared_ptr<ParameterStorage> storage_;
@@ -130,9 +131,11 @@ class AnyParameter : public SavedMember, public Trainable {
   [[nodiscard]] AnyGradient& any_gradient() const final { return *storage_->gradient; }
   void join_step(WeightCollector& step) final { step.add(*this); }
   void join_replica(WeightCollector& replica) final { replica.add(*this); }
+
+  AnyParameter* next_tied_ = this;  // those that are tied form a ring
 };
 
-inline void Listing::add_parameter(const std::string& path, AnyParameter& parameter) {
+TRAINKERN_DETAIL_NOINLINE inline void Listing::add_parameter(const std::string& path, AnyParameter& parameter) {
   const ParameterStorage& storage = *storage_of(parameter);
   if (!seen_.insert(&storage).second) return;
   parameters.push_back({.parameter = &parameter, .dtype = storage.dtype, .trainable = trainables.size()});

@@ -145,7 +145,8 @@ class Module : public detail::MemberOwner {
 
 namespace detail {
 
-TRAINKERN_DETAIL_NOINLINE inline std::shared_ptr<const Listing> Listing::of(const Module& root) {
+template <class>
+TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Module& root) {
   return std::static_pointer_cast<const Listing>(cached(root, [&root] {
     auto listing = std::make_shared<Listing>();
     // The root owns the listing, so the listing takes no share in the root.
@@ -156,6 +157,8 @@ TRAINKERN_DETAIL_NOINLINE inline std::shared_ptr<const Listing> Listing::of(cons
     return listing;
   }));
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(std::shared_ptr<const Listing> Listing::of<void>(const Module&));
 
 inline void Listing::add_child(std::string& path, const AnyObject& child) {
   if (auto module = child.share<Module>()) add_module(path, std::move(module));

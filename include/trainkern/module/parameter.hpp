@@ -115,15 +115,16 @@ template <class T>
 Parameter<T>::Parameter(Module& owner, std::string_view name, Index rows, Index cols)
     : AnyParameter("Parameter", owner, name) {
   if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
-  use_storage(std::make_shared<detail::StorageWithGradient<C>>(detail::dtype_of<T>(), rows, cols));
+  storage_ = std::make_shared<detail::StorageWithGradient<C>>(detail::dtype_of<T>(), rows, cols);
 }
 
 template <class T>
 TRAINKERN_DETAIL_COLD void Parameter<T>::save(const StateWriter& writer) const {
-  const Index row_size = is_vector_ ? 1 : cols();
-  writer.write_rows<T>("", shape(), [from = values(), row_size](Index first, Index count, T* out) {
-    std::copy_n(from + first * row_size, count * row_size, out);
-  });
+  if (is_vector_) {
+    writer.write("", value().row(0));
+  } else {
+    writer.write("", value());
+  }
 }
 
 template <class T>
@@ -142,7 +143,7 @@ void Parameter<T>::visit_rows(const detail::GradientRows& rows, detail::RowVisit
   const Edit weights = edit();
   detail::Buffer<C> staged;
   for (Index i = 0; i < rows.count; ++i) {
-    const std::int64_t id = rows.dense ? i : rows.ids[i];
+    const std::int64_t id = rows.id(i);
     visitor.visit_stored(id, weights.row(id), static_cast<const C*>(rows.values) + i * cols(), staged);
   }
 }

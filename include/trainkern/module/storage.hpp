@@ -2,7 +2,6 @@
 
 // What parameters that are tied share.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,50 +10,62 @@
 #include <optional>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "trainkern/module/gradient.hpp"
 #include "trainkern/module/state/tensor.hpp"
 
 namespace trainkern::detail {
 
-class AnyParameter;
+/// The writable views of a parameter that are open. A write can come through one at any time, so meanwhile the only way
+/// to notice it is to compare the values with those of the last look.
+class OpenEdits {
+ public:
+  [[nodiscard]] bool any() const { return count_ > 0; }
+  [[nodiscard]] bool looked() const { return last_look_.has_value(); }
+
+  void open() { ++count_; }
+  void close() {
+    if (--count_ == 0) last_look_.reset();
+  }
+
+  /// Raises the version unless the values are as they were, and returns it.
+  TRAINKERN_DETAIL_NOINLINE std::uint64_t look(const Buffer<std::byte>& values, std::uint64_t& version) const {
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), static_cast<std::size_t>(values.size()));
+    const std::size_t hash = std::hash<std::string_view>{}(bytes);
+    const std::scoped_lock guard(looking_);  // a const parameter may be shared between threads
+    if (last_look_ != hash) ++version;
+    last_look_ = hash;
+    return version;
+  }
+
+ private:
+  int count_ = 0;
+  mutable std::optional<std::size_t> last_look_;
+  mutable std::mutex looking_;
+};
 
 struct ParameterStorage {
+  OpenEdits edits;
+
+  // A step reads what follows, and the start of the Gradient after it: in all, about bytes_for_a_step.
+  static constexpr Index bytes_for_a_step = 144;
+  mutable std::uint64_t known_version = 0;
   Dtype dtype = Dtype::f32;
   bool trainable = true;
   Index rows = 0, cols = 0;
   Buffer<std::byte> values;
   AnyGradient* gradient = nullptr;
 
-  /// It rises with every change. While an edit is open a write can come at any time, so then the values are compared
-  /// with those of the last look.
-  [[nodiscard]] std::uint64_t version() const { return open_edits_ == 0 ? version_ : version_after_looking(); }
-  void raise_version() { ++version_; }
-  void raise_version_above(std::uint64_t other) { version_ = std::max(version_, other) + 1; }
+  /// It rises with every change.
+  [[nodiscard]] std::uint64_t version() const {
+    return edits.any() ? edits.look(values, known_version) : known_version;
+  }
+  void raise_version() { ++known_version; }
 
-  void open_edit() { ++open_edits_; }
   void close_edit() {
-    if (last_look_) static_cast<void>(version_after_looking());
-    if (--open_edits_ == 0) last_look_.reset();
+    if (edits.looked()) edits.look(values, known_version);
+    edits.close();
   }
-
-  std::vector<AnyParameter*> users;
-
- private:
-  TRAINKERN_DETAIL_NOINLINE std::uint64_t version_after_looking() const {
-    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), static_cast<std::size_t>(values.size()));
-    const std::size_t hash = std::hash<std::string_view>{}(bytes);
-    const std::scoped_lock guard(looking_);  // a const parameter may be shared between threads
-    if (last_look_ != hash) ++version_;
-    last_look_ = hash;
-    return version_;
-  }
-
-  int open_edits_ = 0;
-  mutable std::uint64_t version_ = 0;
-  mutable std::optional<std::size_t> last_look_;
-  mutable std::mutex looking_;
 };
 
 /// C is the Compute type of the values.
@@ -75,7 +86,9 @@ struct StorageWithGradient : ParameterStorage {
 /// Keeps an edit open for as long as it lives.
 class OpenEdit {
  public:
-  explicit OpenEdit(std::shared_ptr<ParameterStorage> storage) : storage_(std::move(storage)) { storage_->open_edit(); }
+  explicit OpenEdit(std::shared_ptr<ParameterStorage> storage) : storage_(std::move(storage)) {
+    storage_->edits.open();
+  }
   OpenEdit(const OpenEdit& other) : OpenEdit(other.storage_) {}
   OpenEdit& operator=(const OpenEdit&) = delete;
   TRAINKERN_DETAIL_NOINLINE ~OpenEdit() { storage_->close_edit(); }

@@ -36,12 +36,12 @@ struct Manifest {
   }
 
   void write(const std::filesystem::path& path, const Metadata& metadata) const {
-    std::vector<OutgoingTensor> tensors;
+    OutgoingTensors tensors;
     const StateWriter writer(tensors, "shards");
     writer.write_value("generation", generation);
     writer.write_value("ranks", ranks);
     writer.write_value("stamp", stamp);
-    write_safetensors("save_sharded", path, tensors, metadata);
+    write_safetensors("save_sharded", path, tensors.list, metadata);
   }
 
   [[nodiscard]] std::filesystem::path file(std::filesystem::path path, std::int64_t rank) const {

@@ -29,10 +29,11 @@ using Groups = std::vector<Group>;
 
 /// The last group that matches a path, or null.
 inline const Group* group_of(const Groups& groups, std::string_view path) {
-  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
-    if (matches_glob(group->pattern, path)) return &*group;
+  const Group* last = nullptr;
+  for (const Group& group : groups) {
+    if (matches_glob(group.pattern, path)) last = &group;
   }
-  return nullptr;
+  return last;
 }
 
 /// An optimizer's options as they hold within a group.

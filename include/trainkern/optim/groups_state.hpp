@@ -8,6 +8,7 @@
 
 #include "trainkern/module/module.hpp"
 #include "trainkern/module/state/settings.hpp"
+#include "trainkern/module/state/text.hpp"
 #include "trainkern/optim/groups.hpp"
 
 namespace trainkern::detail {

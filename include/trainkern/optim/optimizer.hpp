@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <string_view>
 #include <unordered_map>
-#include <vector>
 
 #include "trainkern/module/parameter.hpp"
 #include "trainkern/optim/groups.hpp"
@@ -54,14 +54,16 @@ class Optimizer {
 
   /// What a step would otherwise have to look up for a weight.
   struct Binding {
+    const Trainable* weight = nullptr;
     const Group* group = nullptr;
-    ParameterSlots* slots = nullptr;  // from the parameter's first step on
+    const ParameterStorage* storage = nullptr;  // these two from a parameter's first step on
+    ParameterSlots* slots = nullptr;
   };
 
   /// A Binding for each weight of one listing. They point into their optimizer, so a copy or a move drops them.
   struct Bindings {
     std::weak_ptr<const Listing> listing;
-    std::vector<Binding> weights;
+    Buffer<Binding> weights;
 
     Bindings() = default;
     Bindings(const Bindings& /*other*/) {}
@@ -77,7 +79,7 @@ class Optimizer {
   virtual void load_options(const StateReader& reader, const Groups& groups) = 0;
 
   /// In the order of the module's walk.
-  std::vector<Binding>& bindings() {
+  Buffer<Binding>& bindings() {
     const std::shared_ptr<const Listing> listing = Listing::of(*module_);
     if (bindings_.listing.lock() != listing) bind(listing);
     // Slots outlast a parameter's removal, in case it comes back, but not the parameter.
@@ -87,9 +89,10 @@ class Optimizer {
   }
 
   TRAINKERN_DETAIL_COLD void bind(const std::shared_ptr<const Listing>& listing) {
-    bindings_.weights.assign(listing->trainables.size(), {});
-    for (std::size_t i = 0; i < listing->trainables.size(); ++i)
-      bindings_.weights[i].group = group_of(groups_, listing->trainables[i].path);
+    bindings_.weights.resize_for_overwrite(std::ssize(listing->trainables));
+    Binding* binding = bindings_.weights.data();
+    for (const auto& entry : listing->trainables)
+      new (binding++) Binding{.weight = entry.trainable, .group = group_of(groups_, entry.path)};
     listed_slots_ = 0;
     bindings_.listing = listing;
   }
@@ -98,6 +101,7 @@ class Optimizer {
   ParameterSlots& bound_slots(Binding& binding, const AnyParameter& parameter) {
     if (binding.slots == nullptr) {
       binding.slots = &slots_for(parameter);
+      binding.storage = storage_of(parameter).get();
       ++listed_slots_;
     }
     return *binding.slots;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "trainkern/module/state/settings.hpp"
 #include "trainkern/optim/cpu/updates.hpp"
@@ -48,18 +48,6 @@ class RuleOptimizer : public Optimizer {
  private:
   class Step;
 
-  /// Where a planned step leaves its marks.
-  struct Stepped {
-    ParameterStorage* parameter;
-    ParameterSlots* slots;
-    bool dense;
-  };
-
-  struct Deferred {
-    OwnSlots<Options>* weight;
-    Options options;
-  };
-
   void run_step(const Context& context);
   void change_options(const Check& check, const Options& options);
   static void check_options(const Check& check, const Options& options, const Groups& groups);
@@ -67,10 +55,7 @@ class RuleOptimizer : public Optimizer {
   void load_options(const StateReader& reader, const Groups& groups) override;
 
   Rule rule_;
-  // A step's plan. They are members only to keep their memory.
-  std::vector<ParameterUpdate<Rule>> updates_;
-  std::vector<Stepped> stepped_;
-  std::vector<Deferred> deferred_;
+  Workspace workspace_;  // for the plan of a step
 };
 
 /// One step. It first collects the weights, which is all that can fail, and then updates them.
@@ -81,12 +66,16 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
       : StepWith<Options>(optimizer.kind_->step, step_context), optimizer_(optimizer), rule_(optimizer.rule_) {}
 
   void collect() {
-    std::vector<Binding>& bindings = optimizer_.bindings();
-    optimizer_.updates_.clear();
-    optimizer_.stepped_.clear();
-    optimizer_.deferred_.clear();
+    Buffer<Binding>& bindings = optimizer_.bindings();
+    Arena::allocate(optimizer_.workspace_, [&](Arena& arena) {
+      updates_ = arena.take<ParameterUpdate>(bindings.size());
+      stepped_ = arena.take<Stepped>(bindings.size());
+      deferred_ = arena.take<Deferred>(bindings.size());
+    });
     binding_ = bindings.data();
+    const Binding* const end = binding_ + bindings.size();
     optimizer_.module_->for_each_trainable([&](const std::string& weight_path, Trainable& weight) {
+      if (end - binding_ > prefetch_distance) prefetch_weight(binding_[prefetch_distance]);
       this->path = weight_path;
       TrainableAccess::join_step(weight, *this);
       ++binding_;
@@ -94,17 +83,48 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
   }
 
   void commit() const {
-    run_updates<Rule>(optimizer_.updates_, this->context);
-    for (const auto& [parameter, slots, dense] : optimizer_.stepped_) {
+    run_updates(rule_, updates_, update_count_, this->context);
+    for (Index i = 0; i < update_count_; ++i) {
+      if (i + prefetch_distance < update_count_) prefetch_marks(stepped_[i + prefetch_distance]);
+      const auto& [parameter, gradient, slots, dense] = stepped_[i];
       parameter->raise_version();
-      parameter->gradient->note_step(dense);
+      gradient->note_step(dense);
       slots->dense = dense;
       ++slots->step_count;
     }
-    for (const auto& [weight, options] : optimizer_.deferred_) weight->step_with(options, this->context);
+    for (Index i = 0; i < deferred_count_; ++i) deferred_[i].weight->step_with(deferred_[i].options, this->context);
   }
 
  private:
+  /// Where a planned step leaves its marks.
+  struct Stepped {
+    ParameterStorage* parameter;
+    AnyGradient* gradient;
+    ParameterSlots* slots;
+    bool dense;
+  };
+
+  struct Deferred {
+    OwnSlots<Options>* weight;
+    Options options;
+  };
+
+  // Parameters lie all over the heap, and a small one costs little more than its cache misses.
+  static constexpr Index prefetch_distance = 8;
+
+  static void prefetch_weight(const Binding& binding) {
+    prefetch_bytes(binding.weight, 2 * size_of<void*>);
+    if (binding.storage == nullptr) return;
+    prefetch_bytes(&binding.storage->known_version, ParameterStorage::bytes_for_a_step);
+    prefetch_bytes(binding.slots, ParameterSlots::bytes_for_a_step);
+  }
+
+  static void prefetch_marks(const Stepped& stepped) {
+    prefetch(&stepped.parameter->known_version);
+    prefetch(stepped.gradient, size_of<void*>);
+    prefetch(stepped.slots);
+  }
+
   void add(AnyParameter& parameter) override {
     const std::int64_t position = parameters_seen_++;
     ParameterStorage& storage = *storage_of(parameter);
@@ -112,30 +132,31 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
     if (!storage.trainable || !storage.gradient->due(slots.step_count > 0)) return;
     storage.gradient->check_ids(this->check, this->path);
 
-    const Options options = options_in_group();
-    ParameterUpdate<Rule> update{.step = {.rule = &rule_,
-                                          .learning_rate = options.learning_rate,
-                                          .weight_decay = options.weight_decay,
-                                          .number = next_step(this->check, slots.step_count),
-                                          .rounding_seed = options.rounding_seed ^ hash_key(position)},
-                                 .dtype = storage.dtype,
-                                 .cols = storage.cols,
-                                 .weights = storage.values.data(),
-                                 .gradient = storage.gradient->rows_for_step(slots.dense)};
+    const std::int64_t number = next_step(this->check, slots.step_count);
+    ParameterUpdate& update = *new (updates_ + update_count_) ParameterUpdate(storage, slots.dense);
     const bool dense = update.gradient.dense;
     slots.reserve(rule_.slot_count(), dense);
+    if (!dense && optimizer_.kind_->has_row_counts) slots.reserve_row_counts();
+
+    const Options options = options_in_group();
+    update.step = {.learning_rate = options.learning_rate,
+                   .weight_decay = options.weight_decay,
+                   .number = number,
+                   .rounding_seed = options.rounding_seed ^ hash_key(position)};
     for (std::size_t slot = 0; slot < rule_.slot_count(); ++slot) update.slots[slot] = slots.data(slot);
     update.slot_stride = slots.row_stride();
-    if (!dense && optimizer_.kind_->has_row_counts) slots.reserve_row_counts();
     if (!dense && rule_.counts_rows()) update.row_counts = slots.row_counts().data();
-    update.join_rows();
+    update.lay_out(total_cost_);
+    total_cost_ = update.place.end;
 
-    optimizer_.updates_.push_back(update);
-    optimizer_.stepped_.push_back({.parameter = &storage, .slots = &slots, .dense = dense});
+    new (stepped_ + update_count_)
+        Stepped{.parameter = &storage, .gradient = storage.gradient, .slots = &slots, .dense = dense};
+    ++update_count_;
   }
 
   void defer(OwnSlots<Options>& weight) override {
-    optimizer_.deferred_.push_back({.weight = &weight, .options = options_in_group()});
+    new (deferred_ + deferred_count_) Deferred{.weight = &weight, .options = options_in_group()};
+    ++deferred_count_;
   }
 
   [[nodiscard]] Options options_in_group() const {
@@ -146,6 +167,10 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
   const Rule& rule_;
   Binding* binding_ = nullptr;  // of the weight at hand
   std::int64_t parameters_seen_ = 0;
+  ParameterUpdate* updates_ = nullptr;
+  Stepped* stepped_ = nullptr;  // one for each update
+  Deferred* deferred_ = nullptr;
+  Index update_count_ = 0, deferred_count_ = 0, total_cost_ = 0;
 };
 
 template <class Rule>

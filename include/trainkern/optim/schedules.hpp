@@ -46,8 +46,9 @@ inline double decay_progress(const Check& check, std::int64_t step, std::int64_t
   return std::lerp(1.0, final_factor, (1 - std::cos(std::numbers::pi * progress)) / 2);
 }
 
-/// 1, multiplied by `factor` after every `period` steps. Throws Error if period is below 1 or factor lies outside [0,
-/// 1].
+/// 1, multiplied by `factor` after every `period` steps.
+///
+/// Throws Error if period is below 1 or factor lies outside [0, 1].
 [[nodiscard]] inline double step_decay(std::int64_t step, std::int64_t period, double factor) {
   const detail::Check check{"step_decay"};
   check.that(period >= 1, "period is ", period, ", but must be at least 1");

@@ -12,10 +12,13 @@ namespace trainkern::detail {
 class ParameterSlots {
  public:
   explicit ParameterSlots(const std::shared_ptr<ParameterStorage>& parameter)
-      : parameter_(parameter),
-        rows_(parameter->rows),
+      : rows_(parameter->rows),
         cols_(parameter->cols),
-        element_bytes_(compute_bytes(parameter->dtype)) {}
+        element_bytes_(compute_bytes(parameter->dtype)),
+        parameter_(parameter) {}
+
+  /// What a dense step reads, from the start of the object.
+  static constexpr Index bytes_for_a_step = 56;
 
   std::int64_t step_count = 0;
   bool dense = false;  ///< It has had a dense step, so from now on every row moves.
@@ -69,11 +72,11 @@ class ParameterSlots {
     return static_cast<Index>(slot) * (interleaved_ ? cols_ : rows_ * cols_) * element_bytes_;
   }
 
-  std::weak_ptr<const ParameterStorage> parameter_;  // it also keeps the address from being reused
-  Index rows_, cols_, element_bytes_;
-  std::size_t count_ = 0;
   bool interleaved_ = false;
+  std::size_t count_ = 0;
+  Index rows_, cols_, element_bytes_;
   Buffer<std::byte> values_;
+  std::weak_ptr<const ParameterStorage> parameter_;  // it also keeps the address from being reused
   Buffer<std::int64_t> row_counts_;
 };
 

@@ -132,14 +132,13 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
 
 template <class T, class Equations>
 void RnnCell<T, Equations>::forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
-  tape.scratch_.lend(context, [&](Workspace& workspace) {
-    if (arguments.training) {
-      run_forward(arguments, &tape.recording_, workspace, context);
-      tape.recording_.weights = snapshot_;
-    } else {
-      forward(arguments, Context{.executor = context.executor, .isa = context.isa, .workspace = &workspace});
-    }
-  });
+  const TapeScratch::Loan loan(tape.scratch_, context);
+  if (arguments.training) {
+    run_forward(arguments, &tape.recording_, loan.workspace(), context);
+    tape.recording_.weights = snapshot_;
+  } else {
+    forward(arguments, Context{.executor = context.executor, .isa = context.isa, .workspace = &loan.workspace()});
+  }
 }
 
 template <class T, class Equations>
@@ -163,12 +162,11 @@ void RnnCell<T, Equations>::backward(const RnnBackward<T>& arguments, RnnTape<T>
              "the tape is stale: set_weights was called after it was filled");
   check_weight_gradients(check, layout_, biases_, arguments.d_weights);
   check_backward(check, layout_, has_c, recording, arguments);
-  tape.scratch_.lend(context, [&](Workspace& workspace) {
-    if constexpr (can_fuse) {
-      if (fused_) fused_backward(packed_, arguments, recording, workspace, context);
-    }
-    if (!fused_) standard_.backward(arguments, recording, workspace);
-  });
+  const TapeScratch::Loan loan(tape.scratch_, context);
+  if constexpr (can_fuse) {
+    if (fused_) fused_backward(packed_, arguments, recording, loan.workspace(), context);
+  }
+  if (!fused_) standard_.backward(arguments, recording, loan.workspace());
   recording.weights.token = nullptr;
 }
 

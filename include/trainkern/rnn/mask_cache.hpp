@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -37,16 +38,10 @@ class RnnMaskCache {
   };
 
   /// Throws Error if a rate lies outside [0, 1] or mask_count is below 1.
-  RnnMaskCache(const RnnDropout& options, SeedGenerator seeds) : seeds_(std::move(seeds)) {
-    const detail::Check check{"RnnMaskCache"};
-    check.rate("dropout", options.dropout);
-    check.rate("recurrent_dropout", options.recurrent_dropout);
-    check.that(options.mask_count >= 1, "mask_count is ", options.mask_count, ", but must be at least 1");
-    const auto count = static_cast<std::size_t>(options.mask_count);
-    input_ = {.rate = options.dropout, .masks = std::vector<DropoutMask>(options.dropout > 0 ? count : 0)};
-    recurrent_ = {.rate = options.recurrent_dropout,
-                  .masks = std::vector<DropoutMask>(options.recurrent_dropout > 0 ? count : 0)};
-  }
+  RnnMaskCache(const RnnDropout& options, SeedGenerator seeds)
+      : seeds_(std::move(seeds)),
+        input_(make_masks("dropout", options.dropout, options.mask_count)),
+        recurrent_(make_masks("recurrent_dropout", options.recurrent_dropout, options.mask_count)) {}
 
   /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
   [[nodiscard]] Scope sequence() {
@@ -83,6 +78,13 @@ class RnnMaskCache {
     std::vector<DropoutMask> masks;
     bool drawn = false;
   };
+
+  TRAINKERN_DETAIL_NOINLINE static Masks make_masks(std::string_view rate_name, double rate, int count) {
+    const detail::Check check{"RnnMaskCache"};
+    check.rate(rate_name, rate);
+    check.that(count >= 1, "mask_count is ", count, ", but must be at least 1");
+    return {.rate = rate, .masks = std::vector<DropoutMask>(rate > 0 ? static_cast<std::size_t>(count) : 0)};
+  }
 
   TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows,
                                                              Index cols) {

@@ -40,7 +40,7 @@ class MaskCopies {
  public:
   void assign(Masks masks) {
     count_ = masks.size();
-    std::copy(masks.begin(), masks.end(), masks_.begin());
+    for (std::size_t i = 0; i < count_; ++i) masks_[i] = masks[i];
   }
   [[nodiscard]] Masks get() const { return {masks_.data(), count_}; }
 
@@ -90,15 +90,27 @@ class TapeScratch {
     return *this;
   }
 
-  /// Calls use(workspace) with the context's workspace, or else this one, or a new one while this is in use.
-  template <class Use>
-  void lend(const Context& context, Use use) {
-    const bool borrows = context.workspace == nullptr && !busy_.test_and_set(std::memory_order_acquire);
-    const auto release = [](std::atomic_flag* flag) { flag->clear(std::memory_order_release); };
-    const std::unique_ptr<std::atomic_flag, decltype(release)> loan(borrows ? &busy_ : nullptr, release);
-    Workspace spare;
-    use(workspace_or(context, borrows ? workspace_ : spare));
-  }
+  /// The workspace of one call: the context's, or else the tape's, or a new one while that is in use.
+  class Loan {
+   public:
+    Loan(TapeScratch& scratch, const Context& context) : scratch_(scratch), workspace_(context.workspace) {
+      if (workspace_ != nullptr) return;
+      const bool in_use = scratch.busy_.test_and_set(std::memory_order_acquire);
+      workspace_ = in_use ? &spare_ : &scratch.workspace_;
+    }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() {
+      if (workspace_ == &scratch_.workspace_) scratch_.busy_.clear(std::memory_order_release);
+    }
+
+    [[nodiscard]] Workspace& workspace() const { return *workspace_; }
+
+   private:
+    TapeScratch& scratch_;
+    Workspace* workspace_;
+    Workspace spare_;
+  };
 
   [[nodiscard]] Index bytes() const { return workspace_.bytes(); }
 

@@ -35,9 +35,10 @@ TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe
 #endif
 }
 
-template <class T>
-TRAINKERN_DETAIL_INLINE void prefetch_row(const T* row, Index count) {
-  for (Index byte = 0; byte < count * size_of<T>; byte += cache_line) prefetch(row, byte);
+/// The same for bytes that may start anywhere in a line.
+TRAINKERN_DETAIL_INLINE void prefetch_bytes(const void* data, Index count) {
+  for (Index byte = 0; byte < count; byte += cache_line) prefetch(data, byte);
+  prefetch(data, count - 1);
 }
 
 /// A row stride of at least `count` elements: an odd number of cache lines, so that rows use all cache sets.

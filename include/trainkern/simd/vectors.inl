@@ -39,7 +39,7 @@ TRAINKERN_DETAIL_INLINE Vec<C> splat_as(double x) {
 template <class T>
 TRAINKERN_DETAIL_NOINLINE auto load(const T* from, Index count) {
   T staged[lanes<T>]{};
-  std::copy_n(from, count, staged);
+  std::memcpy(static_cast<void*>(staged), from, static_cast<std::size_t>(count) * sizeof(T));
   return load(staged);
 }
 
@@ -47,7 +47,7 @@ template <class T, class V>
 TRAINKERN_DETAIL_NOINLINE void store(T* to, V v, Index count) {
   T staged[lanes<T>];
   store(staged, v);
-  std::copy_n(staged, count, to);
+  std::memcpy(static_cast<void*>(to), staged, static_cast<std::size_t>(count) * sizeof(T));
 }
 
 template <class T>

@@ -1,25 +1,29 @@
 // Adam's equations, for the weights that `at` stands on.
 //
-//   m = b1 m + (1 - b1) g    v = b2 v + (1 - b2) g^2    w = (1 - lr decay) w - step_size m / (sqrt(v) + epsilon)
+//   m = b1 m + (1 - b1) g    v = b2 v + (1 - b2) g^2
+//   w = (1 - lr decay) w - lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
 
 template <class C>
 class Equations<AdamRule, C> {
   using V = Vec<C>;
 
  public:
-  static constexpr std::size_t most_slots = 2;
+  TRAINKERN_DETAIL_INLINE explicit Equations(const AdamRule& rule)
+      : beta1_(splat_as<C>(rule.options().beta1)),
+        gain1_(splat_as<C>(1 - rule.options().beta1)),
+        beta2_(splat_as<C>(rule.options().beta2)),
+        gain2_(splat_as<C>(1 - rule.options().beta2)),
+        rule_(rule),
+        per_row_(rule.counts_rows()) {}
 
-  TRAINKERN_DETAIL_INLINE explicit Equations(const RuleStep<AdamRule>& step)
-      : beta1_(splat_as<C>(step.rule->options().beta1)),
-        gain1_(splat_as<C>(1 - step.rule->options().beta1)),
-        beta2_(splat_as<C>(step.rule->options().beta2)),
-        gain2_(splat_as<C>(1 - step.rule->options().beta2)),
-        decay_(splat_as<C>(1 - step.learning_rate * step.weight_decay)),
-        rule_(*step.rule),
-        learning_rate_(step.learning_rate),
-        per_row_(step.rule->counts_rows()) {
+  /// The rows that follow are of this step.
+  TRAINKERN_DETAIL_INLINE void start(const RuleStep& step) {
+    learning_rate_ = step.learning_rate;
+    decay_ = splat_as<C>(1 - step.learning_rate * step.weight_decay);
     correct_bias(step.number);
   }
+
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE static std::size_t slot_count() { return 2; }
 
   /// The next row has had this many updates, the coming one included.
   TRAINKERN_DETAIL_INLINE void set_row_count(std::int64_t count) {
@@ -38,15 +42,18 @@ class Equations<AdamRule, C> {
   }
 
  private:
-  /// Epsilon stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
   TRAINKERN_DETAIL_INLINE void correct_bias(std::int64_t t) {
-    const AdamRule::Corrected corrected = rule_.corrected(learning_rate_, t);
-    descent_ = splat_as<C>(-corrected.step_size);
-    epsilon_ = splat(std::max(static_cast<C>(corrected.epsilon), std::numeric_limits<C>::min()));
+    if (t != bias_.t) bias_ = rule_.bias_factors(t);
+    descent_ = splat_as<C>(-learning_rate_ * bias_.root_of_second / bias_.first);
+    double epsilon = rule_.options().epsilon;
+    if (rule_.options().epsilon_mode == EpsilonMode::torch_adam) epsilon *= bias_.root_of_second;
+    // It stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
+    epsilon_ = splat(std::max(static_cast<C>(epsilon), std::numeric_limits<C>::min()));
   }
 
-  V beta1_, gain1_, beta2_, gain2_, decay_, descent_, epsilon_;
+  V beta1_, gain1_, beta2_, gain2_, decay_{}, descent_{}, epsilon_{};
   const AdamRule& rule_;
-  double learning_rate_;
+  AdamRule::BiasFactors bias_;
+  double learning_rate_ = 0;
   bool per_row_;
 };

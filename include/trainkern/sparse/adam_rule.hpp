@@ -46,9 +46,10 @@ class AdamRule {
   using Options = AdamOptions;
   enum Slot : std::size_t { momentum, velocity };
 
-  /// The scalars that depend on t: w -= step_size * m / (sqrt(v) + epsilon).
-  struct Corrected {
-    double step_size, epsilon;
+  /// 1 - beta1^t, and the square root of 1 - beta2^t.
+  struct BiasFactors {
+    std::int64_t t = 0;
+    double first = 0, root_of_second = 0;
   };
 
   explicit AdamRule(const AdamOptions& options) : options_(options), first_(options.beta1), second_(options.beta2) {}
@@ -59,10 +60,9 @@ class AdamRule {
   [[nodiscard]] static std::size_t slot_count() { return 2; }
   [[nodiscard]] bool counts_rows() const { return options_.bias_correction == BiasCorrection::per_row; }
 
-  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Corrected corrected(double learning_rate, std::int64_t t) const {
-    const double root = std::sqrt(second_(static_cast<std::uint64_t>(t)));
-    return {.step_size = learning_rate * root / first_(static_cast<std::uint64_t>(t)),
-            .epsilon = options_.epsilon * (options_.epsilon_mode == EpsilonMode::torch_adam ? root : 1)};
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE BiasFactors bias_factors(std::int64_t t) const {
+    const auto power = static_cast<std::uint64_t>(t);
+    return {.t = t, .first = first_(power), .root_of_second = std::sqrt(second_(power))};
   }
 
   /// Calls visit(name, field) for each option, under its name in a checkpoint.

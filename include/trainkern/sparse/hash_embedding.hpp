@@ -51,7 +51,7 @@ struct HashEmbeddingAccess {
   static void touch(auto& table, Index row) { table.head(row)->last_touched = table.step_count(); }
 };
 
-TRAINKERN_DETAIL_PRECOMPILED(void update_groups<float>(const RuleStep<AdamRule>&, const GroupedGradients<float>&,
+TRAINKERN_DETAIL_PRECOMPILED(void update_groups<float>(const AdamRule&, const RuleStep&, const GroupedGradients<float>&,
                                                        const KeyedSlots<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixView<float>, const Context&));
 
@@ -363,7 +363,7 @@ class HashEmbedding {
     gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
     const detail::KeyedSlots<T> rows{
         .records = &records_, .keys = gradients.groups.ids(), .guesses = guessed_rows, .step = step_count_};
-    detail::update_groups<T>(detail::step_of(rule_, step_count_), gradients, rows, context);
+    detail::update_groups<T>(rule_, detail::step_of(rule_, step_count_), gradients, rows, context);
   }
 
   HashEmbeddingOptions options_;

@@ -77,7 +77,7 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
   gradients.groups.group(ids.data(), ids.size(), trained, step.unique_ids);
 
   const NamedTableRows<T> rows{.table = table, .ids = gradients.groups.ids(), .counted = rule.counts_rows()};
-  update_groups<T>(step_of(rule, step.step), gradients, rows, context);
+  update_groups<T>(rule, step_of(rule, step.step), gradients, rows, context);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float>&, VectorView<const std::int32_t>,

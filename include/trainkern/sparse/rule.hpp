@@ -18,9 +18,7 @@ namespace trainkern::detail {
 inline constexpr std::size_t max_slots = 2;
 
 /// One step of one table or parameter. A group of an optimizer may change the two rates.
-template <class Rule>
 struct RuleStep {
-  const Rule* rule = nullptr;
   double learning_rate = 0, weight_decay = 0;
   std::int64_t number = 0;  ///< From 1.
   std::uint64_t rounding_seed = 0;
@@ -28,9 +26,8 @@ struct RuleStep {
 
 /// A step with the rule's own options.
 template <class Rule>
-RuleStep<Rule> step_of(const Rule& rule, std::int64_t number) {
-  return {.rule = &rule,
-          .learning_rate = rule.options().learning_rate,
+RuleStep step_of(const Rule& rule, std::int64_t number) {
+  return {.learning_rate = rule.options().learning_rate,
           .weight_decay = rule.options().weight_decay,
           .number = number,
           .rounding_seed = rule.options().rounding_seed};

@@ -7,15 +7,17 @@ class Equations<SgdRule, C> {
   using V = Vec<C>;
 
  public:
-  static constexpr std::size_t most_slots = 1;
+  TRAINKERN_DETAIL_INLINE explicit Equations(const SgdRule& rule)
+      : momentum_(splat_as<C>(rule.options().momentum)),
+        has_momentum_(rule.slot_count() > 0),
+        nesterov_(rule.options().nesterov) {}
 
-  TRAINKERN_DETAIL_INLINE explicit Equations(const RuleStep<SgdRule>& step)
-      : descent_(splat_as<C>(-step.learning_rate)),
-        decay_(splat_as<C>(step.weight_decay)),
-        momentum_(splat_as<C>(step.rule->options().momentum)),
-        has_momentum_(step.rule->slot_count() > 0),
-        nesterov_(step.rule->options().nesterov) {}
+  TRAINKERN_DETAIL_INLINE void start(const RuleStep& step) {
+    descent_ = splat_as<C>(-step.learning_rate);
+    decay_ = splat_as<C>(step.weight_decay);
+  }
 
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE std::size_t slot_count() const { return has_momentum_ ? 1 : 0; }
   TRAINKERN_DETAIL_INLINE static void set_row_count(std::int64_t /*count*/) {}
 
   template <class At>
@@ -29,6 +31,6 @@ class Equations<SgdRule, C> {
   }
 
  private:
-  V descent_, decay_, momentum_;
+  V momentum_, descent_{}, decay_{};
   bool has_momentum_, nesterov_;
 };

@@ -104,7 +104,7 @@ class Holder : public Member {
         : ledger_(holder.ledger_), leaving_(leaving), entering_(entering) {
       if (!ledger_) return;
       counted_ = ledger_->host || !DoNotTrack::active();
-      Ledger::Change& change = change_.emplace(*ledger_, function);
+      auto& change = change_.emplace(*ledger_, function);
 
       auto remove = leaf_walk([&](const auto& pointer) { change.remove(Identity::of(*pointer)); });
       remove.counted_only = true;
@@ -129,7 +129,7 @@ class Holder : public Member {
     std::shared_ptr<Ledger> ledger_;
     Leaving leaving_;
     Entering entering_;
-    std::optional<Ledger::Change> change_;
+    std::optional<Ledger::Change<>> change_;
     bool counted_ = false;
   };
 

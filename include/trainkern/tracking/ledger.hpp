@@ -26,6 +26,8 @@ class LedgerHost {
   virtual void entered(const AnyObject& object) = 0;
   virtual void left(const AnyObject& object) = 0;
   virtual void changed() = 0;
+  /// From now on the ledger has no host.
+  virtual void owner_ends() = 0;
 
  protected:
   ~LedgerHost() = default;
@@ -61,6 +63,7 @@ class Ledger {
     }
   };
 
+  template <class = void>  // so that only a program that changes a ledger compiles it
   class Change;
 
   std::list<Store> stores;
@@ -95,6 +98,7 @@ class Ledger {
 
 /// References that come and go as one step. All that can fail happens before commit(), and a Change that is
 /// dropped without it leaves no trace.
+template <class>
 class Ledger::Change {
  public:
   Change(Ledger& ledger, std::string_view function) : ledger_(ledger), function_(function) {}

@@ -57,8 +57,10 @@ class Member {
   friend class Contents;
   friend class MemberOwner;
   virtual void list(Contents& contents, std::string& path) = 0;
+  void join_owner();
 
   MemberOwner* owner_ = nullptr;
+  Member *previous_ = nullptr, *next_ = nullptr;  // among the owner's, in declaration order
   std::string name_;
 };
 
@@ -72,15 +74,13 @@ class MemberOwner : public Trackable {
   /// Replacing and removing are allowed. A module is locked for as long as one that holds it is.
   void lock(std::string message = "the module is locked") { lock_ = std::move(message); }
   void unlock() { lock_.reset(); }
-  [[nodiscard]] bool locked() const { return host_.lock_message() != nullptr; }
+  [[nodiscard]] bool locked() const { return lock_message() != nullptr; }
 
  protected:
   MemberOwner() = default;
   TRAINKERN_DETAIL_NOINLINE ~MemberOwner() override {
-    for (Member* member : members_) member->owner_ = nullptr;
-    if (!ledger_) return;
-    for (const AnyObject* child : ledger_->stores.front().objects) host_.left(*child);
-    ledger_->host = nullptr;
+    for (Member* member = first_member_; member != nullptr; member = member->next_) member->owner_ = nullptr;
+    if (ledger_) ledger_->host->owner_ends();
   }
 
  private:
@@ -88,43 +88,21 @@ class MemberOwner : public Trackable {
   friend class Holder;
   friend class Member;
 
-  /// Keeps the links from children to parents, along which locks, changes and the search for cycles travel.
-  class Host final : public LedgerHost {
-   public:
-    explicit Host(MemberOwner& owner) : owner_(owner) {}
+  template <class = void>  // so that only a program with holders compiles it
+  class Children;
 
-    [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const override {
-      const MemberOwner* const locked = owner_.climb([](const MemberOwner& above) { return above.lock_.has_value(); });
-      return locked != nullptr ? &*locked->lock_ : nullptr;
-    }
+  /// That of the nearest lock at or above this owner, or null.
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const {
+    const MemberOwner* const locked = climb([](const MemberOwner& above) { return above.lock_.has_value(); });
+    return locked != nullptr ? &*locked->lock_ : nullptr;
+  }
 
-    void admit(std::string_view function, const AnyObject& object) override {
-      auto* const child = object.get<MemberOwner>();
-      if (child == nullptr) return;
-      if (owner_.climb([&](const MemberOwner& above) { return &above == child; }) != nullptr)
-        fail(function, "the module would hold itself, which is a cycle");
-      auto& parents = child->parents_;
-      if (parents.size() == parents.capacity()) parents.reserve(2 * parents.size() + 1);
-    }
-
-    void entered(const AnyObject& object) override {
-      if (auto* child = object.get<MemberOwner>()) child->parents_.push_back(&owner_);
-    }
-
-    void left(const AnyObject& object) override {
-      if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, &owner_);
-    }
-
-    TRAINKERN_DETAIL_NOINLINE void changed() override {
-      owner_.climb([](const MemberOwner& above) {
-        above.contents_.reset();
-        return false;
-      });
-    }
-
-   private:
-    MemberOwner& owner_;
-  };
+  TRAINKERN_DETAIL_NOINLINE void drop_contents() const {
+    climb([](const MemberOwner& above) {
+      above.contents_.reset();
+      return false;
+    });
+  }
 
   /// Visits this owner and, once each, all that hold it, until visit returns true. Returns that one, or null.
   template <class Visit>
@@ -142,7 +120,8 @@ class MemberOwner : public Trackable {
 
   /// Only a shared module needs this, which allocates.
   [[nodiscard]] TRAINKERN_DETAIL_COLD std::vector<const MemberOwner*> with_all_holders() const {
-    std::vector<const MemberOwner*> found{this};
+    std::vector<const MemberOwner*> found;
+    found.push_back(this);
     std::unordered_set<const void*> seen;
     for (std::size_t i = 0; i < found.size(); ++i) {
       for (const MemberOwner* parent : found[i]->parents_) {
@@ -152,28 +131,63 @@ class MemberOwner : public Trackable {
     return found;
   }
 
+  template <class Lazy = void>
   const std::shared_ptr<Ledger>& ledger() {
-    if (ledger_) return ledger_;
-    auto ledger = std::make_shared<Ledger>();
-    const auto is_child = [](const AnyObject& object) { return object.get<MemberOwner>() != nullptr; };
-    ledger->stores.push_back({.name = "modules", .matches = is_child});
-    ledger->host = &host_;
-    ledger_ = std::move(ledger);
+    if (!ledger_) ledger_ = std::make_shared<Children<Lazy>>(*this);
     return ledger_;
   }
 
-  Host host_{*this};
-  std::vector<Member*> members_;
-  std::vector<MemberOwner*> parents_;
+  Member *first_member_ = nullptr, *last_member_ = nullptr;
+  std::vector<const MemberOwner*> parents_;
   std::shared_ptr<Ledger> ledger_;  // made for the first holder
   std::optional<std::string> lock_;
   mutable std::mutex contents_mutex_;  // const walks may run on several threads
   mutable std::shared_ptr<const Contents> contents_;
 };
 
+/// An owner's ledger. It keeps the links from children to parents, along which locks, changes and the search for cycles
+/// travel.
+template <class>
+class MemberOwner::Children final : public Ledger, private LedgerHost {
+ public:
+  explicit Children(const MemberOwner& owner) : owner_(&owner) {
+    const auto is_child = [](const AnyObject& object) { return object.get<MemberOwner>() != nullptr; };
+    stores.push_back({.name = "modules", .matches = is_child});
+    host = this;
+  }
+
+ private:
+  [[nodiscard]] const std::string* lock_message() const override { return owner_->lock_message(); }
+  void changed() override { owner_->drop_contents(); }
+
+  void admit(std::string_view function, const AnyObject& object) override {
+    auto* const child = object.get<MemberOwner>();
+    if (child == nullptr) return;
+    if (owner_->climb([&](const MemberOwner& above) { return &above == child; }) != nullptr)
+      fail(function, "the module would hold itself, which is a cycle");
+    auto& parents = child->parents_;
+    if (parents.size() == parents.capacity()) parents.reserve(2 * parents.size() + 1);
+  }
+
+  void entered(const AnyObject& object) override {
+    if (auto* child = object.get<MemberOwner>()) child->parents_.push_back(owner_);
+  }
+
+  void left(const AnyObject& object) override {
+    if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, owner_);
+  }
+
+  void owner_ends() override {
+    for (const AnyObject* child : stores.front().objects) left(*child);
+    host = nullptr;
+  }
+
+  const MemberOwner* owner_;
+};
+
 inline void Contents::add_members(std::string& path, const MemberOwner& owner) {
   const std::size_t length = path.size();
-  for (Member* member : owner.members_) {
+  for (Member* member = owner.first_member_; member != nullptr; member = member->next_) {
     if (length > 0 && !member->name_.empty()) path += '.';
     path += member->name_;
     member->list(*this, path);
@@ -191,26 +205,34 @@ std::shared_ptr<const Contents> Contents::cached(const MemberOwner& owner, const
 TRAINKERN_DETAIL_NOINLINE inline Member::Member(std::string_view function, MemberOwner& owner, std::string_view name)
     : owner_(&owner), name_(name) {
   check_name(function, name);
-  for (const Member* other : owner.members_) {
+  for (const Member* other = owner.first_member_; other != nullptr; other = other->next_) {
     if (other->name_ == name) fail(function, "the module has a member \"", name, "\" already");
   }
-  if (const std::string* message = owner.host_.lock_message()) fail(function, *message);
-  structure_changed();
-  owner.members_.push_back(this);
+  if (const std::string* message = owner.lock_message()) fail(function, *message);
+  join_owner();
 }
 
-inline Member::Member(MemberOwner& owner) : owner_(&owner) {
+inline Member::Member(MemberOwner& owner) : owner_(&owner) { join_owner(); }
+
+inline void Member::join_owner() {
   structure_changed();
-  owner.members_.push_back(this);
+  previous_ = owner_->last_member_;
+  Member*& link_to_this = previous_ != nullptr ? previous_->next_ : owner_->first_member_;
+  link_to_this = this;
+  owner_->last_member_ = this;
 }
 
 TRAINKERN_DETAIL_NOINLINE inline Member::~Member() {
-  if (owner_ != nullptr) std::erase(owner_->members_, this);
+  if (owner_ == nullptr) return;
+  Member*& link_forward = previous_ != nullptr ? previous_->next_ : owner_->first_member_;
+  Member*& link_back = next_ != nullptr ? next_->previous_ : owner_->last_member_;
+  link_forward = next_;
+  link_back = previous_;
   structure_changed();
 }
 
 inline void Member::structure_changed() const {
-  if (owner_ != nullptr) owner_->host_.changed();
+  if (owner_ != nullptr) owner_->drop_contents();
 }
 
 }  // namespace trainkern::detail

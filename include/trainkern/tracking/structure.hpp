@@ -87,6 +87,11 @@ TRAINKERN_DETAIL_NOINLINE inline std::string join_path(std::string_view prefix, 
   return path;
 }
 
+inline bool lies_under(std::string_view path, std::string_view prefix) {
+  if (prefix.empty()) return true;
+  return path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '.');
+}
+
 /// A map's key, or a position, as one part of a path.
 template <class Key>
 std::string path_part(std::string_view function, const Key& key) {

@@ -119,7 +119,7 @@ class Tracker {
     Entry* const entry = ledger_->find(leaving.identity());
     if (!entry || entry->direct == 0)
       detail::fail(function, "the old object was not given to track(); if a container holds it, replace it there");
-    detail::Ledger::Change change(*ledger_, function);
+    detail::Ledger::Change<> change(*ledger_, function);
     for (std::size_t i = 0; i < entry->direct; ++i) {
       change.remove(leaving.identity());
       change.add(arriving);
@@ -187,7 +187,7 @@ class Tracker {
   void track_into(Store* store, const Value& value) {
     if (DoNotTrack::active()) return;
     const std::vector<detail::AnyObject> objects = leaves(value);
-    detail::Ledger::Change change(*ledger_, "Tracker::track");
+    detail::Ledger::Change<> change(*ledger_, "Tracker::track");
     for (const detail::AnyObject& object : objects) change.add(object, store);
     change.check();
     change.commit();

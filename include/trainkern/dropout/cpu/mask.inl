@@ -29,7 +29,7 @@ TRAINKERN_DETAIL_INLINE void for_each_masked(const MaskRows& mask, Index r, cons
   Index done = 0;
   for (; done + mask_word_bits <= size; done += mask_word_bits) {
     const unsigned bits = *words++;
-    TRAINKERN_DETAIL_UNROLL
+    TRAINKERN_DETAIL_UNROLL_BY_4
     for (int i = 0; i < mask_word_bits; i += int{lanes<X>})
       take(done + i, Whole{}, keep(load(x + done + i) * scale, bits, i));
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -42,10 +41,9 @@ class CarriedState {
   TRAINKERN_DETAIL_COLD void load(const StateReader& reader, std::string_view name) {
     const auto found = reader.find<T>(name, {any_size, units_});
     if (!found) return;
-    const auto memory = std::make_shared<Buffer<T>>(found->rows() * units_);
-    reader.on_commit([this, memory, tensor = *found] {
-      tensor.read_rows(0, tensor.rows(), memory->data());
-      memory_ = std::move(*memory);
+    reader.on_commit([this, tensor = *found, memory = Buffer<T>(found->rows() * units_)]() mutable {
+      tensor.read_rows(0, tensor.rows(), memory.data());
+      memory_ = std::move(memory);
       batch_ = tensor.rows();
     });
   }

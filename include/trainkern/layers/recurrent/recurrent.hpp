@@ -33,6 +33,7 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   /// Initialises as Keras does: a Glorot kernel, an orthogonal recurrent kernel, and biases of zero but for
   /// an LSTM's forget gate. Throws Error on a size below 1 or on options that the cell or the masks refuse.
   RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {});
+  ~RecurrentLayer() override;
 
   using MistypedCalls<T, Tape>::forward;
   using MistypedCalls<T, Tape>::backward;
@@ -89,9 +90,11 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
  private:
   friend struct LayerAccess;
 
+  /// Which weights the cell holds, and for which instruction set.
   struct Packing {
-    std::uint64_t version;
-    Isa isa;
+    bool done = false;
+    std::uint64_t version = 0;
+    Isa isa = Isa::portable;
     bool operator==(const Packing&) const = default;
   };
 
@@ -136,7 +139,7 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   RnnMaskCache masks_;
   Parameter<T> kernel_, recurrent_kernel_;
   std::optional<Parameter<T>> bias_, recurrent_bias_;
-  std::optional<Packing> packed_;
+  Packing packed_;
   Tape tape_;
 
   CarriedState<C> carried_h_, carried_c_;
@@ -175,6 +178,9 @@ RecurrentLayer<T, Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator
 }
 
 template <class T, class Cell>
+RecurrentLayer<T, Cell>::~RecurrentLayer() = default;
+
+template <class T, class Cell>
 void RecurrentLayer<T, Cell>::forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context) {
   const Check check{has_c ? "Lstm::forward" : "Gru::forward"};
   check_context(check.function, context);
@@ -207,7 +213,7 @@ template <class T, class Cell>
 void RecurrentLayer<T, Cell>::backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context) {
   const Check check{has_c ? "Lstm::backward" : "Gru::backward"};
   check.that(!tape.empty(), tape_not_filled);
-  check.that(!packed_ || packed_->version == weights_version(), weights_changed);
+  check.that(!packed_.done || packed_.version == weights_version(), weights_changed);
   check_layer_call(check, *this, arguments, tape.steps(), tape.batch());
   const RecurrentBackward<T>& a = arguments;
 
@@ -230,7 +236,7 @@ void RecurrentLayer<T, Cell>::backward(const RecurrentBackward<T>& arguments, Ta
 
 template <class T, class Cell>
 const Cell& RecurrentLayer<T, Cell>::cell(const Context& context) {
-  const Packing wanted{.version = weights_version(), .isa = context.isa};
+  const Packing wanted{.done = true, .version = weights_version(), .isa = context.isa};
   if (packed_ == wanted) return cell_;
   const RnnWeights<const T> weights{.kernel = kernel_.value(),
                                     .recurrent_kernel = recurrent_kernel_.value(),
@@ -272,9 +278,10 @@ void RecurrentLayer<T, Cell>::run_with_masks(RnnForward<T>& call, Tape& tape, co
 /// The cell makes all of the weights' gradients or none.
 template <class T, class Cell>
 RnnWeights<Compute<T>> RecurrentLayer<T, Cell>::gradients() {
-  const auto parameters = parameters_or_null();
-  const auto learns = [](const Parameter<T>* parameter) { return parameter != nullptr && parameter->trainable(); };
-  if (std::none_of(parameters.begin(), parameters.end(), learns)) return {};
+  bool any_learns = false;
+  for (const Parameter<T>* parameter : parameters_or_null())
+    any_learns = any_learns || (parameter != nullptr && parameter->trainable());
+  if (!any_learns) return {};
   RnnWeights<C> gradients{.kernel = gradient_of(kernel_, sinks_[0]),
                           .recurrent_kernel = gradient_of(recurrent_kernel_, sinks_[1])};
   if (bias_) gradients.bias = gradient_of(*bias_, sinks_[2]);

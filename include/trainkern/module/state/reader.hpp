@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -13,10 +14,49 @@
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/seed_generator.hpp"
 #include "trainkern/core/views.hpp"
-#include "trainkern/module/state/restore.hpp"
+#include "trainkern/module/state/load_options.hpp"
+#include "trainkern/module/state/tensor.hpp"
 #include "trainkern/tracking/structure.hpp"
 
 namespace trainkern {
+namespace detail {
+
+/// What a StateReader notes its wishes in. Behind this interface, a program that never loads compiles none of a load.
+class LoadPlan {
+ public:
+  [[nodiscard]] virtual const TensorSource& source() const = 0;
+  [[nodiscard]] virtual bool contains(const std::string& name) const = 0;
+  /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
+  virtual const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) = 0;
+  virtual void refuse(std::string_view name, std::string_view why) = 0;
+  virtual void on_commit(std::function<void()> change) = 0;
+  virtual void read_on_commit(const TensorInfo& tensor, const StridedRows<void>& out) = 0;
+
+ protected:
+  ~LoadPlan() = default;
+};
+
+/// Reads a whole tensor. Rows with gaps between them go through a piece of memory without.
+inline void read_strided(const TensorSource& source, const TensorInfo& tensor, const StridedRows<void>& out) {
+  const Index rows = rows_of(tensor.shape), cols = row_size_of(tensor.shape);
+  if (rows == 0 || cols == 0) return;
+  if (out.row_stride == cols) return source.read(tensor, 0, rows * cols, out.dtype, out.data);
+
+  constexpr Index piece_size = 1 << 16;
+  const Index piece_rows = std::min(rows, piece_size / cols + 1);
+  const Index row_bytes = cols * info_of(out.dtype).bytes;
+  const Index stride_bytes = out.row_stride * info_of(out.dtype).bytes;
+  Buffer<std::byte> piece(piece_rows * row_bytes);
+  for (Index first = 0; first < rows; first += piece_rows) {
+    const Index count = std::min(piece_rows, rows - first);
+    source.read(tensor, first * cols, count * cols, out.dtype, piece.data());
+    for (Index i = 0; i < count; ++i)
+      std::copy_n(piece.data() + i * row_bytes, row_bytes,
+                  static_cast<std::byte*>(out.data) + (first + i) * stride_bytes);
+  }
+}
+
+}  // namespace detail
 
 /// A tensor of the file that is being loaded. It can be read, any number of times, until the load returns.
 template <class T>
@@ -37,16 +77,7 @@ class StoredTensor {
   void read(MatrixView<T> out) const {
     const detail::Check check{"StoredTensor"};
     check.required("out", out, rows(), row_size());
-    if (out.row_stride() == out.cols()) return read_rows(0, rows(), out.data());
-    constexpr Index piece_size = 1 << 16;
-    const Index piece_rows = std::min(rows(), piece_size / out.cols() + 1);
-    detail::Buffer<T> piece(piece_rows * out.cols());
-    for (Index first = 0; first < rows(); first += piece_rows) {
-      const Index count = std::min(piece_rows, rows() - first);
-      read_rows(first, count, piece.data());
-      for (Index i = 0; i < count; ++i)
-        std::copy_n(piece.data() + i * out.cols(), out.cols(), detail::row_data(out, first + i));
-    }
+    detail::read_strided(*source_, *tensor_, detail::strided_rows(out.data(), out.row_stride()));
   }
 
   /// Throws Error unless it has exactly one element.
@@ -74,42 +105,42 @@ class StoredTensor {
 /// If there were none, the reads and the on_commit() callbacks then run in the order of their calls.
 class StateReader {
  public:
-  explicit StateReader(detail::Restore& restore, std::string path = {}) : restore_(&restore), path_(std::move(path)) {}
+  explicit StateReader(detail::LoadPlan& plan, std::string path = {}) : plan_(&plan), path_(std::move(path)) {}
 
   /// A reader whose names start with `name` and a dot.
-  [[nodiscard]] StateReader under(std::string_view name) const { return StateReader(*restore_, full(name)); }
+  [[nodiscard]] StateReader under(std::string_view name) const { return StateReader(*plan_, full(name)); }
 
-  [[nodiscard]] bool contains(std::string_view name) const { return restore_->source().tensors().contains(full(name)); }
+  [[nodiscard]] bool contains(std::string_view name) const { return plan_->contains(full(name)); }
 
   /// A tensor of this shape, in which `any_size` leaves a size to the file. If it is missing or does not fit,
   /// the fault is noted and nothing is returned.
   template <class T>
   [[nodiscard]] TRAINKERN_DETAIL_COLD std::optional<StoredTensor<T>> find(std::string_view name,
                                                                           const Shape& shape) const {
-    const detail::TensorInfo* tensor = restore_->find(full(name), detail::dtype_of<T>(), shape);
+    const detail::TensorInfo* tensor = plan_->find(full(name), detail::dtype_of<T>(), shape);
     if (!tensor) return std::nullopt;
-    return StoredTensor<T>(restore_->source(), *tensor);
+    return StoredTensor<T>(plan_->source(), *tensor);
   }
 
   /// Fails the load with the line "name why".
-  void refuse(std::string_view name, std::string_view why) const { restore_->refuse(full(name), why); }
+  void refuse(std::string_view name, std::string_view why) const { plan_->refuse(full(name), why); }
 
   /// Runs `change` if the whole load is good. It should not throw: check and reserve memory beforehand.
-  TRAINKERN_DETAIL_COLD void on_commit(std::function<void()> change) const { restore_->on_commit(std::move(change)); }
+  TRAINKERN_DETAIL_COLD void on_commit(std::function<void()> change) const { plan_->on_commit(std::move(change)); }
 
   template <class T>
   void read(std::string_view name, MatrixView<T> matrix) const {
-    read_as(name, {matrix.rows(), matrix.cols()}, matrix);
+    read_as(name, {matrix.rows(), matrix.cols()}, detail::strided_rows(matrix.data(), matrix.row_stride()));
   }
 
   template <class T>
   void read(std::string_view name, VectorView<T> vector) const {
-    read_as(name, {vector.size()}, MatrixView<T>(vector.data(), vector.size(), 1));
+    read_as(name, {vector.size()}, detail::strided_rows(vector.data(), 1));
   }
 
   template <class T>
   void read_value(std::string_view name, T& value) const {
-    read_as(name, {}, MatrixView<T>(&value, 1, 1));
+    read_as(name, {}, detail::strided_rows(&value, 1));
   }
 
   TRAINKERN_DETAIL_COLD void read_generator(std::string_view name, SeedGenerator& generator) const {
@@ -123,13 +154,12 @@ class StateReader {
  private:
   [[nodiscard]] std::string full(std::string_view name) const { return detail::join_path(path_, name); }
 
-  template <class T>
-  void read_as(std::string_view name, const Shape& shape, MatrixView<T> out) const {
-    const auto found = find<T>(name, shape);
-    if (found && out.size() > 0) on_commit([tensor = *found, out] { tensor.read(out); });
+  void read_as(std::string_view name, const Shape& shape, const detail::StridedRows<void>& out) const {
+    if (const detail::TensorInfo* tensor = plan_->find(full(name), out.dtype, shape))
+      plan_->read_on_commit(*tensor, out);
   }
 
-  detail::Restore* restore_;
+  detail::LoadPlan* plan_;
   std::string path_;
 };
 

@@ -8,28 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/state/load_options.hpp"
+#include "trainkern/module/state/reader.hpp"
 
-namespace trainkern {
-
-struct LoadOptions {
-  /// False allows a partial load: what the file lacks keeps its value, and what the model lacks is passed
-  /// over. A wrong shape or type is an error either way.
-  bool strict = true;
-  /// Loads the part of the file that lies under this path, such as "encoder", and ignores the rest.
-  std::string prefix = {};
-  /// Allows a tensor of one floating type to be loaded into another, rounded to nearest.
-  bool convert = false;
-  /// If given, a partial load that succeeds puts here the names that only the file or only the model has.
-  std::vector<std::string>* skipped = nullptr;
-};
-
-namespace detail {
-
-inline bool lies_under(std::string_view path, std::string_view prefix) {
-  if (prefix.empty()) return true;
-  return path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '.');
-}
+namespace trainkern::detail {
 
 /// People write a prefix with or without the dot that follows it.
 inline std::string without_final_dot(std::string_view prefix) {
@@ -38,17 +20,18 @@ inline std::string without_final_dot(std::string_view prefix) {
 }
 
 /// One load. It gathers every fault and every change, and makes the changes only if there was no fault.
-class Restore {
+class Restore final : public LoadPlan {
  public:
   Restore(const TensorSource& source, LoadOptions options) : source_(source), options_(std::move(options)) {
     options_.prefix = without_final_dot(options_.prefix);
   }
 
-  [[nodiscard]] const TensorSource& source() const { return source_; }
+  [[nodiscard]] const TensorSource& source() const override { return source_; }
   [[nodiscard]] const LoadOptions& options() const { return options_; }
 
-  /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
-  TRAINKERN_DETAIL_COLD const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) {
+  [[nodiscard]] bool contains(const std::string& name) const override { return source_.tensors().contains(name); }
+
+  const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) override {
     const auto found = source_.tensors().find(name);
     if (found == source_.tensors().end()) {
       mismatch(name, "is missing from the file");
@@ -73,11 +56,15 @@ class Restore {
     return &tensor;
   }
 
-  TRAINKERN_DETAIL_COLD void refuse(std::string_view name, std::string_view why) {
+  void refuse(std::string_view name, std::string_view why) override {
     faults_.append("\n  ").append(name).append(" ").append(why);
   }
 
-  void on_commit(std::function<void()> change) { changes_.push_back(std::move(change)); }
+  void on_commit(std::function<void()> change) override { changes_.push_back(std::move(change)); }
+
+  void read_on_commit(const TensorInfo& tensor, const StridedRows<void>& out) override {
+    on_commit([this, &tensor, out] { read_strided(source_, tensor, out); });
+  }
 
   /// Counts as unexpected each tensor that nobody has claimed and for which wanted(name) holds. Then throws
   /// Error with all the faults, if there are any.
@@ -119,5 +106,4 @@ class Restore {
   std::vector<std::function<void()>> changes_;
 };
 
-}  // namespace detail
-}  // namespace trainkern
+}  // namespace trainkern::detail

@@ -2,10 +2,7 @@
 
 // Small values, such as options, that a load must check before it commits.
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <type_traits>
 
@@ -26,21 +23,6 @@ TRAINKERN_DETAIL_COLD void write_setting(const StateWriter& writer, std::string_
 template <class T>
 TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_view name, T& value) {
   if (const auto stored = reader.find<StoredNumber<T>>(name, {})) value = static_cast<T>(stored->value());
-}
-
-/// Text is a vector of bytes.
-inline void write_text(const StateWriter& writer, std::string_view name, const std::string& text) {
-  writer.write_rows<std::uint8_t>(name, {std::ssize(text)}, [text](Index first, Index count, std::uint8_t* out) {
-    std::copy_n(text.begin() + first, count, out);
-  });
-}
-
-inline std::string read_text(const StateReader& reader, std::string_view name) {
-  const auto stored = reader.find<std::uint8_t>(name, {any_size});
-  if (!stored) return {};
-  std::string text(static_cast<std::size_t>(stored->rows()), '\0');
-  stored->read_rows(0, stored->rows(), reinterpret_cast<std::uint8_t*>(text.data()));
-  return text;
 }
 
 /// The options of an update rule.

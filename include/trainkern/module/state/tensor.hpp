@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "trainkern/core/types.hpp"
+#include "trainkern/core/views.hpp"
 
 namespace trainkern {
 
@@ -115,6 +115,19 @@ TRAINKERN_DETAIL_COLD inline std::string shape_text(const Shape& shape) {
     text += size == any_size ? "any" : std::to_string(size);
   }
   return shape.empty() ? "a scalar" : text;
+}
+
+/// Memory for the rows of a tensor. Void is const void for memory that is only read.
+template <class Void>
+struct StridedRows {
+  Dtype dtype;
+  Void* data;
+  Index row_stride;  ///< In elements.
+};
+
+template <class T>
+StridedRows<ConstLike<T, void>> strided_rows(T* data, Index row_stride) {
+  return {.dtype = dtype_of<std::remove_const_t<T>>(), .data = data, .row_stride = row_stride};
 }
 
 /// A tensor to be saved. fill(first, count, out) writes those rows, one after the other.

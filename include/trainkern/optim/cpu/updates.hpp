@@ -5,41 +5,71 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <span>
 
-#include "trainkern/module/gradient.hpp"
-#include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/storage.hpp"
 #include "trainkern/sparse/cpu/update.hpp"
 
 namespace trainkern::detail {
 
 /// One parameter's part in a step. The slots and the gradient are in the Compute type of `dtype`.
-template <class Rule>
+///
+/// It is cut into pieces: rows, or parts of long dense rows, so that threads can share one long vector. The pieces of
+/// all updates lie end to end, each as long as its cost, and a task takes those that start in its share.
 struct ParameterUpdate {
-  RuleStep<Rule> step;
+  /// It may allocate the gradient. The step and the slots are left to the caller.
+  ParameterUpdate(ParameterStorage& parameter, bool was_dense)
+      : dtype(parameter.dtype),
+        cols(parameter.cols),
+        weights(parameter.values.data()),
+        gradient(parameter.gradient->rows_for_step(was_dense)) {}
+
   Dtype dtype;
   Index cols;
   void* weights;
   GradientRows gradient;
+  RuleStep step;
   std::array<void*, max_slots> slots = {};
   Index slot_stride = 0;
   std::int64_t* row_counts = nullptr;  ///< Null unless the rule counts.
+  Range place;                         ///< Among the costs of all updates.
 
-  /// A dense update cuts rows into pieces of this many columns, so that threads can share one long vector.
   static constexpr Index dense_piece = 1024;
 
   [[nodiscard]] Index piece_cols() const { return gradient.dense ? std::min(cols, dense_piece) : cols; }
   [[nodiscard]] Index pieces_per_row() const { return gradient.dense ? ceil_div(cols, dense_piece) : 1; }
-  [[nodiscard]] Index pieces() const { return gradient.count * pieces_per_row(); }
+  [[nodiscard]] Index piece_count() const { return gradient.count * pieces_per_row(); }
   /// In elements.
   [[nodiscard]] Index piece_cost() const { return piece_cols() + row_miss_cost; }
 
-  /// Treats the parameter as one row if nothing depends on its rows: the rounding of 16-bit weights does.
-  void join_rows() {
-    if (!gradient.dense || slot_stride != cols || info_of(dtype).bytes == 2) return;
-    cols *= gradient.count;
-    slot_stride = cols;
-    gradient.count = 1;
+  /// Puts the pieces after those that end at `start`. A dense parameter becomes one row if nothing depends on its
+  /// rows, as the rounding of 16-bit weights does.
+  void lay_out(Index start) {
+    if (gradient.dense && slot_stride == cols && info_of(dtype).bytes > 2) {
+      cols *= gradient.count;
+      gradient.count = 1;
+    }
+    place = {start, start + piece_count() * piece_cost()};
+  }
+
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Range pieces_in(Range share) const {
+    Range pieces{0, piece_count()};
+    if (place.begin < share.begin) pieces.begin = ceil_div(share.begin - place.begin, piece_cost());
+    if (place.end > share.end) pieces.end = ceil_div(share.end - place.begin, piece_cost());
+    return pieces;
+  }
+
+  /// Starts to fetch the first lines of a dense update, which are all that a small parameter has.
+  TRAINKERN_DETAIL_NOINLINE void prefetch_start() const {
+    if (!gradient.dense) return;
+    constexpr Index most_bytes = 4 * cache_line;
+    const Index bytes = std::min(cols * compute_bytes(dtype), most_bytes);
+    for (Index byte = 0; byte < bytes; byte += cache_line) {
+      prefetch(weights, byte);
+      prefetch(gradient.values, byte);
+      for (const void* slot : slots) {
+        if (slot != nullptr) prefetch(slot, byte);
+      }
+    }
   }
 
   template <class T>
@@ -60,27 +90,21 @@ struct ParameterUpdate {
 
 namespace trainkern::detail {
 
-/// The pieces of all updates lie end to end, each as long as its cost. A task takes those that start in its share.
+/// The updates have been laid out in this order.
 template <class Rule>
-void run_updates(std::span<const ParameterUpdate<Rule>> updates, const Context& context) {
-  Index total_cost = 0;
-  for (const auto& update : updates) total_cost += update.pieces() * update.piece_cost();
+void run_updates(const Rule& rule, const ParameterUpdate* updates, Index count, const Context& context) {
+  if (count == 0) return;
+  const Index total_cost = updates[count - 1].place.end;
   const Sharing sharing{.size = total_cost, .tasks = task_count(context, total_cost, row_task_size)};
-
   for_each_share(context, sharing, [&](Range share) {
     const FlushSubnormals flush;
-    Index end = 0;
-    for (const auto& update : updates) {
-      const Index start = end;
-      end += update.pieces() * update.piece_cost();
-      if (end <= share.begin) continue;
-      if (start >= share.end) break;
-      Range pieces{0, update.pieces()};
-      if (start < share.begin) pieces.begin = ceil_div(share.begin - start, update.piece_cost());
-      if (end > share.end) pieces.end = ceil_div(share.end - start, update.piece_cost());
-      if (pieces.size() == 0) continue;
-      with_real_type(update.dtype, [&]<class T>(T /*zero*/) {
-        dispatch(context.isa, [&](auto target) { update_pieces<T>(target, update, pieces); });
+    const auto ends_before_share = [&](const ParameterUpdate& update) { return update.place.end <= share.begin; };
+    const auto starts_before_end = [&](const ParameterUpdate& update) { return update.place.begin < share.end; };
+    const ParameterUpdate* next = std::partition_point(updates, updates + count, ends_before_share);
+    const ParameterUpdate* const end = std::partition_point(next, updates + count, starts_before_end);
+    while (next != end) {
+      with_compute_type(next->dtype, [&]<class C>(C /*zero*/) {
+        next = dispatch(context.isa, [&](auto target) { return update_parameters<C>(target, rule, next, end, share); });
       });
     }
   });

@@ -1,16 +1,40 @@
 #pragma once
 
-// The standard backend: one sample at a time, in plain Eigen.
+// The standard backend: one sample at a time, in plain loops.
 //
-// Its products are of a row and a matrix, which Eigen computes without allocating. Its matrix-matrix product
-// allocates with an alignment that follows -march, and would crash a program that mixes flags. Backward multiplies by
-// transposed copies, since Eigen's dot products make GCC 12.2 warn in the user's build under AVX-512 flags.
+// Every program with a cell compiles it, so it does without Eigen's products, which take seconds to compile.
 
+#include <algorithm>
+
+#include "trainkern/core/elements.hpp"
 #include "trainkern/rnn/cpu/plain_unit.hpp"
 #include "trainkern/rnn/tape.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
 
 namespace trainkern::detail {
+
+/// out += row * matrix, where the row has `depth` elements and out has `cols`.
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void add_row_product(T* out, Index cols, const T* row, Index depth, const T* matrix,
+                                               Index row_stride) {
+  // Four terms at a time, in pieces of a fixed size, which compilers vectorise under -O2.
+  constexpr Index piece = 4;
+  const Index whole_pieces = cols / piece * piece;
+  Index k = 0;
+  for (; k + 4 <= depth; k += 4) {
+    const T* const m = matrix + k * row_stride;
+    const auto sum_at = [m, row_stride, a = row[k], b = row[k + 1], c = row[k + 2], d = row[k + 3]](Index i) {
+      return (a * m[i] + b * m[row_stride + i]) + (c * m[2 * row_stride + i] + d * m[3 * row_stride + i]);
+    };
+    for (Index first = 0; first < whole_pieces; first += piece) {
+      T sums[piece];
+      for (Index i = 0; i < piece; ++i) sums[i] = out[first + i] + sum_at(first + i);
+      for (Index i = 0; i < piece; ++i) out[first + i] = sums[i];
+    }
+    for (Index i = whole_pieces; i < cols; ++i) out[i] += sum_at(i);
+  }
+  for (; k < depth; ++k) add_elements(out, matrix + k * row_stride, cols, row[k]);
+}
 
 template <class T, class Equations>
 class StandardBackend {
@@ -39,11 +63,10 @@ class StandardBackend {
         T* const record = tape != nullptr ? record_of(*tape, t, sample) : scratch.record;
         if (visit.valid) step_forward_at(a, t, sample, record, scratch);
         if (!a.y.given()) continue;
-        Row y(&a.y(t, sample, 0), layout_.units);
         if (visit.output) {
-          y = block(scratch.state, 0);
+          std::copy_n(scratch.state, layout_.units, &a.y(t, sample, 0));
         } else {
-          y.setZero();
+          std::fill_n(&a.y(t, sample, 0), layout_.units, T{0});
         }
       }
       store_state(layout_, scratch.state, sample, a.h, a.c);
@@ -58,8 +81,8 @@ class StandardBackend {
       for (Index n = tape.steps - 1; n >= 0; --n) {
         const Index t = layout_.step_at(n, tape.steps);
         const Visit visit = tape.visit(t, sample);
-        if (visit.output && a.d_y.given()) block(scratch.state, 0) += a.d_y.step(t).row(sample).eigen();
-        if (a.d_x.given()) Row(&a.d_x(t, sample, 0), layout_.inputs).setZero();
+        if (visit.output && a.d_y.given()) add_elements(scratch.state, &a.d_y(t, sample, 0), layout_.units);
+        if (a.d_x.given()) std::fill_n(&a.d_x(t, sample, 0), layout_.inputs, T{0});
         if (visit.valid) step_backward_at(a, tape, t, sample, scratch);
         if (visit.reset) clear_state(layout_, scratch.state);
       }
@@ -68,12 +91,11 @@ class StandardBackend {
   }
 
  private:
-  using Row = Eigen::Map<Eigen::RowVectorX<T>>;
-
   struct Scratch {
     T *state, *record, *row;
   };
 
+  /// Backward multiplies by the transposed copy, so that both directions run along rows.
   struct Weights {
     Buffer<T> plain, transposed;
 
@@ -91,7 +113,9 @@ class StandardBackend {
 
   /// One of a gate's two products: sum += mask(operand) * weights.
   struct Product {
-    Row operand, sum;
+    const T* operand;
+    Index operand_size;
+    T* sum;
     const Weights& weights;
     const DropoutMask* mask;
     int gate;
@@ -105,9 +129,9 @@ class StandardBackend {
   };
 
   void step_forward_at(const RnnForward<T>& a, Index t, Index sample, T* record, const Scratch& scratch) const {
-    Row(record, layout_.input_offset()).setZero();
+    std::fill_n(record, layout_.input_offset(), T{0});
     std::copy_n(&a.x(t, sample, 0), layout_.inputs, record + layout_.input_offset());
-    block(record, layout_.previous_h) = block(scratch.state, 0);
+    std::copy_n(scratch.state, layout_.units, record + layout_.offset_of(layout_.previous_h));
     for (int s = 0; s < layout_.stage_count; ++s) {
       const Stage& stage = layout_.stage(s);
       for (int g = stage.gates.begin; g < stage.gates.end; ++g) {
@@ -140,58 +164,52 @@ class StandardBackend {
     }
   }
 
-  TRAINKERN_DETAIL_NOINLINE void multiply(Product p, Index sample, T* spare) const {
-    p.sum.noalias() += masked(p.operand, p.mask, sample, spare) * columns(p.weights, p.operand.size(), p.gate);
+  TRAINKERN_DETAIL_NOINLINE void multiply(const Product& p, Index sample, T* spare) const {
+    const T* const operand = masked(p.operand, p.mask, sample, spare);
+    const T* const columns = p.weights.plain.data() + layout_.offset_of(p.gate);
+    add_row_product(p.sum, layout_.units, operand, p.operand_size, columns, layout_.offset_of(layout_.gate_count));
   }
 
   /// Adds to the gradients that are wanted. The product's sum holds its own gradient by now.
   TRAINKERN_DETAIL_NOINLINE void differentiate(const Product& p, const Gradients& d, Index sample, T* spare) const {
-    const Index size = p.operand.size();
+    const Index size = p.operand_size, first_column = layout_.offset_of(p.gate);
     if (d.operand != nullptr) {
-      Row unmasked(spare, size);
-      unmasked.noalias() = p.sum * transposed_columns(p.weights, size, p.gate);
-      Row(d.operand, size) += masked(unmasked, p.mask, sample, spare);
+      std::fill_n(spare, size, T{0});
+      add_row_product(spare, size, p.sum, layout_.units, p.weights.transposed.data() + first_column * size, size);
+      add_elements(d.operand, masked(spare, p.mask, sample, spare), size);
     }
     if (d.weights.given()) {
-      const Row operand = masked(p.operand, p.mask, sample, spare);
-      for (Index k = 0; k < size; ++k) block(row_data(d.weights, k), p.gate) += operand[k] * p.sum;
+      const T* const operand = masked(p.operand, p.mask, sample, spare);
+      for (Index k = 0; k < size; ++k)
+        add_elements(row_data(d.weights, k) + first_column, p.sum, layout_.units, operand[k]);
     }
-    if (d.bias.given()) block(d.bias.data(), p.gate) += p.sum;
+    if (d.bias.given()) add_elements(d.bias.data() + first_column, p.sum, layout_.units);
   }
 
   Product input_product(T* record, int g, Masks masks) const {
-    return {.operand = Row(record + layout_.input_offset(), layout_.inputs),
-            .sum = block(record, g),
+    return {.operand = record + layout_.input_offset(),
+            .operand_size = layout_.inputs,
+            .sum = record + layout_.offset_of(g),
             .weights = kernel_,
             .mask = mask_of(masks, g),
             .gate = g};
   }
 
   Product recurrent_product(T* record, int g, Masks masks) const {
-    return {.operand = block(record, layout_.gate(g).source),
-            .sum = block(record, layout_.gate(g).target),
+    return {.operand = record + layout_.offset_of(layout_.gate(g).source),
+            .operand_size = layout_.units,
+            .sum = record + layout_.offset_of(layout_.gate(g).target),
             .weights = recurrent_kernel_,
             .mask = mask_of(masks, g),
             .gate = g};
   }
 
-  TRAINKERN_DETAIL_NOINLINE static Row masked(const Row& row, const DropoutMask* mask, Index sample, T* spare) {
+  /// mask(row), in `spare`; or the row itself without a mask.
+  TRAINKERN_DETAIL_NOINLINE static const T* masked(const T* row, const DropoutMask* mask, Index sample, T* spare) {
     if (mask == nullptr) return row;
     const auto scale = static_cast<T>(mask->scale());
-    for (Index i = 0; i < row.size(); ++i) spare[i] = mask->kept(sample, i) ? row[i] * scale : 0;
-    return Row(spare, row.size());
-  }
-
-  Row block(T* blocks, int index) const { return Row(blocks + index * layout_.units, layout_.units); }
-
-  auto columns(const Weights& weights, Index rows, int g) const {
-    return MatrixView<const T>(weights.plain.data() + g * layout_.units, rows, layout_.units,
-                               layout_.gate_count * layout_.units)
-        .eigen();
-  }
-
-  auto transposed_columns(const Weights& weights, Index rows, int g) const {
-    return MatrixView<const T>(weights.transposed.data() + g * layout_.units * rows, layout_.units, rows).eigen();
+    for (Index i = 0; i < mask->cols(); ++i) spare[i] = mask->kept(sample, i) ? row[i] * scale : 0;
+    return spare;
   }
 
   portable::PlainUnit<T> unit(T* record, const Scratch& scratch, Index u) const {

@@ -32,13 +32,14 @@ namespace trainkern::detail {
 /// Updates the TableRow<T> rows.touch(g) of each group g. rows.peek(g) is what to prefetch for it, and a task
 /// first calls rows.prepare(its range of groups).
 template <class T, class Rule, class Rows>
-void update_groups(const RuleStep<Rule>& step, const GroupedGradients<Compute<T>>& gradients, const Rows& rows,
-                   const Context& context) {
+void update_groups(const Rule& rule, const RuleStep& step, const GroupedGradients<Compute<T>>& gradients,
+                   const Rows& rows, const Context& context) {
   for_each_share(context, row_sharing(context, gradients.groups.size(), gradients.rows.cols()), [&](Share share) {
     const FlushSubnormals flush;
     Compute<T>* const scratch = gradients.sums + share.task * gradients.sum_stride();
     rows.prepare(share);
-    dispatch(context.isa, [&](auto target) { update_group_range<T>(target, step, gradients, rows, share, scratch); });
+    dispatch(context.isa,
+             [&](auto target) { update_group_range<T>(target, rule, step, gradients, rows, share, scratch); });
   });
 }
 

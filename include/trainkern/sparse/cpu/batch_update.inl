@@ -25,11 +25,13 @@ void sum_groups(Target /*target*/, const MatrixView<const C> rows, const IdGroup
 
 // The arguments are copies, which no store to a row can alias.
 template <class T, class Rule, class Rows>
-void update_group_range(Target /*target*/, const RuleStep<Rule>& step, const GroupedGradients<Compute<T>> gradients,
-                        const Rows rows, const Range range, Compute<T>* scratch) {
+void update_group_range(Target /*target*/, const Rule& rule, const RuleStep& step,
+                        const GroupedGradients<Compute<T>> gradients, const Rows rows, const Range range,
+                        Compute<T>* scratch) {
   const Index cols = gradients.rows.cols();
   const Index ahead = rows_ahead(3 * cols * size_of<Compute<T>>);
-  RowUpdate<Rule, T> update(step);
+  RowUpdate<Rule, Compute<T>> update(rule);
+  update.start(step);
   for (Index group = range.begin; group < range.end; ++group) {
     const TableRow<T> row = rows.touch(group);
     const TableRow<T> coming = rows.peek(std::min(group + ahead, range.end - 1));

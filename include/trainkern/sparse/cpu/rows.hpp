@@ -15,12 +15,10 @@
 
 namespace trainkern::detail {
 
-/// Starts to fetch a row that may start anywhere in a line. In a long one the CPU's own prefetcher takes over.
+/// Starts to fetch a row. In a long one the CPU's own prefetcher takes over.
 template <class T>
 TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
-  const Index fetched = std::min(count, 16 * cache_line / size_of<T>);
-  prefetch_row(row, fetched);
-  prefetch(row, fetched * size_of<T> - 1);
+  prefetch_bytes(row, std::min(count * size_of<T>, 16 * cache_line));
 }
 
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.

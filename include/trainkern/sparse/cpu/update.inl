@@ -5,30 +5,36 @@ template <class Rule, class C>
 class Equations;
 
 /// What a rule's equations see of one vector of a row.
-template <class T, class Count>
+template <class C, class Count>
 struct RowLanes {
-  TableRow<T> row;
-  const Compute<T>* row_gradient;
+  TableRow<C> row;
+  const C* row_gradient;
   Index c;
   Count count;
 
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<T> weights() const { return load(row.weights + c, count); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<T> gradient() const { return load(row_gradient + c, count); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<T> slot(std::size_t i) const { return load(row.slots[i] + c, count); }
-  TRAINKERN_DETAIL_INLINE void set_slot(std::size_t i, Vec<T> value) const { store(row.slots[i] + c, value, count); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> weights() const { return load(row.weights + c, count); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> gradient() const { return load(row_gradient + c, count); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> slot(std::size_t i) const { return load(row.slots[i] + c, count); }
+  TRAINKERN_DETAIL_INLINE void set_slot(std::size_t i, Vec<C> value) const { store(row.slots[i] + c, value, count); }
 };
 
-template <class Rule, class T>
+/// For rows whose Compute type is C.
+template <class Rule, class C>
 class RowUpdate {
-  using C = Compute<T>;
-
  public:
-  TRAINKERN_DETAIL_INLINE explicit RowUpdate(const RuleStep<Rule>& step)
-      : equations_(step), rounding_seed_(step.rounding_seed), step_number_(step.number) {}
+  TRAINKERN_DETAIL_INLINE explicit RowUpdate(const Rule& rule) : equations_(rule) {}
+
+  /// The rows that follow are of this step.
+  TRAINKERN_DETAIL_INLINE void start(const RuleStep& step) {
+    equations_.start(step);
+    rounding_seed_ = step.rounding_seed;
+    step_number_ = step.number;
+  }
 
   /// Updates some columns of a row, and starts to fetch the same of `coming`. `key` names the row for its rounding.
   ///
   /// A row that is counted must be updated in one call.
+  template <class T>
   TRAINKERN_DETAIL_INLINE void apply(TableRow<T> row, TableRow<T> coming, const C* gradient, Range cols,
                                      [[maybe_unused]] std::int64_t key) {
     if (row.count != nullptr) {
@@ -36,40 +42,57 @@ class RowUpdate {
       equations_.set_row_count(*row.count);
     }
     if constexpr (SixteenBit<T>) {
-      for (Index first = cols.begin; first < cols.end; first += RoundingNoise::most_cols) {
-        const Range part{first, std::min(cols.end, first + RoundingNoise::most_cols)};
-        const RoundingNoise noise(rounding_seed_, key, step_number_, part);
-        for_each_vector<T>(part.size(), [&](Index i, auto count) {
-          const F32 weights = new_weights(row, coming, gradient, first + i, count);
-          store(row.weights + first + i, round_stochastically<T>(weights, noise.at(i)), count);
-        });
+      for (Index first = cols.begin; first < cols.end; first += StagedWeights::most_cols) {
+        const Range part{first, std::min(cols.end, first + StagedWeights::most_cols)};
+        prefetch_table_row(coming.weights + first, part.size());
+        StagedWeights staged(row.weights, part);
+        update_staged(staged, row.slots, coming.slots, gradient, part);
+        staged.draw_noise(rounding_seed_, key, step_number_);
+        staged.round_into(row.weights);
       }
     } else {
-      Index c = cols.begin;
-      for (; c + lanes<T> <= cols.end; c += lanes<T>)
-        store(row.weights + c, new_weights(row, coming, gradient, c, Whole{}));
-      if (const Index rest = cols.end - c; rest > 0)
-        store(row.weights + c, new_weights(row, coming, gradient, c, rest), rest);
+      update(row, coming, gradient, cols);
     }
-    prefetch_at(coming, cols.end - 1);
   }
 
  private:
-  TRAINKERN_DETAIL_INLINE static void prefetch_at(TableRow<T> row, Index c) {
-    prefetch(row.weights, c * size_of<T>);
-    TRAINKERN_DETAIL_UNROLL
-    for (std::size_t i = 0; i < Equations<Rule, C>::most_slots; ++i) prefetch(row.slots[i], c * size_of<C>);
+  using Slots = std::array<C*, max_slots>;
+
+  TRAINKERN_DETAIL_INLINE void update(TableRow<C> row, TableRow<C> coming, const C* gradient, Range cols) const {
+    Index c = cols.begin;
+    for (; c + lanes<C> <= cols.end; c += lanes<C>) update_vector(row, coming, gradient, c, Whole{});
+    if (c < cols.end) update_vector(row, coming, gradient, c, cols.end - c);
+    prefetch_at(coming, cols.end - 1);
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void update_staged(StagedWeights& staged, const Slots& slots, const Slots& coming_slots,
+                                               const C* gradient, Range cols) const {
+    const auto from_first_col = [&](const Slots& whole) {
+      TableRow<C> part{.weights = staged.data()};
+      for (std::size_t i = 0; i < equations_.slot_count(); ++i) part.slots[i] = whole[i] + cols.begin;
+      return part;
+    };
+    update(from_first_col(slots), from_first_col(coming_slots), gradient + cols.begin, {0, cols.size()});
   }
 
   /// The prefetches are spread over the arithmetic, since a burst would fill the queue of misses and stall it.
   template <class Count>
-  TRAINKERN_DETAIL_INLINE Vec<T> new_weights(TableRow<T> row, TableRow<T> coming, const C* gradient, Index c,
+  TRAINKERN_DETAIL_INLINE void update_vector(TableRow<C> row, TableRow<C> coming, const C* gradient, Index c,
                                              Count count) const {
     if (c % (cache_line / size_of<C>) == 0) prefetch_at(coming, c);
-    return equations_.new_weights(RowLanes<T, Count>{.row = row, .row_gradient = gradient, .c = c, .count = count});
+    const RowLanes<C, Count> at{.row = row, .row_gradient = gradient, .c = c, .count = count};
+    store(row.weights + c, equations_.new_weights(at), count);
+  }
+
+  TRAINKERN_DETAIL_INLINE void prefetch_at(TableRow<C> row, Index c) const {
+    prefetch(row.weights, c * size_of<C>);
+    TRAINKERN_DETAIL_UNROLL
+    for (std::size_t i = 0; i < max_slots; ++i) {
+      if (i < equations_.slot_count()) prefetch(row.slots[i], c * size_of<C>);
+    }
   }
 
   Equations<Rule, C> equations_;
-  std::uint64_t rounding_seed_;
-  std::int64_t step_number_;
+  std::uint64_t rounding_seed_ = 0;
+  std::int64_t step_number_ = 0;
 };
