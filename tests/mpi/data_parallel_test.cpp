@@ -59,6 +59,24 @@ TEST(DataParallel, GradientsThatARankLacksCountAsZero) {
   EXPECT_FLOAT_EQ(model.after.grad()(0, 1), 3 * size);
 }
 
+TEST(DataParallel, AWeightStepsOnAllRanksOrOnNone) {
+  const Team team;
+  MixedModel model(team.comm);
+  Adam adam(model);
+  clear_grads(model);
+  if (team.last()) {
+    model.precise.grad()(0, 0) = 0;
+    model.replicated->backward(Keys{}, Matrix<float>(0, 2));
+    EXPECT_EQ(model.weights.grad()(0, 0) + model.replicated->embeddings.grad()(0, 0), 0);  // only read
+  }
+  average_grads(model, team.comm);
+  adam.step();
+  EXPECT_EQ(adam.step_count(model.precise), 1);
+  EXPECT_EQ(adam.step_count(model.replicated->embeddings), 1);
+  EXPECT_EQ(adam.step_count(model.weights), 0);
+  EXPECT_EQ(model.replicated->embeddings.has_grad(), team.last());
+}
+
 TEST(DataParallel, TheNormCountsDensePartsOnceAndEveryShard) {
   const Team team;
   MixedModel model(team.comm);

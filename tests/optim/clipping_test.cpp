@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "models.hpp"
@@ -25,6 +26,34 @@ TEST(Clipping, TheGradientsOfATiedEmbeddingAreSummedFirst) {
   model.output.grad().eigen() << 3, 1, 5;
   model.input->backward(Keys{1, 2}, column_of({3.F, -5.F}));
   EXPECT_EQ(squared_grad_norm(model), 25);
+}
+
+TEST(Clipping, ByValueHoldsTheSumOfEachElementsGradients) {
+  TablesModel model;
+  model.backward();
+  model.bias.grad()(0, 0) = -12;
+  model.bias.grad()(0, 2) = std::numeric_limits<double>::quiet_NaN();
+  clip_grad_value(model, 2.5);
+  EXPECT_EQ(model.bias.grad()(0, 0), -2.5);
+  EXPECT_EQ(model.bias.grad()(0, 1), 2.5);
+  EXPECT_TRUE(std::isnan(model.bias.grad()(0, 2)));
+  EXPECT_EQ(model.words->embeddings.grad_norm(), 2.5);
+  EXPECT_EQ(model.users->gradient().norm(), 2.5);
+
+  TiedModel tied;
+  tied.output.grad().eigen() << 1, 9, 3;
+  tied.input->backward(Keys{1, 2}, column_of({-7.F, 3.F}));
+  clip_grad_value(tied, 4);
+  EXPECT_EQ(squared_grad_norm(tied), 1 + 4 + 16);
+}
+
+TEST(Clipping, ByValueChangesNothingOnABadLimitOrId) {
+  TablesModel model;
+  model.backward();
+  EXPECT_REFUSED("limit is -1", clip_grad_value(model, -1));
+  model.words->embeddings.sparse_grad().accumulate(Keys{6}, Matrix<float>(Matrix<float>::Ones(1, 2)));
+  EXPECT_REFUSED("clip_grad_value: the gradient of words.embeddings has the id 6", clip_grad_value(model, 1));
+  EXPECT_EQ(model.bias.grad_norm(), 12);
 }
 
 TEST(Clipping, LargeFloatsDoNotOverflowTheNorm) {

@@ -5,6 +5,7 @@
 #include "support/errors.hpp"
 #include "support/hash_tables.hpp"
 #include "trainkern/layers.hpp"
+#include "trainkern/optim.hpp"
 
 namespace trainkern::test {
 
