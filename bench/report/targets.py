@@ -191,6 +191,40 @@ def sparse_tables() -> list[Table]:
     ]
 
 
+def optimizer_tables() -> list[Table]:
+    optimizers = {"dense_adam": "`Adam`", "dense_sgd_momentum": "`Sgd` with momentum", "dense_sgd": "`Sgd`"}
+    parameters = 10_000
+
+    def against_traffic(kernel: str, shape: Shape) -> list[Pair]:
+        return [Pair(run(kernel, shape), run(f"{kernel}_traffic", shape))]
+
+    def nanoseconds_more(ours: float, other: float) -> float:
+        return (ours - other) * 1e9 / parameters
+
+    return [
+        Table(
+            "Optimizer step on 16 million dense weights: time over that of a bare pass over the same memory",
+            [
+                Row(label, against_traffic(kernel, (1, 16_000_000)), at_most(1.3))
+                for kernel, label in optimizers.items()
+            ],
+        ),
+        Table(
+            "Optimizer step on 10,000 small parameters: nanoseconds a parameter beyond the bare pass",
+            [
+                Row(
+                    f"{label}, {weights} weights each",
+                    against_traffic(kernel, (parameters, weights)),
+                    at_most(200),
+                    contrast=nanoseconds_more,
+                )
+                for kernel, label in optimizers.items()
+                for weights in (16, 64)
+            ],
+        ),
+    ]
+
+
 def other_tables() -> list[Table]:
     peak = Pair(run("matmul", CUBE), run("fma_peak", ()))
     return [
@@ -208,11 +242,11 @@ def other_tables() -> list[Table]:
         Table(
             "Compile time over that of a file with one Eigen product",
             [
-                Row(
-                    "One kernel of each module",
-                    [Pair("compile/kernels", "compile/eigen_product")],
-                    at_most(3),
-                )
+                Row(label, [Pair(f"compile/{name}", "compile/eigen_product")], at_most(bound))
+                for label, name, bound in [
+                    ("The README's program", "trainer", 4.5),
+                    ("The same with `trainkern::precompiled`", "trainer_precompiled", 2),
+                ]
             ],
             threads=[1],
         ),
@@ -247,6 +281,7 @@ def all_tables(wider_than_avx2: bool) -> list[Table]:
         *(onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
         *rnn_tables(),
         *sparse_tables(),
+        *optimizer_tables(),
         *other_tables(),
         scaling_table(),
     ]

@@ -1,0 +1,3 @@
+// The same program, for a target that links trainkern::precompiled.
+
+#include "trainer.cpp"

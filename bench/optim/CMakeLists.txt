@@ -1,0 +1,1 @@
+trainkern_add_benchmark(optim_bench optimizer_bench.cpp)
