@@ -66,7 +66,7 @@ include(docs.cmake)
 include(flags.cmake)
 include(refusals.cmake)
 
-foreach(way IN ITEMS find_package cpack fetch_content add_subdirectory pkg_config include_path examples
+foreach(way IN ITEMS find_package precompiled cpack fetch_content add_subdirectory pkg_config include_path examples
                      missing_dependencies)
   add_test(NAME WayIn.${way} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/way-in ${way})
   set_tests_properties(WayIn.${way} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT

@@ -16,7 +16,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_mixed_test(narrow wide)
   add_mixed_test(wide narrow)
 
-  # The standard backend is the library's one use of Eigen's vectors. See cmake/own-flags.cmake for the warning.
+  # GCC 12 warns falsely inside some AVX-512 intrinsics, which cmake/own-flags.cmake hides from the other programs.
   add_source_test(NoWarningUnderNativeFlags
     "#include <trainkern/rnn.hpp>\ntemplate class trainkern::detail::RnnCell<double, trainkern::detail::LstmEquations>;\n")
   target_compile_options(NoWarningUnderNativeFlags PRIVATE

@@ -17,3 +17,10 @@ add_refusal(ConstOutput "is const but must be written" -DCONST_OUTPUT)
 add_refusal(CopyOfASeedGenerator "deleted[^\n]*SeedGenerator" -DCOPIED_SEEDS)
 add_refusal(FastMath "without -ffast-math" -ffast-math)
 add_refusal(FiniteMath "without -ffast-math" -ffinite-math-only)
+
+# A field of the wrong type gives one error, which names the field and both types. One compilation has all the cases.
+add_library(mistyped OBJECT mistyped.cpp)
+set_target_properties(mistyped PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_test(NAME Refused.FieldsOfTheWrongType
+  COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCONFIG=$<CONFIG> -P ${CMAKE_CURRENT_LIST_DIR}/mistyped.cmake)
+set_tests_properties(Refused.FieldsOfTheWrongType PROPERTIES RESOURCE_LOCK build_tree)

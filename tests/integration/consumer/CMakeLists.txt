@@ -34,7 +34,8 @@ if(TARGET tests OR TARGET benchmarks OR TARGET language_model)
 endif()
 
 add_executable(trainer main.cpp)
-target_link_libraries(trainer PRIVATE trainkern::trainkern)
+set(LIBRARY trainkern::trainkern CACHE STRING "The target to link")
+target_link_libraries(trainer PRIVATE ${LIBRARY})
 
 if(TARGET trainkern::openmp)
   add_executable(components components.cpp)
