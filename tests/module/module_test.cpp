@@ -1,8 +1,8 @@
 #include <optional>
 #include <thread>
 
-#include "tracking/items.hpp"
 #include "support/allocations.hpp"
+#include "tracking/items.hpp"
 
 namespace trainkern::test {
 namespace {

@@ -11,8 +11,28 @@
 namespace trainkern::detail {
 
 enum class FieldName {
-  x, y, last, h0, c0, h, c, lengths, valid, reset, starts,
-  d_y, d_last, d_x, d_h, d_c, d_h0, d_c0, kernel, recurrent_kernel, bias, recurrent_bias
+  x,
+  y,
+  last,
+  h0,
+  c0,
+  h,
+  c,
+  lengths,
+  valid,
+  reset,
+  starts,
+  d_y,
+  d_last,
+  d_x,
+  d_h,
+  d_c,
+  d_h0,
+  d_c0,
+  kernel,
+  recurrent_kernel,
+  bias,
+  recurrent_bias
 };
 
 /// Never defined: the error spells out its arguments.

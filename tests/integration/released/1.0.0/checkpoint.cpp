@@ -17,12 +17,12 @@ using trainkern::Activation, trainkern::Adam, trainkern::AdamOptions, trainkern:
     trainkern::RnnMaskCache, trainkern::RnnOptions, trainkern::RnnTape, trainkern::RnnWeights, trainkern::SaveOptions,
     trainkern::Saved, trainkern::SeedGenerator, trainkern::SequenceView, trainkern::Shape, trainkern::SparseGradient,
     trainkern::Stacked, trainkern::StateReader, trainkern::StateWriter, trainkern::StoreOptions,
-    trainkern::StoredTensor, trainkern::T, trainkern::TaskRef, trainkern::Trackable, trainkern::Tracked,
-    trainkern::TrackedMap, trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker, trainkern::VectorView,
-    trainkern::Workspace, trainkern::any_size, trainkern::batch_major, trainkern::best_isa, trainkern::erase_if,
-    trainkern::flatten, trainkern::glorot_uniform, trainkern::lazy_adam_step, trainkern::load, trainkern::load_torch,
-    trainkern::matmul, trainkern::orthogonal, trainkern::read_metadata, trainkern::rebuild, trainkern::save,
-    trainkern::save_torch, trainkern::supported, trainkern::swap, trainkern::time_major;
+    trainkern::StoredTensor, trainkern::TaskRef, trainkern::Trackable, trainkern::Tracked, trainkern::TrackedMap,
+    trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker, trainkern::VectorView, trainkern::Workspace,
+    trainkern::any_size, trainkern::batch_major, trainkern::best_isa, trainkern::flatten, trainkern::glorot_uniform,
+    trainkern::lazy_adam_step, trainkern::load, trainkern::load_torch, trainkern::matmul, trainkern::orthogonal,
+    trainkern::read_metadata, trainkern::rebuild, trainkern::save, trainkern::save_torch, trainkern::supported,
+    trainkern::time_major;
 }
 
 int main() {

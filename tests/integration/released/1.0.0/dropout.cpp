@@ -6,10 +6,10 @@
 namespace given {
 using trainkern::Compute, trainkern::Context, trainkern::Dropout, trainkern::DropoutMask, trainkern::Error,
     trainkern::Executor, trainkern::Index, trainkern::Isa, trainkern::Matrix, trainkern::MatrixView,
-    trainkern::RandomKey, trainkern::SeedGenerator, trainkern::SequenceView, trainkern::T, trainkern::TaskRef,
-    trainkern::VectorView, trainkern::Workspace, trainkern::batch_major, trainkern::best_isa,
-    trainkern::bias_dropout_add, trainkern::bias_dropout_add_backward, trainkern::dropout, trainkern::dropout_add,
-    trainkern::supported, trainkern::time_major;
+    trainkern::RandomKey, trainkern::SeedGenerator, trainkern::SequenceView, trainkern::TaskRef, trainkern::VectorView,
+    trainkern::Workspace, trainkern::batch_major, trainkern::best_isa, trainkern::bias_dropout_add,
+    trainkern::bias_dropout_add_backward, trainkern::dropout, trainkern::dropout_add, trainkern::supported,
+    trainkern::time_major;
 }
 
 int main() {

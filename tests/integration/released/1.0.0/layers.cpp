@@ -17,13 +17,13 @@ using trainkern::Activation, trainkern::Adam, trainkern::AdamOptions, trainkern:
     trainkern::RnnDropout, trainkern::RnnForward, trainkern::RnnMaskCache, trainkern::RnnOptions, trainkern::RnnTape,
     trainkern::RnnWeights, trainkern::Saved, trainkern::SeedGenerator, trainkern::SequenceView, trainkern::Shape,
     trainkern::SparseGradient, trainkern::Stacked, trainkern::StateReader, trainkern::StateWriter,
-    trainkern::StoreOptions, trainkern::StoredTensor, trainkern::T, trainkern::TaskRef, trainkern::Trackable,
-    trainkern::Tracked, trainkern::TrackedMap, trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker,
-    trainkern::VectorView, trainkern::Workspace, trainkern::any_size, trainkern::batch_major, trainkern::best_isa,
-    trainkern::clip_grad_norm, trainkern::erase_if, trainkern::flatten, trainkern::gather, trainkern::gather_backward,
-    trainkern::glorot_uniform, trainkern::lazy_adam_step, trainkern::matmul, trainkern::orthogonal,
-    trainkern::pooled_lookup, trainkern::pooled_lookup_backward, trainkern::rebuild, trainkern::scale_grads,
-    trainkern::squared_grad_norm, trainkern::supported, trainkern::swap, trainkern::time_major, trainkern::zero_grads;
+    trainkern::StoreOptions, trainkern::StoredTensor, trainkern::TaskRef, trainkern::Trackable, trainkern::Tracked,
+    trainkern::TrackedMap, trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker, trainkern::VectorView,
+    trainkern::Workspace, trainkern::any_size, trainkern::batch_major, trainkern::best_isa, trainkern::clip_grad_norm,
+    trainkern::flatten, trainkern::gather, trainkern::gather_backward, trainkern::glorot_uniform,
+    trainkern::lazy_adam_step, trainkern::matmul, trainkern::orthogonal, trainkern::pooled_lookup,
+    trainkern::pooled_lookup_backward, trainkern::rebuild, trainkern::scale_grads, trainkern::squared_grad_norm,
+    trainkern::supported, trainkern::time_major, trainkern::zero_grads;
 }
 
 struct Model : Module {

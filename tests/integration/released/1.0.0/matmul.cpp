@@ -5,9 +5,9 @@
 // All that the header gave.
 namespace given {
 using trainkern::Compute, trainkern::Context, trainkern::Error, trainkern::Executor, trainkern::Index, trainkern::Isa,
-    trainkern::MatmulOptions, trainkern::Matrix, trainkern::MatrixView, trainkern::SequenceView, trainkern::T,
-    trainkern::TaskRef, trainkern::VectorView, trainkern::Workspace, trainkern::batch_major, trainkern::best_isa,
-    trainkern::matmul, trainkern::supported, trainkern::time_major;
+    trainkern::MatmulOptions, trainkern::Matrix, trainkern::MatrixView, trainkern::SequenceView, trainkern::TaskRef,
+    trainkern::VectorView, trainkern::Workspace, trainkern::batch_major, trainkern::best_isa, trainkern::matmul,
+    trainkern::supported, trainkern::time_major;
 }
 
 int main() {

@@ -18,16 +18,16 @@ using trainkern::Activation, trainkern::Adam, trainkern::AdamOptions, trainkern:
     trainkern::RnnDropout, trainkern::RnnForward, trainkern::RnnMaskCache, trainkern::RnnOptions, trainkern::RnnTape,
     trainkern::RnnWeights, trainkern::SaveOptions, trainkern::Saved, trainkern::SeedGenerator, trainkern::SequenceView,
     trainkern::Shape, trainkern::ShardedEmbedding, trainkern::SparseGradient, trainkern::Stacked,
-    trainkern::StateReader, trainkern::StateWriter, trainkern::StoreOptions, trainkern::StoredTensor, trainkern::T,
+    trainkern::StateReader, trainkern::StateWriter, trainkern::StoreOptions, trainkern::StoredTensor,
     trainkern::TaskRef, trainkern::Trackable, trainkern::Tracked, trainkern::TrackedMap, trainkern::TrackedSet,
     trainkern::TrackedVector, trainkern::Tracker, trainkern::VectorView, trainkern::Workspace, trainkern::any_size,
     trainkern::average_grads, trainkern::batch_major, trainkern::best_isa, trainkern::broadcast_parameters,
-    trainkern::clip_grad_norm, trainkern::erase_if, trainkern::flatten, trainkern::gather, trainkern::gather_backward,
+    trainkern::clip_grad_norm, trainkern::flatten, trainkern::gather, trainkern::gather_backward,
     trainkern::glorot_uniform, trainkern::lazy_adam_step, trainkern::load, trainkern::load_sharded,
     trainkern::load_torch, trainkern::matmul, trainkern::orthogonal, trainkern::pooled_lookup,
     trainkern::pooled_lookup_backward, trainkern::read_metadata, trainkern::rebuild, trainkern::run_together,
     trainkern::save, trainkern::save_sharded, trainkern::save_torch, trainkern::scale_grads,
-    trainkern::squared_grad_norm, trainkern::sum_grads, trainkern::supported, trainkern::swap, trainkern::time_major,
+    trainkern::squared_grad_norm, trainkern::sum_grads, trainkern::supported, trainkern::time_major,
     trainkern::zero_grads;
 }
 

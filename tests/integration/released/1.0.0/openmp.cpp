@@ -5,8 +5,8 @@
 // All that the header gave.
 namespace given {
 using trainkern::Compute, trainkern::Context, trainkern::Error, trainkern::Executor, trainkern::Index, trainkern::Isa,
-    trainkern::Matrix, trainkern::OpenMpExecutor, trainkern::T, trainkern::TaskRef, trainkern::Workspace,
-    trainkern::best_isa, trainkern::supported;
+    trainkern::Matrix, trainkern::OpenMpExecutor, trainkern::TaskRef, trainkern::Workspace, trainkern::best_isa,
+    trainkern::supported;
 }
 
 int main() {

@@ -10,8 +10,8 @@ using trainkern::Activation, trainkern::Backend, trainkern::Compute, trainkern::
     trainkern::LstmCell, trainkern::Matrix, trainkern::MatrixView, trainkern::PaddedOutput, trainkern::RandomKey,
     trainkern::RnnBackward, trainkern::RnnDropout, trainkern::RnnForward, trainkern::RnnMaskCache,
     trainkern::RnnOptions, trainkern::RnnTape, trainkern::RnnWeights, trainkern::SeedGenerator, trainkern::SequenceView,
-    trainkern::T, trainkern::TaskRef, trainkern::VectorView, trainkern::Workspace, trainkern::batch_major,
-    trainkern::best_isa, trainkern::supported, trainkern::time_major;
+    trainkern::TaskRef, trainkern::VectorView, trainkern::Workspace, trainkern::batch_major, trainkern::best_isa,
+    trainkern::supported, trainkern::time_major;
 }
 
 int main() {

@@ -9,10 +9,9 @@ using trainkern::AdamOptions, trainkern::BiasCorrection, trainkern::Compute, tra
     trainkern::Error, trainkern::Executor, trainkern::HashEmbedding, trainkern::HashEmbeddingOptions,
     trainkern::HashRows, trainkern::Index, trainkern::Isa, trainkern::LazyAdam, trainkern::LazyAdamStep,
     trainkern::Matrix, trainkern::MatrixView, trainkern::PoolOptions, trainkern::Pooling, trainkern::SequenceView,
-    trainkern::SparseGradient, trainkern::T, trainkern::TaskRef, trainkern::VectorView, trainkern::Workspace,
-    trainkern::batch_major, trainkern::best_isa, trainkern::gather, trainkern::gather_backward,
-    trainkern::lazy_adam_step, trainkern::pooled_lookup, trainkern::pooled_lookup_backward, trainkern::supported,
-    trainkern::time_major;
+    trainkern::SparseGradient, trainkern::TaskRef, trainkern::VectorView, trainkern::Workspace, trainkern::batch_major,
+    trainkern::best_isa, trainkern::gather, trainkern::gather_backward, trainkern::lazy_adam_step,
+    trainkern::pooled_lookup, trainkern::pooled_lookup_backward, trainkern::supported, trainkern::time_major;
 }
 
 int main() {

@@ -8,10 +8,9 @@ namespace given {
 using trainkern::Compute, trainkern::DoNotTrack, trainkern::Error, trainkern::Index, trainkern::LoadOptions,
     trainkern::Matrix, trainkern::MatrixView, trainkern::Module, trainkern::Parameter, trainkern::Saved,
     trainkern::SequenceView, trainkern::Shape, trainkern::SparseGradient, trainkern::StateReader,
-    trainkern::StateWriter, trainkern::StoreOptions, trainkern::StoredTensor, trainkern::T, trainkern::Trackable,
-    trainkern::Tracked, trainkern::TrackedMap, trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker,
-    trainkern::VectorView, trainkern::any_size, trainkern::batch_major, trainkern::erase_if, trainkern::flatten,
-    trainkern::rebuild, trainkern::swap, trainkern::time_major;
+    trainkern::StateWriter, trainkern::StoreOptions, trainkern::StoredTensor, trainkern::Trackable, trainkern::Tracked,
+    trainkern::TrackedMap, trainkern::TrackedSet, trainkern::TrackedVector, trainkern::Tracker, trainkern::VectorView,
+    trainkern::any_size, trainkern::batch_major, trainkern::flatten, trainkern::rebuild, trainkern::time_major;
 }
 
 /// A name of the library's that this header does not give.
