@@ -42,7 +42,7 @@ if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_FLAGS MATCHES "-O0 .*-fsanitize=")
   target_compile_options(trainkern_precompiled PRIVATE -O1)
 endif()
 
-# What the tests and examples link for their kernels. The benchmarks and the integration tests are header-only.
+# What the tests and examples link for their kernels. The benchmarks and most integration tests are header-only.
 add_library(trainkern_kernels INTERFACE)
 target_link_libraries(trainkern_kernels INTERFACE
   $<IF:$<BOOL:${TRAINKERN_USE_PRECOMPILED}>,trainkern::precompiled,trainkern::trainkern>)

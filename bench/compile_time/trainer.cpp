@@ -2,7 +2,7 @@
 
 #include <cstdio>
 #include <trainkern/trainkern.hpp>
-using namespace trainkern;
+using namespace trainkern;  // NOLINT(google-global-names-in-headers)
 
 int main() {
   const Index steps = 10, batch = 4, inputs = 8, units = 16;

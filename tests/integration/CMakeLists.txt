@@ -38,11 +38,10 @@ function(link_components target source)
   set(missing ${missing} PARENT_SCOPE)
 endfunction()
 
-# add_source_test(name source): the source must compile, and run if it has a main.
-function(add_source_test name source)
+# add_file_test(name path): the file must compile, and run if it has a main.
+function(add_file_test name path)
   string(MAKE_C_IDENTIFIER ${name} target)
-  set(path ${CMAKE_CURRENT_BINARY_DIR}/generated/${target}.cpp)
-  file(CONFIGURE OUTPUT ${path} CONTENT "@source@" @ONLY)
+  file(READ ${path} source)
   if(source MATCHES "int main[(]")
     add_executable(${target} ${path})
   else()
@@ -59,6 +58,14 @@ function(add_source_test name source)
   else()
     add_build_test(${name} ${target})
   endif()
+endfunction()
+
+# add_source_test(name source): the same for a text.
+function(add_source_test name source)
+  string(MAKE_C_IDENTIFIER ${name} target)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/generated/${target}.cpp)
+  file(CONFIGURE OUTPUT ${path} CONTENT "@source@" @ONLY)
+  add_file_test(${name} ${path})
 endfunction()
 
 include(headers.cmake)

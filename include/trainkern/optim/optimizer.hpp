@@ -68,8 +68,13 @@ class Optimizer {
     Bindings() = default;
     Bindings(const Bindings& /*other*/) {}
     Bindings(Bindings&& other) noexcept { other.listing.reset(); }
-    Bindings& operator=(Bindings /*other*/) noexcept {
+    Bindings& operator=(const Bindings& /*other*/) {  // NOLINT(bugprone-unhandled-self-assignment)
       listing.reset();
+      return *this;
+    }
+    Bindings& operator=(Bindings&& other) noexcept {
+      listing.reset();
+      other.listing.reset();
       return *this;
     }
   };

@@ -60,15 +60,15 @@ class Tracker {
                   "derive a tracked class that has virtual functions from trainkern::Trackable");
     constexpr std::string_view function = "Tracker::add_store";
     if (!ledger_->empty()) detail::fail(function, "add the store \"", name, "\" before tracking anything");
-    for (const Store& store : ledger_->stores)
-      if (store.name == name) detail::fail(function, "there is a store \"", name, "\" already");
+    for (const Store& earlier : ledger_->stores)
+      if (earlier.name == name) detail::fail(function, "there is a store \"", name, "\" already");
     for (const std::string& other : options.excludes) static_cast<void>(find_store(function, other));
-    auto matches = [predicate = std::move(predicate)](const detail::AnyObject& any) mutable -> bool {
+    Store store{.name = std::move(name), .matches = {}, .excludes = std::move(options.excludes)};
+    store.matches = [predicate = std::move(predicate)](const detail::AnyObject& any) mutable -> bool {
       const T* object = any.get<T>();
       return object && predicate(*object);
     };
-    ledger_->stores.push_back(
-        {.name = std::move(name), .matches = std::move(matches), .excludes = std::move(options.excludes)});
+    ledger_->stores.push_back(std::move(store));
   }
 
   template <class T>

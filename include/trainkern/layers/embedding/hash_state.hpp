@@ -22,7 +22,7 @@ void save_hash_table(const HashEmbedding<T>& table, const StateWriter& writer) {
   write_setting(writer, "step_count", table.step_count());
 
   // part_of(row) gives one row's elements of a tensor.
-  const auto write = [&]<class U>(const char* name, Shape shape, U /*element*/, auto part_of) {
+  const auto write = [&]<class U>(const char* name, const Shape& shape, U /*element*/, auto part_of) {
     const Index width = row_size_of(shape);
     auto fill = [&table, part_of, width, row = Index{0}](Index /*first*/, Index count, U* out) mutable {
       for (Index i = 0; i < count; ++i, ++row) {
@@ -30,7 +30,7 @@ void save_hash_table(const HashEmbedding<T>& table, const StateWriter& writer) {
         std::copy_n(part_of(row).data(), width, out + i * width);
       }
     };
-    writer.write_rows<U>(name, std::move(shape), fill);
+    writer.write_rows<U>(name, shape, fill);
   };
   const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
   write("keys", numbers, std::int64_t{}, [&table](Index row) { return std::array{table.key(row)}; });

@@ -44,12 +44,12 @@ class StateWriter {
   /// A tensor that is made piece by piece: fill(first, count, T* out) writes those rows without gaps. It is
   /// called once for each piece, in rising order. Throws Error on a negative size.
   template <class T, class Fill>
-  void write_rows(std::string_view name, Shape shape, Fill fill) const {
+  void write_rows(std::string_view name, const Shape& shape, Fill fill) const {
     for (const Index size : shape)
       if (size < 0) detail::fail("StateWriter", name, " has the negative size ", size);
     sink_->add({.name = detail::join_path(path_, name),
                 .dtype = detail::dtype_of<T>(),
-                .shape = std::move(shape),
+                .shape = shape,
                 .fill = [fill = std::move(fill)](Index first, Index count, void* out) mutable {
                   fill(first, count, static_cast<T*>(out));
                 }});
