@@ -21,6 +21,16 @@ if(RANDOM123_INCLUDE_DIR)
   target_include_directories(test_support SYSTEM INTERFACE ${RANDOM123_INCLUDE_DIR})
 endif()
 
+# The tests that make the disk fail are left out where the linker cannot wrap calls.
+add_library(test_disk_faults INTERFACE)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_library(test_disk_wrappers STATIC support/disk_faults.cpp)
+  target_include_directories(test_disk_wrappers PRIVATE .)
+  target_link_libraries(test_disk_faults INTERFACE test_disk_wrappers)
+  target_link_options(test_disk_faults INTERFACE LINKER:--wrap=pwrite,--wrap=fsync,--wrap=renameat)
+  target_compile_definitions(test_disk_faults INTERFACE HAS_DISK_FAULTS)
+endif()
+
 add_custom_target(tests)
 
 # trainkern_add_test(name sources...): the sources are compiled as one file, so that each kernel is compiled once.

@@ -34,16 +34,6 @@ struct Format : WithScratch {
   Adam adam{model};
 };
 
-TEST(Crc32, IsZlibs) {
-  const std::string text = "The quick brown fox jumps over the lazy dog";
-  for (Index cut = 0; cut <= std::ssize(text); ++cut) {
-    detail::Crc32 crc;
-    crc.add(text.data(), cut);
-    crc.add(text.data() + cut, std::ssize(text) - cut);
-    EXPECT_EQ(crc.hex(), "414fa339");
-  }
-}
-
 TEST_F(Format, AFileCutAtAnyLengthIsRefused) {
   const std::string bytes = sample();
   const Snapshot before = snapshot(model, &adam);
@@ -82,7 +72,7 @@ TEST_F(Format, EveryTensorIsAlignedToItsType) {
   const Parameter<Eigen::half> odd(model, "odd", 3);
   const Saved<double> wide(model, "wide");
   save(file, model);
-  const detail::SafetensorsFile saved("test", file);
+  const detail::SafetensorsFile saved({"test", file});
   Index data_bytes = 0;
   for (const auto& [name, tensor] : saved.tensors()) {
     EXPECT_EQ(tensor.begin % detail::info_of(tensor.dtype).bytes, 0) << name;

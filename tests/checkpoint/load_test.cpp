@@ -107,12 +107,28 @@ TEST_F(Load, ConvertsFloatingTypesOnlyWhenAsked) {
 TEST_F(Load, AConversionRoundsOnce) {
   Affine<double> source(0, 3000, 3);
   const double tie = 1 + 0x1p-8;  // halfway between two values of bfloat16
-  source.bias.edit().eigen() << tie, tie + 0x1p-40, -1e300;
+  source.bias.edit().eigen() << tie, tie + 0x1p-40, -HUGE_VAL;
   save(file, source);
   Affine<Eigen::bfloat16> model(5, 3000, 3);
   load(file, model, nullptr, {.convert = true});
   EXPECT_EQ(model.bias.value().eigen().cast<float>(), Eigen::RowVector3f(1, 1 + 0x1p-7F, -HUGE_VALF));
   EXPECT_EQ(model.kernel.value().eigen(), source.kernel.value().eigen().cast<Eigen::bfloat16>());
+}
+
+TEST_F(Load, KeepsNanButRefusesAConversionThatOverflows) {
+  Affine source(1);
+  source.bias.edit().eigen() << NAN, 65519, 65520;
+  save(file, source);
+  Affine<Eigen::half> model(7);
+  const Snapshot before = snapshot(model);
+  EXPECT_REFUSED("bias cannot be converted: 65520 overflows F16", load(file, model, nullptr, {.convert = true}));
+  EXPECT_EQ(snapshot(model), before);
+  source.bias.edit()(0, 2) = -HUGE_VALF;
+  save(file, source);
+  load(file, model, nullptr, {.convert = true});
+  const Eigen::RowVector3f bias = model.bias.value().eigen().cast<float>();
+  EXPECT_TRUE(std::isnan(bias[0]));
+  EXPECT_EQ(bias.tail<2>(), Eigen::RowVector2f(65504, -HUGE_VALF));
 }
 
 TEST_F(Load, SavedStateTakesTheSizeOfTheFileUnlessItsTypeFixesIt) {

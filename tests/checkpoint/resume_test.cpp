@@ -65,8 +65,8 @@ TEST_F(Resume, ALoadThatFailsAtItsLastTensorLeavesEverythingAsItWas) {
 
 TEST_F(Resume, TheKeptFileOfVersion1Opens) {
   Training training(2, other_options, 0);
-  load(VERSION_1_FILE, training.model, &training.adam);
-  EXPECT_EQ(read_metadata(VERSION_1_FILE), (Metadata{{"epoch", "3"}}));
+  load(KEPT_FILES "/version_1.safetensors", training.model, &training.adam);
+  EXPECT_EQ(read_metadata(KEPT_FILES "/version_1.safetensors"), (Metadata{{"epoch", "3"}}));
   EXPECT_EQ(training.adam.options().weight_decay, first_options.weight_decay);
   EXPECT_EQ(training.adam.step_count(training.model.output), 3);
   EXPECT_EQ(training.model.seeds->state(), (RandomKey{501, 3}));

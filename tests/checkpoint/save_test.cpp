@@ -25,8 +25,6 @@ struct Interrupted : Module {
   }
 };
 
-std::ptrdiff_t files_in(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
-
 TEST_F(Save, ThatIsKilledLeavesTheEarlierFileWhole) {
   save(file, Affine(1));
   const std::string earlier = read_bytes(file);
@@ -102,9 +100,10 @@ TEST_F(Save, KeepsTheUsersMetadata) {
 
 TEST_F(Save, AndLoadMakeNoSecondCopyOfALargeTable) {
   Module model;
-  Parameter<float> table(model, "table", 1 << 14, 257);
+  Parameter<float> table(model, "table", 1 << 13, 257), long_vector(model, "long_vector", 1 << 21);
   Adam adam(model);
   table.grad()(table.rows() - 1, 256) = 1;
+  long_vector.grad()(0, 12345) = 1;
   adam.step();
   const Snapshot expected = snapshot(model, &adam);
 

@@ -28,11 +28,11 @@ using Snapshot = std::map<std::string, std::string>;
 
 inline Snapshot snapshot(const Module& model, const detail::Optimizer* optimizer = nullptr) {
   Snapshot all;
-  for (const auto& [name, dtype, shape, fill] : detail::checkpoint_tensors(model, optimizer)) {
+  for (const auto& [name, dtype, shape, unit_bytes, fill] : detail::checkpoint_tensors(model, optimizer)) {
     const Index size = detail::byte_size("snapshot", name, dtype, shape);
     if (size == 0) continue;
     detail::Buffer<char> bytes(size);
-    fill(0, detail::rows_of(shape), bytes.data());
+    fill(0, size / unit_bytes, bytes.data());
     all[name].assign(bytes.data(), bytes.data() + size);
   }
   return all;

@@ -1,4 +1,8 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cfenv>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -6,6 +10,7 @@
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
 #include "trainkern/core/parallel.hpp"
+#include "trainkern/simd/flush_subnormals.hpp"
 
 #if defined(_OPENMP)
 #include "trainkern/openmp.hpp"
@@ -67,6 +72,53 @@ TEST(OpenMp, RunsEachTaskOnce) {
 #else
   GTEST_SKIP() << "built without OpenMP, or with ThreadSanitizer, which cannot see its barriers";
 #endif
+}
+
+TEST(OpenMp, InAForkedChildRunsEachTaskOnTheCallingThread) {
+#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+  const auto calls_on = [](Executor& executor) {
+    std::atomic<int> calls = 0;
+    executor.run(5, [&](Index /*task*/) { ++calls; });
+    return calls.load();
+  };
+  OpenMpExecutor executor(2);
+  ASSERT_EQ(calls_on(executor), 5);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::alarm(20);  // ends a hang
+    OpenMpExecutor later(2);
+    ::_exit(calls_on(executor) + calls_on(later) + later.concurrency());
+  }
+  int status = 0;
+  ASSERT_EQ(::waitpid(child, &status, 0), child);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 11) << status;
+  EXPECT_EQ(executor.concurrency(), 2);
+#else
+  GTEST_SKIP() << "built without OpenMP, or with ThreadSanitizer, which cannot see its barriers";
+#endif
+}
+
+TEST(Tasks, ComputeInTheCallersFloatingPointModeAndLeaveTheThreadsTheirOwn) {
+  ThreadExecutor executor(3);
+  std::barrier<> all_three(3);  // so that each thread takes one task
+  using Results = std::vector<std::pair<float, float>>;
+  Results results(3);
+  const auto compute = [&](Index task) {
+    const volatile float tiny = 1e-30F, one = 1;
+    results[static_cast<std::size_t>(task)] = {tiny * 1e-10F, one + tiny};
+    all_three.arrive_and_wait();
+  };
+  {
+    const detail::FlushSubnormals flush;
+    std::fesetround(FE_UPWARD);
+    detail::run_tasks({.executor = &executor}, 3, compute);
+    std::fesetround(FE_TONEAREST);
+  }
+  EXPECT_GT(results[0].second, 1);
+  EXPECT_EQ(results, Results(3, results[0]));
+  executor.run(3, compute);
+  EXPECT_GT(results[0].first, 0);
+  EXPECT_EQ(results, Results(3, {results[0].first, 1}));
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-trainkern_add_test(module_test module_test.cpp parameter_test.cpp)
+trainkern_add_test(module_test limits_test.cpp module_test.cpp parameter_test.cpp)

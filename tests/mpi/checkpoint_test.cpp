@@ -2,8 +2,12 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iterator>
+#include <optional>
 
+#include "support/all_or_nothing.hpp"
+#include "support/disk_faults.hpp"
 #include "team.hpp"
 
 namespace trainkern::test {
@@ -110,14 +114,19 @@ TEST_F(ShardedCheckpoint, AFailedSaveLeavesTheEarlierSetAndAGoodOneRemovesIt) {
   save_sharded(path, model, &adam, world.comm);
   const Matrix<double> saved = whole_table(model, world);
   train(model, adam, world, 5, 6);
-  on_one_rank([&] { fs::create_directories(last_file(2) / "obstacle"); });
-  EXPECT_REFUSED("not a regular file" + world.on_last(), save_sharded(path, model, &adam, world.comm));
-  on_one_rank([&] { fs::remove_all(last_file(2)); });
+  {
+    std::optional<Saved<int>> reserved;
+    if (world.last()) reserved.emplace(model, "__metadata__");
+    EXPECT_REFUSED("is reserved" + world.on_last(), save_sharded(path, model, &adam, world.comm));
+  }
   EXPECT_REFUSED("is reserved", save_sharded(path, model, &adam, world.comm, {.metadata = {{"trainkern.x", ""}}}));
   on_one_rank([&] { EXPECT_EQ(file_count(), world.size + 1); });
 
   // What a killed save leaves: new files, but the earlier manifest.
-  on_one_rank([&] { std::ofstream(last_file(2)) << "half"; });
+  on_one_rank([&] {
+    for (const fs::path& left : {last_file(2), last_file(7) += ".partial-1-0", fs::path(path) += ".7.lock"})
+      std::ofstream(left) << "half";
+  });
   load_sharded(path, model, &adam, world.comm);
   EXPECT_TRUE(same_bits(whole_table(model, world), saved));
   save_sharded(path, model, &adam, world.comm);
@@ -139,6 +148,195 @@ TEST_F(ShardedCheckpoint, OneBadFileChangesNoRank) {
   expect_refused_load("cannot open");
   on_one_rank([&] { save(path, model); });
   expect_refused_load("not the manifest");
+}
+
+/// The model of one process that has the paths of MixedModel.
+struct Unsharded : Module {
+  Tracked<HashEmbeddingLayer<float>> sharded{*this, "sharded", 3};
+};
+
+TEST_F(ShardedCheckpoint, ASetLoadsWholeIntoAPlainTableWithOrWithoutMpi) {
+  save_sharded(path, model, &adam, world.comm);
+  const Index keys = model.sharded->total_size();
+  Unsharded alone, on_one, on_each;
+  const LoadOptions partial{.strict = false};
+  load(path, alone, nullptr, partial);
+  load_sharded(path, on_one, nullptr, MPI_COMM_SELF, partial);
+  load_sharded(path, on_each, nullptr, world.comm, partial);
+  const Keys own = sorted_keys(model.sharded->table());
+  for (const Unsharded* whole : {&alone, &on_one, &on_each}) {
+    EXPECT_EQ(whole->sharded->table().size(), keys);
+    EXPECT_TRUE(same_bits(state_of(whole->sharded->table(), own), state_of(model.sharded->table(), own)));
+  }
+  MixedModel spread(world.comm, 2);
+  load(path, spread);
+  EXPECT_TRUE(same_tables(spread.sharded->table(), model.sharded->table()));
+}
+
+TEST_F(ShardedCheckpoint, OneRanksFileLoadsOnThatRankAndLosesNoKeysElsewhere) {
+  if (world.size == 1) GTEST_SKIP() << "one rank's file is whole";
+  const auto file_of = [&](int rank) { return folder / std::to_string(rank); };
+  save(file_of(world.rank), model, &adam);
+  MPI_Barrier(world.comm);
+  MixedModel loaded(world.comm, 2);
+  Unsharded whole;
+  EXPECT_REFUSED("save_sharded", load(file_of((world.rank + 1) % world.size), loaded));
+  EXPECT_REFUSED("only those of rank 0 of", load(file_of(0), whole, nullptr, {.strict = false}));
+  EXPECT_EQ(loaded.sharded->total_size(), 0);
+  load(file_of(world.rank), loaded);
+  EXPECT_TRUE(same_tables(loaded.sharded->table(), model.sharded->table()));
+}
+
+TEST_F(ShardedCheckpoint, TheKeptSetsOpenOnAnyNumberOfRanks) {
+  for (const char* kept : {"unmarked", "marked"}) {
+    Module loaded;
+    const Tracked<ShardedEmbedding<float>> users(loaded, "users", world.comm, 1);
+    const fs::path set = fs::path(KEPT_FILES) / "kept_sets" / kept / "set";
+    load_sharded(set, loaded, nullptr, world.comm, {.strict = false});
+    EXPECT_EQ(users->total_size(), 300);
+    if (world.size != 2) continue;
+    const auto file_of = [&](int rank) { return detail::Manifest{1, 2}.file(set, rank); };
+    Module table_alone;
+    Tracked<ShardedEmbedding<float>> again(table_alone, "again", world.comm, 1);
+    EXPECT_REFUSED("save_sharded", load(file_of(1 - world.rank), *again, nullptr, {.prefix = "users"}));
+    load(file_of(world.rank), *again, nullptr, {.prefix = "users"});
+    EXPECT_EQ(again->total_size(), 300);
+  }
+}
+
+TEST_F(ShardedCheckpoint, ALinkStandsForItsTargetAndModesAreKept) {
+  const fs::path link = folder / "links/latest";
+  const auto mode = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
+  on_one_rank([&] {
+    fs::create_directory(folder / "links");
+    fs::create_symlink("../model", link);
+  });
+  save_sharded(link, model, &adam, world.comm);
+  on_one_rank([&] { fs::permissions(path, mode); });
+  train(model, adam, world, 5, 6);
+  save_sharded(link, model, &adam, world.comm);
+  for (const fs::path& name : {link, path}) {
+    MixedModel loaded(world.comm, 2);
+    load_sharded(name, loaded, nullptr, world.comm);
+    EXPECT_TRUE(same_tables(loaded.sharded->table(), model.sharded->table()));
+  }
+  EXPECT_EQ(file_count(), world.size + 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "links"), {}), 1);
+  EXPECT_EQ(fs::status(path).permissions(), mode);
+  EXPECT_EQ(fs::status(last_file(2)).permissions(), mode);
+}
+
+/// Calls a hook in the middle of a save or a load.
+struct Hooked : MixedModel {
+  using MixedModel::MixedModel;
+  void save_state(StateWriter& /*writer*/) const override { in_save(); }
+  void load_state(StateReader& /*reader*/) override {
+    std::exchange(in_load, [] {})();
+  }
+  std::function<void()> in_save = [] {}, in_load = [] {};
+};
+
+TEST_F(ShardedCheckpoint, AJobThatIsOvertakenByAnotherStillLeavesOneWholeSet) {
+  MixedModel other_job(MPI_COMM_SELF, 5);
+  Hooked slow(world.comm);
+  slow.weights.edit()(0, 0) = 7;
+  slow.in_save = [&] {
+    for (int i = 0; i < 3 && world.last(); ++i) save_sharded(path, other_job, nullptr, MPI_COMM_SELF);
+  };
+  save_sharded(path, slow, nullptr, world.comm);
+  load_sharded(path, model, nullptr, world.comm);
+  EXPECT_EQ(model.weights.value()(0, 0), 7);
+  EXPECT_EQ(file_count(), world.size + 1);
+}
+
+TEST_F(ShardedCheckpoint, JobsThatSaveAndLoadAtOnceAlwaysFindAWholeSet) {
+  const Team job(std::max(1, world.size / 2));
+  MixedModel own(job.comm), loaded(job.comm);
+  Adam own_adam(own);
+  train(own, own_adam, job, 0, 2);
+  const Index keys = own.sharded->total_size();
+  for (int round = 0; round < 15; ++round) {
+    save_sharded(path, own, nullptr, job.comm);
+    load_sharded(path, loaded, nullptr, job.comm);
+    EXPECT_EQ(loaded.sharded->total_size(), keys);
+  }
+  on_one_rank([&] { EXPECT_EQ(file_count(), job.size + 1); });
+}
+
+TEST_F(ShardedCheckpoint, ALoadWhoseSetIsReplacedTakesTheNewOne) {
+  if (world.size == 1) GTEST_SKIP() << "one open file outlasts its removal";
+  save_sharded(path, model, nullptr, world.comm);
+  on_one_rank([&] {
+    MixedModel newer(MPI_COMM_SELF, 5);
+    newer.weights.edit()(0, 0) = 7;
+    Hooked loaded(MPI_COMM_SELF);
+    loaded.in_load = [&] { save_sharded(path, newer, nullptr, MPI_COMM_SELF); };
+    load_sharded(path, loaded, nullptr, MPI_COMM_SELF);
+    EXPECT_EQ(loaded.weights.value()(0, 0), 7);
+  });
+}
+
+/// Runs call() on all ranks under Fault(0), Fault(1), ... on one of them, until that no longer strikes. All ranks must
+/// end alike, and then check(whether they threw) runs.
+template <class Fault, class Call, class Check>
+void under_each_fault(const Team& world, int faulty_rank, const Call& call, const Check& check) {
+  int struck = 1;
+  for (std::int64_t number = 0; struck != 0; ++number) {
+    const Outcome outcome = under(Fault(world.rank == faulty_rank ? number : INT_MAX), call);
+    int throws = outcome.threw ? 1 : 0;
+    struck = outcome.struck ? 1 : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &throws, 1, MPI_INT, MPI_SUM, world.comm);
+    MPI_Bcast(&struck, 1, MPI_INT, faulty_rank, world.comm);
+    EXPECT_EQ(throws, outcome.threw ? world.size : 0) << number;
+    check(outcome.threw);
+  }
+}
+
+TEST_F(ShardedCheckpoint, WhateverFailsOnOneRankAllThrowAndNothingChanges) {
+  if (world.size != 2) GTEST_SKIP() << "it runs on two ranks";
+  ShardedEmbedding<float> table(world.comm, 1), loaded(world.comm, 1);
+  std::int64_t saves = 0;
+  const SaveOptions small{.weights_only = true};
+  const auto save_table = [&] { save_sharded(path, table, nullptr, world.comm, small); };
+  const auto grow = [&] {
+    Matrix<float> row(1, 1);
+    table.forward(Keys{saves++}, row);
+  };
+  const auto check_set = [&](bool threw) {
+    load_sharded(path, loaded, nullptr, world.comm);
+    EXPECT_EQ(loaded.total_size(), threw ? saves - 1 : saves);
+    if (!threw) grow();
+  };
+  save_table();
+  grow();
+  for (const int rank : {0, 1}) {
+    under_each_fault<FailingAllocation>(world, rank, save_table, check_set);
+#if defined(HAS_DISK_FAULTS)
+    under_each_fault<FailingDisk>(world, rank, save_table, check_set);
+#endif
+    const auto load_set = [&] { load_sharded(path, loaded, nullptr, world.comm); };
+    loaded.table().clear();
+    under_each_fault<FailingAllocation>(world, rank, load_set, [&](bool threw) {
+      EXPECT_EQ(loaded.total_size(), threw ? 0 : saves - 1);
+      loaded.table().clear();
+    });
+  }
+  EXPECT_EQ(file_count(), 3);
+}
+
+TEST_F(ShardedCheckpoint, RanksThatDifferInTheirArgumentsAllThrow) {
+  if (world.size == 1) GTEST_SKIP() << "one rank agrees with itself";
+  save_sharded(path, model, &adam, world.comm);
+  MixedModel loaded(world.comm, 2);
+  Adam with_adam(loaded);
+  Sgd with_sgd(loaded);
+  const detail::Optimizer* const either = world.last() ? static_cast<detail::Optimizer*>(&with_sgd) : &with_adam;
+  EXPECT_REFUSED("ranks differ", load_sharded(path, loaded, world.last() ? &with_adam : nullptr, world.comm));
+  EXPECT_REFUSED("ranks differ", load_sharded(path, loaded, nullptr, world.comm, {.weights_only = world.last()}));
+  EXPECT_REFUSED("ranks differ", load_sharded(path, world.last() ? model : loaded, nullptr, world.comm));
+  EXPECT_REFUSED("ranks differ", save_sharded(path, loaded, either, world.comm));
+  EXPECT_EQ(loaded.sharded->total_size(), 0);
+  EXPECT_EQ(file_count(), world.size + 1);
 }
 
 TEST_F(ShardedCheckpoint, ATableOfOtherRanksIsRefused) {

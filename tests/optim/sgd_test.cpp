@@ -101,7 +101,7 @@ void expect_same_bits_on_threads(const Options& options, Isa isa) {
   for (const int count : {2, 3, 7}) {
     ThreadExecutor threads(count);
     EXPECT_TRUE(trained(&threads) == serial) << count << " threads";
-    EXPECT_EQ(threads.runs(), 2);
+    EXPECT_EQ(threads.runs(), 4) << "two steps, each with its check";
   }
 }
 

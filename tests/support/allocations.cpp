@@ -1,4 +1,4 @@
-// Replaces operator new, to count its calls.
+// Replaces operator new, to count its calls and to make them fail.
 
 #include "support/allocations.hpp"
 
@@ -11,9 +11,11 @@
 namespace {
 
 std::atomic<std::int64_t> calls = 0, bytes = 0;
+std::atomic<std::int64_t> first_failing = INT64_MAX, last_failing = INT64_MAX;
 
 void* allocate(std::size_t size, std::align_val_t alignment = std::align_val_t{alignof(std::max_align_t)}) {
-  calls.fetch_add(1, std::memory_order_relaxed);
+  const std::int64_t call = calls.fetch_add(1, std::memory_order_relaxed);
+  if (call >= first_failing && call <= last_failing) return nullptr;
   bytes.fetch_add(static_cast<std::int64_t>(size), std::memory_order_relaxed);
   // Sanitizers stop the program on a request this large, where a plain build reports failure.
   if (size >= std::size_t{1} << 39) return nullptr;
@@ -31,6 +33,13 @@ void* or_throw(void* data) {
 
 std::int64_t trainkern::test::allocation_count() { return calls.load(); }
 std::int64_t trainkern::test::allocated_bytes() { return bytes.load(); }
+
+trainkern::test::FailingAllocation::FailingAllocation(std::int64_t number, bool all_later_too)
+    : first_(calls + number) {
+  last_failing = all_later_too ? INT64_MAX : first_;
+  first_failing = first_;
+}
+trainkern::test::FailingAllocation::~FailingAllocation() { first_failing = INT64_MAX; }
 
 void* operator new(std::size_t size) { return or_throw(allocate(size)); }
 void* operator new(std::size_t size, std::align_val_t alignment) { return or_throw(allocate(size, alignment)); }

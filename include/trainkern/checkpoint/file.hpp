@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
-#include <cstdio>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -35,8 +35,8 @@ inline std::string file_label(std::string_view function, const std::filesystem::
 class Descriptor {
  public:
   explicit Descriptor(int descriptor = -1) : descriptor_(descriptor) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor() { reset(); }
 
   /// Returns whether the old one closed without an error.
@@ -64,20 +64,39 @@ void transfer_all(std::string_view label, std::string_view action, Index bytes, 
   }
 }
 
+/// The path that `open` would end at: a symbolic link is followed, even if its target is not there yet.
+inline std::filesystem::path behind_links(std::string_view label, std::filesystem::path path) {
+  constexpr int most_links = 40;  // as in Linux
+  for (int links = 0; links <= most_links; ++links) {
+    std::error_code no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) return path;
+    path = path.parent_path() / target;
+  }
+  fail(label, "cannot follow the link: ", std::generic_category().message(ELOOP));
+}
+
+inline std::filesystem::path folder_of(const std::filesystem::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+inline bool same_file(const struct stat& a, const struct stat& b) {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 /// A file that stays the same one when a save renames another over it.
 class InputFile {
  public:
   /// O_NONBLOCK keeps a pipe without a writer from blocking before it can be refused.
   InputFile(std::string_view function, const std::filesystem::path& path)
       : label_(file_label(function, path)), file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    struct stat status {};
-    if (file_.get() < 0 || ::fstat(file_.get(), &status) != 0) fail_with_errno(label_, "open the file");
-    if (!S_ISREG(status.st_mode)) fail(label_, "it is not a regular file");
-    size_ = status.st_size;
+    if (file_.get() < 0) fail_with_errno(label_, "open the file");
+    at_opening_ = status();
+    if (!S_ISREG(at_opening_.st_mode)) fail(label_, "it is not a regular file");
   }
 
   [[nodiscard]] const std::string& label() const { return label_; }
-  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] Index size() const { return at_opening_.st_size; }
 
   void read(Index offset, Index bytes, void* out) const {
     transfer_all(label_, "read the file", bytes, [&](Index done, std::size_t count) {
@@ -85,62 +104,44 @@ class InputFile {
     });
   }
 
- private:
-  std::string label_;
-  Descriptor file_;
-  Index size_ = 0;
-};
-
-/// Writes beside a path, and takes its place only on commit(). A symbolic link is followed, and the earlier
-/// file's permissions are kept.
-class AtomicFile {
- public:
-  AtomicFile(std::string_view function, const std::filesystem::path& path)
-      : label_(file_label(function, path)), target_(path) {
-    if (!path.has_filename()) fail(label_, "the path does not name a file");
-    struct stat earlier {};
-    const bool exists = ::stat(path.c_str(), &earlier) == 0;
-    if (exists && !S_ISREG(earlier.st_mode)) fail(label_, "it exists and is not a regular file");
-    std::error_code error;
-    if (auto resolved = std::filesystem::canonical(path, error); !error) target_ = std::move(resolved);
-
-    const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
-    for (int attempt = 0; file_.get() < 0; ++attempt) {
-      temporary_ = target_.string() + ".partial-" + std::to_string(::getpid()) + "-" + std::to_string(attempt);
-      file_.reset(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-      if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create the file");
-    }
-    if (exists) ::fchmod(file_.get(), mode);  // undoes the umask, where the file system has permissions
+  [[nodiscard]] std::string text(Index offset, Index bytes) const {
+    std::string text(static_cast<std::size_t>(bytes), '\0');
+    read(offset, bytes, text.data());
+    return text;
   }
 
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-
-  ~AtomicFile() {
-    if (!temporary_.empty()) ::unlink(temporary_.c_str());
-  }
-
-  void write(Index offset, Index bytes, const void* data) {
-    transfer_all(label_, "write the file", bytes, [&](Index done, std::size_t count) {
-      return ::pwrite(file_.get(), static_cast<const char*>(data) + done, count, offset + done);
-    });
-  }
-
-  void commit() {
-    if (::fsync(file_.get()) != 0 || !file_.reset()) fail_with_errno(label_, "write the file to disk");
-    if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno(label_, "replace the file");
-    temporary_.clear();
-    // Makes the rename outlast a power cut. Not every file system can, and either file is whole without it.
-    const std::filesystem::path folder = target_.has_parent_path() ? target_.parent_path() : ".";
-    const Descriptor directory(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-    if (directory.get() >= 0) ::fsync(directory.get());
+  /// What the file's size and times say has happened since it was opened. A rename over it, or a chmod, only touches
+  /// it.
+  enum class Change { none, touched, written };
+  [[nodiscard]] Change change() const {
+    const struct stat now = status();
+    if (now.st_size != size() || times_of(now).written != times_of(at_opening_).written) return Change::written;
+    return times_of(now).touched != times_of(at_opening_).touched ? Change::touched : Change::none;
   }
 
  private:
+  struct Times {
+    std::pair<std::int64_t, std::int64_t> written, touched;  // seconds and nanoseconds
+  };
+
+  static Times times_of(const struct stat& status) {
+#if defined(__APPLE__)
+    const timespec &written = status.st_mtimespec, &touched = status.st_ctimespec;
+#else
+    const timespec &written = status.st_mtim, &touched = status.st_ctim;
+#endif
+    return {.written = {written.tv_sec, written.tv_nsec}, .touched = {touched.tv_sec, touched.tv_nsec}};
+  }
+
+  [[nodiscard]] struct stat status() const {
+    struct stat status {};
+    if (::fstat(file_.get(), &status) != 0) fail_with_errno(label_, "open the file");
+    return status;
+  }
+
   std::string label_;
-  std::filesystem::path target_;
-  std::string temporary_;
   Descriptor file_;
+  struct stat at_opening_ {};
 };
 
 }  // namespace trainkern::detail

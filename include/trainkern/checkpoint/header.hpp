@@ -40,13 +40,15 @@ struct Header {
 
 /// Throws Error if it overflows, even where a zero among the sizes would hide that.
 inline Index byte_size(std::string_view label, std::string_view name, Dtype dtype, const Shape& shape) {
-  Index bytes = info_of(dtype).bytes;
+  Index bits = info_of(dtype).bits;
   for (const Index size : shape) {
-    if (size > std::numeric_limits<Index>::max() / bytes)
+    if (size > std::numeric_limits<Index>::max() / bits)
       fail(label, "the shape of ", name, ", ", shape_text(shape), ", overflows");
-    bytes *= std::max<Index>(size, 1);
+    bits *= std::max<Index>(size, 1);
   }
-  return std::find(shape.begin(), shape.end(), 0) == shape.end() ? bytes : 0;
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
+  if (bits % 8 != 0) fail(label, name, " has ", bits, " bits, which are no whole bytes");
+  return bits / 8;
 }
 
 /// Builds a Header from the JSON parser's events. It refuses a fault as it arrives and builds no tree, so a
@@ -151,6 +153,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     const Index bytes = byte_size(label_, name_, tensor_.dtype, tensor_.shape);
     if (tensor_.end - tensor_.begin != bytes)
       fail(label_, name_, " spans ", tensor_.end - tensor_.begin, " bytes, but its shape and dtype need ", bytes);
+    tensor_.number = header_.tensors.size();
     header_.tensors.emplace(name_, std::exchange(tensor_, {}));
   }
 

@@ -3,61 +3,70 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "trainkern/checkpoint/checksum.hpp"
+#include "trainkern/checkpoint/convert.hpp"
 #include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
-#include "trainkern/module/state/restore.hpp"
 
 namespace trainkern::detail {
 
-/// Rounds once, to nearest even.
-template <Real To, Real From>
-To convert_real(From value) {
-  if constexpr (std::is_same_v<From, double> && SixteenBit<To>) {
-    // On the way through float an inexact value is kept odd, so that it cannot pass for a tie.
-    auto narrow = static_cast<float>(value);
-    const double error = value - static_cast<double>(narrow);
-    if (std::isfinite(error) && error != 0 && std::bit_cast<std::uint32_t>(narrow) % 2 == 0)
-      narrow = std::nextafter(narrow, error > 0 ? HUGE_VALF : -HUGE_VALF);
-    return static_cast<To>(narrow);
-  } else {
-    return static_cast<To>(static_cast<Compute<From>>(value));
-  }
-}
+/// The failure of a read from a file that had passed its checks.
+class LateReadError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// What people take for a safetensors file, by its first bytes.
+struct OtherFormat {
+  std::string_view start, what;
+};
+
+inline constexpr std::array<OtherFormat, 6> other_formats{
+    {{"PK\3\4", "a zip archive, as torch.save and Keras write"},
+     {"\x80\x02\x8A\x0A", "a pickle, as torch.save once wrote"},
+     {"\x89HDF", "an HDF5 file"},
+     {"GGUF", "a GGUF file"},
+     {"\x93NUMPY", "a NumPy array"},
+     {"version ", "a pointer of Git LFS, whose file has not been fetched"}}};
 
 /// An open safetensors file that keeps the format's rules. Data stays on disk until it is asked for.
-class SafetensorsFile final : public TensorSource {
+///
+/// A load reads a tensor twice: to check it, and then into place. Each reading of a whole tensor is held to the CRC of
+/// the first, so a file that is rewritten meanwhile never passes for whole.
+class SafetensorsFile final : public TensorFile {
  public:
-  enum class Verify : std::uint8_t { all, header };
-
-  /// Throws Error if the file breaks a rule, is of a later version, or does not match a checksum that it has.
-  SafetensorsFile(std::string_view function, const std::filesystem::path& path, Verify verify = Verify::all)
-      : file_(function, path) {
+  /// Reads the header alone. Throws Error if the file breaks a rule or is of a later version.
+  explicit SafetensorsFile(InputFile file) : file_(std::move(file)) {
     const std::string text = read_header_text();
     data_begin_ = header_length_bytes + std::ssize(text);
-    header_ = parse_header(file_.label(), text, file_.size() - data_begin_);
+    header_ = parse_header(label(), text, file_.size() - data_begin_);
+    header_crc_.add(text.data(), std::ssize(text));
+    for (auto& entry : header_.tensors) entry.second.file = this;
+    readings_.resize(header_.tensors.size());
 
-    const auto version = header_.metadata.find(version_key), checksum = header_.metadata.find(checksum_key);
-    const auto none = header_.metadata.end();
-    if (version != none && version->second != format_version) {
-      fail(file_.label(), "the file has format version ", version->second, ", but this release reads version ",
+    has_checksum_ = header_.metadata.contains(checksum_key);
+    const auto version = header_.metadata.find(version_key);
+    if (version == header_.metadata.end()) return;
+    if (version->second != format_version)
+      fail(label(), "the file has format version ", version->second, ", but this release reads version ",
            format_version);
-    }
-    if (version != none && checksum == none) fail(file_.label(), "the file is damaged: its checksum is missing");
-    if (checksum != none && verify == Verify::all) check_sum(checksum->second);
+    if (!has_checksum_) fail(label(), "the file is damaged: its checksum is missing");
   }
 
-  [[nodiscard]] const TensorTable& tensors() const override { return header_.tensors; }
-  [[nodiscard]] std::string label() const override { return file_.label(); }
+  SafetensorsFile(const SafetensorsFile&) = delete;
+  SafetensorsFile& operator=(const SafetensorsFile&) = delete;
+
+  [[nodiscard]] const TensorTable& tensors() const { return header_.tensors; }
+  [[nodiscard]] const std::string& label() const { return file_.label(); }
 
   /// Without the library's own keys.
   [[nodiscard]] Metadata metadata() const {
@@ -66,74 +75,139 @@ class SafetensorsFile final : public TensorSource {
     return metadata;
   }
 
-  void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) const override {
-    const Index width = info_of(tensor.dtype).bytes, offset = data_begin_ + tensor.begin + first * width;
-    if (dtype != tensor.dtype) {
-      with_real_type(tensor.dtype, [&]<class From>(From) {
-        with_real_type(dtype, [&]<class To>(To) { read_converted<From>(offset, count, static_cast<To*>(out)); });
-      });
+  /// Throws Error if the file has a checksum, and does not match it.
+  void verify_checksum() {
+    if (!has_checksum_) return;
+    const std::string actual = file_checksum(header_, [&](const TensorInfo& tensor) { return watch(tensor); });
+    const std::string& expected = header_.metadata.at(checksum_key);
+    if (actual != expected)
+      fail(label(), "the file is damaged: its checksum is ", actual, ", but was ", expected, " when it was saved");
+  }
+
+  /// Reads a tensor for the first time, unless that has been done, and returns its CRC.
+  Crc32 watch(const TensorInfo& tensor) {
+    std::optional<Crc32>& first = readings_[tensor.number].first;
+    if (!first) first = crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin);
+    return *first;
+  }
+
+  void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) override {
+    if (dtype != tensor.dtype) return read_converted(tensor, first, count, dtype, out);
+    read_bytes(tensor, first * info_of(dtype).bytes, count * info_of(dtype).bytes, out);
+    if (dtype != Dtype::boolean) return;
+    auto* const bytes = static_cast<std::uint8_t*>(out);
+    const auto to_bool = [](std::uint8_t byte) { return std::min(byte, std::uint8_t{1}); };
+    std::transform(bytes, bytes + count, bytes, to_bool);  // a C++ bool may hold only 0 or 1
+  }
+
+  void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) {
+    Reading& reading = readings_[tensor.number];
+    if (first == 0 && count > 0) {
+      if (reading.bytes_done > 0) read_out_of_order_ = true;
+      reading = {.first = reading.first};
+    }
+    const bool in_order = first == reading.bytes_done;
+    for (Index done = 0; done < count; done += file_piece_bytes) {
+      void* const piece = static_cast<std::byte*>(out) + done;
+      const Index size = std::min(file_piece_bytes, count - done);
+      read_checked(data_begin_ + tensor.begin + first + done, size, piece);
+      if (in_order && reading.first) reading.running.add(piece, size);
+    }
+    if (!in_order) {
+      read_out_of_order_ = true;
       return;
     }
-    file_.read(offset, count * width, out);
-    if (dtype == Dtype::boolean) {  // a C++ bool may hold only 0 or 1
-      auto* const bytes = static_cast<std::uint8_t*>(out);
-      std::replace_if(
-          bytes, bytes + count, [](std::uint8_t byte) { return byte > 1; }, std::uint8_t{1});
+    reading.bytes_done += count;
+    if (count == 0 || reading.bytes_done < tensor.end - tensor.begin) return;
+    reading.bytes_done = 0;
+    if (reading.first && reading.running != *reading.first) fail_as_changed();
+  }
+
+  /// Throws Error if the file is no longer as it was first read. It allocates nothing.
+  ///
+  /// A file's times move in ticks, and a small file may be written, checked and written again within one. So that one
+  /// is always read again, and a larger one if its times have moved.
+  void check_unchanged() {
+    constexpr Index small_file = Index{16} << 20;
+    const InputFile::Change change = file_.change();
+    if (change == InputFile::Change::none && file_.size() > small_file) return;
+    // Only a checksum shows that what was first read came from one state of the file.
+    if (change == InputFile::Change::written && !has_checksum_) fail_as_changed();
+    if (crc_of(header_length_bytes, data_begin_ - header_length_bytes) != header_crc_) fail_as_changed();
+    for (const auto& [name, tensor] : header_.tensors) {
+      const std::optional<Crc32>& first = readings_[tensor.number].first;
+      if (first && crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin) != *first) fail_as_changed();
     }
   }
 
+  /// Whether a module has read parts of tensors in its own order, which no CRC has covered.
+  [[nodiscard]] bool has_unverified_reads() const {
+    const auto unfinished = [](const Reading& reading) { return reading.bytes_done > 0; };
+    return read_out_of_order_ || std::any_of(readings_.begin(), readings_.end(), unfinished);
+  }
+
  private:
+  /// One tensor's CRC at its first reading, and how far the present one has come.
+  struct Reading {
+    std::optional<Crc32> first = {};
+    Crc32 running = {};
+    Index bytes_done = 0;
+  };
+
+  [[noreturn]] void fail_as_changed() const {
+    throw LateReadError(message_of(label(), {"the file changed while it was being read"}));
+  }
+
+  void read_checked(Index offset, Index bytes, void* out) const {
+    try {
+      file_.read(offset, bytes, out);
+    } catch (const Error& error) {
+      throw LateReadError(error.what());
+    }
+  }
+
+  /// The piece is allocated at the first call, which comes before any commit.
+  Crc32 crc_of(Index offset, Index bytes) {
+    piece_.resize_for_overwrite(std::min(file_piece_bytes, file_.size()));
+    Crc32 crc;
+    for (Index done = 0; done < bytes; done += piece_.size()) {
+      const Index size = std::min(piece_.size(), bytes - done);
+      read_checked(offset + done, size, piece_.data());
+      crc.add(piece_.data(), size);
+    }
+    return crc;
+  }
+
   [[nodiscard]] std::string read_header_text() const {
     if (file_.size() < header_length_bytes)
-      fail(file_.label(), "it is cut short, or not a safetensors file: it has ", file_.size(), " bytes");
+      fail(label(), "it is cut short, or not a safetensors file: it has ", file_.size(), " bytes");
     std::array<char, header_length_bytes> start{};
     file_.read(0, header_length_bytes, start.data());
     const auto length = std::bit_cast<std::uint64_t>(start);
     if (length > std::uint64_t{max_header_bytes}) {
-      if (std::string_view(start.data(), start.size()).starts_with("PK\3\4"))
-        fail(file_.label(), "it is a zip archive, as torch.save writes, and not a safetensors file");
-      fail(file_.label(), "it is not a safetensors file: its header would take ", length, " bytes, but the limit is ",
+      for (const OtherFormat& format : other_formats) {
+        if (std::string_view(start.data(), start.size()).starts_with(format.start))
+          fail(label(), "it is ", format.what, ", and not a safetensors file");
+      }
+      fail(label(), "it is not a safetensors file: its header would take ", length, " bytes, but the limit is ",
            max_header_bytes);
     }
     const auto bytes = static_cast<Index>(length);
     if (bytes > file_.size() - header_length_bytes)
-      fail(file_.label(), "the file is cut short: it ends inside its header of ", bytes, " bytes");
-    std::string text(length, '\0');
-    file_.read(header_length_bytes, bytes, text.data());
-    return text;
-  }
-
-  void check_sum(const std::string& expected) const {
-    Buffer<std::byte> piece;
-    const std::string actual = file_checksum(header_, [&](const std::string&, const TensorInfo& tensor) {
-      Crc32 crc;
-      for (Index offset = tensor.begin; offset < tensor.end; offset += piece.size()) {
-        piece.resize_for_overwrite(std::min(file_piece_bytes, tensor.end - offset));
-        file_.read(data_begin_ + offset, piece.size(), piece.data());
-        crc.add(piece.data(), piece.size());
-      }
-      return crc;
-    });
-    if (actual != expected) {
-      fail(file_.label(), "the file is damaged: its checksum is ", actual, ", but was ", expected,
-           " when it was saved");
-    }
-  }
-
-  /// The piece lies on the stack, since a load that has begun to write must not fail for want of memory.
-  template <class From, class To>
-  void read_converted(Index offset, Index count, To* out) const {
-    std::array<From, 4096> piece{};
-    for (Index done = 0; done < count; done += std::ssize(piece)) {
-      const Index size = std::min(std::ssize(piece), count - done);
-      file_.read(offset + done * size_of<From>, size * size_of<From>, piece.data());
-      std::transform(piece.begin(), piece.begin() + size, out + done, convert_real<To, From>);
-    }
+      fail(label(), "the file is cut short: it ends inside its header of ", bytes, " bytes");
+    return file_.text(header_length_bytes, bytes);
   }
 
   InputFile file_;
   Header header_;
   Index data_begin_ = 0;
+  Crc32 header_crc_;
+  std::vector<Reading> readings_;  // by the tensors' numbers
+  bool has_checksum_ = false, read_out_of_order_ = false;
+  Buffer<std::byte> piece_;
 };
+
+/// Every tensor that is read from a file comes from one of these.
+inline SafetensorsFile& file_of(const TensorInfo& tensor) { return static_cast<SafetensorsFile&>(*tensor.file); }
 
 }  // namespace trainkern::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/checkpoint/reader.hpp"
+#include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/state/tree.hpp"
 #include "trainkern/optim/optimizer_state.hpp"
@@ -18,13 +17,20 @@ namespace trainkern {
 struct SaveOptions {
   /// Kept for read_metadata(). Keys that start with "trainkern." are reserved.
   Metadata metadata = {};
+  /// Leaves out the optimizer and the slots and options of hash tables, for serving or a warm start.
+  bool weights_only = false;
+};
+
+/// A tensor of a file, as read_tensors lists it.
+struct TensorDescription {
+  std::string name;
+  std::string dtype;  ///< As safetensors spells it: "F32", "BF16", "I64".
+  Shape shape;
+
+  bool operator==(const TensorDescription&) const = default;
 };
 
 namespace detail {
-
-inline constexpr std::string_view optimizer_path = "__optimizer__";
-inline constexpr std::string_view settings_path = "__optimizer__.settings";
-inline constexpr std::string_view slots_path = "__optimizer__.slots";
 
 /// The path, in the model, of the module that `optimizer` steps. Throws Error if it has none.
 inline std::string stepped_path(std::string_view function, const Module& model, const Optimizer& optimizer) {
@@ -36,13 +42,15 @@ inline std::string stepped_path(std::string_view function, const Module& model, 
   return *found;
 }
 
-inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Optimizer* optimizer) {
+inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Optimizer* optimizer,
+                                                      bool weights_only = false) {
   OutgoingTensors tensors;
+  tensors.omits.slots = weights_only;
   const StateWriter writer(tensors);
   ModuleState::save(model, writer);
   for (const OutgoingTensor& tensor : tensors.list)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
-  if (optimizer != nullptr) {
+  if (optimizer != nullptr && !weights_only) {
     const std::string module_path = stepped_path("save", model, *optimizer);
     OptimizerState::save(*optimizer, writer.under(settings_path), writer.under(slots_path).under(module_path),
                          module_path);
@@ -55,14 +63,16 @@ inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) 
   const std::string& prefix = restore.options().prefix;
   const std::string slots = join_path(slots_path, prefix);
 
-  const TensorTable& tensors = restore.source().tensors();
   const StateReader reader(restore);
   ModuleState::load(model, reader.under(prefix));
+  const bool loads_optimizer = optimizer != nullptr && !restore.options().weights_only;
   if (optimizer != nullptr) {
     const std::string module_path = join_path(prefix, stepped_path("load", model, *optimizer));
-    const auto is_optimizers = [](const auto& entry) { return lies_under(entry.first, optimizer_path); };
-    if (restore.options().strict && std::none_of(tensors.begin(), tensors.end(), is_optimizers)) {
-      reader.refuse(optimizer_path, "is missing: the file has no optimizer, so load it without one");
+    if (!loads_optimizer) {
+      reader.on_commit([optimizer] { OptimizerState::start_afresh(*optimizer); });
+    } else if (restore.options().strict && !restore.has_any_under(std::string(optimizer_path))) {
+      reader.refuse(optimizer_path,
+                    "is missing: the file has no optimizer, so load it without one, or with weights_only");
     } else {
       OptimizerState::load(*optimizer, reader.under(settings_path), reader.under(slots_path).under(module_path),
                            module_path);
@@ -70,7 +80,7 @@ inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) 
   }
   restore.check([&](const std::string& name) {
     if (!lies_under(name, optimizer_path)) return lies_under(name, prefix);
-    return optimizer && (lies_under(name, settings_path) || lies_under(name, slots));
+    return loads_optimizer && (lies_under(name, settings_path) || lies_under(name, slots));
   });
 }
 
@@ -83,28 +93,41 @@ inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) 
 /// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
 inline void save(const std::filesystem::path& path, const Module& model, const detail::Optimizer* optimizer = nullptr,
                  const SaveOptions& options = {}) {
-  detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer), options.metadata);
+  detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer, options.weights_only),
+                            options.metadata);
 }
 
 /// Restores a model that has been built with the same structure and, if given, its optimizer, options and
 /// groups included. Without `optimizer`, an optimizer in the file is passed over.
 ///
-/// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor
-/// that is missing, unexpected or misshapen. Only a file that becomes unreadable between its check and its
-/// reading can leave the model half loaded.
+/// `path` is a safetensors file, the JSON index of several, or the manifest of save_sharded, whose shards are joined.
+/// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor that is
+/// missing, unexpected or misshapen. Only a file that changes or fails during its second reading can leave the model
+/// half loaded, and then the message says so.
 inline void load(const std::filesystem::path& path, Module& model, detail::Optimizer* optimizer = nullptr,
                  const LoadOptions& options = {}) {
-  const detail::SafetensorsFile file("load", path);
-  detail::Restore restore(file, options);
-  detail::prepare_load(restore, model, optimizer);
-  restore.commit();
+  detail::run_load("load", path, options,
+                   [&](detail::Restore& restore) { detail::prepare_load(restore, model, optimizer); });
 }
 
-/// The user's metadata of a safetensors file. It reads the header alone, so it does not verify the checksum.
+/// The user's metadata of what load() takes. It reads headers alone, so it does not verify the checksum.
 ///
 /// Throws Error if the file cannot be read or breaks the format's rules.
 [[nodiscard]] inline Metadata read_metadata(const std::filesystem::path& path) {
-  return detail::SafetensorsFile("read_metadata", path, detail::SafetensorsFile::Verify::header).metadata();
+  return detail::Checkpoint("read_metadata", path).metadata();
+}
+
+/// The tensors of what load() takes, sorted by name; for a set, those of rank 0. Otherwise as read_metadata.
+[[nodiscard]] inline std::vector<TensorDescription> read_tensors(const std::filesystem::path& path) {
+  detail::Checkpoint source("read_tensors", path);
+  if (source.set()) source.open_rank(0);
+  std::vector<TensorDescription> listed;
+  listed.reserve(source.tensors().size());
+  for (const auto& [name, tensor] : source.tensors()) {
+    listed.push_back(
+        {.name = std::string(name), .dtype = std::string(detail::info_of(tensor->dtype).name), .shape = tensor->shape});
+  }
+  return listed;
 }
 
 }  // namespace trainkern

@@ -3,69 +3,103 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/atomic_file.hpp"
 #include "trainkern/checkpoint/checksum.hpp"
-#include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/module/state/outgoing.hpp"
 
 namespace trainkern::detail {
 
-/// Gives each tensor its place. Wider types come first, which aligns every tensor without a gap.
-inline TensorTable lay_out(std::string_view label, const std::vector<OutgoingTensor>& tensors) {
-  TensorTable table;
+/// Gives each tensor its place, and returns them in that order. Wider types come first, which aligns every tensor
+/// without a gap.
+inline std::vector<const OutgoingTensor*> lay_out(std::string_view label, const std::vector<OutgoingTensor>& tensors,
+                                                  TensorTable& places) {
+  std::vector<const OutgoingTensor*> order;
   Index end = 0;
-  for (const Index width : {8, 4, 2, 1}) {
-    for (const auto& [name, dtype, shape, fill] : tensors) {
+  for (const Index width : {8, 4, 2, 1, 0}) {
+    for (const OutgoingTensor& tensor : tensors) {
+      const auto& [name, dtype, shape, unit_bytes, fill] = tensor;
       if (info_of(dtype).bytes != width) continue;
       if (name == metadata_key) fail(label, "the name ", name, " is reserved");
+      if (shape.size() > HeaderParser::max_rank) fail(label, name, " has over ", HeaderParser::max_rank, " sizes");
       const Index begin = end;
       end += byte_size(label, name, dtype, shape);
-      const TensorInfo place{.dtype = dtype, .shape = shape, .begin = begin, .end = end};
-      if (!table.try_emplace(name, place).second) fail(label, "two tensors have the name ", name);
+      const TensorInfo place{.dtype = dtype, .shape = shape, .begin = begin, .end = end, .number = order.size()};
+      if (!places.try_emplace(name, place).second) fail(label, "two tensors have the name ", name);
+      order.push_back(&tensor);
     }
   }
-  return table;
+  return order;
 }
+
+/// Writes tensors one after the other, through one piece of memory that small ones share.
+class DataWriter {
+ public:
+  DataWriter(AtomicFile& file, Index offset) : file_(file), offset_(offset) {}
+
+  Crc32 append(const OutgoingTensor& tensor, Index bytes) {
+    Crc32 crc;
+    if (bytes == 0) return crc;
+    const Index units = bytes / tensor.unit_bytes;
+    const Index units_at_once = ceil_div(file_piece_bytes, tensor.unit_bytes);
+    for (Index first = 0; first < units; first += units_at_once) {
+      const Index count = std::min(units_at_once, units - first);
+      std::byte* const room = take_room(count * tensor.unit_bytes);
+      tensor.fill(first, count, room);
+      crc.add(room, count * tensor.unit_bytes);
+    }
+    return crc;
+  }
+
+  void flush() {
+    file_.write(offset_, used_, piece_.data());
+    offset_ += std::exchange(used_, 0);
+  }
+
+ private:
+  std::byte* take_room(Index bytes) {
+    if (used_ + bytes > piece_.size()) flush();
+    if (bytes > piece_.size()) piece_.resize_for_overwrite(std::max(bytes, file_piece_bytes));
+    return piece_.data() + std::exchange(used_, used_ + bytes);
+  }
+
+  AtomicFile& file_;
+  Index offset_, used_ = 0;
+  Buffer<std::byte> piece_;
+};
 
 /// Streams tensors into a safetensors file, with a version and a checksum. The path keeps its earlier file
 /// until the new one is whole and on disk.
 inline void write_safetensors(std::string_view function, const std::filesystem::path& path,
-                              const std::vector<OutgoingTensor>& tensors, Metadata metadata = {}) {
+                              const std::vector<OutgoingTensor>& tensors, Metadata metadata = {},
+                              const std::optional<FileAccess>& access = {}) {
   const std::string label = file_label(function, path);
   for (const auto& entry : metadata) {
     if (entry.first.starts_with(own_key_prefix))
       fail(label, "the metadata key ", entry.first, " is reserved, as are all that start with ", own_key_prefix);
   }
-  Header header{std::move(metadata), lay_out(label, tensors)};
+  Header header{.metadata = std::move(metadata), .tensors = {}};
+  const std::vector<const OutgoingTensor*> order = lay_out(label, tensors, header.tensors);
   header.metadata[version_key] = format_version;
   header.metadata[checksum_key] = Crc32().hex();  // holds the place of the real one
   const Index header_bytes = std::ssize(format_header(label, header));
 
-  AtomicFile file(function, path);
-  std::map<std::string_view, Crc32> crcs;
-  Buffer<std::byte> piece;
-  for (const OutgoingTensor& tensor : tensors) {
-    const TensorInfo& place = header.tensors.at(tensor.name);
-    if (place.begin == place.end) continue;
-    const Index rows = rows_of(tensor.shape), row_bytes = (place.end - place.begin) / rows;
-    const Index step = ceil_div(file_piece_bytes, row_bytes);
-    for (Index first = 0; first < rows; first += step) {
-      const Index count = std::min(step, rows - first);
-      piece.resize_for_overwrite(count * row_bytes);
-      tensor.fill(first, count, piece.data());
-      crcs[tensor.name].add(piece.data(), piece.size());
-      file.write(header_length_bytes + header_bytes + place.begin + first * row_bytes, piece.size(), piece.data());
-    }
-  }
+  AtomicFile file(function, path, access);
+  DataWriter data(file, header_length_bytes + header_bytes);
+  std::vector<Crc32> crcs;
+  crcs.reserve(order.size());
+  for (const OutgoingTensor* tensor : order)
+    crcs.push_back(data.append(*tensor, byte_size(label, tensor->name, tensor->dtype, tensor->shape)));
+  data.flush();
 
-  header.metadata[checksum_key] = file_checksum(header, [&](const auto& name, const auto&) { return crcs[name]; });
+  header.metadata[checksum_key] = file_checksum(header, [&](const TensorInfo& tensor) { return crcs[tensor.number]; });
   file.write(0, header_length_bytes, &header_bytes);
   file.write(header_length_bytes, header_bytes, format_header(label, header).data());
   file.commit();

@@ -82,6 +82,11 @@ class Buffer {
     if (capacity > capacity_) reallocate(checked_product("trainkern", capacity, 2));
   }
 
+  /// Keeps the elements, and makes sure that resize_for_overwrite(capacity) cannot fail.
+  void reserve_exactly(Index capacity) {
+    if (capacity > capacity_) reallocate(capacity);
+  }
+
   /// As reserve. New elements are not initialised.
   void resize(Index size) {
     reserve(size);

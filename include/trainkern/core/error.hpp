@@ -19,6 +19,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// What a step, or clipping, throws for a gradient that is NaN or too large. Catch it to skip the batch.
+class NonFiniteGradient : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 /// A word or a number of a message. It is formatted out of line, so that a check adds little code to its caller.
@@ -63,12 +69,17 @@ class MessagePart {
   double real_ = 0;
 };
 
-[[noreturn]] TRAINKERN_DETAIL_COLD inline void throw_error(std::string_view function,
-                                                           std::initializer_list<MessagePart> parts) {
+TRAINKERN_DETAIL_COLD inline std::string message_of(std::string_view function,
+                                                    std::initializer_list<MessagePart> parts) {
   std::string message(function);
   message += ": ";
   for (const MessagePart& part : parts) part.append_to(message);
-  throw Error(message);
+  return message;
+}
+
+[[noreturn]] TRAINKERN_DETAIL_COLD inline void throw_error(std::string_view function,
+                                                           std::initializer_list<MessagePart> parts) {
+  throw Error(message_of(function, parts));
 }
 
 /// Messages that differ only in their words share one copy of this.

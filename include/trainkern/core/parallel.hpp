@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cfenv>
 
 #include "trainkern/core/context.hpp"
 
@@ -28,12 +29,22 @@ inline Index task_count(const Context& context, Index work, Index least) {
 }
 
 /// Calls task(i) for each i below n. A single task stays on the calling thread.
+///
+/// Each task computes in the caller's floating-point mode, so that no bit depends on which thread takes it.
 TRAINKERN_DETAIL_NOINLINE inline void run_tasks(const Context& context, Index n, TaskRef task) {
-  if (context.executor != nullptr && n > 1) {
-    context.executor->run(n, task);
-  } else {
+  if (context.executor == nullptr || n <= 1) {
     for (Index i = 0; i < n; ++i) task(i);
+    return;
   }
+  std::fenv_t callers_mode;
+  std::fegetenv(&callers_mode);
+  context.executor->run(n, [&](Index i) {
+    std::fenv_t own_mode;
+    std::fegetenv(&own_mode);
+    std::fesetenv(&callers_mode);
+    task(i);
+    std::fesetenv(&own_mode);
+  });
 }
 
 /// The range of one task. Its number serves to pick the task's scratch.

@@ -53,4 +53,13 @@ TRAINKERN_DETAIL_NOINLINE inline Index checked_product(std::string_view function
 template <class T>
 using Compute = std::conditional_t<detail::SixteenBit<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
 
+namespace detail {
+
+/// The largest finite value of T.
+template <Real T>
+double largest_value() {
+  return static_cast<Compute<T>>(std::numeric_limits<T>::max());
+}
+
+}  // namespace detail
 }  // namespace trainkern

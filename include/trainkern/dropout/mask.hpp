@@ -114,6 +114,11 @@ struct MaskAccess {
   /// Without a mask, they have no words.
   static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->bits() : MaskRows{}; }
 
+  /// Leaves the mask as it is, with the memory to be drawn or assigned in this shape.
+  static void reserve(DropoutMask& mask, Index rows, Index cols) {
+    mask.words_.reserve_exactly(checked_product("DropoutMask", rows, ceil_div(cols, mask_word_bits)));
+  }
+
   /// Draws a mask of another shape in the same memory.
   static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {
     mask.draw(check, rows, cols, options, {});

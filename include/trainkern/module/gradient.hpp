@@ -144,6 +144,10 @@ class Gradient final : public AnyGradient {
   void check_ids(const Check& check, std::string_view path) const override;
   GradientRows rows_for_step(bool was_dense) override;
 
+  /// For a shard: the largest magnitude on any rank. It is scaled, clamped and reset with the values, so every rank's
+  /// step can refuse the same gradient without asking the others.
+  C largest_on_any_rank = 0;
+
  private:
   [[nodiscard]] bool written() const override { return sparse_written() || dense_written(); }
   [[nodiscard]] bool has_nonzero() const override { return has_sparse_rows() || dense_has_nonzero(); }
@@ -197,6 +201,7 @@ template <class C>
 void Gradient<C>::scale(double factor) {
   if (dense_written()) scale_elements(dense_.data(), dense_.size(), factor);
   if (sparse_) sparse_->scale(factor);
+  scale_elements(&largest_on_any_rank, 1, factor);
 }
 
 template <class C>
@@ -208,6 +213,7 @@ void Gradient<C>::clamp(double limit) {
   }
   if (dense) clamp_elements(dense_.data(), dense_.size(), limit);
   if (sparse_) clamp_elements(sparse_->values().data(), sparse_->values().size(), limit);
+  clamp_elements(&largest_on_any_rank, 1, limit);
 }
 
 template <class C>
@@ -236,6 +242,7 @@ template <class C>
 void Gradient<C>::reset_values() {
   if (sparse_written() && !dense_has_nonzero()) lazy_ = true;
   if (sparse_) sparse_->clear();
+  largest_on_any_rank = 0;
   if (has_dense_) fill_dense_with_zeros();
 }
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -46,6 +46,13 @@ class Listing final : public Contents {
     SavedMember* member;
   };
 
+  /// A further path to a module or a tied parameter that is listed already.
+  struct Alias {
+    std::string path, first_path;
+    Module* module = nullptr;  // one of these two
+    AnyParameter* parameter = nullptr;
+  };
+
   /// The same object for as long as the tree stays as it is.
   template <class = void>  // so that trainkern::precompiled can hold it
   static std::shared_ptr<const Listing> of(const Module& root);
@@ -62,11 +69,12 @@ class Listing final : public Contents {
   std::vector<TrainableEntry> trainables;
   std::vector<ParameterEntry> parameters;
   std::vector<StateEntry> states;
+  std::vector<Alias> aliases;
 
  private:
   void add_module(std::string& path, std::shared_ptr<Module> module);
 
-  std::unordered_set<const void*> seen_;
+  std::unordered_map<const void*, std::size_t> seen_;  // places among the modules or the trainables
 };
 
 /// A member of a Module, whose contents are always a Listing.
@@ -107,9 +115,8 @@ class AnyParameter : public SavedMember, public Trainable {
  protected:
   using SavedMember::SavedMember;
   TRAINKERN_DETAIL_NOINLINE ~AnyParameter() {
-    AnyParameter* before = this;
-    while (before->next_tied_ != this) before = before->next_tied_;
-    before->next_tied_ = next_tied_;
+    previous_tied_->next_tied_ = next_tied_;
+    next_tied_->previous_tied_ = previous_tied_;
   }
 
   /// This parameter, and all that are tied to it, give up their storage for the other's.
@@ -121,7 +128,9 @@ class AnyParameter : public SavedMember, public Trainable {
       tied->structure_changed();
       tied = tied->next_tied_;
     } while (tied != this);
-    std::swap(next_tied_, other.next_tied_);  // makes one ring of the two
+    // Makes one ring of the two.
+    std::swap(next_tied_->previous_tied_, other.next_tied_->previous_tied_);
+    std::swap(next_tied_, other.next_tied_);
   }
 
   std::shared_ptr<ParameterStorage> storage_;
@@ -132,12 +141,15 @@ class AnyParameter : public SavedMember, public Trainable {
   void join_step(WeightCollector& step) final { step.add(*this); }
   void join_replica(WeightCollector& replica) final { replica.add(*this); }
 
-  AnyParameter* next_tied_ = this;  // those that are tied form a ring
+  AnyParameter *next_tied_ = this, *previous_tied_ = this;  // those that are tied form a ring
 };
 
 TRAINKERN_DETAIL_NOINLINE inline void Listing::add_parameter(const std::string& path, AnyParameter& parameter) {
   const ParameterStorage& storage = *storage_of(parameter);
-  if (!seen_.insert(&storage).second) return;
+  if (const auto [seen, is_new] = seen_.try_emplace(&storage, trainables.size()); !is_new) {
+    aliases.push_back({.path = path, .first_path = trainables[seen->second].path, .parameter = &parameter});
+    return;
+  }
   parameters.push_back({.parameter = &parameter, .dtype = storage.dtype, .trainable = trainables.size()});
   trainables.push_back({.path = path, .trainable = &parameter});
 }

@@ -165,7 +165,10 @@ inline void Listing::add_child(std::string& path, const AnyObject& child) {
 }
 
 TRAINKERN_DETAIL_NOINLINE inline void Listing::add_module(std::string& path, std::shared_ptr<Module> module) {
-  if (!seen_.insert(module.get()).second) return;
+  if (const auto [seen, is_new] = seen_.try_emplace(module.get(), modules.size()); !is_new) {
+    aliases.push_back({.path = path, .first_path = modules[seen->second].path, .module = module.get()});
+    return;
+  }
   const Module& owner = *module;
   modules.push_back({.path = path, .module = std::move(module)});
   add_members(path, owner);

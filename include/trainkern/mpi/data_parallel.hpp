@@ -59,7 +59,7 @@ inline double squared_grad_norm(const Module& module, MPI_Comm comm) {
 inline double clip_grad_norm(Module& module, double max_norm, MPI_Comm comm) {
   const double norm = std::sqrt(squared_grad_norm(module, comm));
   const detail::Ranks ranks("clip_grad_norm", comm);
-  ranks.together([&] { detail::check_clipping(norm, max_norm); }, detail::Signature(max_norm));
+  ranks.together([&] { detail::check_max_norm(max_norm); }, detail::Signature(max_norm));
   return detail::clip_to(module, norm, max_norm);
 }
 

@@ -14,9 +14,11 @@
 #include <array>
 #include <bit>
 #include <climits>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <new>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -49,6 +51,7 @@ class Signature {
   void mix(double number) { mix(std::bit_cast<std::int64_t>(number)); }
   void mix(std::string_view text) {
     for (const char byte : text) mix(byte);
+    mix(text.size());
   }
 
   std::uint64_t hash_ = 0;
@@ -58,13 +61,17 @@ class Signature {
 /// on it are never disturbed.
 class Ranks {
  public:
-  /// Throws Error if MPI is not running or the communicator is null.
+  /// Throws Error if MPI is not running, or the communicator is null or an intercommunicator.
   Ranks(std::string_view function, MPI_Comm comm) : check{function}, comm_(comm) {
     int initialized = 0, finalized = 0;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
     check.that(initialized != 0 && finalized == 0, "MPI is not running: call it between MPI_Init and MPI_Finalize");
     check.that(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
+    int between_groups = 0;
+    call(MPI_Comm_test_inter(comm, &between_groups));
+    check.that(between_groups == 0,
+               "the communicator is an intercommunicator: merge it with MPI_Intercomm_merge first");
     call(MPI_Comm_rank(comm, &rank_));
     call(MPI_Comm_size(comm, &size_));
   }
@@ -103,17 +110,20 @@ class Ranks {
     signature.add(check.function);
     std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(), -signature.value()};
     call(MPI_Allreduce(MPI_IN_PLACE, least.data(), 3, MPI_INT64_T, MPI_MIN, comm_));
-    if (const auto culprit = static_cast<int>(least[0]); culprit < size_) {
-      std::string message = fault != nullptr ? fault : "";
-      auto length = static_cast<Index>(message.size());
-      broadcast(&length, 1, culprit);
-      message.resize(static_cast<std::size_t>(length));
-      broadcast(message.data(), length, culprit);
-      throw Error(message + " (on rank " + std::to_string(culprit) + ")");
-    }
-    check.that(least[1] == -least[2],
-               "the ranks differ: all must make the same calls in the same order, on "
-               "models with the same shapes, options and frozen parts");
+    if (const auto culprit = static_cast<int>(least[0]); culprit < size_)
+      throw Error(message_from(culprit, fault != nullptr ? fault : "") + " (on rank " + std::to_string(culprit) + ")");
+    check.that(
+        least[1] == -least[2],
+        "the ranks differ: all must make the same calls in the same order, on "
+        "the same tables, with the same arguments, and on models with the same shapes, options and frozen parts");
+  }
+
+  /// NaN if any rank's is.
+  [[nodiscard]] double largest(double value) const {
+    // The bits of a magnitude are in its order, and those of NaN lie above infinity's.
+    auto bits = std::bit_cast<std::int64_t>(std::abs(value));
+    call(MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_INT64_T, MPI_MAX, comm_));
+    return std::bit_cast<double>(bits);
   }
 
   [[nodiscard]] Index sum(std::int64_t value) const {
@@ -134,6 +144,25 @@ class Ranks {
   Check check;
 
  private:
+  /// It comes in pieces, so that a rank without the memory for it still takes part to the end.
+  [[nodiscard]] std::string message_from(int root, std::string_view own) const {
+    std::size_t length = own.size();
+    broadcast(&length, 1, root);
+    std::string message;
+    try {
+      message.reserve(length);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the message is cut short
+    }
+    std::array<char, 1024> piece{};
+    for (std::size_t done = 0; done < length; done += piece.size()) {
+      const std::size_t size = std::min(piece.size(), length - done);
+      if (rank_ == root) own.copy(piece.data(), size, done);
+      broadcast(piece.data(), static_cast<Index>(size), root);
+      message.append(piece.data(), std::min(size, message.capacity() - message.size()));
+    }
+    return message;
+  }
+
   MPI_Comm comm_;
   int rank_ = 0, size_ = 1;
 };

@@ -6,16 +6,9 @@
 
 #include "trainkern/mpi/ranks.hpp"
 #include "trainkern/sparse/cpu/id_groups.hpp"
+#include "trainkern/sparse/shards.hpp"
 
 namespace trainkern::detail {
-
-/// Ranks own equal ranges of a key's 32-bit share. It is independent of the hash that tables use, which would
-/// otherwise crowd their slots.
-constexpr std::uint64_t share_of(std::int64_t key) { return hash_key(key ^ 0x5851F42D4C957F2D) >> 32; }
-constexpr int owner_of_share(std::uint64_t share, int ranks) {
-  return static_cast<int>(share * static_cast<std::uint64_t>(ranks) >> 32);
-}
-constexpr int owner_of(std::int64_t key, int ranks) { return owner_of_share(share_of(key), ranks); }
 
 /// The way of a batch's distinct keys to their owners, which their rows and gradients then take too.
 ///

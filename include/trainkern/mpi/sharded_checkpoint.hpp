@@ -1,170 +1,104 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <deque>
 #include <filesystem>
+#include <optional>
 #include <string>
-#include <system_error>
-#include <vector>
+#include <utility>
 
 #include "trainkern/checkpoint/save_load.hpp"
+#include "trainkern/mpi/generations.hpp"
 #include "trainkern/mpi/sharded_embedding.hpp"
 
 namespace trainkern {
 namespace detail {
 
-/// Names the files of one whole set.
-struct Manifest {
-  std::int64_t generation = 0;  ///< Rises with each save, so a new set never overwrites the one before.
-  std::int64_t ranks = 0;
-  std::int64_t stamp = 0;  ///< Tells the set's files from those of other runs.
-
-  static Manifest read(const char* function, const std::filesystem::path& path) {
-    const SafetensorsFile file(function, path);
-    Manifest manifest;
-    if (!file.tensors().contains("shards.ranks")) fail(file.label(), "it is not the manifest of a sharded checkpoint");
-    Restore restore(file, {});
-    const StateReader reader(restore, "shards");
-    reader.read_value("generation", manifest.generation);
-    reader.read_value("ranks", manifest.ranks);
-    reader.read_value("stamp", manifest.stamp);
-    restore.finish();
-    if (manifest.ranks < 1 || manifest.ranks > INT_MAX || manifest.generation < 1 || manifest.generation == INT64_MAX)
-      fail(file.label(), "the manifest names ", manifest.ranks, " ranks and generation ", manifest.generation);
-    return manifest;
-  }
-
-  void write(const std::filesystem::path& path, const Metadata& metadata) const {
-    OutgoingTensors tensors;
-    const StateWriter writer(tensors, "shards");
-    writer.write_value("generation", generation);
-    writer.write_value("ranks", ranks);
-    writer.write_value("stamp", stamp);
-    write_safetensors("save_sharded", path, tensors.list, metadata);
-  }
-
-  [[nodiscard]] std::filesystem::path file(std::filesystem::path path, std::int64_t rank) const {
-    return path += "." + std::to_string(generation) + ".rank-" + std::to_string(rank) + "-of-" + std::to_string(ranks);
-  }
-
-  [[nodiscard]] Metadata label(std::int64_t rank) const {
-    return {{"rank", std::to_string(rank)}, {"stamp", std::to_string(stamp)}};
-  }
-
-  /// A file that is left over does no harm, so this does not fail. It stops at the first that is not there.
-  void remove_files(const std::filesystem::path& path, Range range) const {
-    std::error_code ignored;
-    for (Index rank = range.begin; rank < range.end; ++rank) {
-      if (!std::filesystem::remove(file(path, rank), ignored)) return;
-    }
-  }
-};
-
-/// The set that `path` names, or none.
-inline Manifest earlier_set(const std::filesystem::path& path) {
-  try {
-    return Manifest::read("save_sharded", path);
-  } catch (const Error&) {
-    return {};
-  }
-}
-
-inline void check_shards(const Ranks& ranks, const Module& model) {
+/// Adds what all ranks must agree on: which tables lie where in the model, and what the optimizer steps.
+inline void sign_model(const Ranks& ranks, const Module& model, const Optimizer* optimizer, Signature& signature) {
   model.for_each_module([&](const std::string& path, const Module& module) {
-    const auto* const shard = dynamic_cast<const Shard*>(&module);
+    if (optimizer != nullptr && &module == &optimizer->module())
+      signature.add(path, OptimizerState::name_of(*optimizer));
+    const auto* const table = dynamic_cast<const TableOnRanks*>(&module);
+    if (table == nullptr) return;
     int relation = MPI_IDENT;
-    if (shard != nullptr) ranks.call(MPI_Comm_compare(shard->comm, ranks.comm(), &relation));
+    ranks.call(MPI_Comm_compare(table->comm, ranks.comm(), &relation));
     ranks.check.that(relation == MPI_IDENT || relation == MPI_CONGRUENT, "the table \"", path,
                      "\" is spread over other ranks than those of this communicator");
+    signature.add(path, table->identity);
   });
 }
 
-/// The saved ranks that may hold keys of this one. Ranks own ranges of shares, so they are few and adjacent.
-inline Range saved_ranks_for(const Ranks& ranks, int saved_ranks) {
-  const auto first_share = [&](int rank) {
-    return static_cast<std::uint64_t>(ceil_div(Index{rank} << 32, ranks.size()));
-  };
-  return {owner_of_share(first_share(ranks.rank()), saved_ranks),
-          owner_of_share(first_share(ranks.rank() + 1) - 1, saved_ranks) + 1};
+inline void sign_options(const LoadOptions& options, Signature& signature) {
+  signature.add(options.strict, without_final_dot(options.prefix), options.convert, options.weights_only,
+                options.skip_mismatched);
+  for (const auto& [name, path] : options.rename) signature.add(name, path);
 }
 
-/// The open files of a set that one rank needs. While it lives, the model's shards know all but the first.
-class ShardFiles {
- public:
-  explicit ShardFiles(Module& model) : model_(model) {}
-  ShardFiles(const ShardFiles&) = delete;
-  ShardFiles& operator=(const ShardFiles&) = delete;
-  ~ShardFiles() {
-    for (Shard* shard : shards_) shard->further_files.clear();
-  }
-
-  void open(const Ranks& ranks, const std::filesystem::path& path, const Manifest& set, const LoadOptions& options) {
-    const Range saved = saved_ranks_for(ranks, static_cast<int>(set.ranks));
-    for (Index rank = saved.begin; rank < saved.end; ++rank) {
-      const SafetensorsFile& file = files_.emplace_back("load_sharded", set.file(path, rank));
-      if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
-      restores_.emplace_back(file, options);
-    }
-    const std::string& prefix = first().options().prefix;
-    model_.for_each_module([&](const std::string& name, Module& module) {
-      auto* const shard = dynamic_cast<Shard*>(&module);
-      if (shard == nullptr) return;
-      shards_.push_back(shard);
-      for (auto restore = restores_.begin() + 1; restore != restores_.end(); ++restore)
-        shard->further_files.push_back(StateReader(*restore, prefix).under(name));
-    });
-  }
-
-  [[nodiscard]] Restore& first() { return restores_.front(); }
-
-  /// Throws the faults of the further files, of which nothing but the shards is wanted.
-  void check_further() {
-    for (auto restore = restores_.begin() + 1; restore != restores_.end(); ++restore)
-      restore->check([](const std::string&) { return false; });
-  }
-
- private:
-  Module& model_;
-  std::deque<SafetensorsFile> files_;
-  std::deque<Restore> restores_;
-  std::vector<Shard*> shards_;
-};
+/// A rank's file is open to those who could use both the earlier manifest and a rank's file of that set.
+inline std::optional<FileAccess> access_after(const Manifest& earlier, const std::filesystem::path& path, int rank) {
+  const std::optional<FileAccess> of_manifest = FileAccess::of(path);
+  if (earlier.ranks == 0 || !of_manifest) return of_manifest;
+  std::optional<FileAccess> access =
+      FileAccess::of(earlier.find_file("save_sharded", path, std::min<std::int64_t>(rank, earlier.ranks - 1)));
+  if (!access) return of_manifest;
+  access->narrow_to(*of_manifest);
+  return access;
+}
 
 }  // namespace detail
 
 /// Saves a model with ShardedEmbeddings: a file for each rank beside `path`, and then the manifest at `path`.
 ///
-/// It is collective, and all ranks must see one file system. The earlier set stays whole until the new
-/// manifest has replaced its own, and is then removed. read_metadata(path) gives rank 0's metadata. Throws
-/// Error on all ranks if save() would throw on any.
+/// It is collective, and all ranks must see one file system. The earlier set stays whole until the new manifest has
+/// replaced its own, and is then removed. Of two jobs that save to one path, the later to finish wins.
+/// read_metadata(path) gives rank 0's metadata. Throws Error on all ranks if save() would throw on any.
 inline void save_sharded(const std::filesystem::path& path, const Module& model, const detail::Optimizer* optimizer,
                          MPI_Comm comm, const SaveOptions& options = {}) {
-  const detail::Ranks ranks("save_sharded", comm);
-  detail::Manifest earlier, set;
+  using namespace detail;
+  const Ranks ranks("save_sharded", comm);
+  std::filesystem::path manifest, own_file;
+  std::optional<GenerationLock> lock;
+  Manifest earlier, set;
+  Signature signature(options.weights_only);
   const auto plan = [&] {
-    detail::check_shards(ranks, model);
+    sign_model(ranks, model, optimizer, signature);
+    manifest = behind_links(file_label(ranks.check.function, path), path);
+    signature.add(manifest.filename().native());
     if (ranks.rank() != 0) return;
-    earlier = detail::earlier_set(path);
-    set = {.generation = earlier.generation + 1,
+    ranks.check.that(manifest.has_filename(), path.native(), ": the path does not name a file");
+    remove_dead_generations(manifest);
+    earlier = Manifest::read_if_any(manifest);
+    set = {.generation = claim_generation(manifest, earlier.generation, lock),
            .ranks = ranks.size(),
            .stamp = std::chrono::system_clock::now().time_since_epoch().count()};
   };
-  ranks.together(plan, detail::Signature(path.filename().string(), optimizer != nullptr));
+  const auto write_own_file = [&] {
+    own_file = set.file(manifest, ranks.rank());
+    write_safetensors("save_sharded", own_file, checkpoint_tensors(model, optimizer, options.weights_only),
+                      set.label(ranks.rank()), access_after(earlier, path, ranks.rank()));
+  };
+  const auto write_manifest = [&] {
+    if (ranks.rank() != 0) return;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      ranks.check.that(std::filesystem::exists(set.file(manifest, rank)), "rank 0 cannot see ",
+                       set.file(manifest, rank).native(), ": all ranks must save to one folder");
+    }
+    set.write(manifest, options.metadata);
+    lock.reset();
+    remove_dead_generations(manifest);
+  };
+
+  ranks.together(plan, signature);
+  ranks.broadcast(&earlier, 1, 0);
   ranks.broadcast(&set, 1, 0);
   try {
-    ranks.together([&] { save(set.file(path, ranks.rank()), model, optimizer, {set.label(ranks.rank())}); });
-    ranks.together([&] {
-      if (ranks.rank() != 0) return;
-      for (int rank = 0; rank < ranks.size(); ++rank) {
-        ranks.check.that(std::filesystem::exists(set.file(path, rank)), "rank 0 cannot see ",
-                         set.file(path, rank).string(), ": all ranks must save to one folder");
-      }
-      set.write(path, options.metadata);
-      earlier.remove_files(path, {0, earlier.ranks});
-    });
-  } catch (const Error&) {
-    set.remove_files(path, {ranks.rank(), ranks.rank() + 1});
+    ranks.together(write_own_file);
+    ranks.together(write_manifest);
+  } catch (...) {
+    ::unlink(own_file.c_str());
+    ranks.vote(nullptr);  // rank 0 keeps the lock until all have cleared up
     throw;
   }
 }
@@ -172,24 +106,41 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
 /// Loads a set that any number of ranks has saved. Each rank reads only the files that may hold its keys.
 ///
 /// Parameters, the optimizer and saved state come from the first of those: the rank's own, if the number of ranks is
-/// the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would throw on any.
+/// the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would throw on any, or if
+/// they differ in their tables, their options or in having an optimizer.
 inline void load_sharded(const std::filesystem::path& path, Module& model, detail::Optimizer* optimizer, MPI_Comm comm,
                          const LoadOptions& options = {}) {
-  const detail::Ranks ranks("load_sharded", comm);
-  detail::Manifest set;
-  ranks.together([&] {
-    detail::check_shards(ranks, model);
-    if (ranks.rank() == 0) set = detail::Manifest::read("load_sharded", path);
-  });
-  ranks.broadcast(&set, 1, 0);
+  using namespace detail;
+  const Ranks ranks("load_sharded", comm);
+  const Shard own{.rank = ranks.rank(), .ranks = ranks.size()};
+  Manifest set;
+  std::optional<Restore> restore;
+  Signature signature;
+  const auto read_manifest = [&] {
+    sign_model(ranks, model, optimizer, signature);
+    sign_options(options, signature);
+    if (ranks.rank() == 0) set = Manifest::read(ranks.check.function, path);
+  };
+  const auto prepare = [&] {
+    Checkpoint source(ranks.check.function, path, set);
+    source.open_rank(static_cast<int>(own.overlapping(static_cast<int>(set.ranks)).begin));
+    prepare_load(restore.emplace(std::move(source), options), model, optimizer);
+  };
 
-  detail::ShardFiles files(model);
-  ranks.together([&] {
-    files.open(ranks, path, set, options);
-    detail::prepare_load(files.first(), model, optimizer);
-    files.check_further();
-  });
-  ranks.together([&] { files.first().commit(); });
+  for (int attempt = 1;; ++attempt) {
+    ranks.together(read_manifest, signature);
+    ranks.broadcast(&set, 1, 0);
+    try {
+      ranks.together(prepare);
+      break;
+    } catch (...) {
+      bool replaced = false;
+      ranks.together([&] { replaced = ranks.rank() == 0 && set.was_replaced(path); });
+      ranks.broadcast(&replaced, 1, 0);
+      if (!replaced || attempt == most_load_attempts) throw;
+    }
+  }
+  ranks.together([&] { restore->commit(); });
 }
 
 }  // namespace trainkern

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "trainkern/layers/embedding/hash_embedding_layer.hpp"
 #include "trainkern/mpi/route.hpp"
@@ -11,12 +11,12 @@ namespace trainkern {
 namespace detail {
 
 /// What sharded checkpoints need of a ShardedEmbedding of any scalar type.
-struct Shard {
-  virtual ~Shard() = default;
+struct TableOnRanks {
+  virtual ~TableOnRanks() = default;
 
   MPI_Comm comm = MPI_COMM_NULL;
-  /// During a load from several files: this table's part of each but the first.
-  std::vector<StateReader> further_files = {};
+  /// The same on all ranks, and another for each table, so that ranks notice if they call different ones.
+  std::int64_t identity = 0;
 };
 
 }  // namespace detail
@@ -27,17 +27,18 @@ struct Shard {
 /// order, if need be with an empty batch. Bad input on one rank throws Error on all, with that rank's message
 /// and with nothing changed. As a Module it is a HashEmbeddingLayer: Adam, or step(), updates the local keys.
 template <class T>
-class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
+class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRanks {
   using C = Compute<T>;
 
  public:
   /// All ranks give the same arguments; max_rows holds for each. The communicator must outlive the calls.
   ShardedEmbedding(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options = {})
-      : detail::HashModule<T>(agreed_cols(communicator, cols, options), options, detail::Spread::sharded) {
-    const detail::Ranks ranks("ShardedEmbedding", communicator);
+      : detail::HashModule<T>(cols, options, agreed_shard(communicator, cols, options)) {
     comm = communicator;
-    rank_ = ranks.rank();
-    rank_count_ = ranks.size();
+    // No two tables of rank 0 have one address at one time.
+    const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+    identity = detail::Signature(reinterpret_cast<std::uintptr_t>(this), now).value();
+    detail::Ranks("ShardedEmbedding", comm).broadcast(&identity, 1, 0);
   }
 
   /// For training: out.row(i) = the weights of keys[i], which its owner inserts if need be.
@@ -70,7 +71,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
         },
         signature(this->trainable()));
     if (!this->trainable()) return;
-    if (rank_count_ == 1) return this->own_gradient().accumulate_keys(batch, grads);
+    if (ranks.size() == 1) return this->own_gradient().accumulate_keys(batch, grads);
 
     // After a forward on the same keys everywhere, the owners know them already.
     if (ranks.sum(route_.serves(batch) ? 0 : 1) > 0) {
@@ -86,29 +87,30 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     merge(grads, merged, context);
     route_.to_owners(ranks, merged.data(), this->cols());
     this->own_gradient().accumulate_keys(owned, MatrixView<C>(merged.data(), owned.size(), this->cols()));
+    share_largest_gradient(ranks, context);
   }
 
   /// The keys of all ranks.
   [[nodiscard]] Index total_size() const {
     const detail::Ranks ranks("ShardedEmbedding::total_size", comm);
-    ranks.vote(nullptr);
+    ranks.vote(nullptr, detail::Signature(identity));
     return ranks.sum(this->table().size());
   }
 
   /// The rank on which a key lives.
-  [[nodiscard]] int owner(std::int64_t key) const { return detail::owner_of(key, rank_count_); }
+  [[nodiscard]] int owner(std::int64_t key) const { return detail::owner_of(key, this->shard().ranks); }
   /// The keys, rows and gradients that this rank has sent to others so far.
   [[nodiscard]] std::int64_t bytes_sent() const { return route_.bytes_sent(); }
   /// The memory of this rank's shard and message buffers.
   [[nodiscard]] Index bytes() const { return this->table().bytes() + route_.bytes() + messages_.bytes(); }
 
  private:
-  using detail::Shard::comm;
-  using detail::Shard::further_files;
+  using detail::TableOnRanks::comm;
+  using detail::TableOnRanks::identity;
 
-  static Index agreed_cols(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options) {
+  static detail::Shard agreed_shard(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options) {
     const detail::Ranks ranks("ShardedEmbedding", communicator);
-    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range);
+    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range, options.check_finite);
     const AdamOptions adam = detail::adam_options_of(options);
     detail::AdamRule::for_each_option(adam, [&](const char* /*name*/, auto field) { signature.add(field); });
     ranks.together(
@@ -117,11 +119,11 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
           detail::message_count(ranks.check, cols * detail::size_of<C>, "bytes a row");
         },
         signature);
-    return cols;
+    return {.rank = ranks.rank(), .ranks = ranks.size()};
   }
 
   [[nodiscard]] detail::Signature signature(bool training) const {
-    return detail::Signature(this->cols(), detail::dtype_of<T>(), this->table().options().seed, training);
+    return detail::Signature(identity, this->table().options().seed, training);
   }
 
   template <class Key, class U>
@@ -151,11 +153,11 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
           batch = detail::read_keys(keys);
           to = detail::write_matrix<T>(std::forward<Out>(out));
           check_batch(ranks, batch, "out", to, context);
-          if (rank_count_ == 1) return this->look_up(insert, batch, to, context);
+          if (ranks.size() == 1) return this->look_up(insert, batch, to, context);
           route_.sort(ranks, batch);
         },
         signature(insert));
-    if (rank_count_ == 1) return;
+    if (ranks.size() == 1) return;
     route_.lay(ranks);
     const MatrixView<T> rows = serve(ranks, insert, context);
     route_.from_owners(ranks, rows.data(), this->cols());
@@ -180,6 +182,13 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
     return rows;
   }
 
+  /// A step is no collective call, so it must know beforehand whether another rank's will refuse its gradient.
+  void share_largest_gradient(const detail::Ranks& ranks, const Context& context) {
+    const MatrixView<const C> values = this->gradient().values();
+    const C own = detail::largest_magnitude_on(context.isa, values.data(), values.size());
+    this->set_largest_gradient_on_any_rank(static_cast<C>(ranks.largest(own)));
+  }
+
   /// Sums the gradients of each distinct key, in input order, into its place in `merged`.
   void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
     const detail::IdGroups& groups = route_.groups();
@@ -191,13 +200,6 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::Shard {
                            });
   }
 
-  void load_state(StateReader& reader) override {
-    std::vector<StateReader> files{reader};
-    files.insert(files.end(), further_files.begin(), further_files.end());
-    detail::load_hash_table(this->table(), files, [this](std::int64_t key) { return owner(key) == rank_; });
-  }
-
-  int rank_ = 0, rank_count_ = 1;
   detail::Route route_;
   detail::Buffer<std::byte> messages_;
 };

@@ -39,14 +39,14 @@ inline void clear_grads(Module& module) {
 
 namespace detail {
 
-inline void check_clipping(double norm, double max_norm) {
-  const Check check{"clip_grad_norm"};
-  check.that(max_norm >= 0, "max_norm is ", max_norm, ", but must not be negative");
-  check.that(std::isfinite(norm), "the gradient's norm is ", norm, ", but must be finite");
+inline void check_max_norm(double max_norm) {
+  Check{"clip_grad_norm"}.that(max_norm >= 0, "max_norm is ", max_norm, ", but must not be negative");
 }
 
 inline double clip_to(Module& module, double norm, double max_norm) {
-  check_clipping(norm, max_norm);
+  check_max_norm(max_norm);
+  if (!std::isfinite(norm))
+    throw NonFiniteGradient(message_of("clip_grad_norm", {"the gradient's norm is ", norm, ", but must be finite"}));
   if (norm > max_norm) scale_grads(module, max_norm / norm);
   return norm;
 }
@@ -55,7 +55,7 @@ inline double clip_to(Module& module, double norm, double max_norm) {
 
 /// Scales the gradients so that their norm is at most max_norm, and returns the norm that they had.
 ///
-/// Throws Error, with nothing changed, if the norm is not finite or max_norm is negative or NaN.
+/// Throws Error if max_norm is negative or NaN, and NonFiniteGradient if the norm is not finite, with nothing changed.
 inline double clip_grad_norm(Module& module, double max_norm) {
   return detail::clip_to(module, std::sqrt(squared_grad_norm(module)), max_norm);
 }

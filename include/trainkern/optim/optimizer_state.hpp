@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "trainkern/module/state/access.hpp"
 #include "trainkern/module/state/settings.hpp"
 #include "trainkern/optim/groups_state.hpp"
 #include "trainkern/optim/optimizer.hpp"
@@ -50,6 +51,7 @@ struct OptimizerState {
     });
 
     const auto listing = Listing::of(optimizer.module());
+    StateAccess::merge_paths(slots, *listing);
     std::vector<std::int64_t> step_counts(listing->trainables.size());
     for (const auto& entry : listing->parameters)
       step_counts[entry.trainable] = load_slots(optimizer, entry, slots.under(listing->path_of(entry)));
@@ -58,6 +60,13 @@ struct OptimizerState {
       const auto& [path, weight] = listing->trainables[i];
       load_history(TrainableAccess::gradient(*weight), step_counts[i], slots.under(path));
     }
+  }
+
+  static std::string_view name_of(const Optimizer& optimizer) { return optimizer.kind_->name; }
+
+  /// As before its first step, with its options and groups as they are.
+  static void start_afresh(Optimizer& optimizer) {
+    for (auto& entry : optimizer.slots_) entry.second.start_afresh();
   }
 
  private:
@@ -89,6 +98,11 @@ struct OptimizerState {
                                  const StateReader& reader) {
     const OptimizerKind& kind = *optimizer.kind_;
     ParameterSlots& slots = optimizer.slots_for(*entry.parameter);
+    const ParameterStorage& parameter = *storage_of(*entry.parameter);
+    if (StateAccess::skips(reader, kind.slots[0], {parameter.rows, parameter.cols})) {
+      StateAccess::pass_over(reader, "");
+      return slots.step_count;
+    }
     const auto stored_count = reader.find<std::int64_t>("step_count", {});
     if (!stored_count) return slots.step_count;
     const std::int64_t step_count = stored_count->value();
@@ -113,7 +127,7 @@ struct OptimizerState {
     } else if (!dense) {
       static_cast<void>(reader.find<bool>(lazy_mark(kind), {}));
     }
-    reader.on_commit([&slots, gradient = storage_of(*entry.parameter)->gradient, step_count, dense] {
+    reader.on_commit([&slots, gradient = parameter.gradient, step_count, dense] {
       slots.step_count = step_count;
       slots.dense = dense;
       gradient->note_step(dense);

@@ -7,12 +7,11 @@
 
 namespace trainkern::detail {
 
-/// A weight with slots for the rule that has these Options.
-template <class Options>
+/// A weight that has planned its own step.
 class OwnSlots {
  public:
-  /// The update itself, which must not fail. The options are the optimizer's, within the weight's group.
-  virtual void step_with(const Options& options, const Context& context) = 0;
+  /// The update itself, which must not fail.
+  virtual void commit_step(const Context& context) = 0;
 
  protected:
   ~OwnSlots() = default;
@@ -22,8 +21,10 @@ class OwnSlots {
 template <class Options>
 class StepWith : public WeightCollector {
  public:
+  /// The optimizer's, within the group of the weight at hand.
+  [[nodiscard]] virtual Options options_in_group() const = 0;
   /// The weight is updated once all have been collected without a fault.
-  virtual void defer(OwnSlots<Options>& weight) = 0;
+  virtual void defer(OwnSlots& weight) = 0;
 
   const Context& context;
 

@@ -22,7 +22,8 @@ class RuleOptimizer : public Optimizer {
  public:
   /// Updates each weight that is not frozen and has a gradient, and leaves the gradients as they are: see zero_grads.
   ///
-  /// Throws Error, with nothing changed, if a sparse gradient names a row that its parameter lacks.
+  /// Throws Error if a sparse gradient names a row that its parameter lacks, and NonFiniteGradient if a gradient or its
+  /// square is not finite. Then nothing has changed.
   template <class = void>
   void step(const Context& context = {}) {
     run_step(context);
@@ -58,7 +59,7 @@ class RuleOptimizer : public Optimizer {
   Workspace workspace_;  // for the plan of a step
 };
 
-/// One step. It first collects the weights, which is all that can fail, and then updates them.
+/// One step. It first collects and checks the weights, which is all that can fail, and then updates them.
 template <class Rule>
 class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
  public:
@@ -82,22 +83,34 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
     });
   }
 
+  /// Only if the quick pass over all gradients finds a fault are they read again, to name it.
+  void check_gradients() const {
+    if (!rule_.options().check_finite || gradients_within_limits(updates_, update_count_, this->context)) return;
+    for (Index i = 0; i < update_count_; ++i) {
+      const ParameterUpdate& update = updates_[i];
+      const FiniteCheck finite{
+          .function = this->check.function, .path = stepped_[i].path, .limit = update.gradient_limit};
+      update.check_gradient(finite, stepped_[i].parameter->cols);
+    }
+  }
+
   void commit() const {
     run_updates(rule_, updates_, update_count_, this->context);
     for (Index i = 0; i < update_count_; ++i) {
       if (i + prefetch_distance < update_count_) prefetch_marks(stepped_[i + prefetch_distance]);
-      const auto& [parameter, gradient, slots, dense] = stepped_[i];
+      const auto& [weight_path, parameter, gradient, slots, dense] = stepped_[i];
       parameter->raise_version();
       gradient->note_step(dense);
       slots->dense = dense;
       ++slots->step_count;
     }
-    for (Index i = 0; i < deferred_count_; ++i) deferred_[i].weight->step_with(deferred_[i].options, this->context);
+    for (Index i = 0; i < deferred_count_; ++i) deferred_[i].weight->commit_step(this->context);
   }
 
  private:
   /// Where a planned step leaves its marks.
   struct Stepped {
+    std::string_view path;
     ParameterStorage* parameter;
     AnyGradient* gradient;
     ParameterSlots* slots;
@@ -105,8 +118,7 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
   };
 
   struct Deferred {
-    OwnSlots<Options>* weight;
-    Options options;
+    OwnSlots* weight;
   };
 
   // Parameters lie all over the heap, and a small one costs little more than its cache misses.
@@ -143,23 +155,24 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
                    .weight_decay = options.weight_decay,
                    .number = number,
                    .rounding_seed = options.rounding_seed ^ hash_key(position)};
+    if (options.check_finite) {
+      check_decay(this->check, options.learning_rate, options.weight_decay);
+      update.set_gradient_limit<Rule>();
+    }
     for (std::size_t slot = 0; slot < rule_.slot_count(); ++slot) update.slots[slot] = slots.data(slot);
     update.slot_stride = slots.row_stride();
     if (!dense && rule_.counts_rows()) update.row_counts = slots.row_counts().data();
     update.lay_out(total_cost_);
     total_cost_ = update.place.end;
 
-    new (stepped_ + update_count_)
-        Stepped{.parameter = &storage, .gradient = storage.gradient, .slots = &slots, .dense = dense};
+    new (stepped_ + update_count_) Stepped{
+        .path = this->path, .parameter = &storage, .gradient = storage.gradient, .slots = &slots, .dense = dense};
     ++update_count_;
   }
 
-  void defer(OwnSlots<Options>& weight) override {
-    new (deferred_ + deferred_count_) Deferred{.weight = &weight, .options = options_in_group()};
-    ++deferred_count_;
-  }
+  void defer(OwnSlots& weight) override { new (deferred_ + deferred_count_++) Deferred{&weight}; }
 
-  [[nodiscard]] Options options_in_group() const {
+  [[nodiscard]] Options options_in_group() const override {
     return binding_->group != nullptr ? in_group(rule_.options(), binding_->group->options) : rule_.options();
   }
 
@@ -184,6 +197,7 @@ void RuleOptimizer<Rule>::run_step(const Context& context) {
   check_context(kind_->step, context);
   Step step(*this, context);
   step.collect();
+  step.check_gradients();
   step.commit();
 }
 

@@ -29,6 +29,9 @@ class OwnSnapshot : public Snapshot {
   ~OwnSnapshot() = default;
 };
 
+template <class T, class Cell>
+class RecurrentLayer;
+
 /// The public face of LstmCell and GruCell. A const cell may be used by many threads at once.
 template <class T, class Equations>
 class RnnCell {
@@ -59,7 +62,9 @@ class RnnCell {
   /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
   /// were never set, or if they were packed for another instruction set than the context's.
-  void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
+  void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
+    forward_in(Phase::real, arguments, tape, context);
+  }
 
   /// Evaluation, which needs no tape: as above with `training` false, whatever the arguments say.
   void forward(RnnForward<T> arguments, const Context& context = {}) const;
@@ -68,7 +73,9 @@ class RnnCell {
   ///
   /// Throws Error, before anything is written, on arguments that break the rules of RnnBackward, and on a
   /// tape that is used up or that this cell has not filled since its last set_weights.
-  void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
+  void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
+    backward_in(Phase::real, arguments, tape, context);
+  }
 
   // These only turn a field of the wrong type into an error that names it.
   template <class = void>
@@ -81,9 +88,15 @@ class RnnCell {
   void backward(const MistypedRnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
 
  private:
+  template <class, class>
+  friend class RecurrentLayer;
+
   static std::string_view obstacle_to_fusing(const RnnOptions& options);
   void check_ready(const Check& check, const Context& context) const;
-  void run_forward(const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
+  void forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+  void backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+  void evaluate(Phase phase, RnnForward<T> arguments, Workspace& workspace, const Context& context) const;
+  void run_forward(Phase phase, const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
                    const Context& context) const;
 
   Layout layout_;
@@ -118,10 +131,13 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
   const Check check{Equations::names.set_weights};
   check_context(check.function, context);
   check_weights(check, layout_, weights);
-  // Should memory run out below, the cell is left without weights rather than with half of them.
-  std::shared_ptr<const char> token = snapshot_.token ? std::move(snapshot_.token) : std::make_shared<const char>();
+  std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
   if constexpr (can_fuse) {
-    if (fused_) packed_.template set_weights<Equations>(layout_, weights, context);
+    // Only a packing for another instruction set needs other memory, and the old one must outlast a failure to get it.
+    FusedCell<float> fresh;
+    FusedCell<float>& packing = context.isa == isa_ ? packed_ : fresh;
+    if (fused_) packing.template set_weights<Equations>(layout_, weights, context);
+    if (&packing == &fresh) packed_ = std::move(fresh);
   }
   if (!fused_) standard_.set_weights(layout_, weights);
   biases_ = {.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
@@ -131,27 +147,32 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
+void RnnCell<T, Equations>::forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape,
+                                       const Context& context) const {
   const TapeScratch::Loan loan(tape.scratch_, context);
-  if (arguments.training) {
-    run_forward(arguments, &tape.recording_, loan.workspace(), context);
-    tape.recording_.weights = snapshot_;
-  } else {
-    forward(arguments, Context{.executor = context.executor, .isa = context.isa, .workspace = &loan.workspace()});
-  }
+  if (!arguments.training) return evaluate(phase, arguments, loan.workspace(), context);
+  run_forward(phase, arguments, &tape.recording_, loan.workspace(), context);
+  if (phase == Phase::real) tape.recording_.weights = snapshot_;
 }
 
 template <class T, class Equations>
 void RnnCell<T, Equations>::forward(RnnForward<T> arguments, const Context& context) const {
-  arguments.training = false;
-  arguments.input_masks = {};
-  arguments.recurrent_masks = {};
   Workspace own;
-  run_forward(arguments, nullptr, workspace_or(context, own), context);
+  evaluate(Phase::real, arguments, workspace_or(context, own), context);
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
+void RnnCell<T, Equations>::evaluate(Phase phase, RnnForward<T> arguments, Workspace& workspace,
+                                     const Context& context) const {
+  arguments.training = false;
+  arguments.input_masks = {};
+  arguments.recurrent_masks = {};
+  run_forward(phase, arguments, nullptr, workspace, context);
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                        const Context& context) const {
   const Check check{Equations::names.backward};
   Recording<T>& recording = tape.recording_;
   check_ready(check, context);
@@ -164,10 +185,10 @@ void RnnCell<T, Equations>::backward(const RnnBackward<T>& arguments, RnnTape<T>
   check_backward(check, layout_, has_c, recording, arguments);
   const TapeScratch::Loan loan(tape.scratch_, context);
   if constexpr (can_fuse) {
-    if (fused_) fused_backward(packed_, arguments, recording, loan.workspace(), context);
+    if (fused_) fused_backward(phase, packed_, arguments, recording, loan.workspace(), context);
   }
-  if (!fused_) standard_.backward(arguments, recording, loan.workspace());
-  recording.weights.token = nullptr;
+  if (!fused_) standard_.backward(phase, arguments, recording, loan.workspace());
+  if (phase == Phase::real) recording.weights.token = nullptr;
 }
 
 template <class T, class Equations>
@@ -187,15 +208,15 @@ void RnnCell<T, Equations>::check_ready(const Check& check, const Context& conte
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::run_forward(const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
-                                        const Context& context) const {
+void RnnCell<T, Equations>::run_forward(Phase phase, const RnnForward<T>& arguments, Recording<T>* recording,
+                                        Workspace& workspace, const Context& context) const {
   const Check check{Equations::names.forward};
   check_ready(check, context);
-  check_forward(check, layout_, has_c, arguments);
+  check_forward(check, phase, layout_, has_c, arguments);
   if constexpr (can_fuse) {
-    if (fused_) fused_forward(packed_, arguments, recording, workspace, context);
+    if (fused_) fused_forward(phase, packed_, arguments, recording, workspace, context);
   }
-  if (!fused_) standard_.forward(arguments, recording, workspace);
+  if (!fused_) standard_.forward(phase, arguments, recording, workspace);
 }
 
 }  // namespace trainkern::detail

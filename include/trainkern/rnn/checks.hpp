@@ -31,7 +31,7 @@ void check_weights(const Check& check, const Layout& layout, const RnnWeights<co
 }
 
 template <class T>
-void check_forward(const Check& check, const Layout& layout, bool has_c, const RnnForward<T>& a) {
+void check_forward(const Check& check, Phase phase, const Layout& layout, bool has_c, const RnnForward<T>& a) {
   const Index steps = a.x.steps(), batch = a.x.batch();
   check.given("x", a.x);
   check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ", layout.inputs,
@@ -51,8 +51,10 @@ void check_forward(const Check& check, const Layout& layout, bool has_c, const R
     check.that(a.lengths[i] >= 0 && a.lengths[i] <= steps, "lengths[", i, "] is ", a.lengths[i],
                ", but must lie in [0, ", steps, "]");
   }
-  check_masks(check, layout, "input_masks", a.input_masks, batch, layout.inputs);
-  check_masks(check, layout, "recurrent_masks", a.recurrent_masks, batch, layout.units);
+  if (phase == Phase::real) {  // in a rehearsal they are not drawn yet
+    check_masks(check, layout, "input_masks", a.input_masks, batch, layout.inputs);
+    check_masks(check, layout, "recurrent_masks", a.recurrent_masks, batch, layout.units);
+  }
   check.apart(
       {{"y", a.y}, {.name = "h", .bytes = a.h, .may_be = {"h0"}}, {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});

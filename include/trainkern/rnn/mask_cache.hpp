@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -9,6 +10,10 @@
 #include "trainkern/dropout/mask.hpp"
 
 namespace trainkern {
+namespace detail {
+template <class T, class Cell>
+class RecurrentLayer;
+}
 
 struct RnnDropout {
   double dropout = 0, recurrent_dropout = 0;  ///< The rates for the input and for the recurrent input.
@@ -73,6 +78,9 @@ class RnnMaskCache {
   [[nodiscard]] const SeedGenerator& seeds() const { return seeds_; }
 
  private:
+  template <class, class>
+  friend class detail::RecurrentLayer;
+
   struct Masks {
     double rate = 0;
     std::vector<DropoutMask> masks;
@@ -86,6 +94,15 @@ class RnnMaskCache {
     return {.rate = rate, .masks = std::vector<DropoutMask>(rate > 0 ? static_cast<std::size_t>(count) : 0)};
   }
 
+  /// After this, drawing masks of that shape cannot fail. Returns those that will be drawn, as they are now.
+  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> reserve(Masks& set, Index rows, Index cols) {
+    const std::uint64_t keys_left = UINT64_MAX - seeds_.state().stream;
+    if (!set.masks.empty() && keys_left < input_.masks.size() + recurrent_.masks.size())
+      detail::fail("RnnMaskCache", "its generator was moved from, or has no keys left");
+    for (DropoutMask& mask : set.masks) detail::MaskAccess::reserve(mask, rows, cols);
+    return set.masks;
+  }
+
   TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows,
                                                              Index cols) {
     check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
@@ -93,6 +110,7 @@ class RnnMaskCache {
     check.that(!set.masks.empty(), "this cache was moved from");
     check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
+      reserve(set, rows, cols);
       for (DropoutMask& mask : set.masks)
         detail::MaskAccess::draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
       set.drawn = true;

@@ -38,6 +38,9 @@ struct Visit {
 
 class MaskCopies {
  public:
+  void reserve(std::size_t count, Index rows, Index cols) {
+    for (std::size_t i = 0; i < count; ++i) MaskAccess::reserve(masks_[i], rows, cols);
+  }
   void assign(Masks masks) {
     count_ = masks.size();
     for (std::size_t i = 0; i < count_; ++i) masks_[i] = masks[i];
@@ -65,13 +68,21 @@ struct Recording {
   Buffer<T> records;
   Buffer<Index> group_edges;  // how the fused backend shared out the samples
 
-  /// Makes room for a batch without padding, so that other lengths need no more.
+  /// Keeps what it holds, and makes room for a batch without padding, so that other lengths need no more.
+  void reserve(const Layout& layout, const RnnForward<T>& arguments) {
+    const Index visit_count = checked_product("RnnTape", arguments.x.steps(), arguments.x.batch());
+    visits.reserve_exactly(visit_count);
+    records.reserve_exactly(checked_product("RnnTape", visit_count, layout.record_size<T>()));
+    input_masks.reserve(arguments.input_masks.size(), arguments.x.batch(), layout.inputs);
+    recurrent_masks.reserve(arguments.recurrent_masks.size(), arguments.x.batch(), layout.units);
+  }
+
+  /// After reserve().
   void start(const Layout& layout, const RnnForward<T>& arguments) {
-    weights.token = nullptr;
     steps = arguments.x.steps();
     batch = arguments.x.batch();
-    visits.resize_for_overwrite(checked_product("RnnTape", steps, batch));
-    records.resize_for_overwrite(checked_product("RnnTape", visits.size(), layout.record_size<T>()));
+    visits.resize_for_overwrite(steps * batch);
+    records.resize_for_overwrite(visits.size() * layout.record_size<T>());
     input_masks.assign(arguments.input_masks);
     recurrent_masks.assign(arguments.recurrent_masks);
   }

@@ -33,6 +33,7 @@ TRAINKERN_DETAIL_INLINE void store_halves(std::uint16_t* to, U32 v) { store_byte
 TRAINKERN_DETAIL_INLINE U32 odd_to_even(U32 v) { return as<U32>(as<U64>(v) >> 32); }
 
 TRAINKERN_DETAIL_INLINE F32 where_less(F32 a, F32 b, F32 yes, F32 no) { return a < b ? yes : no; }
+TRAINKERN_DETAIL_INLINE F64 where_less(F64 a, F64 b, F64 yes, F64 no) { return a < b ? yes : no; }
 TRAINKERN_DETAIL_INLINE F32 where_less(U32 a, U32 b, F32 yes, F32 no) { return as<I32>(a) < as<I32>(b) ? yes : no; }
 
 // NOLINTNEXTLINE(misc-redundant-expression)

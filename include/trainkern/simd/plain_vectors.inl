@@ -71,9 +71,9 @@ inline U32 odd_to_even(U32 v) {
 }
 
 /// a < b ? yes : no. Integers must be below 2^31.
-template <class T>
-F32 where_less(Pack<T> a, Pack<T> b, F32 yes, F32 no) {
-  for (std::size_t i = 0; i < F32::size; ++i) no[i] = a[i] < b[i] ? yes[i] : no[i];
+template <class T, class V>
+V where_less(Pack<T> a, Pack<T> b, V yes, V no) {
+  for (std::size_t i = 0; i < V::size; ++i) no[i] = a[i] < b[i] ? yes[i] : no[i];
   return no;
 }
 

@@ -35,6 +35,22 @@ TRAINKERN_DETAIL_INLINE Vec<C> splat_as(double x) {
   return splat(static_cast<C>(x));
 }
 
+/// Where either is NaN, these give a.
+template <class V>
+TRAINKERN_DETAIL_INLINE V larger(V a, V b) {
+  return where_less(a, b, b, a);
+}
+template <class V>
+TRAINKERN_DETAIL_INLINE V smaller(V a, V b) {
+  return where_less(b, a, b, a);
+}
+
+template <class C>
+TRAINKERN_DETAIL_INLINE Vec<C> magnitude(Vec<C> v) {
+  const U32 sign = as<U32>(splat(-C{0}));
+  return as<Vec<C>>((as<U32>(v) | sign) ^ sign);
+}
+
 /// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE auto load(const T* from, Index count) {

@@ -14,6 +14,7 @@ class Equations<AdamRule, C> {
         beta2_(splat_as<C>(rule.options().beta2)),
         gain2_(splat_as<C>(1 - rule.options().beta2)),
         rule_(rule),
+        lost_root_(std::sqrt(std::numeric_limits<C>::min() / (1 - rule.options().beta2))),
         per_row_(rule.counts_rows()) {}
 
   /// The rows that follow are of this step.
@@ -38,10 +39,18 @@ class Equations<AdamRule, C> {
     const V w = at.weights();
     at.set_slot(AdamRule::momentum, m);
     at.set_slot(AdamRule::velocity, v);
-    return mul_add(descent_, m / (sqrt(v) + epsilon_), decay_ * w);
+    const V root = epsilon_is_tiny_ ? larger(sqrt(v), root_from_momentum(m)) : sqrt(v);
+    return mul_add(descent_, m / (root + epsilon_), decay_ * w);
   }
 
  private:
+  /// v underflows long before m does, which shows once epsilon is too small to hide it. What sqrt(v) has lost is then
+  /// taken to be what it is for a steady gradient, which holds the step to about the learning rate.
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE V root_from_momentum(V m) const {
+    const V steady_root = magnitude<C>(m) * splat_as<C>(bias_.root_of_second / bias_.first);
+    return smaller(steady_root, splat_as<C>(lost_root_));
+  }
+
   TRAINKERN_DETAIL_INLINE void correct_bias(std::int64_t t) {
     if (t != bias_.t) bias_ = rule_.bias_factors(t);
     descent_ = splat_as<C>(-learning_rate_ * bias_.root_of_second / bias_.first);
@@ -49,11 +58,13 @@ class Equations<AdamRule, C> {
     if (rule_.options().epsilon_mode == EpsilonMode::torch_adam) epsilon *= bias_.root_of_second;
     // It stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
     epsilon_ = splat(std::max(static_cast<C>(epsilon), std::numeric_limits<C>::min()));
+    epsilon_is_tiny_ = epsilon * std::numeric_limits<C>::epsilon() < lost_root_;
   }
 
   V beta1_, gain1_, beta2_, gain2_, decay_{}, descent_{}, epsilon_{};
   const AdamRule& rule_;
   AdamRule::BiasFactors bias_;
   double learning_rate_ = 0;
-  bool per_row_;
+  double lost_root_;  // the largest gradient whose share in v underflows
+  bool per_row_, epsilon_is_tiny_ = false;
 };

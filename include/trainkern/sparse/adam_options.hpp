@@ -22,6 +22,7 @@ struct AdamOptions {
   BiasCorrection bias_correction = BiasCorrection::global;
   EpsilonMode epsilon_mode = EpsilonMode::tensorflow;
   std::uint64_t rounding_seed = 0;  ///< For the stochastic rounding of 16-bit tables.
+  bool check_finite = true;         ///< False spares a pass over the gradient, and lets NaN into the weights.
 
   bool operator==(const AdamOptions&) const = default;
 };
@@ -29,7 +30,7 @@ struct AdamOptions {
 namespace detail {
 
 TRAINKERN_DETAIL_NOINLINE inline AdamOptions checked(const Check& check, const AdamOptions& options) {
-  const auto& [rate, beta1, beta2, epsilon, decay, correction, epsilon_mode, seed] = options;
+  const auto& [rate, beta1, beta2, epsilon, decay, correction, epsilon_mode, seed, check_finite] = options;
   check.range("learning_rate", rate, rate >= 0 && rate <= 10, "[0, 10]");
   check.range("beta1", beta1, beta1 >= 0 && beta1 < 1, "[0, 1)");
   check.range("beta2", beta2, beta2 >= 0 && beta2 < 1, "[0, 1)");

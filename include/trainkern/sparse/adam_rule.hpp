@@ -65,7 +65,10 @@ class AdamRule {
     return {.t = t, .first = first_(power), .root_of_second = std::sqrt(second_(power))};
   }
 
-  /// Calls visit(name, field) for each option, under its name in a checkpoint.
+  /// The size of a step does not follow that of the gradient.
+  [[nodiscard]] static double gradient_limit(const RuleStep& /*step*/, double /*largest_weight*/) { return HUGE_VAL; }
+
+  /// Calls visit(name, field) for each option that a checkpoint holds, under its name there.
   template <class SomeOptions, class Visit>
   static void for_each_option(SomeOptions& options, const Visit& visit) {
     visit("learning_rate", options.learning_rate);

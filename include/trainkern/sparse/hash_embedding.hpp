@@ -8,48 +8,14 @@
 #include <vector>
 
 #include "trainkern/sparse/adam_rule.hpp"
-#include "trainkern/sparse/cpu/batch_update.hpp"
 #include "trainkern/sparse/cpu/typed_records.hpp"
-#include "trainkern/sparse/hash_options.hpp"
+#include "trainkern/sparse/hash_plans.hpp"
+#include "trainkern/sparse/hash_rows.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {
 namespace detail {
-
-/// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
-struct PlannedInserts {
-  Index* rows = nullptr;
-  Index* missing_positions = nullptr;
-  IdGroups missing = {};
-};
-
-/// The scratch of a step.
-template <class C>
-struct PlannedStep {
-  GroupedGradients<C> gradients;
-  Index* guessed_rows = nullptr;
-};
-
-/// What the Modules over a table need of it beyond its public face.
-struct HashEmbeddingAccess {
-  /// The two halves of lookup_or_insert, so that ranks can agree between them. Only the first can fail.
-  static PlannedInserts plan(auto& table, const Check& check, VectorView<const std::int64_t> keys,
-                             const Context& context) {
-    return table.plan_inserts(check, keys, context);
-  }
-  static void insert_and_gather(auto& table, const PlannedInserts& batch, auto out, const Context& context) {
-    table.insert_and_gather(batch, out, context);
-  }
-
-  /// After this, a step on these gradients cannot fail.
-  static void reserve_step(auto& table, const Check& check, auto grads, const Context& context) {
-    table.plan_step(check, grads, context);
-  }
-
-  /// For a row that another rule than the table's has updated in the present step.
-  static void touch(auto& table, Index row) { table.head(row)->last_touched = table.step_count(); }
-};
 
 TRAINKERN_DETAIL_PRECOMPILED(void update_groups<float>(const AdamRule&, const RuleStep&, const GroupedGradients<float>&,
                                                        const KeyedSlots<float>&, const Context&));
@@ -72,7 +38,7 @@ class HashEmbedding {
  public:
   /// Throws Error on a bad option, or if cols is negative or too large.
   explicit HashEmbedding(Index cols, const HashEmbeddingOptions& options = {})
-      : options_(detail::checked({"HashEmbedding"}, options)),
+      : options_(detail::checked_for<T>({"HashEmbedding"}, options)),
         rule_(detail::adam_options_of(options)),
         records_(cols) {}
 
@@ -121,7 +87,8 @@ class HashEmbedding {
 
   /// One step of lazy Adam, as LazyAdam::step. grads is keys x cols, in Compute<T>.
   ///
-  /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape mismatch.
+  /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape mismatch,
+  /// and NonFiniteGradient if the sum for any key, or its square, is not finite.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
     run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false, context);
@@ -188,10 +155,12 @@ class HashEmbedding {
 
   /// Inserts the keys, or overwrites those that are there. The step count is not part of it.
   ///
-  /// Throws Error on a size mismatch, a negative count, a key that comes twice, or if the table cannot grow.
+  /// Throws Error on a size mismatch, a negative count, a key that comes twice, or if the table cannot grow; and
+  /// under check_finite, on a value that is not finite or a negative velocity.
   void import_rows(const HashRows<T>& rows) {
     const detail::Check check{"HashEmbedding::import_rows"};
     detail::check_hash_rows(check, rows, cols(), workspace_);
+    if (options_.check_finite) detail::check_finite_rows(check, rows, cols());
     const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {});
     for (std::size_t i = 0; i < rows.keys.size(); ++i) {
       const Index found = batch.rows[i];
@@ -237,10 +206,9 @@ class HashEmbedding {
   /// Each throws Error on a value out of range; max_rows must not be below size().
   void set_options(const HashEmbeddingOptions& options) {
     const detail::Check check{"HashEmbedding::set_options"};
-    detail::checked(check, options);
+    detail::checked_for<T>(check, options);
     check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(), " keys");
-    options_ = options;
-    rule_ = Rule(detail::adam_options_of(options));
+    take_options(options);
   }
   void set_learning_rate(double learning_rate) {
     const AdamOptions adam = detail::with_learning_rate(rule_.options(), learning_rate);
@@ -264,6 +232,11 @@ class HashEmbedding {
  private:
   friend struct detail::HashEmbeddingAccess;
   using Batch = detail::PlannedInserts;
+
+  void take_options(const HashEmbeddingOptions& options) {
+    options_ = options;
+    rule_ = Rule(detail::adam_options_of(options));
+  }
 
   [[nodiscard]] Head* head(Index row) const {
     detail::Check{"HashEmbedding"}.that(records_.live(row), "row is ", row, ", but no key has that row");
@@ -340,15 +313,32 @@ class HashEmbedding {
     detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows}, out, context);
   }
 
-  /// All of a step that can fail. It changes no key.
-  detail::PlannedStep<C> plan_step(const detail::Check& check, MatrixView<const C> grads, const Context& context) {
+  /// All of a step with these options that can fail. It changes no key.
+  template <class Key>
+  detail::PlannedStep<C> plan_step(const detail::FiniteCheck& finite, const HashEmbeddingOptions& options,
+                                   VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
+                                   const Context& context) {
+    const detail::Check check{finite.function};
     detail::next_step(check, step_count_);
     detail::PlannedStep<C> planned{.gradients = {.rows = grads}};
     detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
       planned.gradients.allocate(arena, context);
       planned.guessed_rows = arena.take<Index>(grads.rows());
     });
+    planned.gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
+    if (options.check_finite) {
+      detail::check_decay(check, options.learning_rate, options.weight_decay);
+      planned.gradients.check_sums(finite, context);
+    }
     return planned;
+  }
+
+  void commit_step(const detail::PlannedStep<C>& planned, const Context& context) {
+    ++step_count_;
+    const auto& [gradients, guessed_rows] = planned;
+    const detail::KeyedSlots<T> rows{
+        .records = &records_, .keys = gradients.groups.ids(), .guesses = guessed_rows, .step = step_count_};
+    detail::update_groups<T>(rule_, detail::step_of(rule_, step_count_), gradients, rows, context);
   }
 
   template <class Key>
@@ -357,13 +347,8 @@ class HashEmbedding {
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.required("grads", grads, keys.size(), cols());
-    auto [gradients, guessed_rows] = plan_step(check, grads, context);
-
-    ++step_count_;
-    gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
-    const detail::KeyedSlots<T> rows{
-        .records = &records_, .keys = gradients.groups.ids(), .guesses = guessed_rows, .step = step_count_};
-    detail::update_groups<T>(rule_, detail::step_of(rule_, step_count_), gradients, rows, context);
+    const detail::FiniteCheck finite{.function = check.function, .limit = detail::largest_gradient<C>};
+    commit_step(plan_step(finite, options_, keys, grads, unique_keys, context), context);
   }
 
   HashEmbeddingOptions options_;

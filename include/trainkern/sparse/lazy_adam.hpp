@@ -34,7 +34,8 @@ class LazyAdam {
   /// Updates the rows that ids name. table is rows x cols; ids are int32 or int64; grads is ids x cols.
   ///
   /// Id -1 and padding rows are skipped, and an empty batch still counts as a step. Throws Error on a bad
-  /// shape or id, or if grads overlaps the table or the moments, with nothing changed.
+  /// shape or id, or if grads overlaps the table or the moments, and NonFiniteGradient if a row's sum or
+  /// its square is not finite. Then nothing has changed.
   template <class Ids = detail::Absent, class Grads = detail::Absent>
   void step(MatrixView<T> table, const Ids& ids, const Grads& grads, const Context& context = {}) {
     run(table, detail::read_ids(ids), detail::view_of<MatrixView<const C>>(grads), /*unique_ids=*/false, context);

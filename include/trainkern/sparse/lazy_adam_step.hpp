@@ -75,6 +75,10 @@ void step_table(const Check& check, const AdamTable<T>& table, VectorView<const 
     return id != no_row && (padding.size() == 0 || !std::binary_search(padding.begin(), padding.end(), id));
   };
   gradients.groups.group(ids.data(), ids.size(), trained, step.unique_ids);
+  if (rule.options().check_finite) {
+    check_decay(check, rule.options().learning_rate, rule.options().weight_decay);
+    gradients.check_sums({.function = check.function, .limit = largest_gradient<Compute<T>>}, context);
+  }
 
   const NamedTableRows<T> rows{.table = table, .ids = gradients.groups.ids(), .counted = rule.counts_rows()};
   update_groups<T>(rule, step_of(rule, step.step), gradients, rows, context);
@@ -93,7 +97,8 @@ TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float
 ///
 /// table, momentum and velocity are rows x cols, the moments in Compute<T>; they may interleave. ids are
 /// int32 or int64, and grads is ids x cols. Scratch comes from the context's workspace. Throws Error on a bad
-/// shape, id or option, or on arguments that overlap, before anything is written.
+/// shape, id or option, or on arguments that overlap, and NonFiniteGradient as LazyAdam does, before anything is
+/// written.
 template <class Table, class Momentum, class Velocity, class Ids, class Grads>
 void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, const Ids& ids, const Grads& grads,
                     const LazyAdamStep& step, const Context& context = {}) {

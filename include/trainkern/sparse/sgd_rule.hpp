@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "trainkern/sparse/cpu/update.hpp"
 
@@ -14,6 +16,7 @@ struct SgdOptions {
   bool nesterov = false;            ///< Needs a momentum above 0.
   double weight_decay = 0;          ///< Finite, 0 or more. The gradient gains this times the weight.
   std::uint64_t rounding_seed = 0;  ///< For the stochastic rounding of 16-bit weights.
+  bool check_finite = true;         ///< As in AdamOptions.
 
   bool operator==(const SgdOptions&) const = default;
 };
@@ -39,7 +42,12 @@ class SgdRule {
   [[nodiscard]] std::size_t slot_count() const { return options_.momentum > 0 ? 1 : 0; }
   [[nodiscard]] static bool counts_rows() { return false; }
 
-  /// Calls visit(name, field) for each option, under its name in a checkpoint.
+  /// Beyond this gradient a step alone overflows weights whose type ends at `largest_weight`.
+  [[nodiscard]] static double gradient_limit(const RuleStep& step, double largest_weight) {
+    return largest_weight / std::max(step.learning_rate, std::numeric_limits<double>::min());
+  }
+
+  /// Calls visit(name, field) for each option that a checkpoint holds, under its name there.
   template <class SomeOptions, class Visit>
   static void for_each_option(SomeOptions& options, const Visit& visit) {
     visit("learning_rate", options.learning_rate);

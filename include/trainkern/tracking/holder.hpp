@@ -36,6 +36,9 @@ class Slot {
   static Slot make(Arguments&&... arguments) {
     if constexpr (sizeof...(Arguments) == 1 && (std::is_convertible_v<Arguments, Held<T>> && ...)) {
       return Slot("emplace", std::forward<Arguments>(arguments)...);
+    } else if constexpr (std::is_base_of_v<MemberOwner, T>) {
+      const NestedConstruction counted;
+      return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
     } else if constexpr (is_object<T>) {
       return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
     } else {
@@ -165,6 +168,23 @@ class Holder : public Member {
     };
   }
 
+  /// The slots at these positions of a sequence.
+  template <class Iterator>
+  static auto each(const std::vector<Iterator>& positions) {
+    return [&positions](auto&& visit) {
+      for (const Iterator& slot : positions) visit(nullptr, *slot);
+    };
+  }
+
+  /// The positions of a standard container for which wanted(position) holds.
+  template <class Container, class Wanted>
+  static std::vector<typename Container::iterator> positions_in(Container& slots, const Wanted& wanted) {
+    std::vector<typename Container::iterator> positions;
+    for (auto position = slots.begin(); position != slots.end(); ++position)
+      if (wanted(position)) positions.push_back(position);
+    return positions;
+  }
+
   template <class Self>
   static auto all(Self& holder) {
     return [&holder](auto&& visit) { HolderAccess::for_each_slot(holder, visit); };
@@ -193,16 +213,6 @@ class Holder : public Member {
     second.commit();
     HolderAccess::swap_slots(a, for_a);
     HolderAccess::swap_slots(b, for_b);
-  }
-
-  /// Asks about every element before it erases any, since the predicate may throw.
-  template <class Self, class Predicate>
-  static std::size_t erase_matches(Self& self, Predicate& predicate) {
-    std::vector<typename Self::iterator> matches;
-    for (auto position = self.begin(); position != self.end(); ++position)
-      if (predicate(*position)) matches.push_back(position);
-    for (const auto& position : matches) self.erase(position);
-    return matches.size();
   }
 
   void reordered() const {

@@ -19,6 +19,31 @@ namespace trainkern::detail {
 
 class MemberOwner;
 
+/// The most owners on one path from a root. Walks and destructors recurse, and paths grow, with the depth.
+inline constexpr std::size_t max_nesting = 1000;
+
+[[noreturn]] inline void refuse_nesting(std::string_view function) {
+  fail(function, "modules would nest more than ", max_nesting, " deep, which is the limit");
+}
+
+/// Counts the owners that this thread is building inside each other's constructors, before any holds the next.
+class NestedConstruction {
+ public:
+  NestedConstruction() {
+    if (depth() == max_nesting) refuse_nesting("emplace");
+    ++depth();
+  }
+  ~NestedConstruction() { --depth(); }
+  NestedConstruction(const NestedConstruction&) = delete;
+  NestedConstruction& operator=(const NestedConstruction&) = delete;
+
+ private:
+  static std::size_t& depth() {
+    thread_local std::size_t constructors = 0;
+    return constructors;
+  }
+};
+
 /// A list of all that an owner reaches. The owner keeps it until the tree below it changes.
 class Contents {
  public:
@@ -91,44 +116,61 @@ class MemberOwner : public Trackable {
   template <class = void>  // so that only a program with holders compiles it
   class Children;
 
+  using Owners = std::vector<const MemberOwner*>;
+
   /// That of the nearest lock at or above this owner, or null.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const {
-    const MemberOwner* const locked = climb([](const MemberOwner& above) { return above.lock_.has_value(); });
-    return locked != nullptr ? &*locked->lock_ : nullptr;
+    const std::string* message = nullptr;
+    climb([&](const MemberOwner& above) {
+      if (message == nullptr && above.lock_) message = &*above.lock_;
+    });
+    return message;
   }
 
+  /// Commits and destructors call this, so its queue runs through the owners themselves and allocates nothing.
   TRAINKERN_DETAIL_NOINLINE void drop_contents() const {
-    climb([](const MemberOwner& above) {
-      above.contents_.reset();
-      return false;
+    const MemberOwner* last = this;
+    for (const MemberOwner* owner = this; owner != nullptr; owner = owner->next_in_queue_) {
+      for (const MemberOwner* parent : owner->parents_) {
+        const bool queued = parent->next_in_queue_ != nullptr || parent == last;
+        if (queued) continue;
+        last->next_in_queue_ = parent;
+        last = parent;
+      }
+    }
+    for (const MemberOwner* owner = this; owner != nullptr; owner = std::exchange(owner->next_in_queue_, nullptr))
+      owner->contents_.reset();
+  }
+
+  /// Visits this owner and all that hold it, nearest first. Returns the number of owners on the longest way up.
+  template <class Visit>
+  std::size_t climb(const Visit& visit) const {
+    const MemberOwner* owner = this;
+    std::size_t levels = 0;
+    for (; owner->parents_.size() <= 1; owner = owner->parents_.front()) {
+      visit(*owner);
+      ++levels;
+      if (owner->parents_.empty()) return levels;
+    }
+    return levels + owner->count_levels([&](const MemberOwner& above, Owners& next_level) {
+      visit(above);
+      next_level.insert(next_level.end(), above.parents_.begin(), above.parents_.end());
     });
   }
 
-  /// Visits this owner and, once each, all that hold it, until visit returns true. Returns that one, or null.
-  template <class Visit>
-  const MemberOwner* climb(const Visit& visit) const {
-    const MemberOwner* owner = this;
-    for (; owner->parents_.size() <= 1; owner = owner->parents_.front()) {
-      if (visit(*owner)) return owner;
-      if (owner->parents_.empty()) return nullptr;
-    }
-    for (const MemberOwner* above : owner->with_all_holders()) {
-      if (visit(*above)) return above;
-    }
-    return nullptr;
-  }
-
-  /// Only a shared module needs this, which allocates.
-  [[nodiscard]] TRAINKERN_DETAIL_COLD std::vector<const MemberOwner*> with_all_holders() const {
-    std::vector<const MemberOwner*> found;
-    found.push_back(this);
-    std::unordered_set<const void*> seen;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      for (const MemberOwner* parent : found[i]->parents_) {
-        if (seen.insert(parent).second) found.push_back(parent);
+  /// Goes out from this owner level by level, as expand(owner, next level) leads, and returns the number of levels.
+  template <class Expand>
+  [[nodiscard]] TRAINKERN_DETAIL_COLD std::size_t count_levels(const Expand& expand) const {
+    std::size_t levels = 0;
+    for (Owners level{this}; !level.empty(); ++levels) {
+      Owners next_level;
+      std::unordered_set<const void*> seen;
+      for (const MemberOwner* owner : level) {
+        if (seen.insert(owner).second) expand(*owner, next_level);
       }
+      level.swap(next_level);
     }
-    return found;
+    return levels;
   }
 
   template <class Lazy = void>
@@ -138,8 +180,10 @@ class MemberOwner : public Trackable {
   }
 
   Member *first_member_ = nullptr, *last_member_ = nullptr;
-  std::vector<const MemberOwner*> parents_;
-  std::shared_ptr<Ledger> ledger_;  // made for the first holder
+  std::unordered_set<std::string_view> names_;  // of the members
+  Owners parents_;
+  mutable const MemberOwner* next_in_queue_ = nullptr;  // null outside drop_contents()
+  std::shared_ptr<Ledger> ledger_;                      // made for the first holder
   std::optional<std::string> lock_;
   mutable std::mutex contents_mutex_;  // const walks may run on several threads
   mutable std::shared_ptr<const Contents> contents_;
@@ -163,10 +207,22 @@ class MemberOwner::Children final : public Ledger, private LedgerHost {
   void admit(std::string_view function, const AnyObject& object) override {
     auto* const child = object.get<MemberOwner>();
     if (child == nullptr) return;
-    if (owner_->climb([&](const MemberOwner& above) { return &above == child; }) != nullptr)
-      fail(function, "the module would hold itself, which is a cycle");
+    const std::size_t levels_above = owner_->climb([&](const MemberOwner& above) {
+      if (&above == child) fail(function, "the module would hold itself, which is a cycle");
+    });
+    if (levels_above + levels_from(*child) > max_nesting) refuse_nesting(function);
     auto& parents = child->parents_;
     if (parents.size() == parents.capacity()) parents.reserve(2 * parents.size() + 1);
+  }
+
+  /// The number of owners on the longest way down.
+  static std::size_t levels_from(const MemberOwner& top) {
+    if (!top.ledger_) return 1;
+    return top.count_levels([](const MemberOwner& owner, Owners& next_level) {
+      if (!owner.ledger_) return;
+      for (const AnyObject* child : owner.ledger_->stores.front().objects)
+        next_level.push_back(child->get<MemberOwner>());
+    });
   }
 
   void entered(const AnyObject& object) override {
@@ -205,10 +261,9 @@ std::shared_ptr<const Contents> Contents::cached(const MemberOwner& owner, const
 TRAINKERN_DETAIL_NOINLINE inline Member::Member(std::string_view function, MemberOwner& owner, std::string_view name)
     : owner_(&owner), name_(name) {
   check_name(function, name);
-  for (const Member* other = owner.first_member_; other != nullptr; other = other->next_) {
-    if (other->name_ == name) fail(function, "the module has a member \"", name, "\" already");
-  }
+  if (owner.names_.contains(name)) fail(function, "the module has a member \"", name, "\" already");
   if (const std::string* message = owner.lock_message()) fail(function, *message);
+  owner.names_.insert(name_);
   join_owner();
 }
 
@@ -228,6 +283,7 @@ TRAINKERN_DETAIL_NOINLINE inline Member::~Member() {
   Member*& link_back = next_ != nullptr ? next_->previous_ : owner_->last_member_;
   link_forward = next_;
   link_back = previous_;
+  owner_->names_.erase(name_);
   structure_changed();
 }
 

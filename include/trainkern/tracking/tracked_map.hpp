@@ -57,6 +57,7 @@ class TrackedMap final : public detail::Holder {
   using Slot = detail::Slot<T>;
   using Slots = std::map<Key, detail::MapSlot<Key, T>>;
   using Held = detail::Held<T>;
+  using Nodes = std::vector<typename Slots::iterator>;
   using Entry = std::pair<Key, Held>;
 
   template <class Item>
@@ -157,11 +158,15 @@ class TrackedMap final : public detail::Holder {
 
   /// Moves here the entries of `source` whose keys are absent.
   void merge(TrackedMap& source) {
-    std::vector<Key> moved;
-    for (const auto& entry : source.slots_)
-      if (!contains(entry.first)) moved.push_back(entry.first);
-    insert(source.begin(), source.end());
-    for (const Key& key : moved) source.erase(key);
+    const Nodes moved = positions_in(source.slots_, [&](auto node) { return !contains(node->first); });
+    Slots fresh;
+    for (const auto& node : moved) add(fresh, node->first, node->second.slot);
+    Exchange arrival("TrackedMap::merge", *this, nothing, entries(fresh.begin(), fresh.end()));
+    Exchange departure("TrackedMap::merge", source, entries(moved), nothing);
+    arrival.commit();
+    departure.commit();
+    slots_.merge(fresh);
+    source.drop(moved);
   }
 
   iterator erase(const_iterator first, const_iterator last) {
@@ -187,7 +192,7 @@ class TrackedMap final : public detail::Holder {
   /// Removes the entries for which predicate(pair) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedMap& map, Predicate predicate) {
-    return erase_matches(map, predicate);
+    return map.erase_at(positions_in(map.slots_, [&](auto node) { return predicate(*iterator(node)); }));
   }
 
   void swap(TrackedMap& other) { swap_contents("TrackedMap::swap", *this, other); }
@@ -202,6 +207,24 @@ class TrackedMap final : public detail::Holder {
     return [first, last](auto&& visit) {
       for (Node node = first; node != last; ++node) visit(node->first, node->second.slot);
     };
+  }
+
+  static auto entries(const Nodes& nodes) {
+    return [&nodes](auto&& visit) {
+      for (const auto& node : nodes) visit(node->first, node->second.slot);
+    };
+  }
+
+  size_type erase_at(const Nodes& nodes) {
+    exchange("TrackedMap::erase_if", entries(nodes), nothing);
+    drop(nodes);
+    return nodes.size();
+  }
+
+  /// For nodes that the ledger has let go of.
+  void drop(const Nodes& nodes) {
+    Slots leaving;  // destroyed last, when the map is whole again
+    for (const auto& node : nodes) leaving.insert(leaving.end(), slots_.extract(node));
   }
 
   template <class Self, class Visit>

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "trainkern/tracking/holder.hpp"
 #include "trainkern/tracking/slot_iterator.hpp"
@@ -25,6 +26,7 @@ template <class T>
 class TrackedSet final : public detail::Holder {
   using Slot = detail::Slot<T>;
   using List = std::list<Slot>;
+  using Nodes = std::vector<typename List::iterator>;
   using Held = detail::Held<T>;
   static_assert(detail::is_a<Held, std::shared_ptr>, "a TrackedSet holds objects, which have an identity");
   using Object = typename Held::element_type;
@@ -82,18 +84,9 @@ class TrackedSet final : public detail::Holder {
   template <std::input_iterator Iterator>
   void insert(Iterator first, Iterator last) {
     constexpr std::string_view function = "TrackedSet::insert";
-    Slots fresh;
-    for (; first != last; ++first) {
-      const Held object = detail::stored_at<T>(first);
-      if (!object) detail::fail(function, "the pointer is null");
-      if (contains(object) || fresh.index.contains(object.get())) continue;
-      fresh.index.emplace(object.get(), fresh.list.emplace(fresh.list.end(), function, object));
-    }
-    const size_type new_size = size() + fresh.list.size();
-    if (new_size >= slots_.index.bucket_count()) slots_.index.reserve(2 * new_size);
+    Slots fresh = absent_among(function, first, last);
     exchange(function, nothing, each(fresh.list.begin(), fresh.list.end()));
-    slots_.list.splice(slots_.list.end(), fresh.list);
-    slots_.index.merge(fresh.index);
+    append(fresh);
   }
 
   template <class... Arguments>
@@ -103,10 +96,15 @@ class TrackedSet final : public detail::Holder {
 
   /// Moves here the objects of `source` that are absent.
   void merge(TrackedSet& source) {
-    const size_type before = size();
-    insert(source.begin(), source.end());
-    auto moved = slots_.list.rbegin();
-    for (size_type i = before; i < size(); ++i, ++moved) source.erase(moved->stored());
+    constexpr std::string_view function = "TrackedSet::merge";
+    const Nodes moved = positions_in(source.slots_.list, [&](auto slot) { return !contains(slot->stored()); });
+    Slots fresh = absent_among(function, source.begin(), source.end());
+    Exchange arrival(function, *this, nothing, each(fresh.list.begin(), fresh.list.end()));
+    Exchange departure(function, source, each(moved), nothing);
+    arrival.commit();
+    departure.commit();
+    append(fresh);
+    source.drop(moved);
   }
 
   iterator erase(const_iterator first, const_iterator last) {
@@ -134,7 +132,7 @@ class TrackedSet final : public detail::Holder {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedSet& set, Predicate predicate) {
-    return erase_matches(set, predicate);
+    return set.erase_at(positions_in(set.slots_.list, [&](auto slot) { return predicate(slot->element()); }));
   }
 
   void swap(TrackedSet& other) { swap_contents("TrackedSet::swap", *this, other); }
@@ -153,6 +151,41 @@ class TrackedSet final : public detail::Holder {
       index.swap(other.index);
     }
   };
+
+  /// Slots for the objects that are not here yet, with the room for append() to take them.
+  template <class Iterator>
+  Slots absent_among(std::string_view function, Iterator first, Iterator last) {
+    Slots fresh;
+    for (; first != last; ++first) {
+      const Held object = detail::stored_at<T>(first);
+      if (!object) detail::fail(function, "the pointer is null");
+      if (contains(object) || fresh.index.contains(object.get())) continue;
+      fresh.index.emplace(object.get(), fresh.list.emplace(fresh.list.end(), function, object));
+    }
+    const size_type new_size = size() + fresh.list.size();
+    if (new_size >= slots_.index.bucket_count()) slots_.index.reserve(2 * new_size);
+    return fresh;
+  }
+
+  void append(Slots& fresh) {
+    slots_.list.splice(slots_.list.end(), fresh.list);
+    slots_.index.merge(fresh.index);
+  }
+
+  size_type erase_at(const Nodes& nodes) {
+    exchange("TrackedSet::erase_if", each(nodes), nothing);
+    drop(nodes);
+    return nodes.size();
+  }
+
+  /// For slots that the ledger has let go of.
+  void drop(const Nodes& nodes) {
+    List leaving;  // destroyed last, when the set is whole again
+    for (const auto& node : nodes) {
+      slots_.index.erase(node->stored().get());
+      leaving.splice(leaving.end(), slots_.list, node);
+    }
+  }
 
   template <class Self, class Visit>
   static void for_each_slot(Self& self, Visit& visit) {

@@ -139,15 +139,7 @@ class TrackedVector final : public detail::Holder {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedVector& vector, Predicate predicate) {
-    std::vector<size_type> kept, removed;
-    for (size_type i = 0; i < vector.size(); ++i) {
-      std::vector<size_type>& side = predicate(vector[i]) ? removed : kept;
-      side.push_back(i);
-    }
-    kept.insert(kept.end(), removed.begin(), removed.end());
-    vector.permute(kept);
-    vector.erase(vector.end() - std::ssize(removed), vector.end());
-    return removed.size();
+    return vector.erase_at(positions_in(vector.slots_, [&](auto slot) { return predicate(slot->element()); }));
   }
 
   /// A stable sort by less(element, element). std::sort would move the values of objects, not their places.
@@ -236,6 +228,22 @@ class TrackedVector final : public detail::Holder {
                     std::make_move_iterator(entering.end()));
     }
     return iterator(place(first));
+  }
+
+  size_type erase_at(const std::vector<typename Slots::iterator>& positions) {
+    Slots kept;
+    kept.reserve(slots_.capacity());
+    exchange("TrackedVector::erase_if", each(positions), nothing);
+    auto next = positions.begin();
+    for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
+      if (next != positions.end() && slot == *next) {
+        ++next;
+      } else {
+        kept.push_back(std::move(*slot));
+      }
+    }
+    slots_.swap(kept);  // those that leave are destroyed last, when the vector is whole again
+    return positions.size();
   }
 
   void permute(const std::vector<size_type>& order) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "trainkern/core/seed_generator.hpp"
+#include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/parameter.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
@@ -13,7 +14,7 @@ namespace trainkern {
 ///
 /// It keeps nothing between forward and backward, so it may be used any number of times in a step.
 template <class T>
-class Embedding : public Module {
+class Embedding : public Module, public detail::TorchLayer {
  public:
   Parameter<T> embeddings;
 
@@ -38,6 +39,11 @@ class Embedding : public Module {
   template <class Ids = detail::Absent, class DOut = detail::Absent>
   void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
     if (embeddings.trainable()) gather_backward(embeddings.value(), ids, d_out, embeddings.sparse_grad(), context);
+  }
+
+ private:
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
+    names.add(embeddings, {.name = "weight"});
   }
 };
 

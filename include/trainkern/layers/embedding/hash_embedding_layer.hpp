@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "trainkern/layers/embedding/hash_module.hpp"
@@ -16,7 +17,7 @@ class HashEmbeddingLayer : public detail::HashModule<T> {
  public:
   /// Throws Error as HashEmbedding does.
   explicit HashEmbeddingLayer(Index cols, const HashEmbeddingOptions& options = {})
-      : detail::HashModule<T>(cols, options, detail::Spread::one_process) {}
+      : detail::HashModule<T>(cols, options, std::nullopt) {}
 
   /// For training: HashEmbedding::lookup_or_insert. out is keys x cols.
   template <class Keys = detail::Absent, class Out = detail::Absent>

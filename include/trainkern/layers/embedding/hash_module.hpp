@@ -1,30 +1,26 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
-#include "trainkern/layers/embedding/hash_state.hpp"
+#include "trainkern/layers/embedding/hash_load.hpp"
+#include "trainkern/layers/embedding/hash_save.hpp"
 #include "trainkern/module/module.hpp"
 #include "trainkern/optim/own_slots.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
 
-/// Whether a table holds all keys, or those of one MPI rank.
-enum class Spread { one_process, sharded };
-
 /// A HashEmbedding and its gradient as a Trainable, which stands at its owner's path.
 template <class T>
-class HashWeight final : public ModuleMember, public Trainable, private OwnSlots<AdamOptions> {
+class HashWeight final : public ModuleMember, public Trainable, private OwnSlots {
   using C = Compute<T>;
 
  public:
-  HashWeight(Module& owner, Index cols, const HashEmbeddingOptions& options, Spread spread)
-      : ModuleMember(owner),
-        table(cols, options),
-        gradient(Gradient<C>::any_rows, cols),
-        owner_(owner),
-        spread_(spread) {
+  HashWeight(Module& owner, Index cols, const HashEmbeddingOptions& options, const std::optional<Shard>& place)
+      : ModuleMember(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
     gradient.sparse();
     gradient.belongs_to_embedding();
   }
@@ -32,14 +28,21 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
   [[nodiscard]] bool trainable() const override { return owner_.trainable(); }
   [[nodiscard]] bool takes_step() const { return trainable() && gradient.due(/*stepped_before=*/false); }
 
-  /// With the table's own options.
+  /// With the table's own options. It uses the gradient up.
   void step(const Context& context) {
-    table.step(gradient.sparse(), context);
-    gradient.note_step(/*dense=*/false);
+    if (takes_step()) {
+      constexpr std::string_view function = "HashEmbedding::step";
+      check_context(function, context);
+      plan_step(function, {}, table.options(), context);
+      commit_step(context);
+    }
+    gradient.sparse().clear();
+    gradient.largest_on_any_rank = 0;
   }
 
   HashEmbedding<T> table;
   Gradient<C> gradient;
+  std::optional<Shard> shard;  ///< Absent unless the table is spread over MPI ranks.
 
  private:
   void list_in(Listing& listing, const std::string& path) override {
@@ -47,7 +50,7 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
   }
 
   [[nodiscard]] AnyGradient& any_gradient() const override { return const_cast<Gradient<C>&>(gradient); }
-  [[nodiscard]] bool is_shard() const override { return spread_ == Spread::sharded; }
+  [[nodiscard]] bool is_shard() const override { return shard.has_value(); }
 
   /// As in the table's own step, a key that is not there is skipped.
   void visit_rows(const GradientRows& rows, RowVisitor& visitor) override {
@@ -68,16 +71,25 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
     if (adam == nullptr)
       fail(step.check.function, "the hash table \"", step.path, "\" has Adam's slots: step it with Adam, or freeze it");
     if (!takes_step()) return;
-    HashEmbeddingAccess::reserve_step(table, step.check, std::as_const(gradient).sparse().values(), adam->context);
+    // The table takes the options over, but for its own bias correction and seed.
+    HashEmbeddingOptions options = with_adam_options(table.options(), adam->options_in_group());
+    options.bias_correction = table.options().bias_correction;
+    plan_step(step.check.function, step.path, options, adam->context);
     adam->defer(*this);
   }
 
-  /// The table takes the options over, but for its own bias correction and seed.
-  void step_with(const AdamOptions& options, const Context& context) override {
-    HashEmbeddingOptions own = with_adam_options(table.options(), options);
-    own.bias_correction = table.options().bias_correction;
-    if (own != table.options()) table.set_options(own);
-    step(context);
+  void plan_step(std::string_view function, std::string_view path, const HashEmbeddingOptions& options,
+                 const Context& context) {
+    const FiniteCheck check{.function = function, .path = path, .limit = largest_gradient<C>};
+    planned_options_ = options;
+    planned_ = HashEmbeddingAccess::plan_step(table, check, options, std::as_const(gradient).sparse(), context);
+    if (options.check_finite && !check.passes(gradient.largest_on_any_rank))
+      check.refuse(gradient.largest_on_any_rank, " on another rank");
+  }
+
+  void commit_step(const Context& context) override {
+    HashEmbeddingAccess::commit_step(table, planned_options_, planned_, context);
+    gradient.note_step(/*dense=*/false);
   }
 
   /// A shard has nothing to keep in step: its backward has summed.
@@ -87,7 +99,8 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
   }
 
   const Module& owner_;
-  Spread spread_;
+  PlannedStep<C> planned_;
+  HashEmbeddingOptions planned_options_;
 };
 
 /// A HashEmbedding as a Module, whichever way its keys reach it.
@@ -100,13 +113,11 @@ class HashModule : public Module {
   [[nodiscard]] Index cols() const { return table().cols(); }
 
   /// For use without an Adam: one step with the table's own options, which uses the gradient up.
-  void step(const Context& context = {}) {
-    if (weight_.takes_step()) weight_.step(context);
-    own_gradient().clear();
-  }
+  void step(const Context& context = {}) { weight_.step(context); }
 
  protected:
-  HashModule(Index cols, const HashEmbeddingOptions& options, Spread spread) : weight_(*this, cols, options, spread) {}
+  HashModule(Index cols, const HashEmbeddingOptions& options, const std::optional<Shard>& place)
+      : weight_(*this, cols, options, place) {}
 
   /// Whether a forward gives new keys a row.
   [[nodiscard]] bool inserts() const { return trainable() && training(); }
@@ -122,8 +133,12 @@ class HashModule : public Module {
 
   [[nodiscard]] SparseGradient<Compute<T>>& own_gradient() { return weight_.gradient.sparse(); }
 
-  void save_state(StateWriter& writer) const override { save_hash_table(table(), writer); }
-  void load_state(StateReader& reader) override { load_hash_table(table(), {reader}, any_id); }
+  void set_largest_gradient_on_any_rank(Compute<T> magnitude) { weight_.gradient.largest_on_any_rank = magnitude; }
+
+  [[nodiscard]] Shard shard() const { return weight_.shard.value_or(Shard{}); }
+
+  void save_state(StateWriter& writer) const override { save_hash_table(table(), shard(), writer); }
+  void load_state(StateReader& reader) override { load_hash_table(table(), weight_.shard, reader); }
 
  private:
   HashWeight<T> weight_;

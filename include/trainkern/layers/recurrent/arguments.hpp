@@ -5,7 +5,7 @@
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/rnn/arguments.hpp"
+#include "trainkern/rnn/layout.hpp"
 
 namespace trainkern {
 
@@ -55,6 +55,18 @@ namespace detail {
 
 /// What layers that hold other layers need of them.
 struct LayerAccess {
+  template <class Layer, class T, class Tape>
+  static void forward(Phase phase, Layer& layer, const RecurrentForward<T>& arguments, Tape& tape,
+                      const Context& context) {
+    layer.forward_in(phase, arguments, tape, context);
+  }
+
+  template <class Layer, class T, class Tape>
+  static void backward(Phase phase, Layer& layer, const RecurrentBackward<T>& arguments, Tape& tape,
+                       const Context& context) {
+    layer.backward_in(phase, arguments, tape, context);
+  }
+
   /// Changes whenever one of the layer's weights does.
   template <class Layer>
   static std::uint64_t weights_version(const Layer& layer) {
@@ -65,12 +77,6 @@ struct LayerAccess {
   template <class Layer>
   static bool all_in_training(const Layer& layer) {
     return layer.all_in_training();
-  }
-
-  /// Throws Error if the call would go on from a carried state of another batch size.
-  template <class Layer, class T>
-  static void check_carried(const Check& check, const Layer& layer, const RecurrentForward<T>& arguments) {
-    layer.check_carried(check, arguments);
   }
 };
 
@@ -93,7 +99,6 @@ RecurrentBackward<T> with_state_columns(RecurrentBackward<T> arguments, Range co
   return arguments;
 }
 
-/// A layer may call several cells, so it checks the whole call before the first of them writes.
 template <class Layer, class T>
 void check_layer_call(const Check& check, const Layer& layer, const RecurrentForward<T>& a) {
   check.given("x", a.x);
@@ -107,7 +112,6 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentFor
   check.shape("h", a.h, batch, layer.state_size());
   check.shape("c", a.c, batch, layer.state_size());
   check.shape("starts", a.starts, steps, batch, 1);
-  LayerAccess::check_carried(check, layer, a);
   check.apart(
       {{"y", a.y},
        {"last", a.last},

@@ -27,10 +27,13 @@ class BidirectionalTape {
 
 /// Two layers that read a sequence in opposite directions: Bidirectional<Lstm<T>> or Bidirectional<Gru<T>>.
 ///
-/// In states, and in concatenated outputs, the forward direction has the first `units` columns.
+/// In states, and in concatenated outputs, the forward direction has the first `units` columns. `last` joins the
+/// final states, which lie at opposite ends of the sequence. See calls.hpp for forward and backward.
 template <class Layer>
-class Bidirectional : public Module,
-                      public detail::MistypedCalls<typename Layer::Scalar, detail::BidirectionalTape<Layer>> {
+class Bidirectional
+    : public Module,
+      public detail::RecurrentCalls<Bidirectional<Layer>, typename Layer::Scalar, detail::BidirectionalTape<Layer>>,
+      public detail::TorchLayer {
  public:
   using Scalar = typename Layer::Scalar;
   static constexpr bool has_c = Layer::has_c;
@@ -43,59 +46,6 @@ class Bidirectional : public Module,
   Bidirectional(Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
                 Merge merge = Merge::concatenate)
       : Bidirectional(detail::PartSeeds(seeds, detail::PartSeeds::bidirectional), inputs, units, options, merge) {}
-
-  using detail::MistypedCalls<Scalar, Tape>::forward;
-  using detail::MistypedCalls<Scalar, Tape>::backward;
-
-  /// As Layer's. `last` joins the final states, which lie at opposite ends of the sequence.
-  void forward(const RecurrentForward<Scalar>& arguments, const Context& context = {}) {
-    forward(arguments, tape_, context);
-  }
-
-  void forward(const RecurrentForward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
-    using namespace detail;
-    check_layer_call({"Bidirectional::forward"}, *this, arguments);
-    const RecurrentForward<Scalar>& a = arguments;
-    const bool training = a.training && this->training();
-    y_.start(merge_, a.x.steps(), a.x.batch(), units(), training);
-    last_.start(merge_, 1, a.x.batch(), units(), training);
-    for (const int side : {0, 1}) {
-      RecurrentForward<Scalar> part = with_state_columns(a, y_.half(side));
-      part.y = y_.part(side, a.y);
-      part.last = only_step(last_.part(side, one_step(a.last)));
-      part.training = training;
-      layer(side).forward(part, side == 0 ? tape.forward_ : tape.backward_, context);
-    }
-    y_.join(a.y);
-    last_.join(one_step(a.last));
-    if (!training) return;
-    // Only now, so that a refused call leaves the tape as it was.
-    tape.y_ = y_;
-    tape.last_ = last_;
-    tape.label_.write(*this, a.x);
-  }
-
-  /// As Layer's.
-  void backward(const RecurrentBackward<Scalar>& arguments, const Context& context = {}) {
-    backward(arguments, tape_, context);
-  }
-
-  void backward(const RecurrentBackward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
-    using namespace detail;
-    tape.label_.check_backward({"Bidirectional::backward"}, *this, arguments);
-    const RecurrentBackward<Scalar>& a = arguments;
-    SequenceView<Scalar> second_d_x;
-    if (a.d_x.given()) second_d_x = d_x_.sequence(a.d_x.steps(), a.d_x.batch(), a.d_x.features());
-    for (const int side : {0, 1}) {
-      RecurrentBackward<Scalar> part = with_state_columns(a, tape.y_.half(side));
-      part.d_y = tape.y_.gradient(side, a.d_y);
-      part.d_last = only_step(tape.last_.gradient(side, one_step(a.d_last)));
-      part.d_x = side == 0 ? a.d_x : second_d_x;
-      layer(side).backward(part, side == 0 ? tape.forward_ : tape.backward_, context);
-    }
-    map_elements(std::plus<Scalar>(), a.d_x, a.d_x, second_d_x);
-    tape.label_.erase();
-  }
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
   void reset_state() {
@@ -134,9 +84,55 @@ class Bidirectional : public Module,
 
   [[nodiscard]] bool all_in_training() const { return training() && forward_->training() && backward_->training(); }
 
-  void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
-    detail::LayerAccess::check_carried(check, *forward_, arguments);
-    detail::LayerAccess::check_carried(check, *backward_, arguments);
+  void forward_in(detail::Phase phase, const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
+    using namespace detail;
+    if (phase == Phase::rehearsal) check_layer_call({"Bidirectional::forward"}, *this, a);
+    const bool training = a.training && this->training();
+    y_.start(merge_, a.x.steps(), a.x.batch(), units(), training);
+    last_.start(merge_, 1, a.x.batch(), units(), training);
+    for (const int side : {0, 1}) {
+      RecurrentForward<Scalar> part = with_state_columns(a, y_.half(side));
+      part.y = y_.part(side, a.y);
+      part.last = only_step(last_.part(side, one_step(a.last)));
+      part.training = training;
+      LayerAccess::forward(phase, layer(side), part, side == 0 ? tape.forward_ : tape.backward_, context);
+    }
+    if (training) {
+      tape.y_.reserve_for(y_);
+      tape.last_.reserve_for(last_);
+    }
+    if (phase == Phase::rehearsal) return;
+
+    y_.join(a.y);
+    last_.join(one_step(a.last));
+    if (!training) return;
+    tape.y_ = y_;
+    tape.last_ = last_;
+    tape.label_.write(*this, a.x);
+  }
+
+  void backward_in(detail::Phase phase, const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
+    using namespace detail;
+    if (phase == Phase::rehearsal) tape.label_.check_backward({"Bidirectional::backward"}, *this, a);
+    SequenceView<Scalar> second_d_x;
+    if (a.d_x.given()) second_d_x = d_x_.sequence(a.d_x.steps(), a.d_x.batch(), a.d_x.features());
+    for (const int side : {0, 1}) {
+      RecurrentBackward<Scalar> part = with_state_columns(a, tape.y_.half(side));
+      part.d_y = tape.y_.gradient(phase, side, a.d_y, d_y_);
+      part.d_last = only_step(tape.last_.gradient(phase, side, one_step(a.d_last), d_last_));
+      part.d_x = side == 0 ? a.d_x : second_d_x;
+      LayerAccess::backward(phase, layer(side), part, side == 0 ? tape.forward_ : tape.backward_, context);
+    }
+    if (phase == Phase::rehearsal) return;
+
+    map_elements(std::plus<Scalar>(), a.d_x, a.d_x, second_d_x);
+    tape.label_.erase();
+  }
+
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& place) override {
+    names.check.that(merge_ == Merge::concatenate, "PyTorch's bidirectional layers only concatenate");
+    names.add_part(*forward_, place);
+    names.add_part(*backward_, {.layer = place.layer, .reverse = true});
   }
 
   [[nodiscard]] std::uint64_t weights_version() const {
@@ -145,9 +141,8 @@ class Bidirectional : public Module,
 
   Tracked<Layer> forward_, backward_;
   Merge merge_;
-  Tape tape_;
   detail::Merger<Scalar> y_, last_;
-  detail::ViewBuffer<Scalar> d_x_;
+  detail::ViewBuffer<Scalar> d_x_, d_y_, d_last_;
 };
 
 }  // namespace trainkern

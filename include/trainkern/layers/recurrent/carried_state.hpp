@@ -26,6 +26,9 @@ class CarriedState {
                ", but the carried state has ", batch_, "; call reset_state() first");
   }
 
+  /// After this, keep() cannot fail for such a batch.
+  void reserve(Index batch) { memory_.reserve_exactly(checked_product("trainkern", batch, units_)); }
+
   void keep(MatrixView<const T> state) {
     memory_.resize_for_overwrite(state.size());
     batch_ = state.rows();

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <functional>
 
 #include "trainkern/layers/recurrent/slices.hpp"
+#include "trainkern/rnn/layout.hpp"
 
 namespace trainkern {
 
@@ -16,6 +18,11 @@ namespace detail {
 template <class T>
 class Merger {
  public:
+  /// Keeps what it holds, and makes the room to be assigned `other`.
+  void reserve_for(const Merger& other) {
+    for (std::size_t side = 0; side < parts_.size(); ++side) parts_[side].reserve_for(other.parts_[side]);
+  }
+
   /// `keep`: backward may follow.
   void start(Merge merge, Index steps, Index batch, Index units, bool keep) {
     merge_ = merge;
@@ -39,11 +46,12 @@ class Merger {
     if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), out, a, b);
   }
 
-  /// The gradient of a side's part, valid until the next call.
-  SequenceView<const T> gradient(int side, const SequenceView<const T>& d_out) {
+  /// The gradient of a side's part, which may lie in `scratch`.
+  SequenceView<const T> gradient(Phase phase, int side, const SequenceView<const T>& d_out, ViewBuffer<T>& scratch) {
     if (merge_ == Merge::concatenate) return columns_of(d_out, half(side));
     if (merge_ == Merge::sum || !d_out.given()) return d_out;
-    const SequenceView<T> d_part = gradient_.sequence(steps_, batch_, units_);
+    const SequenceView<T> d_part = scratch.sequence(steps_, batch_, units_);
+    if (phase == Phase::rehearsal) return d_part;
     if (merge_ == Merge::average) map_elements([](T d) { return d / 2; }, d_part, d_out);
     if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), d_part, d_out, stored(1 - side));
     return d_part;
@@ -58,7 +66,6 @@ class Merger {
   Index steps_ = 0, batch_ = 0, units_ = 0;
   bool keep_ = false;
   std::array<ViewBuffer<T>, 2> parts_;
-  ViewBuffer<T> gradient_;
 };
 
 }  // namespace detail

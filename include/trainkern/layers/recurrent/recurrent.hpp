@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "trainkern/layers/initializers.hpp"
-#include "trainkern/layers/recurrent/arguments.hpp"
+#include "trainkern/layers/recurrent/calls.hpp"
 #include "trainkern/layers/recurrent/carried_state.hpp"
-#include "trainkern/layers/recurrent/mistyped.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
+#include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/parameter.hpp"
 #include "trainkern/rnn/gru.hpp"
 #include "trainkern/rnn/lstm.hpp"
@@ -20,9 +20,9 @@
 namespace trainkern {
 namespace detail {
 
-/// A cell with its parameters, masks and tape: the whole of Lstm and Gru.
+/// A cell with its parameters, masks and tape: the whole of Lstm and Gru. See calls.hpp for forward and backward.
 template <class T, class Cell>
-class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
+class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Cell>, T, RnnTape<T>>, public TorchLayer {
   using C = Compute<T>;
 
  public:
@@ -34,30 +34,6 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   /// an LSTM's forget gate. Throws Error on a size below 1 or on options that the cell or the masks refuse.
   RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {});
   ~RecurrentLayer() override;
-
-  using MistypedCalls<T, Tape>::forward;
-  using MistypedCalls<T, Tape>::backward;
-
-  /// Runs over a sequence and, if both the call and the layer are in training, draws new masks and keeps what
-  /// backward needs in the layer's tape.
-  ///
-  /// Throws Error on a wrong shape, an overlap or a bad length. Then nothing is written, drawn or carried.
-  void forward(const RecurrentForward<T>& arguments, const Context& context = {}) {
-    forward(arguments, tape_, context);
-  }
-
-  /// The same with the caller's tape, for a layer that runs more than once before backward.
-  void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {});
-
-  /// Adds to the gradients of the parameters that are not frozen, and uses up the tape.
-  ///
-  /// Throws Error, with nothing changed, on a wrong shape, an overlap, a tape that holds no training call of
-  /// this layer, or weights that have changed since that call.
-  void backward(const RecurrentBackward<T>& arguments, const Context& context = {}) {
-    backward(arguments, tape_, context);
-  }
-
-  void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {});
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
   void reset_state() {
@@ -112,11 +88,6 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
 
   [[nodiscard]] bool all_in_training() const { return training(); }
 
-  void check_carried(const Check& check, const RecurrentForward<T>& arguments) const {
-    carried_h_.check_batch(check, arguments.h0, arguments.x.batch());
-    carried_c_.check_batch(check, arguments.c0, arguments.x.batch());
-  }
-
   template <class Optional>
   static auto& present(Optional& parameter, const char* name) {
     if (!parameter) fail(has_c ? "Lstm" : "Gru", "with these options the layer has no ", name);
@@ -128,11 +99,15 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   }
 
   SequenceView<const bool> resets_for(const SequenceView<const bool>& starts);
-  void run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context);
+  void forward_in(Phase phase, const RecurrentForward<T>& arguments, Tape& tape, const Context& context);
+  void backward_in(Phase phase, const RecurrentBackward<T>& arguments, Tape& tape, const Context& context);
+  void rehearse_cell(RnnForward<T>& call, Tape& tape, const Context& context);
+  void run_cell(RnnForward<T>& call, Tape& tape, const Context& context);
   RnnWeights<C> gradients();
   MatrixView<C> gradient_of(Parameter<T>& parameter, ViewBuffer<C>& sink);
   void save_state(StateWriter& writer) const override;
   void load_state(StateReader& reader) override;
+  void name_for_torch(TorchNames& names, const TorchPlace& place) override;
 
   RecurrentOptions options_;
   Cell cell_;
@@ -140,7 +115,6 @@ class RecurrentLayer : public Module, public MistypedCalls<T, RnnTape<T>> {
   Parameter<T> kernel_, recurrent_kernel_;
   std::optional<Parameter<T>> bias_, recurrent_bias_;
   Packing packed_;
-  Tape tape_;
 
   CarriedState<C> carried_h_, carried_c_;
   ViewBuffer<C> h_, c_;
@@ -181,11 +155,18 @@ template <class T, class Cell>
 RecurrentLayer<T, Cell>::~RecurrentLayer() = default;
 
 template <class T, class Cell>
-void RecurrentLayer<T, Cell>::forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context) {
-  const Check check{has_c ? "Lstm::forward" : "Gru::forward"};
-  check_context(check.function, context);
-  check_layer_call(check, *this, arguments);
+void RecurrentLayer<T, Cell>::forward_in(Phase phase, const RecurrentForward<T>& arguments, Tape& tape,
+                                         const Context& context) {
   const RecurrentForward<T>& a = arguments;
+  if (phase == Phase::rehearsal) {
+    const Check check{has_c ? "Lstm::forward" : "Gru::forward"};
+    check_context(check.function, context);
+    check_layer_call(check, *this, a);
+    carried_h_.check_batch(check, a.h0, a.x.batch());
+    carried_c_.check_batch(check, a.c0, a.x.batch());
+    if (options_.stateful) carried_h_.reserve(a.x.batch());
+    if (options_.stateful && has_c) carried_c_.reserve(a.x.batch());
+  }
 
   // A final state that is needed in more than one place goes through the layer's own memory.
   const bool stages_h = options_.stateful || a.last.given();
@@ -200,8 +181,9 @@ void RecurrentLayer<T, Cell>::forward(const RecurrentForward<T>& arguments, Tape
                      .valid = a.valid,
                      .reset = resets_for(a.starts),
                      .training = a.training && training()};
-  run_with_masks(call, tape, context);
+  if (phase == Phase::rehearsal) return rehearse_cell(call, tape, context);
 
+  run_cell(call, tape, context);
   copy_elements(call.h, a.last);
   if (stages_h) copy_elements(call.h, a.h);
   if (stages_c) copy_elements(call.c, a.c);
@@ -210,23 +192,27 @@ void RecurrentLayer<T, Cell>::forward(const RecurrentForward<T>& arguments, Tape
 }
 
 template <class T, class Cell>
-void RecurrentLayer<T, Cell>::backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context) {
-  const Check check{has_c ? "Lstm::backward" : "Gru::backward"};
-  check.that(!tape.empty(), tape_not_filled);
-  check.that(!packed_.done || packed_.version == weights_version(), weights_changed);
-  check_layer_call(check, *this, arguments, tape.steps(), tape.batch());
+void RecurrentLayer<T, Cell>::backward_in(Phase phase, const RecurrentBackward<T>& arguments, Tape& tape,
+                                          const Context& context) {
   const RecurrentBackward<T>& a = arguments;
+  if (phase == Phase::rehearsal) {
+    const Check check{has_c ? "Lstm::backward" : "Gru::backward"};
+    check.that(!tape.empty(), tape_not_filled);
+    check.that(!packed_.done || packed_.version == weights_version(), weights_changed);
+    check_layer_call(check, *this, a, tape.steps(), tape.batch());
+  }
 
   // `last` is the final h, so their gradients add up.
   MatrixView<const C> d_h = a.d_last.given() ? a.d_last : a.d_h;
   if (a.d_last.given() && a.d_h.given()) {
     const MatrixView<C> sum = h_.matrix(a.d_h.rows(), units());
-    map_elements(std::plus<C>(), one_step(sum), one_step(a.d_last), one_step(a.d_h));
+    if (phase == Phase::real) map_elements(std::plus<C>(), one_step(sum), one_step(a.d_last), one_step(a.d_h));
     d_h = sum;
   }
   const RnnBackward<T> call{
       .d_y = a.d_y, .d_x = a.d_x, .d_h = d_h, .d_c = a.d_c, .d_h0 = a.d_h0, .d_c0 = a.d_c0, .d_weights = gradients()};
-  cell_.backward(call, tape, context);
+  cell_.backward_in(phase, call, tape, context);
+  if (phase == Phase::rehearsal) return;
 
   // Even a batch of padding alone gives the weights a gradient, of zeros.
   for (Parameter<T>* parameter : parameters_or_null()) {
@@ -260,19 +246,22 @@ SequenceView<const bool> RecurrentLayer<T, Cell>::resets_for(const SequenceView<
 }
 
 template <class T, class Cell>
-void RecurrentLayer<T, Cell>::run_with_masks(RnnForward<T>& call, Tape& tape, const Context& context) {
-  const RandomKey before = masks_.seeds().state();
-  try {
-    const auto scope = masks_.sequence();
-    if (call.training) {
-      call.input_masks = masks_.input_masks(call.x.batch(), inputs());
-      call.recurrent_masks = masks_.recurrent_masks(call.x.batch(), units());
-    }
-    cell(context).forward(call, tape, context);
-  } catch (...) {
-    masks_.seeds().resume(before);
-    throw;
+void RecurrentLayer<T, Cell>::rehearse_cell(RnnForward<T>& call, Tape& tape, const Context& context) {
+  if (call.training) {
+    call.input_masks = masks_.reserve(masks_.input_, call.x.batch(), inputs());
+    call.recurrent_masks = masks_.reserve(masks_.recurrent_, call.x.batch(), units());
   }
+  cell(context).forward_in(Phase::rehearsal, call, tape, context);
+}
+
+template <class T, class Cell>
+void RecurrentLayer<T, Cell>::run_cell(RnnForward<T>& call, Tape& tape, const Context& context) {
+  const auto scope = masks_.sequence();
+  if (call.training) {
+    call.input_masks = masks_.input_masks(call.x.batch(), inputs());
+    call.recurrent_masks = masks_.recurrent_masks(call.x.batch(), units());
+  }
+  cell_.forward(call, tape, context);  // the rehearsal has packed it
 }
 
 /// The cell makes all of the weights' gradients or none.
@@ -311,6 +300,23 @@ TRAINKERN_DETAIL_COLD void RecurrentLayer<T, Cell>::load_state(StateReader& read
   reader.read_generator("seeds", masks_.seeds());
   if (options_.stateful) carried_h_.load(reader, "h");
   if (options_.stateful && has_c) carried_c_.load(reader, "c");
+}
+
+/// PyTorch keeps the weights transposed, and its GRU has the gates r, z, n where ours has z, r, h.
+template <class T, class Cell>
+TRAINKERN_DETAIL_COLD void RecurrentLayer<T, Cell>::name_for_torch(TorchNames& names, const TorchPlace& place) {
+  const Check& check = names.check;
+  check.that(options_.activation == Activation::tanh && options_.recurrent_activation == Activation::sigmoid,
+             "PyTorch's layers have only the activations tanh and sigmoid");
+  check.that(has_c || options_.reset_after, "reset_after is false, but PyTorch's GRU always resets after");
+  check.that(options_.reverse == place.reverse,
+             "reverse is set, but PyTorch runs backwards only in a bidirectional layer");
+  const TorchLayout layout{.transposed = true, .swapped_block = has_c ? 0 : units()};
+  names.add(kernel_, {.name = "weight_ih", .place = &place, .layout = layout});
+  names.add(recurrent_kernel_, {.name = "weight_hh", .place = &place, .layout = layout});
+  if (bias_)
+    names.add(*bias_, {.name = "bias_ih", .addend = has_c ? "bias_hh" : "", .place = &place, .layout = layout});
+  if (recurrent_bias_) names.add(*recurrent_bias_, {.name = "bias_hh", .place = &place, .layout = layout});
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class RecurrentLayer<float, LstmCell<float>>);

@@ -24,6 +24,9 @@ class ViewBuffer {
     return {data, steps, batch, features, batch * features, features};
   }
 
+  /// Keeps the elements, and makes the room to be assigned `other`.
+  void reserve_for(const ViewBuffer& other) { memory_.reserve_exactly(other.memory_.size()); }
+
  private:
   Buffer<T> memory_;
 };

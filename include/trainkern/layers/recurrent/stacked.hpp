@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "trainkern/layers/recurrent/arguments.hpp"
-#include "trainkern/layers/recurrent/mistyped.hpp"
+#include "trainkern/layers/recurrent/calls.hpp"
 #include "trainkern/layers/recurrent/part_seeds.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
+#include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/module.hpp"
 #include "trainkern/tracking/tracked_vector.hpp"
 
@@ -31,9 +31,12 @@ class StackedTape {
 
 /// Recurrent layers in a row, each reading the outputs of the one before. Layer is Lstm, Gru or Bidirectional.
 ///
-/// A state holds those of all layers side by side, the first layer's first.
+/// A state holds those of all layers side by side, the first layer's first. See calls.hpp for forward and backward.
+/// forward also throws Error if there are no layers, or one does not fit the one before.
 template <class Layer>
-class Stacked : public Module, public detail::MistypedCalls<typename Layer::Scalar, detail::StackedTape<Layer>> {
+class Stacked : public Module,
+                public detail::RecurrentCalls<Stacked<Layer>, typename Layer::Scalar, detail::StackedTape<Layer>>,
+                public detail::TorchLayer {
  public:
   using Scalar = typename Layer::Scalar;
   static constexpr bool has_c = Layer::has_c;
@@ -57,65 +60,6 @@ class Stacked : public Module, public detail::MistypedCalls<typename Layer::Scal
     for (Index i = 0; i < depth; ++i)
       layers.emplace_back(i == 0 ? inputs : outputs(), units, own.fork(i), options, more...);
     own.commit();
-  }
-
-  using detail::MistypedCalls<Scalar, Tape>::forward;
-  using detail::MistypedCalls<Scalar, Tape>::backward;
-
-  /// As Layer's. Also throws Error if there are no layers, or one does not fit the one before.
-  void forward(const RecurrentForward<Scalar>& arguments, const Context& context = {}) {
-    forward(arguments, tape_, context);
-  }
-
-  void forward(const RecurrentForward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
-    using namespace detail;
-    const Check check{"Stacked::forward"};
-    check_widths(check);
-    check_layer_call(check, *this, arguments);
-    const SequenceView<const Scalar>& x = arguments.x;
-    const bool training = arguments.training && this->training();
-    if (tape.layers_.size() < layers.size()) tape.layers_.resize(layers.size());
-
-    SequenceView<const Scalar> input = x;
-    Range state;
-    for (std::size_t i = 0; i < layers.size(); ++i) {
-      Layer& layer = layers[i];
-      state = {state.end, state.end + layer.state_size()};
-      RecurrentForward<Scalar> part = with_state_columns(arguments, state);
-      part.x = input;
-      part.training = training;
-      if (i + 1 < layers.size()) {
-        part.y = between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
-        part.last = {};
-      }
-      layer.forward(part, tape.layers_[i], context);
-      input = part.y;
-    }
-    if (training) tape.label_.write(*this, x);
-  }
-
-  /// As Layer's.
-  void backward(const RecurrentBackward<Scalar>& arguments, const Context& context = {}) {
-    backward(arguments, tape_, context);
-  }
-
-  void backward(const RecurrentBackward<Scalar>& arguments, Tape& tape, const Context& context = {}) {
-    using namespace detail;
-    tape.label_.check_backward({"Stacked::backward"}, *this, arguments);
-
-    SequenceView<const Scalar> d_output = arguments.d_y;
-    Range state{state_size(), state_size()};
-    for (std::size_t i = layers.size(); i-- > 0;) {
-      Layer& layer = layers[i];
-      state = {state.begin - layer.state_size(), state.begin};
-      RecurrentBackward<Scalar> part = with_state_columns(arguments, state);
-      part.d_y = d_output;
-      if (i + 1 < layers.size()) part.d_last = {};
-      if (i > 0) part.d_x = between_[i % 2].sequence(tape.label_.steps, tape.label_.batch, layer.inputs());
-      layer.backward(part, tape.layers_[i], context);
-      d_output = part.d_x;
-    }
-    tape.label_.erase();
   }
 
   /// Makes the next call of stateful layers start from zeros, with any batch size.
@@ -147,8 +91,57 @@ class Stacked : public Module, public detail::MistypedCalls<typename Layer::Scal
     return training() && std::all_of(layers.begin(), layers.end(), detail::LayerAccess::all_in_training<Layer>);
   }
 
-  void check_carried(const detail::Check& check, const RecurrentForward<Scalar>& arguments) const {
-    for (const Layer& layer : layers) detail::LayerAccess::check_carried(check, layer, arguments);
+  void forward_in(detail::Phase phase, const RecurrentForward<Scalar>& arguments, Tape& tape, const Context& context) {
+    using namespace detail;
+    if (phase == Phase::rehearsal) {
+      const Check check{"Stacked::forward"};
+      check_widths(check);
+      check_layer_call(check, *this, arguments);
+    }
+    const SequenceView<const Scalar>& x = arguments.x;
+    const bool training = arguments.training && this->training();
+    if (tape.layers_.size() < layers.size()) tape.layers_.resize(layers.size());
+
+    SequenceView<const Scalar> input = x;
+    Range state;
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      Layer& layer = layers[i];
+      state = {state.end, state.end + layer.state_size()};
+      RecurrentForward<Scalar> part = with_state_columns(arguments, state);
+      part.x = input;
+      part.training = training;
+      if (i + 1 < layers.size()) {
+        part.y = between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
+        part.last = {};
+      }
+      LayerAccess::forward(phase, layer, part, tape.layers_[i], context);
+      input = part.y;
+    }
+    if (phase == Phase::real && training) tape.label_.write(*this, x);
+  }
+
+  void backward_in(detail::Phase phase, const RecurrentBackward<Scalar>& arguments, Tape& tape,
+                   const Context& context) {
+    using namespace detail;
+    if (phase == Phase::rehearsal) tape.label_.check_backward({"Stacked::backward"}, *this, arguments);
+
+    SequenceView<const Scalar> d_output = arguments.d_y;
+    Range state{state_size(), state_size()};
+    for (std::size_t i = layers.size(); i-- > 0;) {
+      Layer& layer = layers[i];
+      state = {state.begin - layer.state_size(), state.begin};
+      RecurrentBackward<Scalar> part = with_state_columns(arguments, state);
+      part.d_y = d_output;
+      if (i + 1 < layers.size()) part.d_last = {};
+      if (i > 0) part.d_x = between_[i % 2].sequence(tape.label_.steps, tape.label_.batch, layer.inputs());
+      LayerAccess::backward(phase, layer, part, tape.layers_[i], context);
+      d_output = part.d_x;
+    }
+    if (phase == Phase::real) tape.label_.erase();
+  }
+
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
+    detail::name_stack_for_torch(names, layers);
   }
 
   /// A hash, which also changes when layers are added, replaced or reordered.
@@ -162,7 +155,6 @@ class Stacked : public Module, public detail::MistypedCalls<typename Layer::Scal
     return hash;
   }
 
-  Tape tape_;
   std::array<detail::ViewBuffer<Scalar>, 2> between_;
 };
 

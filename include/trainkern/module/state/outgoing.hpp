@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/core/buffer.hpp"
 #include "trainkern/module/state/writer.hpp"
 
 namespace trainkern::detail {
@@ -16,28 +15,24 @@ class OutgoingTensors final : public TensorSink {
  public:
   void add(OutgoingTensor tensor) override { list.push_back(std::move(tensor)); }
 
+  /// Its unit is a byte, so that a long row needs no piece of its own size.
   void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) override {
-    const Index row_bytes = row_size_of(shape) * info_of(rows.dtype).bytes;
-    const Index stride_bytes = rows.row_stride * info_of(rows.dtype).bytes;
-    const auto fill = [=, from = static_cast<const std::byte*>(rows.data)](Index first, Index count, void* out) {
-      auto* const to = static_cast<std::byte*>(out);
-      if (stride_bytes == row_bytes) {
-        std::copy_n(from + first * row_bytes, count * row_bytes, to);
-        return;
-      }
-      for (Index i = 0; i < count; ++i) std::copy_n(from + (first + i) * stride_bytes, row_bytes, to + i * row_bytes);
+    const Index element_bytes = info_of(rows.dtype).bytes;
+    const ByteRuns runs(shape, element_bytes, rows.row_stride);
+    const auto fill = [runs, from = static_cast<const std::byte*>(rows.data)](Index first, Index count, void* out) {
+      runs.for_each(first, count, [&](Index done, Index offset, Index size) {
+        std::copy_n(from + offset, size, static_cast<std::byte*>(out) + done);
+      });
     };
-    add({.name = name, .dtype = rows.dtype, .shape = shape, .fill = fill});
+    add({.name = name, .dtype = rows.dtype, .shape = shape, .unit_bytes = 1, .fill = fill});
   }
 
   void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) override {
-    const Index row_bytes = row_size_of(shape) * info_of(dtype).bytes;
-    Buffer<std::byte> copy(rows_of(shape) * row_bytes);
-    std::copy_n(static_cast<const std::byte*>(data), copy.size(), copy.data());
-    const auto fill = [copy, row_bytes](Index first, Index count, void* out) {
-      std::copy_n(copy.data() + first * row_bytes, count * row_bytes, static_cast<std::byte*>(out));
+    const auto bytes = static_cast<std::size_t>(rows_of(shape) * row_size_of(shape) * info_of(dtype).bytes);
+    const auto fill = [copy = std::string(static_cast<const char*>(data), bytes)](Index first, Index count, void* out) {
+      std::copy_n(copy.begin() + first, count, static_cast<char*>(out));
     };
-    add({.name = name, .dtype = dtype, .shape = shape, .fill = fill});
+    add({.name = name, .dtype = dtype, .shape = shape, .unit_bytes = 1, .fill = fill});
   }
 
   std::vector<OutgoingTensor> list;

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/check.hpp"
@@ -16,15 +17,22 @@
 #include "trainkern/core/views.hpp"
 #include "trainkern/module/state/load_options.hpp"
 #include "trainkern/module/state/tensor.hpp"
+#include "trainkern/sparse/shards.hpp"
 #include "trainkern/tracking/structure.hpp"
 
 namespace trainkern {
 namespace detail {
 
+struct StateAccess;
+
+/// Two paths of one thing.
+struct SecondPath {
+  std::string path, first_path;
+};
+
 /// What a StateReader notes its wishes in. Behind this interface, a program that never loads compiles none of a load.
 class LoadPlan {
  public:
-  [[nodiscard]] virtual const TensorSource& source() const = 0;
   [[nodiscard]] virtual bool contains(const std::string& name) const = 0;
   /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
   virtual const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) = 0;
@@ -32,27 +40,38 @@ class LoadPlan {
   virtual void on_commit(std::function<void()> change) = 0;
   virtual void read_on_commit(const TensorInfo& tensor, const StridedRows<void>& out) = 0;
 
+  /// Claims all that lies under a path, and reads none of it.
+  virtual void pass_over(const std::string& path) = 0;
+  /// Whether this tensor is there, and is passed over for having another shape.
+  virtual bool skips(const std::string& name, const Shape& shape) = 0;
+  /// What the file has under a second path is from now on found under the first. Both lie under `root`.
+  virtual void merge_paths(const std::string& root, const std::vector<SecondPath>& paths) = 0;
+  /// The same load, from the file of another rank of the set.
+  virtual LoadPlan& of_rank(int rank) = 0;
+
+  Omissions omits;
+  bool strict = true;
+  std::optional<Shard> place_in_set;  ///< If the file is one of those of save_sharded.
+
  protected:
   ~LoadPlan() = default;
 };
 
-/// Reads a whole tensor. Rows with gaps between them go through a piece of memory without.
-inline void read_strided(const TensorSource& source, const TensorInfo& tensor, const StridedRows<void>& out) {
-  const Index rows = rows_of(tensor.shape), cols = row_size_of(tensor.shape);
-  if (rows == 0 || cols == 0) return;
-  if (out.row_stride == cols) return source.read(tensor, 0, rows * cols, out.dtype, out.data);
+/// Reads a whole tensor. Rows with gaps between them go through a piece on the stack, since a commit must not allocate.
+inline void read_strided(const TensorInfo& tensor, const StridedRows<void>& out) {
+  const Index size = rows_of(tensor.shape) * row_size_of(tensor.shape);
+  const Index element_bytes = info_of(out.dtype).bytes;
+  const ByteRuns runs(tensor.shape, element_bytes, out.row_stride);
+  if (!runs.has_gaps()) return tensor.file->read(tensor, 0, size, out.dtype, out.data);
 
-  constexpr Index piece_size = 1 << 16;
-  const Index piece_rows = std::min(rows, piece_size / cols + 1);
-  const Index row_bytes = cols * info_of(out.dtype).bytes;
-  const Index stride_bytes = out.row_stride * info_of(out.dtype).bytes;
-  Buffer<std::byte> piece(piece_rows * row_bytes);
-  for (Index first = 0; first < rows; first += piece_rows) {
-    const Index count = std::min(piece_rows, rows - first);
-    source.read(tensor, first * cols, count * cols, out.dtype, piece.data());
-    for (Index i = 0; i < count; ++i)
-      std::copy_n(piece.data() + i * row_bytes, row_bytes,
-                  static_cast<std::byte*>(out.data) + (first + i) * stride_bytes);
+  alignas(cache_line) std::array<std::byte, 1 << 16> piece;
+  const Index piece_size = std::ssize(piece) / element_bytes;
+  for (Index first = 0; first < size; first += piece_size) {
+    const Index count = std::min(piece_size, size - first);
+    tensor.file->read(tensor, first, count, out.dtype, piece.data());
+    runs.for_each(first * element_bytes, count * element_bytes, [&](Index done, Index offset, Index bytes) {
+      std::copy_n(piece.data() + done, bytes, static_cast<std::byte*>(out.data) + offset);
+    });
   }
 }
 
@@ -70,14 +89,14 @@ class StoredTensor {
   TRAINKERN_DETAIL_NOINLINE void read_rows(Index first, Index count, T* out) const {
     if (first < 0 || count < 0 || count > rows() - first)
       detail::fail("StoredTensor", "cannot read ", count, " rows from row ", first, " of ", rows());
-    source_->read(*tensor_, first * row_size(), count * row_size(), detail::dtype_of<T>(), out);
+    tensor_->file->read(*tensor_, first * row_size(), count * row_size(), detail::dtype_of<T>(), out);
   }
 
   /// Reads it all. Throws Error unless `out` has its rows and row size.
   void read(MatrixView<T> out) const {
     const detail::Check check{"StoredTensor"};
     check.required("out", out, rows(), row_size());
-    detail::read_strided(*source_, *tensor_, detail::strided_rows(out.data(), out.row_stride()));
+    detail::read_strided(*tensor_, detail::strided_rows(out.data(), out.row_stride()));
   }
 
   /// Throws Error unless it has exactly one element.
@@ -90,12 +109,10 @@ class StoredTensor {
 
  private:
   friend class StateReader;
-  StoredTensor(const detail::TensorSource& source, const detail::TensorInfo& tensor)
-      : source_(&source), tensor_(&tensor) {}
+  explicit StoredTensor(const detail::TensorInfo& tensor) : tensor_(&tensor) {}
 
   [[nodiscard]] Index row_size() const { return detail::row_size_of(shape()); }
 
-  const detail::TensorSource* source_;
   const detail::TensorInfo* tensor_;
 };
 
@@ -119,7 +136,7 @@ class StateReader {
                                                                           const Shape& shape) const {
     const detail::TensorInfo* tensor = plan_->find(full(name), detail::dtype_of<T>(), shape);
     if (!tensor) return std::nullopt;
-    return StoredTensor<T>(plan_->source(), *tensor);
+    return StoredTensor<T>(*tensor);
   }
 
   /// Fails the load with the line "name why".
@@ -144,6 +161,7 @@ class StateReader {
   }
 
   TRAINKERN_DETAIL_COLD void read_generator(std::string_view name, SeedGenerator& generator) const {
+    if (plan_->omits.generators) return;
     const auto tensor = find<std::uint64_t>(name, {2});
     if (!tensor) return;
     std::array<std::uint64_t, 2> words{};
@@ -152,6 +170,8 @@ class StateReader {
   }
 
  private:
+  friend struct detail::StateAccess;
+
   [[nodiscard]] std::string full(std::string_view name) const { return detail::join_path(path_, name); }
 
   void read_as(std::string_view name, const Shape& shape, const detail::StridedRows<void>& out) const {

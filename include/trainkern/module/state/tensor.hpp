@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -37,29 +38,27 @@ enum class Dtype : std::uint8_t {
   u64,
   i64,
   f8_e4m3,
-  f8_e5m2
+  f8_e5m2,
+  f8_e8m0,
+  f8_e4m3_fnuz,
+  f8_e5m2_fnuz,
+  f6_e2m3,
+  f6_e3m2,
+  f4,
+  c64
 };
 
 struct DtypeInfo {
   std::string_view name;  // as safetensors spells it
-  Index bytes;
+  Index bits;
+  Index bytes = bits / 8;  // 0 for the packed types, which are only passed over or copied
 };
 
-inline constexpr std::array<DtypeInfo, 15> dtypes{{{"F16", 2},
-                                                   {"BF16", 2},
-                                                   {"F32", 4},
-                                                   {"F64", 8},
-                                                   {"BOOL", 1},
-                                                   {"U8", 1},
-                                                   {"I8", 1},
-                                                   {"U16", 2},
-                                                   {"I16", 2},
-                                                   {"U32", 4},
-                                                   {"I32", 4},
-                                                   {"U64", 8},
-                                                   {"I64", 8},
-                                                   {"F8_E4M3", 1},
-                                                   {"F8_E5M2", 1}}};
+inline constexpr std::array<DtypeInfo, 22> dtypes{
+    {{"F16", 16},    {"BF16", 16},   {"F32", 32},    {"F64", 64},    {"BOOL", 8},        {"U8", 8},
+     {"I8", 8},      {"U16", 16},    {"I16", 16},    {"U32", 32},    {"I32", 32},        {"U64", 64},
+     {"I64", 64},    {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
+     {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},      {"C64", 64}}};
 
 constexpr const DtypeInfo& info_of(Dtype dtype) { return dtypes[static_cast<std::size_t>(dtype)]; }
 constexpr bool is_real(Dtype dtype) { return dtype <= Dtype::f64; }
@@ -130,33 +129,66 @@ StridedRows<ConstLike<T, void>> strided_rows(T* data, Index row_stride) {
   return {.dtype = dtype_of<std::remove_const_t<T>>(), .data = data, .row_stride = row_stride};
 }
 
-/// A tensor to be saved. fill(first, count, out) writes those rows, one after the other.
+/// Where the bytes of a tensor lie in memory whose rows may have gaps between them.
+class ByteRuns {
+ public:
+  ByteRuns(const Shape& shape, Index element_bytes, Index row_stride)
+      : row_bytes_(row_size_of(shape) * element_bytes), stride_bytes_(row_stride * element_bytes) {}
+
+  [[nodiscard]] bool has_gaps() const { return stride_bytes_ != row_bytes_; }
+
+  /// Calls copy(bytes done, offset in memory, size) for each run among `count` bytes from the `first` on.
+  template <class Copy>
+  void for_each(Index first, Index count, const Copy& copy) const {
+    if (!has_gaps()) return copy(0, first, count);
+    Index row = first / row_bytes_, within_row = first % row_bytes_;
+    for (Index done = 0; done < count; ++row) {
+      const Index size = std::min(row_bytes_ - within_row, count - done);
+      copy(done, row * stride_bytes_ + within_row, size);
+      done += size;
+      within_row = 0;
+    }
+  }
+
+ private:
+  Index row_bytes_, stride_bytes_;
+};
+
+/// A tensor to be saved, in units such as rows. fill(first, count, out) writes those units, one after the other.
 struct OutgoingTensor {
   std::string name;
   Dtype dtype;
   Shape shape;
+  Index unit_bytes;
   std::function<void(Index, Index, void*)> fill;
 };
+
+/// What a save or a load leaves out.
+struct Omissions {
+  bool slots = false;  ///< Of hash tables.
+  bool generators = false;
+};
+
+class TensorFile;
 
 struct TensorInfo {
   Dtype dtype = Dtype::u8;
   Shape shape = {};
   Index begin = 0, end = 0;  // in bytes
+  TensorFile* file = nullptr;
+  std::size_t number = 0;  // among the file's tensors
 };
 
 using TensorTable = std::map<std::string, TensorInfo, std::less<>>;
 
-/// Where saved tensors come from.
-class TensorSource {
+/// Where the data of saved tensors lies.
+class TensorFile {
  public:
-  [[nodiscard]] virtual const TensorTable& tensors() const = 0;
-  /// Elements [first, first + count) as `dtype`, which is the tensor's own unless both are real.
-  virtual void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) const = 0;
-  /// What a message about it starts with.
-  [[nodiscard]] virtual std::string label() const = 0;
+  /// Elements [first, first + count) as `dtype`, which is the tensor's own unless both are real. It allocates nothing.
+  virtual void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) = 0;
 
  protected:
-  ~TensorSource() = default;
+  ~TensorFile() = default;
 };
 
 }  // namespace detail

@@ -14,6 +14,8 @@
 namespace trainkern {
 namespace detail {
 
+struct StateAccess;
+
 /// What a StateWriter hands its tensors to. Behind this interface, a program that never saves compiles none of a save.
 class TensorSink {
  public:
@@ -22,6 +24,8 @@ class TensorSink {
   virtual void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) = 0;
   /// The memory has no gaps, and is copied now.
   virtual void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) = 0;
+
+  Omissions omits;
 
  protected:
   ~TensorSink() = default;
@@ -50,6 +54,7 @@ class StateWriter {
     sink_->add({.name = detail::join_path(path_, name),
                 .dtype = detail::dtype_of<T>(),
                 .shape = shape,
+                .unit_bytes = detail::checked_product("StateWriter", detail::row_size_of(shape), detail::size_of<T>),
                 .fill = [fill = std::move(fill)](Index first, Index count, void* out) mutable {
                   fill(first, count, static_cast<T*>(out));
                 }});
@@ -73,11 +78,14 @@ class StateWriter {
 
   /// The seed and position of a SeedGenerator, copied now.
   void write_generator(std::string_view name, const SeedGenerator& generator) const {
+    if (sink_->omits.generators) return;
     const std::array<std::uint64_t, 2> words{generator.state().seed, generator.state().stream};
     write_copy(name, {2}, detail::Dtype::u64, words.data());
   }
 
  private:
+  friend struct detail::StateAccess;
+
   TRAINKERN_DETAIL_COLD void write_view(std::string_view name, const Shape& shape,
                                         const detail::StridedRows<const void>& rows) const {
     sink_->add_view(detail::join_path(path_, name), shape, rows);

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "trainkern/module/storage.hpp"
+#include "trainkern/sparse/cpu/magnitude.hpp"
 #include "trainkern/sparse/cpu/update.hpp"
+#include "trainkern/sparse/finite.hpp"
 
 namespace trainkern::detail {
 
@@ -27,6 +30,7 @@ struct ParameterUpdate {
   Index cols;
   void* weights;
   GradientRows gradient;
+  double gradient_limit = 0;
   RuleStep step;
   std::array<void*, max_slots> slots = {};
   Index slot_stride = 0;
@@ -56,6 +60,39 @@ struct ParameterUpdate {
     if (place.begin < share.begin) pieces.begin = ceil_div(share.begin - place.begin, piece_cost());
     if (place.end > share.end) pieces.end = ceil_div(share.end - place.begin, piece_cost());
     return pieces;
+  }
+
+  /// Where a piece starts in the gradient.
+  [[nodiscard]] Index start_of(Index piece) const {
+    return piece / pieces_per_row() * cols + piece % pieces_per_row() * piece_cols();
+  }
+
+  /// Once the step is set.
+  template <class Rule>
+  void set_gradient_limit() {
+    with_real_type(dtype, [&]<class T>(T /*zero*/) {
+      gradient_limit = std::min(largest_gradient<Compute<T>>, Rule::gradient_limit(step, largest_value<T>()));
+    });
+  }
+
+  /// Whether a share's part of the gradient lies within the limit.
+  [[nodiscard]] bool within_limit(Range share, Isa isa) const {
+    Range elements{0, gradient.count * cols};
+    const bool whole = place.begin >= share.begin && place.end <= share.end;
+    if (!whole && elements.size() > 0) elements = {start_of(pieces_in(share).begin), start_of(pieces_in(share).end)};
+    double largest = 0;
+    with_compute_type(dtype, [&]<class C>(C /*zero*/) {
+      largest = largest_magnitude_on(isa, static_cast<const C*>(gradient.values) + elements.begin, elements.size());
+    });
+    return largest <= gradient_limit;
+  }
+
+  /// Row by row, for the parameter's own number of columns.
+  TRAINKERN_DETAIL_COLD void check_gradient(const FiniteCheck& check, Index row_size) const {
+    with_compute_type(dtype, [&]<class C>(C /*zero*/) {
+      for (Index i = 0; i * row_size < gradient.count * cols; ++i)
+        check.row(gradient.id(i), static_cast<const C*>(gradient.values) + i * row_size, row_size);
+    });
   }
 
   /// Starts to fetch the first lines of a dense update, which are all that a small parameter has.
@@ -90,9 +127,9 @@ struct ParameterUpdate {
 
 namespace trainkern::detail {
 
-/// The updates have been laid out in this order.
-template <class Rule>
-void run_updates(const Rule& rule, const ParameterUpdate* updates, Index count, const Context& context) {
+/// Calls work(share, the updates that reach into it) on the context's threads. They have been laid out in this order.
+template <class Work>
+void share_out_updates(const ParameterUpdate* updates, Index count, const Context& context, const Work& work) {
   if (count == 0) return;
   const Index total_cost = updates[count - 1].place.end;
   const Sharing sharing{.size = total_cost, .tasks = task_count(context, total_cost, row_task_size)};
@@ -100,8 +137,27 @@ void run_updates(const Rule& rule, const ParameterUpdate* updates, Index count, 
     const FlushSubnormals flush;
     const auto ends_before_share = [&](const ParameterUpdate& update) { return update.place.end <= share.begin; };
     const auto starts_before_end = [&](const ParameterUpdate& update) { return update.place.begin < share.end; };
-    const ParameterUpdate* next = std::partition_point(updates, updates + count, ends_before_share);
-    const ParameterUpdate* const end = std::partition_point(next, updates + count, starts_before_end);
+    const ParameterUpdate* const first = std::partition_point(updates, updates + count, ends_before_share);
+    work(share, first, std::partition_point(first, updates + count, starts_before_end));
+  });
+}
+
+template <class = void>  // so that only a program with an optimizer compiles it
+bool gradients_within_limits(const ParameterUpdate* updates, Index count, const Context& context) {
+  constexpr Index prefetch_distance = 8;
+  std::atomic<bool> within = true;
+  share_out_updates(updates, count, context, [&](Range share, const ParameterUpdate* next, const ParameterUpdate* end) {
+    for (; next != end; ++next) {
+      if (end - next > prefetch_distance) prefetch(next[prefetch_distance].gradient.values);
+      if (!next->within_limit(share, context.isa)) within = false;
+    }
+  });
+  return within;
+}
+
+template <class Rule>
+void run_updates(const Rule& rule, const ParameterUpdate* updates, Index count, const Context& context) {
+  share_out_updates(updates, count, context, [&](Range share, const ParameterUpdate* next, const ParameterUpdate* end) {
     while (next != end) {
       with_compute_type(next->dtype, [&]<class C>(C /*zero*/) {
         next = dispatch(context.isa, [&](auto target) { return update_parameters<C>(target, rule, next, end, share); });

@@ -48,8 +48,11 @@ class StandardBackend {
   }
 
   /// `tape` is null in evaluation.
-  void forward(const RnnForward<T>& a, Recording<T>* tape, Workspace& workspace) const {
+  void forward(Phase phase, const RnnForward<T>& a, Recording<T>* tape, Workspace& workspace) const {
     const Scratch scratch = allocate(workspace);
+    if (tape != nullptr) tape->reserve(layout_, a);
+    if (phase == Phase::rehearsal) return;
+
     if (tape != nullptr) tape->start(layout_, a);
     const FlushSubnormals flush;
     for (Index sample = 0; sample < a.x.batch(); ++sample) {
@@ -73,8 +76,10 @@ class StandardBackend {
     }
   }
 
-  void backward(const RnnBackward<T>& a, Recording<T>& tape, Workspace& workspace) const {
+  void backward(Phase phase, const RnnBackward<T>& a, Recording<T>& tape, Workspace& workspace) const {
     const Scratch scratch = allocate(workspace);
+    if (phase == Phase::rehearsal) return;
+
     const FlushSubnormals flush;
     for (Index sample = 0; sample < tape.batch; ++sample) {
       load_state(layout_, a.d_h, a.d_c, sample, scratch.state);

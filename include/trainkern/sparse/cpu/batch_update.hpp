@@ -2,8 +2,13 @@
 
 // A lazy step on a batch whose ids may repeat.
 
+#include <algorithm>
+
+#include "trainkern/core/elements.hpp"
 #include "trainkern/sparse/cpu/id_groups.hpp"
+#include "trainkern/sparse/cpu/magnitude.hpp"
 #include "trainkern/sparse/cpu/update.hpp"
+#include "trainkern/sparse/finite.hpp"
 
 namespace trainkern::detail {
 
@@ -20,6 +25,23 @@ struct GroupedGradients {
   }
   /// The gap keeps a core's prefetcher off the next task's row.
   [[nodiscard]] Index sum_stride() const { return spread_stride<C>(rows.cols() + 256); }
+
+  /// Throws NonFiniteGradient unless each group's sum passes. Rows that are in no group may hold anything.
+  void check_sums(const FiniteCheck& check, const Context& context) const {
+    // No sum of elements this small can fail, even as it is rounded.
+    const double harmless = check.limit / (4 * static_cast<double>(rows.rows() + 1));
+    if (!all_within(rows, harmless, context)) check_each_sum(check);
+  }
+
+ private:
+  TRAINKERN_DETAIL_COLD void check_each_sum(const FiniteCheck& check) const {
+    for (Index group = 0; group < groups.size(); ++group) {
+      std::fill_n(sums, rows.cols(), C{0});
+      for (Index i = groups.first(group); i != no_row; i = groups.next(i))
+        add_elements(sums, row_data(rows, i), rows.cols());
+      check.row(groups.id(group), sums, rows.cols());
+    }
+  }
 };
 
 }  // namespace trainkern::detail

@@ -93,7 +93,7 @@ class HashRecords {
   void reserve(Index rows) {
     if (rows <= size_) return;
     const Index slot_count = slots_for_keys(rows);
-    if (rows > capacity()) add_slab(rows - capacity());
+    reserve_records(rows);
     if (slot_count <= slots_.size()) return;
     Buffer<std::uint64_t> larger(slot_count);
     KeyIndex slots(larger.data(), slot_count);
@@ -103,6 +103,18 @@ class HashRecords {
       if (live(row)) slots.add(at(row)->key, row);
     }
     slots_.swap(larger);
+  }
+
+  /// The memory of that many records, without an index for them.
+  void reserve_records(Index rows) {
+    if (rows > capacity()) add_slab(rows - capacity());
+  }
+
+  /// After clear(): the first `rows` records have been written through at(), and `index` finds them.
+  void adopt(Index rows, Buffer<std::uint64_t> index) {
+    slots_ = std::move(index);
+    size_ = rows;
+    row_limit_ = rows;
   }
 
   /// The row of a key that is not there yet. Only the head of its record is set.

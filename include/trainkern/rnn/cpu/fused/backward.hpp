@@ -130,7 +130,7 @@ struct BackwardLoop {
 };
 
 template <class T>
-void fused_backward(const FusedCell<T>& cell, const RnnBackward<T>& arguments, Recording<float>& tape,
+void fused_backward(Phase phase, const FusedCell<T>& cell, const RnnBackward<T>& arguments, Recording<float>& tape,
                     Workspace& workspace, const Context& context) {
   const Index groups = tape.group_edges.size() - 1;
   WeightGradients<T> weight_gradients(cell, tape, arguments.d_weights, context);
@@ -139,6 +139,8 @@ void fused_backward(const FusedCell<T>& cell, const RnnBackward<T>& arguments, R
     scratch = LoopScratch(arena, cell.layout, tape.steps, tape.batch, groups);
     weight_gradients.allocate(arena);
   });
+  if (phase == Phase::rehearsal) return;
+
   for_each_group(context, groups, tape.group_edges.data(), [&](Index group, Range samples, const Context& inner) {
     const BackwardLoop<T> loop{.cell = cell,
                                .arguments = arguments,

@@ -137,7 +137,7 @@ struct ForwardLoop {
 
 /// `tape` is null in evaluation.
 template <class T>
-void fused_forward(const FusedCell<T>& cell, const RnnForward<T>& arguments, Recording<float>* tape,
+void fused_forward(Phase phase, const FusedCell<T>& cell, const RnnForward<T>& arguments, Recording<float>* tape,
                    Workspace& workspace, const Context& context) {
   const Index steps = arguments.x.steps(), batch = arguments.x.batch();
   const Index groups = group_count(cell, steps, batch, context);
@@ -152,6 +152,12 @@ void fused_forward(const FusedCell<T>& cell, const RnnForward<T>& arguments, Rec
     edges = arena.take<Index>(groups + 1);
     records.data = arena.take<float>(scratch.first_row(groups, batch) * records.stride);
   });
+  if (tape != nullptr) {
+    tape->reserve(cell.layout, arguments);
+    tape->group_edges.reserve_exactly(groups + 1);
+  }
+  if (phase == Phase::rehearsal) return;
+
   if (tape != nullptr) {
     tape->start(cell.layout, arguments);
     tape->group_edges.resize_for_overwrite(groups + 1);

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <climits>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "trainkern/checkpoint/reader.hpp"
+#include "trainkern/checkpoint/writer.hpp"
+
+namespace trainkern::detail {
+
+/// Names the files of one whole set, as save_sharded writes it.
+struct Manifest {
+  std::int64_t generation = 0;  ///< Each save has its own, so a new set never overwrites another.
+  std::int64_t ranks = 0;
+  std::int64_t stamp = 0;  ///< Tells the set's files from those of other runs.
+
+  bool operator==(const Manifest&) const = default;
+
+  static bool is_in(const SafetensorsFile& file) {
+    const TensorTable& tensors = file.tensors();
+    return tensors.size() == 3 && tensors.contains("shards.generation") && tensors.contains("shards.ranks") &&
+           tensors.contains("shards.stamp");
+  }
+
+  static Manifest read(SafetensorsFile& file) {
+    if (!is_in(file)) fail(file.label(), "it is not the manifest of a sharded checkpoint");
+    file.verify_checksum();
+    const auto number = [&](const char* name) {
+      const TensorInfo& tensor = file.tensors().find(name)->second;
+      if (tensor.dtype != Dtype::i64 || !tensor.shape.empty()) fail(file.label(), name, " must be one I64");
+      std::int64_t value = 0;
+      file.read(tensor, 0, 1, Dtype::i64, &value);
+      return value;
+    };
+    const Manifest set{
+        .generation = number("shards.generation"), .ranks = number("shards.ranks"), .stamp = number("shards.stamp")};
+    if (set.ranks < 1 || set.ranks > INT_MAX || set.generation < 1 || set.generation == INT64_MAX)
+      fail(file.label(), "the manifest names ", set.ranks, " ranks and generation ", set.generation);
+    return set;
+  }
+
+  static Manifest read(std::string_view function, const std::filesystem::path& path) {
+    SafetensorsFile file({function, path});
+    return read(file);
+  }
+
+  /// The set that `path` names, or one of generation 0 if none can be read there.
+  static Manifest read_if_any(const std::filesystem::path& path) {
+    try {
+      return read("", path);
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+  void write(const std::filesystem::path& path, const Metadata& metadata) const {
+    OutgoingTensors tensors;
+    const StateWriter writer(tensors, "shards");
+    writer.write_value("generation", generation);
+    writer.write_value("ranks", ranks);
+    writer.write_value("stamp", stamp);
+    write_safetensors("save_sharded", path, tensors.list, metadata);
+  }
+
+  /// A rank's file, for the manifest at `path`.
+  [[nodiscard]] std::filesystem::path file(std::filesystem::path path, std::int64_t rank) const {
+    return path += "." + std::to_string(generation) + ".rank-" + std::to_string(rank) + "-of-" + std::to_string(ranks);
+  }
+
+  /// Files lie beside the manifest itself. Release 1.0 put them beside a link to it.
+  [[nodiscard]] std::filesystem::path find_file(std::string_view function, const std::filesystem::path& path,
+                                                std::int64_t rank) const {
+    const std::filesystem::path beside_manifest = file(behind_links(function, path), rank);
+    std::error_code ignored;
+    const bool beside_link = !exists(beside_manifest, ignored) && exists(file(path, rank), ignored);
+    return beside_link ? file(path, rank) : beside_manifest;
+  }
+
+  /// The metadata of a rank's file.
+  [[nodiscard]] Metadata label(std::int64_t rank) const {
+    return {{"rank", std::to_string(rank)}, {"stamp", std::to_string(stamp)}};
+  }
+
+  /// Whether a save has put another set at `path`, and so may have removed the files of this one.
+  [[nodiscard]] bool was_replaced(const std::filesystem::path& path) const {
+    const Manifest now = read_if_any(path);
+    return now.generation != 0 && now != *this;
+  }
+};
+
+/// How often a load starts again with a set that has just replaced the one it began with.
+inline constexpr int most_load_attempts = 8;
+
+}  // namespace trainkern::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+// A HashEmbedding on its way into a checkpoint. It goes in pieces, so there is never a second copy of the table.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "trainkern/module/state/access.hpp"
+#include "trainkern/module/state/settings.hpp"
+#include "trainkern/sparse/hash_embedding.hpp"
+
+namespace trainkern::detail {
+
+/// A shard says which it is, so that no load takes it for the whole table.
+template <class T>
+void save_hash_table(const HashEmbedding<T>& table, const Shard& shard, const StateWriter& writer) {
+  const TypedRecords<T>& records = HashEmbeddingAccess::records(table);
+  // part_of(head) points to one row's elements of a tensor.
+  const auto write = [&]<class U>(const char* name, const Shape& shape, U /*element*/, auto part_of) {
+    const Index width = row_size_of(shape);
+    auto fill = [&records, part_of, width, row = Index{0}](Index /*first*/, Index count, U* out) mutable {
+      constexpr Index ahead = 16;
+      for (Index i = 0; i < count; ++i, ++row) {
+        while (!records.live(row)) ++row;
+        if (row + ahead < records.row_limit()) {
+          prefetch(records.at(row + ahead));
+          prefetch_table_row(part_of(records.at(row + ahead)), width);
+        }
+        std::copy_n(part_of(records.at(row)), width, out + i * width);
+      }
+    };
+    writer.write_rows<U>(name, shape, fill);
+  };
+  const auto slot = [&records](std::size_t which) {
+    return [&records, which](RecordHead* head) { return records.parts(head).slots[which]; };
+  };
+
+  if (shard.ranks > 1) {
+    const std::array<std::int64_t, 2> place{shard.rank, shard.ranks};
+    writer.write_rows<std::int64_t>("shard", {2}, [place](Index first, Index count, std::int64_t* out) {
+      std::copy_n(place.begin() + first, count, out);
+    });
+  }
+  const bool with_slots = !StateAccess::omissions(writer).slots;
+  if (with_slots) {
+    write_options<AdamRule>(writer.under("options"), adam_options_of(table.options()));
+    write_setting(writer, "options.initial_range", table.options().initial_range);
+    write_setting(writer, "step_count", table.step_count());
+  }
+  const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
+  write("keys", numbers, std::int64_t{}, [](RecordHead* head) { return &head->key; });
+  write("weights", vectors, T{}, [&records](RecordHead* head) { return records.parts(head).weights; });
+  if (!with_slots) return;
+  write("momentum", vectors, Compute<T>{}, slot(AdamRule::momentum));
+  write("velocity", vectors, Compute<T>{}, slot(AdamRule::velocity));
+  write("row_counts", numbers, std::int64_t{}, [](RecordHead* head) { return &head->count; });
+  write("last_touched", numbers, std::int64_t{}, [](RecordHead* head) { return &head->last_touched; });
+}
+
+TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const Shard&, const StateWriter&));
+
+}  // namespace trainkern::detail

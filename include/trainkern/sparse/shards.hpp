@@ -1,0 +1,41 @@
+#pragma once
+
+// Which rank owns a key. Checkpoints depend on it, so it never changes.
+
+#include <cstdint>
+
+#include "trainkern/core/key_index.hpp"
+#include "trainkern/core/parallel.hpp"
+
+namespace trainkern::detail {
+
+/// Ranks own equal ranges of a key's 32-bit share. It is independent of the hash that tables use, which would
+/// otherwise crowd their slots.
+constexpr std::uint64_t share_of(std::int64_t key) { return hash_key(key ^ 0x5851F42D4C957F2D) >> 32; }
+constexpr int owner_of_share(std::uint64_t share, int ranks) {
+  return static_cast<int>(share * static_cast<std::uint64_t>(ranks) >> 32);
+}
+constexpr int owner_of(std::int64_t key, int ranks) { return owner_of_share(share_of(key), ranks); }
+
+/// One of the parts of a table. The default is the whole.
+struct Shard {
+  int rank = 0, ranks = 1;
+
+  bool operator==(const Shard&) const = default;
+
+  [[nodiscard]] bool owns(std::int64_t key) const { return owner_of(key, ranks) == rank; }
+
+  /// Those of `other_ranks` that share keys with this one. They are few and adjacent.
+  [[nodiscard]] Range overlapping(int other_ranks) const {
+    const auto first_share = [&](Index of_rank) { return static_cast<std::uint64_t>(ceil_div(of_rank << 32, ranks)); };
+    return {owner_of_share(first_share(rank), other_ranks),
+            owner_of_share(first_share(Index{rank} + 1) - 1, other_ranks) + 1};
+  }
+
+  [[nodiscard]] bool lies_within(const Shard& other) const {
+    const Range owners = overlapping(other.ranks);
+    return owners.begin == other.rank && owners.size() == 1;
+  }
+};
+
+}  // namespace trainkern::detail
