@@ -13,6 +13,7 @@ endfunction()
 
 want(Eigen3 "Eigen:libeigen3-dev" NO_MODULE)
 want(nlohmann_json "nlohmann/json:nlohmann-json3-dev")
+want(CLI11 "CLI11:libcli11-dev")
 want(OpenMP "OpenMP:libomp-dev")
 if(GOAL STREQUAL "test")
   want(GTest "GoogleTest:libgtest-dev")

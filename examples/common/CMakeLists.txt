@@ -3,8 +3,17 @@ add_library(example_common INTERFACE)
 target_include_directories(example_common INTERFACE ..)
 target_link_libraries(example_common INTERFACE trainkern::trainkern)
 
+find_package(CLI11 2 QUIET)
+if(NOT TARGET CLI11::CLI11)
+  message(STATUS "trainkern: no example trainers, since their flags need CLI11 (libcli11-dev on Debian and Ubuntu)")
+  return()
+endif()
+
+add_library(example_flags INTERFACE)
+target_link_libraries(example_flags INTERFACE example_common CLI11::CLI11)
+
 add_library(example_trainer INTERFACE)
-target_link_libraries(example_trainer INTERFACE example_common $<TARGET_NAME_IF_EXISTS:trainkern::openmp>)
+target_link_libraries(example_trainer INTERFACE example_flags $<TARGET_NAME_IF_EXISTS:trainkern::openmp>)
 if(TARGET trainkern::checkpoint)
   target_link_libraries(example_trainer INTERFACE trainkern::checkpoint)
   target_compile_definitions(example_trainer INTERFACE EXAMPLE_HAS_CHECKPOINTS)

@@ -6,8 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 #include <trainkern/layers.hpp>
 
 #include "common/fingerprint.hpp"
@@ -24,10 +26,10 @@ struct RunOptions {
   std::uint64_t seed = 0;
   int threads = 1;
 
-  void add_to(Flags& flags) {
-    flags.add_number("--epochs", epochs, "passes over the training data", 1, 1'000'000);
-    flags.add_number("--seed", seed, "of all that is random", 0);
-    flags.add_number("--threads", threads, "threads to use; the result is the same for any number", 1, 1024);
+  void add_to(CLI::App& flags) {
+    add_number(flags, "--epochs", epochs, "passes over the training data", 1, 1'000'000);
+    add_number(flags, "--seed", seed, "of all that is random", 0);
+    add_number(flags, "--threads", threads, "threads to use; the result is the same for any number", 1, 1024);
   }
 
   /// Falls in a line from `peak` to zero over the whole run.
@@ -37,13 +39,16 @@ struct RunOptions {
   }
 };
 
+/// What a run's data must have in common with that of the run which it resumes, under the keys of a checkpoint.
+using DataFingerprints = std::map<std::string, std::string>;
+
 /// --save, --resume and --stop-after. A run that is stopped and resumed ends with the bits of one that is not.
 class Checkpoints {
  public:
-  explicit Checkpoints(Flags& flags) : flags_(flags) {
-    flags.add_file("--save", save_path_, "write a checkpoint after every epoch");
-    flags.add_file("--resume", resume_path_, "go on from a checkpoint, with its seed and number of epochs");
-    flags.add_number("--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
+  explicit Checkpoints(CLI::App& flags) : flags_(flags) {
+    add_file(flags, "--save", save_path_, "write a checkpoint after every epoch");
+    add_file(flags, "--resume", resume_path_, "go on from a checkpoint, with its seed and number of epochs");
+    add_number(flags, "--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
   }
 
   [[nodiscard]] int first_epoch() const { return first_epoch_; }
@@ -51,22 +56,28 @@ class Checkpoints {
     return stop_after_ > 0 ? std::min(stop_after_, run.epochs) : run.epochs;
   }
 
+  /// Whether it resumes a checkpoint that has no fingerprint of this name, as one from an earlier release may not.
+  [[nodiscard]] bool resumes_without(const std::string& fingerprint) const {
+    return !resume_path_.empty() && !data_.contains(fingerprint);
+  }
+
 #if defined(EXAMPLE_HAS_CHECKPOINTS)
-  /// Call it before the model is made, since a resumed run takes its options from the file.
-  void prepare(RunOptions& run, const Fingerprint& data) {
-    namespace fs = std::filesystem;
-    data_ = data.text();
-    if (!save_path_.empty() &&
-        (fs::is_directory(save_path_) || !fs::is_directory(fs::absolute(save_path_).parent_path())))
-      throw std::runtime_error("cannot save to " + save_path_ + ": it must be a file in a folder that exists");
+  /// Call it before the model is made, since a resumed run takes its options from the file. `data` has at least the
+  /// fingerprint "data", and `data_path` is the file that it came from, if any.
+  void prepare(RunOptions& run, const std::string& data_path, const DataFingerprints& data) {
+    if (!save_path_.empty()) check_save_path(data_path);
+    data_ = data;
     if (resume_path_.empty()) return;
 
     auto saved = trainkern::read_metadata(resume_path_);
-    if (saved["data"] != data_) throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
-    if (flags_.given("--seed") && saved["seed"] != std::to_string(run.seed))
+    std::erase_if(data_, [&](const auto& entry) { return entry.first != "data" && !saved.contains(entry.first); });
+    for (const auto& [key, fingerprint] : data_) {
+      if (saved[key] != fingerprint) throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
+    }
+    if (given("--seed") && saved["seed"] != std::to_string(run.seed))
       throw std::runtime_error(resume_path_ + " was trained with --seed " + saved["seed"]);
     run.seed = std::stoull(saved["seed"]);
-    if (!flags_.given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
+    if (!given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
     first_epoch_ = std::stoi(saved["epochs_done"]);
     if (first_epoch_ > run.epochs)
       throw std::runtime_error(resume_path_ + " has had " + saved["epochs_done"] + " epochs, more than --epochs");
@@ -91,14 +102,15 @@ class Checkpoints {
   template <class Write>
   void save(const RunOptions& run, int epoch, Write write) const {
     if (save_path_.empty()) return;
-    write(save_path_, trainkern::SaveOptions{.metadata = {{"data", data_},
-                                                          {"seed", std::to_string(run.seed)},
-                                                          {"epochs", std::to_string(run.epochs)},
-                                                          {"epochs_done", std::to_string(epoch + 1)}}});
+    trainkern::SaveOptions options{.metadata = data_};
+    options.metadata["seed"] = std::to_string(run.seed);
+    options.metadata["epochs"] = std::to_string(run.epochs);
+    options.metadata["epochs_done"] = std::to_string(epoch + 1);
+    write(save_path_, options);
   }
 #else
-  void prepare(RunOptions& /*run*/, const Fingerprint& /*data*/) {
-    if (!flags_.given("--save") && !flags_.given("--resume")) return;
+  void prepare(RunOptions& /*run*/, const std::string& /*data_path*/, const DataFingerprints& /*data*/) {
+    if (!given("--save") && !given("--resume")) return;
     throw std::runtime_error("--save and --resume need nlohmann/json, which was not found when this program was built");
   }
   void resume(const auto&... /*unused*/) const {}
@@ -106,8 +118,20 @@ class Checkpoints {
 #endif
 
  private:
-  Flags& flags_;
-  std::string save_path_, resume_path_, data_;
+  [[nodiscard]] bool given(const std::string& flag) const { return flags_.count(flag) > 0; }
+
+  void check_save_path(const std::string& data_path) const {
+    namespace fs = std::filesystem;
+    if (fs::is_directory(save_path_) || !fs::is_directory(fs::absolute(save_path_).parent_path()))
+      throw std::runtime_error("cannot save to " + save_path_ + ": it must be a file in a folder that exists");
+    std::error_code one_is_missing;
+    if (fs::equivalent(save_path_, data_path, one_is_missing))
+      throw std::runtime_error("cannot save to " + save_path_ + ": it holds the data, which would be overwritten");
+  }
+
+  const CLI::App& flags_;
+  std::string save_path_, resume_path_;
+  DataFingerprints data_;
   int stop_after_ = 0, first_epoch_ = 0;
 };
 

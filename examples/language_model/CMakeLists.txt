@@ -1,3 +1,7 @@
+if(NOT TARGET example_flags)
+  return()
+endif()
+
 add_executable(language_model main.cpp)
 target_link_libraries(language_model PRIVATE example_trainer)
 

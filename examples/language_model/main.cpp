@@ -51,11 +51,11 @@ double evaluate(Model& model, const Streams& text, const tk::Context& context) {
 void train(int argc, char** argv) {
   std::string path;
   example::RunOptions run{.epochs = 2};
-  example::Flags flags("Trains a byte-level LSTM language model, and prints some of its writing.");
-  flags.add_file("--text", path, "what to learn from (default: trainkern's own source and docs)");
+  CLI::App flags("Trains a byte-level LSTM language model, and prints some of its writing.");
+  example::add_file(flags, "--text", path, "what to learn from (default: trainkern's own source and docs)");
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
-  if (!flags.parse(argc, argv)) return;
+  if (!example::parse(flags, argc, argv)) return;
 
   // A context says where kernels run: on which threads, and with what scratch memory.
   const auto executor = example::make_executor(run.threads);
@@ -67,7 +67,7 @@ void train(int argc, char** argv) {
   const Corpus corpus(name, text);
   example::Fingerprint fingerprint;
   for (const char byte : text) fingerprint.add(static_cast<unsigned char>(byte));
-  checkpoints.prepare(run, fingerprint);
+  checkpoints.prepare(run, path, {{"data", fingerprint.text()}});
 
   Model model(std::ssize(corpus.alphabet()), tk::SeedGenerator(run.seed));
   tk::Adam adam(model);

@@ -1,6 +1,10 @@
-add_library(recommender_data STATIC layout.cpp reader.cpp table.cpp)
-target_link_libraries(recommender_data PUBLIC example_common)
-set_target_properties(recommender_data PROPERTIES UNITY_BUILD ON)
+if(NOT TARGET example_flags)
+  return()
+endif()
+
+find_package(Iconv REQUIRED)
+add_library(recommender_data STATIC reader.cpp)
+target_link_libraries(recommender_data PUBLIC example_common PRIVATE Iconv::Iconv)
 
 add_executable(recommender main.cpp)
 target_link_libraries(recommender PRIVATE example_trainer recommender_data)

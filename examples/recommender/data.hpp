@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +18,7 @@
 
 #include "common/fingerprint.hpp"
 #include "common/random.hpp"
+#include "common/run.hpp"
 #include "reader.hpp"
 
 namespace recommender {
@@ -42,27 +44,38 @@ inline std::vector<Rating> generated_ratings() {
   return ratings;
 }
 
+/// --ratings and --columns.
+struct DataOptions {
+  std::string path, columns;
+
+  void add_to(CLI::App& flags) {
+    example::add_file(flags, "--ratings", path, "a table of user, item and rating (default: generated ratings)");
+    example::add_text(flags, "--columns", columns, "the table's columns, by name or by number from 1 (default: found)")
+        ->type_name("USER,ITEM,RATING")
+        ->needs("--ratings");
+  }
+};
+
 /// Every tenth rating tests, and the others train.
 struct Dataset {
   std::vector<Rating> training, test;
+  std::string columns;
   float mean = 0, lowest = 0, highest = 0;  // of the training ratings
+  /// What counts as one star, for which the learning rate and the penalty are chosen.
+  float star = 1;
 
-  /// From a file, or generated if the path is empty.
-  explicit Dataset(const std::string& path) {
-    const std::vector<Rating> ratings = path.empty() ? generated_ratings() : read_ratings(path);
-    for (std::size_t i = 0; i < ratings.size(); ++i) (i % 10 == 9 ? test : training).push_back(ratings[i]);
+  explicit Dataset(const DataOptions& options) {
+    const std::string& path = options.path;
+    const Ratings ratings = path.empty() ? Ratings{generated_ratings()} : read_ratings(path, options.columns);
+    columns = ratings.columns;
+    for (std::size_t i = 0; i < ratings.rows.size(); ++i) (i % 10 == 9 ? test : training).push_back(ratings.rows[i]);
     if (test.empty()) {
-      throw std::runtime_error(path + " is too short: it has " + std::to_string(ratings.size()) +
+      throw std::runtime_error(path + " is too short: it has " + std::to_string(ratings.rows.size()) +
                                " ratings, and at least 10 are needed, since every tenth tests");
     }
-    double sum = 0;
-    lowest = highest = training.front().value;
-    for (const Rating& rating : training) {
-      sum += rating.value;
-      lowest = std::min(lowest, rating.value);
-      highest = std::max(highest, rating.value);
-    }
-    mean = static_cast<float>(sum / static_cast<double>(training.size()));
+    measure();
+    if (lowest == highest)
+      throw std::runtime_error(path + ": all ratings that train are the same, so there is nothing to learn");
   }
 
   /// The training ratings in an order that depends on the seed and the epoch alone, so that a run can resume.
@@ -72,14 +85,39 @@ struct Dataset {
     return ratings;
   }
 
-  [[nodiscard]] example::Fingerprint fingerprint() const {
+  /// Checks the data against that of a resumed run. Release 1.0 took every scale for stars, and its runs go on so.
+  void prepare(example::Checkpoints& checkpoints, example::RunOptions& run, const DataOptions& options) {
+    checkpoints.prepare(run, options.path,
+                        {{"data", fingerprint(training)}, {"test_data", fingerprint(test)}, {"star", "scaled"}});
+    if (checkpoints.resumes_without("star")) star = 1;
+  }
+
+  static std::string fingerprint(const std::vector<Rating>& ratings) {
     example::Fingerprint result;
-    for (const Rating& rating : training) {
+    for (const Rating& rating : ratings) {
       result.add(rating.user);
       result.add(rating.item);
       result.add(std::bit_cast<std::int32_t>(rating.value));
     }
-    return result;
+    return result.text();
+  }
+
+ private:
+  /// The top of the scale is five stars, unless an outlier or an offset makes that far from the ratings' spread.
+  void measure() {
+    const auto count = static_cast<double>(training.size());
+    double sum = 0, squares = 0;
+    lowest = highest = training.front().value;
+    for (const Rating& rating : training) {
+      sum += rating.value;
+      lowest = std::min(lowest, rating.value);
+      highest = std::max(highest, rating.value);
+    }
+    mean = static_cast<float>(sum / count);
+    for (const Rating& rating : training) squares += std::pow(rating.value - sum / count, 2);
+    const double deviation = std::sqrt(squares / count);
+    const double fifth_of_scale = std::max(std::abs(lowest), std::abs(highest)) / 5.0;
+    star = std::max(static_cast<float>(std::clamp(fifth_of_scale, deviation / 2, 2 * deviation)), FLT_MIN);
   }
 };
 

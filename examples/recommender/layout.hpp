@@ -2,28 +2,151 @@
 
 // Where in a table the ratings stand.
 
-#include <cstddef>
-#include <optional>
-#include <string_view>
-#include <vector>
+#include <cctype>
+#include <charconv>
+#include <cmath>
 
 #include "table.hpp"
 
 namespace recommender {
 
-struct Layout {
-  std::string_view separator;
-  std::size_t user = 0, item = 1, rating = 2;  // columns
-  bool has_header = false;
-  Row first;               // the header, or else the first rating; it sets the width of all rows
-  std::vector<Row> title;  // the lines above the header
-  Cursor data;             // at the first rating
-};
+enum Role : std::size_t { user_role, item_role, rating_role };
+inline constexpr std::array role_names{"user", "item", "rating"};
+inline constexpr const char* name_the_columns = "; name the columns with --columns USER,ITEM,RATING";
 
-/// Throws std::runtime_error if the text has no header and does not start with a rating.
-Layout find_layout(std::string_view text);
+// Files with any other separator may have commas in their numbers, and spaces anywhere.
+inline constexpr std::array<std::string_view, 6> separators{"::", "\t", ";", "|", ",", " "};
+inline constexpr std::size_t most_title_lines = 100;
+
+// Column names by Role, best first. Each may also be followed by "id", which is better still.
+inline constexpr std::array usual_names{
+    "user uid customer reviewer member username u",
+    "item movie iid product book film song track game anime business asin isbn title i parentasin",
+    "rating ratings userrating bookrating score stars overall rate value r"};
+
+inline bool is_digits(std::string_view text, std::size_t least, std::size_t most) {
+  return text.size() >= least && text.size() <= most && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 /// A finite number with a decimal point or comma.
-std::optional<float> parse_number(std::string_view text);
+inline std::optional<float> parse_number(std::string digits) {
+  std::replace(digits.begin(), digits.end(), ',', '.');
+  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
+  if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // the typographer's minus
+  float value = 0;
+  const char* const last = digits.data() + digits.size();
+  const auto [end, error] = std::from_chars(digits.data(), last, value);
+  if (error != std::errc() || end != last || !std::isfinite(value)) return {};
+  return value;
+}
+
+/// A field in quotes, cut to fit a message.
+inline std::string shown(const std::string& field) {
+  return "'" + field.substr(0, 40) + (field.size() > 40 ? "...'" : "'");
+}
+
+struct Layout {
+  std::string_view separator;
+  Row first;    // the header, or else the first rating; it sets the width of all rows
+  Cursor data;  // at the first rating
+  bool has_header = false;
+  std::array<std::size_t, 3> columns{0, 1, 2};  // by Role
+  std::vector<Row> title = {};                  // the lines above the header
+
+  [[nodiscard]] std::optional<float> rating_in(const Row& row) const {
+    if (*std::max_element(columns.begin(), columns.end()) >= row.filled()) return {};
+    return parse_number(row.fields[columns[rating_role]]);
+  }
+};
+
+/// "User ID", "user_id:token" and "userId (hashed)" all give "userid".
+inline std::string plain_name(std::string_view field) {
+  std::string name;
+  for (const char c : field.substr(0, field.find_first_of("([:"))) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (std::isalnum(byte) != 0 || byte >= 0x80) name += static_cast<char>(std::tolower(byte));
+  }
+  return name;
+}
+
+/// The columns with the name or number that was asked for, or else with the best of the role's usual names.
+inline std::vector<std::size_t> columns_for(const Row& row, Role role, const std::string& asked) {
+  const std::size_t number = is_digits(asked, 1, 8) ? std::stoul(asked) : 0;
+  if (number > 0 && number <= row.fields.size()) return {number - 1};
+  std::vector<std::string> fields(row.fields.size());
+  std::transform(row.fields.begin(), row.fields.end(), fields.begin(), plain_name);
+  const auto names = asked.empty() ? row_at({usual_names[role]}, " ").fields : std::vector{plain_name(asked)};
+  std::vector<std::size_t> columns;
+  for (const char* ending : {asked.empty() ? "id" : "", ""}) {
+    for (const std::string& name : names) {
+      for (std::size_t column = 0; column < fields.size(); ++column)
+        if (fields[column] == name + ending) columns.push_back(column);
+      if (!columns.empty()) return columns;
+    }
+  }
+  return columns;
+}
+
+/// A header has a column for each role, and a word over the ratings. Prose is a header only if ratings follow it.
+inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator, const Row& asked) {
+  Layout layout{.separator = separator, .first = read_row(cursor, separator), .data = cursor, .has_header = true};
+  std::string twice;
+  for (const Role role : {user_role, item_role, rating_role}) {
+    const std::vector<std::size_t> found = columns_for(layout.first, role, asked.fields[role]);
+    if (found.empty()) return {};
+    layout.columns[role] = found[0];
+    if (found.size() > 1) twice = std::to_string(found[0] + 1) + " and " + std::to_string(found[1] + 1);
+  }
+  while (!cursor.rest.empty() && row_at(cursor, separator).filled() == 0) cursor.skip_line();
+  const bool may_be_prose = separator == " " || is_digits(asked.fields[rating_role], 1, 8);
+  if (layout.rating_in(layout.first) || (may_be_prose && !layout.rating_in(row_at(cursor, separator)))) return {};
+  if (!twice.empty()) fail_at(layout.first.line, "columns " + twice + " are both named alike" + name_the_columns);
+  return layout;
+}
+
+inline Layout layout_without_header(Cursor cursor, const Row& asked) {
+  if (cursor.rest.starts_with("sep=")) cursor.skip_line();  // Excel's hint
+  const auto is_blank = [&](std::string_view separator) { return row_at(cursor, separator).filled() == 0; };
+  for (; std::any_of(separators.begin(), separators.end(), is_blank); cursor.skip_line())
+    if (cursor.rest.empty()) throw std::runtime_error("there are no ratings");
+
+  std::string cause;
+  for (const std::string_view separator : separators) {
+    Layout layout{.separator = separator, .first = row_at(cursor, separator), .data = cursor};
+    if (layout.first.fields.size() < 3 || (separator == " " && !cause.empty())) continue;
+    std::string lacking;
+    for (const Role role : {rating_role, item_role, user_role}) {
+      const std::vector<std::size_t> found = columns_for(layout.first, role, asked.fields[role]);
+      if (found.empty()) lacking = role_names[role];
+      if (!found.empty() && asked.filled() > 0) layout.columns[role] = found[0];
+    }
+    const bool has_all = asked.filled() == 0 || lacking.empty();
+    if (has_all && layout.rating_in(layout.first)) return layout;
+    cause = has_all
+                ? "the rating " + shown(layout.first.fields[layout.columns[rating_role]]) + " is not a finite number"
+                : "--columns does not fit";
+    if (!lacking.empty()) cause += ", and there is no column for the " + lacking + name_the_columns;
+  }
+  fail_at(cursor.line,
+          cause.empty() ? "expected a user, an item and a rating, separated by commas, tabs, semicolons, spaces or ::"
+                        : cause);
+}
+
+/// `columns` is as for parse_ratings.
+inline Layout find_layout(std::string_view text, std::string_view columns) {
+  const Row asked = row_at({columns.empty() ? ",," : columns}, ",");
+  if (!columns.empty() && (asked.fields.size() != 3 || std::count(asked.fields.begin(), asked.fields.end(), "") > 0))
+    throw std::runtime_error("--columns must be three names or numbers, as in user,item,rating or 1,2,5");
+  for (Cursor cursor{text}; !cursor.rest.empty() && cursor.line <= most_title_lines; cursor.skip_line()) {
+    for (const std::string_view separator : separators) {
+      std::optional<Layout> layout = header_at(cursor, separator, asked);
+      if (!layout) continue;
+      for (Cursor title{text.substr(0, text.size() - cursor.rest.size())}; !title.rest.empty();)
+        layout->title.push_back(read_row(title, separator));
+      return *layout;
+    }
+  }
+  return layout_without_header({text}, asked);
+}
 
 }  // namespace recommender

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdio>
-#include <string>
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
@@ -13,24 +12,25 @@ namespace recommender {
 namespace {
 
 void train(int argc, char** argv) {
-  std::string path;
+  DataOptions data_options;
   example::RunOptions run{.epochs = default_epochs};
-  example::Flags flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
-  flags.add_file("--ratings", path, "a table of user, item and rating (default: generated ratings)");
+  CLI::App flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
+  data_options.add_to(flags);
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
-  if (!flags.parse(argc, argv)) return;
+  if (!example::parse(flags, argc, argv)) return;
 
   const auto executor = example::make_executor(run.threads);
   tk::Workspace workspace;
   const tk::Context context{.executor = executor.get(), .workspace = &workspace};
 
-  const Dataset data(path);
-  checkpoints.prepare(run, data.fingerprint());
+  Dataset data(data_options);
+  data.prepare(checkpoints, run, data_options);
   Model<tk::HashEmbeddingLayer<float>> model(data, tk::SeedGenerator(run.seed));
   tk::Adam adam(model);
   checkpoints.resume(model, adam);
   std::printf("%zu ratings train, %zu test\n", data.training.size(), data.test.size());
+  if (!data.columns.empty()) std::printf("%s\n", data.columns.c_str());
 
   example::Progress progress("ratings", data.training.size(), run.epochs);
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {

@@ -1,6 +1,7 @@
 #pragma once
 
 // Biased matrix factorisation: rating = mean + user's bias + item's bias + dot(user's factors, item's factors).
+// The tables count in stars, whatever the scale of the ratings.
 
 #include <algorithm>
 #include <cstddef>
@@ -89,13 +90,14 @@ class Model : public tk::Module {
     errors_.resize(std::ssize(ratings), 1);
     double squares = 0;
     for (tk::Index r = 0; const Rating& rating : ratings) {
-      float prediction =
-          data_.mean + users.biases(r) + items.biases(r) + users.factors.row(r).dot(items.factors.row(r));
-      if (!training) prediction = std::clamp(prediction, data_.lowest, data_.highest);
-      const float error = errors_(r++) = prediction - rating.value;
+      const float star = data_.star;
+      float stars =
+          data_.mean / star + users.biases(r) + items.biases(r) + users.factors.row(r).dot(items.factors.row(r));
+      if (!training) stars = std::clamp(stars, data_.lowest / star, data_.highest / star);
+      const float error = errors_(r++) = stars - rating.value / star;
       squares += error * error;
     }
-    return squares;
+    return squares * data_.star * data_.star;
   }
 
   const Dataset& data_;

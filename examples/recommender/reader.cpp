@@ -1,22 +1,20 @@
 #include "reader.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <fstream>
 #include <stdexcept>
+#include <system_error>
 #include <unordered_map>
 #include <utility>
 
-#include "common/files.hpp"
 #include "layout.hpp"
 
 namespace recommender {
 namespace {
 
 constexpr float largest_rating = 1e6F;
-
-bool is_digits(std::string_view text, std::size_t least, std::size_t most) {
-  return text.size() >= least && text.size() <= most && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
 
 /// As in 1,234.
 bool may_group_thousands(std::string_view number) {
@@ -26,36 +24,45 @@ bool may_group_thousands(std::string_view number) {
 }
 
 /// As in 1.23457E+11, which is what a spreadsheet leaves of a long id.
-bool is_rounded_id(std::string_view id) {
+bool is_rounded_id(const std::string& id) {
   const std::size_t e = id.find("E+");
   return e != std::string_view::npos && is_digits(id.substr(e + 2), 2, 2) && parse_number(id.substr(0, e));
 }
 
-/// Numbers ids as they first appear.
-class Numbering {
+/// How much a column looks like ratings.
+class Likeness {
  public:
-  explicit Numbering(std::string kind) : kind_(std::move(kind)) {}
-
-  std::int64_t operator()(const Row& row, std::size_t column) {
-    const std::string& id = row.fields[column];
-    if (id.empty()) fail_at(row.line, "the " + kind_ + " is missing");
-    if (is_rounded_id(id))
-      fail_at(row.line, "the " + kind_ + " " + shown(id) + " was rounded by a spreadsheet; export ids as text");
-    return numbers_.try_emplace(id, static_cast<std::int64_t>(numbers_.size())).first->second;
+  void add(const std::string& field, std::int64_t item) {
+    const float value = parse_number(field).value_or(HUGE_VALF);
+    lowest_ = std::min(lowest_, value);
+    highest_ = std::max(highest_, value);
+    if (std::abs(value) > 100) return;
+    const auto [first, is_new] = by_item_.try_emplace(item, value);
+    if (!is_new) ++(first->second == value ? same_for_item_ : other_for_item_);
   }
 
-  [[nodiscard]] std::size_t size() const { return numbers_.size(); }
+  /// Stars rank highest, then marks out of ten, then per cent and flags. What follows from the item is no rating.
+  [[nodiscard]] int rank() const {
+    if (lowest_ >= highest_ || lowest_ < -100 || highest_ > 100 || (same_for_item_ >= 20 && other_for_item_ == 0))
+      return 0;
+    if (lowest_ < 0 || highest_ > 10 || highest_ - lowest_ <= 1) return 1;
+    return highest_ > 5 ? 2 : 3;
+  }
 
  private:
-  std::string kind_;
-  std::unordered_map<std::string, std::int64_t> numbers_;
+  float lowest_ = HUGE_VALF, highest_ = -HUGE_VALF;
+  std::unordered_map<std::int64_t, float> by_item_;
+  std::size_t same_for_item_ = 0, other_for_item_ = 0;
 };
 
 class Reader {
  public:
-  explicit Reader(std::string_view text) : layout_(find_layout(text)) {}
+  Reader(std::string_view text, const std::string& columns)
+      : layout_(find_layout(text, columns)), guessed_(columns.empty() && !layout_.has_header) {
+    if (guessed_ && layout_.first.filled() > 3) likeness_.resize(layout_.first.filled());
+  }
 
-  std::vector<Rating> read() && {
+  Ratings read() && {
     for (Cursor cursor = layout_.data; !cursor.rest.empty();) {
       const Row row = read_row(cursor, layout_.separator);
       const bool repeats_header = layout_.has_header && row.fields == layout_.first.fields;
@@ -64,22 +71,48 @@ class Reader {
     if (ratings_.empty()) fail_at(layout_.first.line, "there are no ratings below this header");
     check_commas();
     check_title();
-    if (!layout_.has_header) check_column_order();
-    return std::move(ratings_);
+    if (guessed_) check_column_order();
+    return {.rows = std::move(ratings_),
+            .columns = column_of(user_role) + ", " + column_of(item_role) + ", " + column_of(rating_role)};
   }
 
  private:
+  [[nodiscard]] const std::string& field(const Row& row, Role role) const {
+    const std::size_t column = layout_.columns[role];
+    if (column >= row.fields.size() || row.fields[column].empty())
+      fail_at(row.line, std::string("the ") + role_names[role] + " is missing");
+    return row.fields[column];
+  }
+
+  [[nodiscard]] std::string column_of(Role role) const {
+    const std::size_t column = layout_.columns[role];
+    if (std::count(layout_.columns.begin(), layout_.columns.end(), column) > 1)
+      throw std::runtime_error("--columns names column " + std::to_string(column + 1) + " twice");
+    const std::string name = layout_.has_header ? " " + shown(layout_.first.fields[column]) : "";
+    return role_names[role] + (" is column " + std::to_string(column + 1)) + name;
+  }
+
+  /// Ids are numbered as they first appear.
+  std::int64_t number_of(const Row& row, Role role) {
+    const std::string& id = field(row, role);
+    if (is_rounded_id(id))
+      fail_at(row.line,
+              "the " + (role_names[role] + (" " + shown(id))) + " was rounded by a spreadsheet; export ids as text");
+    return numbers_[role].try_emplace(id, std::ssize(numbers_[role])).first->second;
+  }
+
   void add(const Row& row) {
     if (row.open_quote) fail_at(row.line, "a quote is opened and not closed");
     check_width(row);
-    const std::string& text = row.fields[layout_.rating];
-    if (text.empty()) fail_at(row.line, "the rating is missing");
+    const std::string& text = field(row, rating_role);
     const std::optional<float> value = parse_number(text);
     if (!value) fail_at(row.line, "the rating " + shown(text) + " is not a finite number");
     if (std::abs(*value) > largest_rating)
-      fail_at(row.line, shown(text) + " is too large for a rating; is it a time or an id in the wrong column?");
-    ratings_.push_back({users_(row, layout_.user), items_(row, layout_.item), *value});
+      fail_at(row.line, shown(text) + " is too large for a rating, and may be a time or an id" + name_the_columns);
+    ratings_.push_back({.user = number_of(row, user_role), .item = number_of(row, item_role), .value = *value});
 
+    for (std::size_t column = 2; column < likeness_.size(); ++column)
+      likeness_[column].add(row.fields[column], ratings_.back().item);
     if (may_be_split(row)) ++split_ratings_;
     if (may_group_thousands(text) && grouped_ratings_++ == 0) first_grouped_ = row;
     if (text.find(',') != std::string::npos) ++comma_ratings_;
@@ -87,8 +120,9 @@ class Reader {
 
   /// Whether the rating and the next field may be the two halves of 4,5.
   [[nodiscard]] bool may_be_split(const Row& row) const {
-    return layout_.separator == "," && layout_.rating + 1 < row.fields.size() &&
-           is_digits(row.fields[layout_.rating], 1, 3) && is_digits(row.fields[layout_.rating + 1], 1, 2);
+    const std::size_t column = layout_.columns[rating_role];
+    return layout_.separator == "," && column + 1 < row.fields.size() && is_digits(row.fields[column], 1, 3) &&
+           is_digits(row.fields[column + 1], 1, 2);
   }
 
   /// A field too many or too few may have moved the others into the wrong columns.
@@ -104,7 +138,7 @@ class Reader {
   /// 1,234 is a decimal if another rating can be nothing else, or if all have three places.
   void check_commas() const {
     if (grouped_ratings_ == 0 || grouped_ratings_ < comma_ratings_ || grouped_ratings_ == ratings_.size()) return;
-    fail_at(first_grouped_.line, "the comma in " + shown(first_grouped_.fields[layout_.rating]) +
+    fail_at(first_grouped_.line, "the comma in " + shown(field(first_grouped_, rating_role)) +
                                      " may mark decimals or thousands; write a point, or leave it out");
   }
 
@@ -113,8 +147,7 @@ class Reader {
     float scale = 10;
     for (const Rating& rating : ratings_) scale = std::max(scale, std::abs(rating.value));
     for (const Row& row : layout_.title) {
-      if (row.filled() <= std::max({layout_.user, layout_.item, layout_.rating})) continue;
-      const std::optional<float> value = parse_number(row.fields[layout_.rating]);
+      const std::optional<float> value = layout_.rating_in(row);
       if (!value || std::abs(*value) > scale) continue;
       fail_at(row.line,
               "this looks like a rating, but stands above the header on line " + std::to_string(layout_.first.line));
@@ -124,33 +157,41 @@ class Reader {
   /// Without a header, the first three columns are only a guess where there are more.
   void check_column_order() const {
     const Row& first = layout_.first;
-    const std::string remedy = "; add a header that names the columns user, item and rating";
     if (split_ratings_ == ratings_.size()) {
       fail_at(first.line, shown(first.fields[2] + "," + first.fields[3]) +
-                              " may be one rating with a decimal comma, or two columns" + remedy);
+                              " may be one rating with a decimal comma, or two columns" + name_the_columns);
     }
-    if (first.filled() > 3 && ratings_.size() >= 10 && users_.size() == ratings_.size())
-      fail_at(first.line, "no value of the first column comes twice, so it may number the rows" + remedy);
+    if (first.filled() > 3 && ratings_.size() >= 10 && numbers_[user_role].size() == ratings_.size())
+      fail_at(first.line,
+              std::string("no value of the first column comes twice, so it may number the rows") + name_the_columns);
+    for (std::size_t column = 3; column < likeness_.size(); ++column) {
+      if (likeness_[column].rank() <= likeness_[2].rank()) continue;
+      fail_at(first.line,
+              "column " + std::to_string(column + 1) + " looks more like a rating than column 3" + name_the_columns);
+    }
   }
 
   Layout layout_;
-  Numbering users_{"user"}, items_{"item"};
+  bool guessed_;
+  std::array<std::unordered_map<std::string, std::int64_t>, 2> numbers_;  // of users and of items
   std::vector<Rating> ratings_;
+  std::vector<Likeness> likeness_;  // by column, where the third is only a guess
   std::size_t split_ratings_ = 0, comma_ratings_ = 0, grouped_ratings_ = 0;
   Row first_grouped_;
 };
 
 }  // namespace
 
-std::vector<Rating> parse_ratings(std::string bytes) {
-  const std::string text = decode_text(std::move(bytes));
-  return Reader(text).read();
+Ratings parse_ratings(std::istream& stream, const std::string& columns) {
+  const std::string text = read_text(stream);
+  return Reader(text, columns).read();
 }
 
-std::vector<Rating> read_ratings(const std::string& path) {
-  std::string bytes = example::read_file(path);
+Ratings read_ratings(const std::string& path, const std::string& columns) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::system_error(errno, std::generic_category(), "cannot open " + path);
   try {
-    return parse_ratings(std::move(bytes));
+    return parse_ratings(file, columns);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(path + ": " + error.what());
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <istream>
 #include <string>
 #include <vector>
 
@@ -13,17 +14,18 @@ struct Rating {
   bool operator==(const Rating&) const = default;
 };
 
-/// The ratings of a delimited text, in order.
+struct Ratings {
+  std::vector<Rating> rows;
+  std::string columns = {};  ///< Which were taken, in words.
+};
+
+/// The ratings of a delimited text, in order. docs/examples.md has the rules.
 ///
-/// Fields are separated by commas, tabs, semicolons, `::` or `|`. A header names the user, item and rating columns, and
-/// may stand below a title; without one they are the first three. An id is any text, and is compared exactly. Users and
-/// items are numbered from 0 as they first appear, so the spelling of ids changes no result.
-///
-/// Only titles, headers and blank rows are passed over. Whatever else is no rating, or could be read in two
-/// ways, throws std::runtime_error with the line and the cause.
-std::vector<Rating> parse_ratings(std::string bytes);
+/// `columns` is empty, or names those of the user, the item and the rating, as in "1,2,5". Users and items are numbered
+/// as they first appear. What is no rating, or could be read in two ways, throws std::runtime_error with its line.
+Ratings parse_ratings(std::istream& stream, const std::string& columns = {});
 
 /// The same for a file. Messages start with its path.
-std::vector<Rating> read_ratings(const std::string& path);
+Ratings read_ratings(const std::string& path, const std::string& columns);
 
 }  // namespace recommender

@@ -1,4 +1,4 @@
-if(NOT TARGET trainkern::mpi)
+if(NOT TARGET example_flags OR NOT TARGET trainkern::mpi)
   return()
 endif()
 

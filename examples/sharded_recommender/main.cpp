@@ -2,8 +2,11 @@
 // learns from its share of each batch.
 
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <trainkern/mpi.hpp>
 
@@ -34,30 +37,54 @@ struct World {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_SUM, comm);
     return value;
   }
+
+  /// Throws on all ranks unless each has the value of rank 0.
+  template <class T>
+  void agree_on(const char* what, const T& value) const {
+    const std::uint64_t own = std::hash<T>{}(value);
+    std::uint64_t first = own;
+    MPI_Bcast(&first, 1, MPI_UINT64_T, 0, comm);
+    tk::run_together(comm, [&] {
+      if (own != first) throw std::runtime_error(std::string("the ranks differ in ") + what);
+    });
+  }
 };
 
 void train(int argc, char** argv, const World& world) {
-  std::string path;
+  DataOptions data_options;
   example::RunOptions run{.epochs = default_epochs};
-  example::Flags flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
-  flags.add_file("--ratings", path, "a table of user, item and rating (default: generated ratings)");
+  CLI::App flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
+  data_options.add_to(flags);
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
-  if (!flags.parse(argc, argv)) return;
 
-  const auto executor = example::make_executor(run.threads);
-  const tk::Context context{.executor = executor.get()};
+  // A flag may be wrong, or a file missing, on one machine alone, and the others must not be left waiting.
+  bool trains = false;
+  tk::run_together(world.comm, [&] { trains = example::parse(flags, argc, argv); });
+  world.agree_on("--help", trains);
+  if (!trains) return;
 
-  // A file may be missing on one machine alone, and the others must not be left waiting.
-  std::unique_ptr<const Dataset> data;
+  std::unique_ptr<tk::Executor> executor;
+  std::unique_ptr<Dataset> data;
   tk::run_together(world.comm, [&] {
-    data = std::make_unique<Dataset>(path);
-    checkpoints.prepare(run, data->fingerprint());
+    executor = example::make_executor(run.threads);
+    data = std::make_unique<Dataset>(data_options);
+    data->prepare(checkpoints, run, data_options);
   });
+  world.agree_on("the ratings", Dataset::fingerprint(data->training) + " " + Dataset::fingerprint(data->test));
+  world.agree_on("--save", flags.count("--save") > 0);
+  world.agree_on("--resume", flags.count("--resume") > 0);
+  world.agree_on("the checkpoint to resume", checkpoints.first_epoch());
+  world.agree_on("--seed", run.seed);
+  world.agree_on("--epochs", run.epochs);
+  world.agree_on("--stop-after", checkpoints.end_epoch(run));
+
+  const tk::Context context{.executor = executor.get()};
   Model<tk::ShardedEmbedding<float>> model(*data, tk::SeedGenerator(run.seed), world.comm);
   tk::Adam adam(model);
   checkpoints.resume([&](const auto& file) { load_sharded(file, model, &adam, world.comm); });
   std::printf("%zu ratings train, %zu test; ranks: %d\n", data->training.size(), data->test.size(), world.size);
+  if (!data->columns.empty()) std::printf("%s\n", data->columns.c_str());
 
   example::Progress progress("ratings", data->training.size(), run.epochs);
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {

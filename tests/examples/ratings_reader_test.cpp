@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -12,15 +13,20 @@ namespace {
 
 constexpr std::string_view clean_text = "userId,movieId,rating\n7,31,2.5\n9,31,4.0\n7,50,0.5\n";
 
-testing::AssertionResult reads_as_clean(std::string_view text) {
+Ratings parsed(std::string_view text, const std::string& columns = {}) {
+  std::istringstream stream{std::string(text)};
+  return parse_ratings(stream, columns);
+}
+
+testing::AssertionResult reads_as_clean(std::string_view text, const std::string& columns = {}) {
   const std::vector<Rating> clean{{0, 0, 2.5F}, {1, 0, 4.0F}, {0, 1, 0.5F}};
-  if (parse_ratings(std::string(text)) == clean) return testing::AssertionSuccess();
+  if (parsed(text, columns).rows == clean) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "other ratings were read";
 }
 
-testing::AssertionResult stops_with(std::string_view text, std::string_view message) {
+testing::AssertionResult stops_with(std::string_view text, std::string_view message, const std::string& columns = {}) {
   try {
-    parse_ratings(std::string(text));
+    parsed(text, columns);
   } catch (const std::runtime_error& error) {
     if (std::string_view(error.what()).starts_with(message)) return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is: " << error.what();
@@ -46,7 +52,7 @@ std::string encoded(const std::basic_string<Unit>& text, bool big_endian) {
 
 TEST(RatingsReader, TakesEverySeparatorAndLineEndWithOrWithoutAHeader) {
   for (const std::string_view body : {clean_text, clean_text.substr(clean_text.find('\n') + 1)}) {
-    for (const char* separator : {",", "\t", ";", "::", "|", " , "}) {
+    for (const char* separator : {",", "\t", ";", "::", "|", " , ", " ", "   "}) {
       for (const char* line_end : {"\n", "\r\n", "\r", "\r\r\n", "\n\n"}) {
         const std::string text = replaced(replaced(body, ',', separator), '\n', line_end);
         EXPECT_TRUE(reads_as_clean(text)) << text;
@@ -115,13 +121,74 @@ TEST(RatingsReader, DoesNotGuess) {
   EXPECT_TRUE(stops_with(numbered, "line 1: no value of the first column comes twice"));
 }
 
+TEST(RatingsReader, TakesSpacesButNotProseForAHeader) {
+  EXPECT_TRUE(reads_as_clean("  7  31 2,5\n  9  31 4 \n  7  50 0,5\n"));
+  EXPECT_TRUE(reads_as_clean("Ratings by user and movie\n" + std::string(clean_text)));
+  EXPECT_TRUE(reads_as_clean("Ratings by user and movie\nuser item rating\n7 \"Up 2\" 2.5\n9 \"Up 2\" 4\n7 Up .5\n"));
+}
+
+TEST(RatingsReader, SaysWhichColumnsItTook) {
+  const std::string amazon = "user_id,parent_asin,rating,timestamp\nA,B0,2.5,1588\nC,B0,4,1589\nA,B1,.5,1590\n";
+  EXPECT_TRUE(reads_as_clean(amazon));
+  EXPECT_EQ(parsed(amazon).columns,
+            "user is column 1 'user_id', item is column 2 'parent_asin', rating is column 3 'rating'");
+  EXPECT_EQ(parsed("7,31,2.5,964982703\n").columns, "user is column 1, item is column 2, rating is column 3");
+}
+
+TEST(RatingsReader, TakesColumnsByNameOrNumber) {
+  const std::string odd = "Export\nverdict;thing;who;rating\n2.5;31;7;1\n4;31;9;1\n.5;50;7;1\n";
+  for (const char* columns : {"who,thing,verdict", "3,2,1", "Who, 2, VERDICT"})
+    EXPECT_TRUE(reads_as_clean(odd, columns)) << columns;
+  EXPECT_TRUE(reads_as_clean("7,31,12,905,2.5\n9,31,12,906,4\n7,50,3,907,.5\n", "1,2,5"));
+  EXPECT_TRUE(stops_with(clean_text, "line 1: --columns does not fit, and there is no column for the item",
+                         "userId,thing,rating"));
+  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: --columns does not fit, and there is no column for the rating", "1,2,5"));
+  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: --columns does not fit, and there is no column for the user", "0,1,2"));
+  EXPECT_TRUE(stops_with(clean_text, "--columns must be three", "1,2"));
+  EXPECT_TRUE(stops_with(clean_text, "--columns names column 1 twice", "1,userId,3"));
+  EXPECT_TRUE(stops_with("user,thing,rating\n7,31,4\n",
+                         "line 1: the rating 'rating' is not a finite number, and there is no column "
+                         "for the item; name the columns with --columns"));
+}
+
+TEST(RatingsReader, AsksWhereALaterColumnLooksMoreLikeARatingThanTheThird) {
+  const auto table = [](auto rest_of_row) {
+    std::string text;
+    for (int i = 0; i < 200; ++i)
+      text += std::to_string(i % 13) + "," + std::to_string(i % 31) + "," + rest_of_row(i) + "\n";
+    return text;
+  };
+  const auto number = [](int n) { return std::to_string(n); };
+  for (const int genres : {17, 4}) {
+    const auto review = [&](int i) {
+      return number(1 + i % 31 % genres) + "," + number(900 + i) + "," + number(1 + i % 5) + ",2001-02-03";
+    };
+    EXPECT_TRUE(stops_with(table(review), "line 1: column 5 looks more like a rating than column 3; name the columns"));
+  }
+  for (const int scale : {1, 2, 20}) {
+    const auto timed = [&](int i) {
+      return number(scale * (1 + i % 5)) + "," + number(964982703 + i) + "," + number(i % 2);
+    };
+    EXPECT_EQ(parsed(table(timed)).rows[4].value, static_cast<float>(5 * scale));
+  }
+}
+
+TEST(RatingsReader, StopsReadingAtALineThatIsTooLong) {
+  constexpr std::size_t limit = 1 << 20;
+  EXPECT_EQ(parsed("7,31,4\n7," + std::string(limit - 4, 'x') + ",4\n").rows.size(), 2U);
+  std::istringstream stream("7,31,4\n" + std::string(3 * limit, 'x'));
+  EXPECT_THROW(parse_ratings(stream), std::runtime_error);
+  EXPECT_LT(static_cast<std::size_t>(stream.tellg()), 2 * limit);
+  EXPECT_TRUE(stops_with(stream.str(), "line 2: it is longer than the limit of 1048576 bytes"));
+}
+
 TEST(RatingsReader, SaysWhatAFileWithoutRatingsIs) {
   EXPECT_TRUE(stops_with("", "there are no ratings"));
   EXPECT_TRUE(stops_with("user,item,rating\n", "line 1: there are no ratings below this header"));
   EXPECT_TRUE(stops_with("\nsome prose\n", "line 2: expected a user, an item and a rating"));
   EXPECT_TRUE(stops_with("PK\3\4", "this is a workbook or an archive"));
   EXPECT_TRUE(stops_with(std::string(clean_text) + '\0', "line 5: there is a zero byte"));
-  EXPECT_TRUE(stops_with(encoded(std::u16string(u"\uFEFF1,2,3\n"), false) + "4", "line 2: the UTF-16 text ends"));
+  EXPECT_TRUE(stops_with(encoded(std::u16string(u"\uFEFF1,2,3\n"), false) + "4", "line 1: there is a zero byte"));
 }
 
 }  // namespace

@@ -3,9 +3,11 @@ if(NOT TARGET trainkern::mpi OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()
 
-add_executable(mpi_test checkpoint_test.cpp data_parallel_test.cpp main.cpp sharded_embedding_test.cpp)
+add_executable(mpi_test checkpoint_test.cpp data_parallel_test.cpp disagreement_test.cpp main.cpp sharded_embedding_test.cpp)
 add_dependencies(tests mpi_test)
-target_link_libraries(mpi_test PRIVATE test_support trainkern_kernels trainkern::mpi trainkern::checkpoint)
+target_link_libraries(mpi_test PRIVATE test_support trainkern_kernels trainkern::mpi trainkern::checkpoint
+  test_disk_faults)
+target_compile_definitions(mpi_test PRIVATE KEPT_FILES="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
@@ -14,7 +16,8 @@ foreach(ranks 1 2 4)
   set_tests_properties(Mpi.On${ranks}Ranks PROPERTIES PROCESSORS ${ranks} TIMEOUT 300)
 endforeach()
 
-if(TRAINKERN_BUILD_EXAMPLES)
+find_package(CLI11 2 QUIET)
+if(TRAINKERN_BUILD_EXAMPLES AND CLI11_FOUND)
   add_dependencies(tests sharded_recommender)
   add_test(NAME Mpi.TheShardedRecommenderAgreesAcrossRanks
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-example $<TARGET_FILE:sharded_recommender> ${mpirun})
