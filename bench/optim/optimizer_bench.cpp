@@ -29,10 +29,19 @@ void time_step(benchmark::State& state, const Options& options) {
   measure(state, [&] { optimizer.step(threads.context()); });
 }
 
-void dense_adam(benchmark::State& state) { time_step<Adam>(state, AdamOptions{.weight_decay = 0.01}); }
-void dense_sgd(benchmark::State& state) { time_step<Sgd>(state, SgdOptions{}); }
+template <bool checked>
+void dense_adam(benchmark::State& state) {
+  time_step<Adam>(state, AdamOptions{.weight_decay = 0.01, .check_finite = checked});
+}
+
+template <bool checked>
+void dense_sgd(benchmark::State& state) {
+  time_step<Sgd>(state, SgdOptions{.check_finite = checked});
+}
+
+template <bool checked>
 void dense_sgd_momentum(benchmark::State& state) {
-  time_step<Sgd>(state, SgdOptions{.momentum = 0.9, .nesterov = true, .weight_decay = 0.01});
+  time_step<Sgd>(state, SgdOptions{.momentum = 0.9, .nesterov = true, .weight_decay = 0.01, .check_finite = checked});
 }
 
 /// Adds the gradient to each of the first `count` arrays, in whole cache lines.
@@ -72,11 +81,14 @@ void model_shapes(benchmark::internal::Benchmark* family) {
   family->UseRealTime()->Unit(benchmark::kMicrosecond);
 }
 
-BENCHMARK(dense_adam)->Apply(model_shapes);
+BENCHMARK(dense_adam<true>)->Name("dense_adam")->Apply(model_shapes);
+BENCHMARK(dense_adam<false>)->Name("dense_adam_unchecked")->Apply(model_shapes);
 BENCHMARK(bare_pass<2>)->Name("dense_adam_traffic")->Apply(model_shapes);
-BENCHMARK(dense_sgd_momentum)->Apply(model_shapes);
+BENCHMARK(dense_sgd_momentum<true>)->Name("dense_sgd_momentum")->Apply(model_shapes);
+BENCHMARK(dense_sgd_momentum<false>)->Name("dense_sgd_momentum_unchecked")->Apply(model_shapes);
 BENCHMARK(bare_pass<1>)->Name("dense_sgd_momentum_traffic")->Apply(model_shapes);
-BENCHMARK(dense_sgd)->Apply(model_shapes);
+BENCHMARK(dense_sgd<true>)->Name("dense_sgd")->Apply(model_shapes);
+BENCHMARK(dense_sgd<false>)->Name("dense_sgd_unchecked")->Apply(model_shapes);
 BENCHMARK(bare_pass<0>)->Name("dense_sgd_traffic")->Apply(model_shapes);
 
 }  // namespace

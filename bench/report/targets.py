@@ -167,7 +167,11 @@ def sparse_tables() -> list[Table]:
     return [
         Table(
             "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
-            each("lazy_adam", "row_traffic", ADAM_SHAPES, at_most(1.3)),
+            each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, at_most(1.3)),
+        ),
+        Table(
+            "`LazyAdam::step`: time with the check for finite gradients over time without",
+            each("lazy_adam", "lazy_adam_unchecked", ADAM_SHAPES, at_most(1.1)),
         ),
         Table(
             "`LazyAdam::step`: times faster than PyTorch's `SparseAdam`",
@@ -196,7 +200,7 @@ def optimizer_tables() -> list[Table]:
     parameters = 10_000
 
     def against_traffic(kernel: str, shape: Shape) -> list[Pair]:
-        return [Pair(run(kernel, shape), run(f"{kernel}_traffic", shape))]
+        return [Pair(run(f"{kernel}_unchecked", shape), run(f"{kernel}_traffic", shape))]
 
     def nanoseconds_more(ours: float, other: float) -> float:
         return (ours - other) * 1e9 / parameters
@@ -221,6 +225,44 @@ def optimizer_tables() -> list[Table]:
                 for kernel, label in optimizers.items()
                 for weights in (16, 64)
             ],
+        ),
+        Table(
+            "Optimizer step: time with the check for finite gradients over time without",
+            [
+                compare(kernel, f"{kernel}_unchecked", shape, None, f"{label},")
+                for kernel, label in optimizers.items()
+                for shape in ((1, 16_000_000), (parameters, 16))
+            ],
+        ),
+    ]
+
+
+def checkpoint_tables() -> list[Table]:
+    def row(label: str, ours: str, width: int, other: str, bound: float) -> Row:
+        return Row(label, [Pair(run(ours, (width,)), run(other, (0,)))], at_most(bound))
+
+    def tables(label: str, ours: str, other: str, bound: float) -> list[Row]:
+        return [row(label.format(width), ours, width, other, bound) for width in (16, 64)]
+
+    new_table = "A new hash table of width {}"
+    return [
+        Table(
+            "Checkpoint of 1 GB: time of `save` over that of a plain write and sync",
+            [
+                row("Dense weights", "checkpoint_save", 0, "plain_write", 2),
+                *tables("A hash table of width {}", "checkpoint_save", "plain_write", 2),
+            ],
+            threads=[1],
+        ),
+        Table(
+            "Checkpoint of 1 GB: time of `load` over that of a plain read from the page cache",
+            [
+                row("Dense weights", "checkpoint_load", 0, "plain_read", 2.5),
+                *tables("A full hash table of width {}", "checkpoint_reload", "plain_read", 5),
+                *tables(new_table, "checkpoint_load", "plain_read", 5),
+                *tables(f"{new_table}, both into new memory", "checkpoint_load", "plain_read_fresh", 5),
+            ],
+            threads=[1],
         ),
     ]
 
@@ -282,6 +324,7 @@ def all_tables(wider_than_avx2: bool) -> list[Table]:
         *rnn_tables(),
         *sparse_tables(),
         *optimizer_tables(),
+        *checkpoint_tables(),
         *other_tables(),
         scaling_table(),
     ]

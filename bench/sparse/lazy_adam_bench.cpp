@@ -18,6 +18,9 @@ void time_lazy_adam(benchmark::State& state, Draw draw, const AdamOptions& optio
 }
 
 void lazy_adam(benchmark::State& state) { time_lazy_adam<float>(state, Draw::uniform); }
+void lazy_adam_unchecked(benchmark::State& state) {
+  time_lazy_adam<float>(state, Draw::uniform, {.check_finite = false});
+}
 void lazy_adam_zipf(benchmark::State& state) { time_lazy_adam<float>(state, Draw::zipf); }
 void lazy_adam_repeated(benchmark::State& state) { time_lazy_adam<float>(state, Draw::repeated); }
 void lazy_adam_bf16(benchmark::State& state) { time_lazy_adam<Eigen::bfloat16>(state, Draw::uniform); }
@@ -61,6 +64,7 @@ void row_traffic(benchmark::State& state) {
 }
 
 BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
+BENCHMARK(lazy_adam_unchecked)->Apply(table_shapes);
 BENCHMARK(row_traffic)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
 BENCHMARK(lazy_adam_repeated)->Apply(base_shape);

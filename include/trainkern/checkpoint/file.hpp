@@ -14,14 +14,14 @@
 #include <system_error>
 #include <utility>
 
-#include "trainkern/core/types.hpp"
+#include "trainkern/checkpoint/cpu/crc32.hpp"
 
 namespace trainkern::detail {
 
 static_assert(sizeof(off_t) >= sizeof(Index), "checkpoints need 64-bit file offsets");
 
 /// Files are read and written in pieces of about this many bytes, which stay in cache for the checksum.
-inline constexpr Index file_piece_bytes = Index{1} << 18;
+inline constexpr Index file_piece_bytes = 16 * crc_widest_block_bytes;
 
 inline std::string file_label(std::string_view function, const std::filesystem::path& path) {
   return std::string(function).append(": ").append(path.string());

@@ -4,8 +4,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "trainkern/simd/cache.hpp"
 #include "trainkern/simd/dispatch.hpp"
@@ -15,29 +17,25 @@
 
 namespace trainkern::detail {
 
+/// A message whose size is a multiple of this is the quickest to fold, on any instruction set.
+inline constexpr Index crc_widest_block_bytes = portable::crc_words * cache_line;
+
 /// The CRC-32 of zlib, which notices every change that lies within four bytes.
 class Crc32 {
  public:
   /// A long message is folded into a short one with vectors, first of `isa` and then narrow ones.
   void add(const void* data, Index size, Isa isa = best_isa()) {
     const auto* bytes = static_cast<const std::byte*>(data);
-    if (size < least_to_fold) {
-      state_ = by_table(state_, bytes, size);
-      return;
-    }
-    const Index whole_size = size;
-    constexpr Index widest_vector = cache_line;
-    alignas(cache_line) std::array<std::byte, portable::crc_words * widest_vector> wide_rest;
-    alignas(cache_line) std::array<std::byte, portable::crc_block_bytes> narrow_rest;
+    alignas(cache_line) std::array<std::byte, 2 * crc_widest_block_bytes> wide_rest;
+    alignas(cache_line) std::array<std::byte, 2 * portable::crc_block_bytes> narrow_rest;
     const auto fold = [&](auto target, std::byte* rest) {
       if (size < 2 * crc_block_size(target)) return;
-      fold_crc(target, bytes, size, rest);
+      size = fold_crc(target, std::exchange(state_, 0), bytes, size, rest);
       bytes = rest;
-      size = crc_block_size(target);
     };
     dispatch(isa, [&](auto target) { fold(target, wide_rest.data()); });
     fold(portable::Target{}, narrow_rest.data());
-    state_ = after_zeros(state_, whole_size) ^ by_table(0, bytes, size);
+    state_ = by_table(state_, bytes, size);
   }
 
   bool operator==(const Crc32&) const = default;
@@ -57,27 +55,9 @@ class Crc32 {
 
  private:
   static constexpr std::uint32_t polynomial = 0xEDB88320;  // the highest bit is that of x^0
-  static constexpr Index least_to_fold = 2 * portable::crc_block_bytes;
   static constexpr std::size_t stride = 16;
   /// tables[k][b] is what byte b adds to the state when k more bytes follow it.
   using Tables = std::array<std::array<std::uint32_t, 256>, stride>;
-
-  static std::uint32_t times_x(std::uint32_t a) { return (a >> 1) ^ ((a & 1) * polynomial); }
-
-  /// The product of two polynomials, modulo the CRC's.
-  static std::uint32_t product(std::uint32_t a, std::uint32_t b) {
-    std::uint32_t sum = 0;
-    for (; a != 0; a <<= 1, b = times_x(b)) sum ^= (a >> 31) * b;
-    return sum;
-  }
-
-  /// A zero byte multiplies the state by x^8.
-  static std::uint32_t after_zeros(std::uint32_t state, Index count) {
-    for (std::uint32_t power = 1U << (31 - 8); count != 0; count /= 2, power = product(power, power)) {
-      if (count % 2 != 0) state = product(state, power);
-    }
-    return state;
-  }
 
   static std::uint32_t by_table(std::uint32_t state, const void* data, Index size) {
     static const Tables tables = make_tables();
@@ -100,7 +80,7 @@ class Crc32 {
     for (std::uint32_t byte = 0; byte < 256; ++byte) {
       std::uint32_t state = byte;
       for (auto& table : tables) {
-        for (int bit = 0; bit < 8; ++bit) state = times_x(state);
+        for (int bit = 0; bit < 8; ++bit) state = (state >> 1) ^ ((state & 1) * polynomial);
         table[byte] = state;
       }
     }

@@ -171,6 +171,9 @@ class HashLoad {
 
   /// From row i of the pieces.
   void write_record(Index row, Index i) {
+    constexpr Index ahead = 8;
+    if (row + ahead < keys_.keys.size())
+      prefetch_table_row(reinterpret_cast<std::byte*>(records().at(row + ahead)), records().record_bytes());
     auto* const head = new (records().at(row))
         RecordHead{.count = counts_[i], .last_touched = last_touched_[i], .key = keys_.keys[row]};
     const TableRow<T> parts = records().parts(head);

@@ -39,6 +39,7 @@ class HashRecords {
   }
 
   [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] Index record_bytes() const { return record_bytes_; }
   /// No row at or above this number has been used.
   [[nodiscard]] Index row_limit() const { return row_limit_; }
   [[nodiscard]] bool live(Index row) const { return row >= 0 && row < row_limit_ && at(row)->count >= 0; }

@@ -3,9 +3,9 @@
 /// NaN if any element is.
 template <class C>
 TRAINKERN_DETAIL_NOINLINE C largest_magnitude(Target /*target*/, const C* values, Index count) {
-  constexpr Index chains = 4;  // independent, so that their latencies overlap
-  constexpr Index step = chains * lanes<C>;
-  constexpr Index prefetch_bytes_ahead = 64 * cache_line;
+  // Each chain reads a quarter of the array: their latencies overlap, and the CPU fetches four streams sooner than one.
+  constexpr Index chains = 4;
+  constexpr Index bytes_ahead = 16 * cache_line;
   Vec<C> largest[chains], sums[chains];  // a comparison loses NaN, and a sum of magnitudes keeps it
   const auto take = [&](Index chain, Vec<C> value) {
     largest[chain] = larger(largest[chain], magnitude<C>(value));
@@ -14,14 +14,16 @@ TRAINKERN_DETAIL_NOINLINE C largest_magnitude(Target /*target*/, const C* values
   TRAINKERN_DETAIL_UNROLL
   for (Index chain = 0; chain < chains; ++chain) largest[chain] = sums[chain] = splat(C{0});
 
-  const C* const end = values + count;
-  for (; end - values >= step; values += step) {
+  const Index quarter = count / (chains * lanes<C>)*lanes<C>;
+  for (Index i = 0; i < quarter; i += lanes<C>) {
     TRAINKERN_DETAIL_UNROLL
-    for (Index byte = 0; byte < step * size_of<C>; byte += cache_line) prefetch(values, prefetch_bytes_ahead + byte);
-    TRAINKERN_DETAIL_UNROLL
-    for (Index chain = 0; chain < chains; ++chain) take(chain, load(values + chain * lanes<C>));
+    for (Index chain = 0; chain < chains; ++chain) {
+      prefetch(values + chain * quarter + i, bytes_ahead);
+      take(chain, load(values + chain * quarter + i));
+    }
   }
-  for_each_vector<C>(end - values, [&](Index i, auto part) { take(0, load(values + i, part)); });
+  const C* const rest = values + chains * quarter;
+  for_each_vector<C>(count - chains * quarter, [&](Index i, auto part) { take(0, load(rest + i, part)); });
 
   const C sum = sum_lanes<C>((sums[0] + sums[1]) + (sums[2] + sums[3]));
   if (std::isnan(sum)) return sum;
