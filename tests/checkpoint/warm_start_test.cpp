@@ -99,8 +99,8 @@ TEST_F(WarmStart, AHashTableThatCouldNotBeTrainedIsRefused) {
   EXPECT_REFUSED("the key 4 comes twice", load(file, table));
   write_foreign(file, {numbers("keys", {4, 5}), weights, numbers("row_counts", {1, 1})});
   EXPECT_REFUSED("not whole", load(file, table, nullptr, {.strict = false}));
-  write_foreign(file, {numbers("keys", {4, 5}), weights, numbers("shard", {2, 2})});
-  EXPECT_REFUSED("shard must be a rank", load(file, table));
+  write_foreign(file, {numbers("keys", {4, 5}), weights, numbers("__shard__", {2, 2})});
+  EXPECT_REFUSED("__shard__ must be a rank", load(file, table));
   write_foreign(file, {numbers("keys", {4, 5}), weights});
   EXPECT_REFUSED("it has 2 keys, but max_rows is 1", load(file, tiny));
   load(file, table);

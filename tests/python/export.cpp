@@ -39,6 +39,25 @@ void write(const std::filesystem::path& folder, const std::string& name, Argumen
   save(folder / (name + ".safetensors"), run, &adam, {.metadata = {{"name", name}}});
 }
 
+struct Tagger : Module {
+  Tagger() { output.tie(words->embeddings); }
+  Tracked<Embedding<float>> words{*this, "words", 9, inputs, SeedGenerator(1)};
+  Tracked<Gru<float>> rnn{*this, "rnn", inputs, inputs, SeedGenerator(2)};
+  Parameter<float> output{*this, "output", 9, inputs};
+  Saved<float> scale{*this, "scale"};
+};
+
+/// Loads a model that PyTorch has split over several files, and exports it whole.
+void pass_through(const std::filesystem::path& folder) {
+  Tagger model;
+  load_torch(folder / "tagger.safetensors.index.json", model);
+  save_torch(folder / "tagger.safetensors", model);
+
+  Lstm<float> cell(inputs, units, SeedGenerator(3));
+  load_torch(folder / "cell.safetensors", cell, {.prefix = "cell"});
+  save_torch(folder / "cell.again.safetensors", cell, "cell", {.base = folder / "cell.safetensors"});
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -47,6 +66,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   const std::filesystem::path folder = argv[1];
+  pass_through(folder);
   write<Lstm<float>>(folder, "lstm", inputs, units, SeedGenerator(1));
   write<Gru<float>>(folder, "gru", inputs, units, SeedGenerator(2));
   write<Bidirectional<Gru<float>>>(folder, "gru_no_bias", inputs, units, SeedGenerator(3),

@@ -142,7 +142,7 @@ class AtomicFile {
       partial_name_ =
           name_.substr(0, length) + ".partial-" + std::to_string(::getpid()) + "-" + std::to_string(attempt);
       file_.reset(::openat(folder_.get(), partial_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-      if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create the file");
+      if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create a new file in its folder");
     }
   }
 

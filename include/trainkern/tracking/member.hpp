@@ -217,7 +217,7 @@ class MemberOwner::Children final : public Ledger, private LedgerHost {
 
   /// The number of owners on the longest way down.
   static std::size_t levels_from(const MemberOwner& top) {
-    if (!top.ledger_) return 1;
+    if (!top.ledger_ || top.ledger_->empty()) return 1;
     return top.count_levels([](const MemberOwner& owner, Owners& next_level) {
       if (!owner.ledger_) return;
       for (const AnyObject* child : owner.ledger_->stores.front().objects)

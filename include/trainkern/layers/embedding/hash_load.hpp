@@ -39,13 +39,13 @@ class HashLoad {
       for (const char* name : slot_names) StateAccess::pass_over(reader, name);
     }
     if (skipped) {
-      for (const char* name : {"keys", "shard"}) StateAccess::pass_over(reader, name);
+      for (const char* name : {"keys", shard_mark}) StateAccess::pass_over(reader, name);
       return false;
     }
     if (!find_rows(reader)) return false;
     allocate_pieces();
     return passes(reader, "", [&](const Check& check) {
-      checked_for<T>(check, options_);
+      checked_for<C>(check, options_);
       checked_step_count(check, step_count_);
       check_counts(check);
       index_keys(check);

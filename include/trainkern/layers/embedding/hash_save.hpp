@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 
+#include "trainkern/layers/embedding/stored_keys.hpp"
 #include "trainkern/module/state/access.hpp"
 #include "trainkern/module/state/settings.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
@@ -38,7 +39,7 @@ void save_hash_table(const HashEmbedding<T>& table, const Shard& shard, const St
 
   if (shard.ranks > 1) {
     const std::array<std::int64_t, 2> place{shard.rank, shard.ranks};
-    writer.write_rows<std::int64_t>("shard", {2}, [place](Index first, Index count, std::int64_t* out) {
+    writer.write_rows<std::int64_t>(shard_mark, {2}, [place](Index first, Index count, std::int64_t* out) {
       std::copy_n(place.begin() + first, count, out);
     });
   }

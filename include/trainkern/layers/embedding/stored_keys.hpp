@@ -17,6 +17,9 @@
 
 namespace trainkern::detail {
 
+/// The tensor by which a shard says which it is: its rank, and the number of ranks.
+inline constexpr const char* shard_mark = "__shard__";
+
 /// The keys that one table takes from a checkpoint, file by file, in the order of their rows there.
 class StoredKeys {
  public:
@@ -114,13 +117,13 @@ class StoredKeys {
   }
 
   static bool read_mark(File& file) {
-    if (!file.reader.contains("shard")) return true;
-    const auto stored = file.reader.find<std::int64_t>("shard", {2});
+    if (!file.reader.contains(shard_mark)) return true;
+    const auto stored = file.reader.find<std::int64_t>(shard_mark, {2});
     std::array<std::int64_t, 2> place{};
     if (stored) stored->read_rows(0, 2, place.data());
     const auto [rank, ranks] = place;
     if (rank < 0 || rank >= ranks || ranks > INT_MAX) {
-      file.reader.refuse("shard", "must be a rank and a larger number of ranks");
+      file.reader.refuse(shard_mark, "must be a rank and a larger number of ranks");
       return false;
     }
     file.mark = {.rank = static_cast<int>(rank), .ranks = static_cast<int>(ranks)};
