@@ -11,6 +11,7 @@
 namespace recommender {
 
 enum Role : std::size_t { user_role, item_role, rating_role };
+inline constexpr std::array roles{user_role, item_role, rating_role};
 inline constexpr std::array role_names{"user", "item", "rating"};
 inline constexpr const char* name_the_columns = "; name the columns with --columns USER,ITEM,RATING";
 
@@ -44,6 +45,11 @@ inline std::optional<float> parse_number(std::string digits) {
 inline std::string shown(const std::string& field) {
   return "'" + field.substr(0, 40) + (field.size() > 40 ? "...'" : "'");
 }
+
+struct Fault {
+  std::size_t line = 0;  // 0 for none
+  std::string cause = {};
+};
 
 struct Layout {
   std::string_view separator;
@@ -87,16 +93,24 @@ inline std::vector<std::size_t> columns_for(const Row& row, Role role, const std
   return columns;
 }
 
+inline std::string no_column_for(Role role) {
+  return std::string("there is no column for the ") + role_names[role] + name_the_columns;
+}
+
 /// A header has a column for each role, and a word over the ratings. Prose is a header only if ratings follow it.
-inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator, const Row& asked) {
+/// The first row that lacks only one role is noted in `near_miss`.
+inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator, const Row& asked, Fault& near_miss) {
   Layout layout{.separator = separator, .first = read_row(cursor, separator), .data = cursor, .has_header = true};
+  std::vector<Role> lacking;
   std::string twice;
-  for (const Role role : {user_role, item_role, rating_role}) {
+  for (const Role role : roles) {
     const std::vector<std::size_t> found = columns_for(layout.first, role, asked.fields[role]);
-    if (found.empty()) return {};
-    layout.columns[role] = found[0];
+    if (found.empty()) lacking.push_back(role);
+    if (!found.empty()) layout.columns[role] = found[0];
     if (found.size() > 1) twice = std::to_string(found[0] + 1) + " and " + std::to_string(found[1] + 1);
   }
+  if (lacking.size() == 1 && near_miss.line == 0) near_miss = {layout.first.line, no_column_for(lacking[0])};
+  if (!lacking.empty() || layout.first.fields[layout.columns[rating_role]].empty()) return {};
   while (!cursor.rest.empty() && row_at(cursor, separator).filled() == 0) cursor.skip_line();
   const bool may_be_prose = separator == " " || is_digits(asked.fields[rating_role], 1, 8);
   if (layout.rating_in(layout.first) || (may_be_prose && !layout.rating_in(row_at(cursor, separator)))) return {};
@@ -104,32 +118,31 @@ inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator
   return layout;
 }
 
-inline Layout layout_without_header(Cursor cursor, const Row& asked) {
+inline Layout layout_without_header(Cursor cursor, const Row& asked, Fault fault) {
   if (cursor.rest.starts_with("sep=")) cursor.skip_line();  // Excel's hint
   const auto is_blank = [&](std::string_view separator) { return row_at(cursor, separator).filled() == 0; };
   for (; std::any_of(separators.begin(), separators.end(), is_blank); cursor.skip_line())
     if (cursor.rest.empty()) throw std::runtime_error("there are no ratings");
 
-  std::string cause;
+  bool is_table = false;
   for (const std::string_view separator : separators) {
     Layout layout{.separator = separator, .first = row_at(cursor, separator), .data = cursor};
-    if (layout.first.fields.size() < 3 || (separator == " " && !cause.empty())) continue;
-    std::string lacking;
-    for (const Role role : {rating_role, item_role, user_role}) {
-      const std::vector<std::size_t> found = columns_for(layout.first, role, asked.fields[role]);
-      if (found.empty()) lacking = role_names[role];
-      if (!found.empty() && asked.filled() > 0) layout.columns[role] = found[0];
+    if (layout.first.fields.size() < 3 || (separator == " " && is_table)) continue;
+    is_table = true;
+    for (const Role role : roles) {
+      const std::string& name = asked.fields[role];
+      if (!name.empty()) layout.columns[role] = is_digits(name, 1, 8) ? std::stoul(name) - 1 : SIZE_MAX;
     }
-    const bool has_all = asked.filled() == 0 || lacking.empty();
-    if (has_all && layout.rating_in(layout.first)) return layout;
-    cause = has_all
-                ? "the rating " + shown(layout.first.fields[layout.columns[rating_role]]) + " is not a finite number"
-                : "--columns does not fit";
-    if (!lacking.empty()) cause += ", and there is no column for the " + lacking + name_the_columns;
+    if (layout.rating_in(layout.first)) return layout;
+    if (fault.line > 0) continue;
+    const auto lacks = [&](Role role) { return columns_for(layout.first, role, asked.fields[role]).empty(); };
+    const auto* const lacking = std::find_if(roles.begin(), roles.end(), lacks);
+    const std::size_t column = std::min(layout.columns[rating_role], layout.first.fields.size() - 1);
+    fault = {cursor.line, "the rating " + shown(layout.first.fields[column]) + " is not a finite number"};
+    if (lacking != roles.end()) fault.cause += ", and as a header, " + no_column_for(*lacking);
   }
-  fail_at(cursor.line,
-          cause.empty() ? "expected a user, an item and a rating, separated by commas, tabs, semicolons, spaces or ::"
-                        : cause);
+  if (fault.line > 0) fail_at(fault.line, fault.cause);
+  fail_at(cursor.line, "expected a user, an item and a rating, separated by commas, tabs, semicolons, spaces or ::");
 }
 
 /// `columns` is as for parse_ratings.
@@ -137,16 +150,17 @@ inline Layout find_layout(std::string_view text, std::string_view columns) {
   const Row asked = row_at({columns.empty() ? ",," : columns}, ",");
   if (!columns.empty() && (asked.fields.size() != 3 || std::count(asked.fields.begin(), asked.fields.end(), "") > 0))
     throw std::runtime_error("--columns must be three names or numbers, as in user,item,rating or 1,2,5");
+  Fault near_miss;
   for (Cursor cursor{text}; !cursor.rest.empty() && cursor.line <= most_title_lines; cursor.skip_line()) {
     for (const std::string_view separator : separators) {
-      std::optional<Layout> layout = header_at(cursor, separator, asked);
+      std::optional<Layout> layout = header_at(cursor, separator, asked, near_miss);
       if (!layout) continue;
       for (Cursor title{text.substr(0, text.size() - cursor.rest.size())}; !title.rest.empty();)
         layout->title.push_back(read_row(title, separator));
       return *layout;
     }
   }
-  return layout_without_header({text}, asked);
+  return layout_without_header({text}, asked, near_miss);
 }
 
 }  // namespace recommender

@@ -140,15 +140,18 @@ TEST(RatingsReader, TakesColumnsByNameOrNumber) {
   for (const char* columns : {"who,thing,verdict", "3,2,1", "Who, 2, VERDICT"})
     EXPECT_TRUE(reads_as_clean(odd, columns)) << columns;
   EXPECT_TRUE(reads_as_clean("7,31,12,905,2.5\n9,31,12,906,4\n7,50,3,907,.5\n", "1,2,5"));
-  EXPECT_TRUE(stops_with(clean_text, "line 1: --columns does not fit, and there is no column for the item",
-                         "userId,thing,rating"));
-  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: --columns does not fit, and there is no column for the rating", "1,2,5"));
-  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: --columns does not fit, and there is no column for the user", "0,1,2"));
+  EXPECT_TRUE(stops_with(clean_text, "line 1: there is no column for the item", "userId,thing,rating"));
+  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: there is no column for the rating", "1,2,5"));
+  EXPECT_TRUE(stops_with("7,31,4\n", "line 1: there is no column for the user", "0,1,2"));
   EXPECT_TRUE(stops_with(clean_text, "--columns must be three", "1,2"));
   EXPECT_TRUE(stops_with(clean_text, "--columns names column 1 twice", "1,userId,3"));
-  EXPECT_TRUE(stops_with("user,thing,rating\n7,31,4\n",
-                         "line 1: the rating 'rating' is not a finite number, and there is no column "
-                         "for the item; name the columns with --columns"));
+  EXPECT_TRUE(stops_with("Title\nuser,thing,rating\n7,31,4\n",
+                         "line 2: there is no column for the item; name the columns with --columns"));
+  EXPECT_TRUE(stops_with("user,item\n7,31\n", "line 1: there is no column for the rating"));
+  EXPECT_TRUE(
+      stops_with("a,b,c\n7,31,4\n",
+                 "line 1: the rating 'c' is not a finite number, and as a header, there is no column for the user"));
+  EXPECT_TRUE(stops_with("7,31,\n9,31,4\n", "line 1: the rating '' is not", "1,2,3"));
 }
 
 TEST(RatingsReader, AsksWhereALaterColumnLooksMoreLikeARatingThanTheThird) {

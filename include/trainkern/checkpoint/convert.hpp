@@ -34,7 +34,7 @@ To convert_real(From value) {
 /// The piece lies on the stack, since a load that has begun to write must not fail for want of memory.
 template <class T, class Visit>
 void for_each_piece(const TensorInfo& tensor, Index first, Index count, const Visit& visit) {
-  constexpr Index piece_size = (1 << 16) / size_of<T>;
+  constexpr Index piece_size = (1 << 15) / size_of<T>;
   alignas(T) std::array<std::byte, piece_size * sizeof(T)> piece;
   for (Index done = 0; done < count; done += piece_size) {
     const Index size = std::min(piece_size, count - done);

@@ -30,14 +30,15 @@ class GenerationLock {
   GenerationLock(std::filesystem::path manifest, std::int64_t generation)
       : path_(std::move(manifest += "." + std::to_string(generation) + ".lock")),
         file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
+    struct stat locked {};
+    struct stat named {};
     if (file_.get() < 0) {
       const int cause = errno;
+      if (::lstat(path_.c_str(), &named) == 0) return;  // it is another user's
       fail(file_label("save_sharded", path_), "cannot create the file: ", std::generic_category().message(cause));
     }
     if (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
     // The holder before may have removed the file between its opening and its locking.
-    struct stat locked {};
-    struct stat named {};
     held_ = ::fstat(file_.get(), &locked) == 0 && ::stat(path_.c_str(), &named) == 0 && same_file(locked, named);
   }
 

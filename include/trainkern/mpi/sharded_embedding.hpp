@@ -33,13 +33,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
  public:
   /// All ranks give the same arguments; max_rows holds for each. The communicator must outlive the calls.
   ShardedEmbedding(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options = {})
-      : detail::HashModule<T>(cols, options, agreed_shard(communicator, cols, options)) {
-    comm = communicator;
-    // No two tables of rank 0 have one address at one time.
-    const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
-    identity = detail::Signature(reinterpret_cast<std::uintptr_t>(this), now).value();
-    detail::Ranks("ShardedEmbedding", comm).broadcast(&identity, 1, 0);
-  }
+      : ShardedEmbedding(agree(communicator, cols, options), cols, options) {}
 
   /// For training: out.row(i) = the weights of keys[i], which its owner inserts if need be.
   ///
@@ -108,7 +102,20 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
   using detail::TableOnRanks::comm;
   using detail::TableOnRanks::identity;
 
-  static detail::Shard agreed_shard(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options) {
+  struct Agreement {
+    MPI_Comm comm;
+    detail::Shard shard;
+    std::int64_t identity;
+  };
+
+  ShardedEmbedding(const Agreement& agreement, Index cols, const HashEmbeddingOptions& options)
+      : detail::HashModule<T>(cols, options, agreement.shard) {
+    comm = agreement.comm;
+    identity = agreement.identity;
+  }
+
+  /// A table's identity is the time at which rank 0 made it.
+  static Agreement agree(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options) {
     const detail::Ranks ranks("ShardedEmbedding", communicator);
     detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range, options.check_finite);
     const AdamOptions adam = detail::adam_options_of(options);
@@ -119,7 +126,9 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
           detail::message_count(ranks.check, cols * detail::size_of<C>, "bytes a row");
         },
         signature);
-    return {.rank = ranks.rank(), .ranks = ranks.size()};
+    std::int64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
+    ranks.broadcast(&now, 1, 0);
+    return {.comm = communicator, .shard = {.rank = ranks.rank(), .ranks = ranks.size()}, .identity = now};
   }
 
   [[nodiscard]] detail::Signature signature(bool training) const {

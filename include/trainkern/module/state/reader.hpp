@@ -64,7 +64,7 @@ inline void read_strided(const TensorInfo& tensor, const StridedRows<void>& out)
   const ByteRuns runs(tensor.shape, element_bytes, out.row_stride);
   if (!runs.has_gaps()) return tensor.file->read(tensor, 0, size, out.dtype, out.data);
 
-  alignas(cache_line) std::array<std::byte, 1 << 16> piece;
+  alignas(cache_line) std::array<std::byte, 1 << 14> piece;
   const Index piece_size = std::ssize(piece) / element_bytes;
   for (Index first = 0; first < size; first += piece_size) {
     const Index count = std::min(piece_size, size - first);
