@@ -125,6 +125,8 @@ TEST_F(Format, EachBrokenRuleIsNamed) {
       {R"({"a":{"dtype":"U8","data_offsets":[0,4]}})", "a has no shape"},
       {R"({"a":[]})", "a must be a JSON object"},
       {R"({"a":{"x":)" + std::string(100'000, '['), "nests deeper than 16"},
+      {R"({"a":{"x":["\"]]\\",)" + std::string(14, '['), "nests deeper than 16"},
+      {R"({"a":{"x":["\"[[\\",)" + std::string(13, '['), "not valid JSON"},
       {"{" + a + "} x", "not valid JSON"},
       {"{\"\xFF\":{}}", "not valid JSON"},
       {"{" + a + "}" + '\0', "not a JSON object"},

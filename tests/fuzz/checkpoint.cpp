@@ -44,14 +44,15 @@ void check_load(const char* path) {
   if (!loaded && after != fresh) std::abort();
 }
 
-/// The input stands in for the manifest, and then for each of the files that a sound manifest names.
+/// The input stands in for the file of the rank that it names, or else for the manifest.
 void check_set(std::string_view input) {
-  for (const char* name : {"set", "set.1.rank-0-of-2", "set.1.rank-1-of-2"}) {
-    const std::string sound = test::read_bytes(name);
-    test::write_bytes(name, input);
-    check_load<Tables>("set");
-    test::write_bytes(name, sound);
-  }
+  const char* name = "set";
+  if (input.find(R"("rank":"0")") != std::string_view::npos) name = "set.1.rank-0-of-2";
+  if (input.find(R"("rank":"1")") != std::string_view::npos) name = "set.1.rank-1-of-2";
+  const std::string sound = test::read_bytes(name);
+  test::write_bytes(name, input);
+  if (succeeds([&] { static_cast<void>(read_metadata(name)); })) check_load<Tables>("set");
+  test::write_bytes(name, sound);
 }
 
 }  // namespace

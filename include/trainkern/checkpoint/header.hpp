@@ -26,6 +26,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors data is l
 
 inline constexpr Index header_length_bytes = 8;
 inline constexpr Index max_header_bytes = 100'000'000;
+inline constexpr int max_json_depth = 16;
 inline constexpr std::string_view metadata_key = "__metadata__";
 
 inline constexpr std::string_view own_key_prefix = "trainkern.";
@@ -51,11 +52,25 @@ inline Index byte_size(std::string_view label, std::string_view name, Dtype dtyp
   return bits / 8;
 }
 
+/// Throws Error if JSON nests too deep. It takes a tenth of a parser's time, so that is soon known of any text.
+inline void check_nesting(std::string_view label, std::string_view what, std::string_view json) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < json.size(); ++i) {
+    const char byte = json[i];
+    if (byte == '"') in_string = !in_string;
+    if (byte == '\\') ++i;
+    if (in_string) continue;
+    if (byte == '}' || byte == ']') --depth;
+    if ((byte == '{' || byte == '[') && ++depth > max_json_depth)
+      fail(label, what, " nests deeper than ", max_json_depth, " levels");
+  }
+}
+
 /// Builds a Header from the JSON parser's events. It refuses a fault as it arrives and builds no tree, so a
 /// hostile header cannot make it recurse, or allocate more than a small multiple of its own length.
 class HeaderParser final : public nlohmann::json::json_sax_t {
  public:
-  static constexpr int max_depth = 16;
   static constexpr std::size_t max_rank = 64;
 
   HeaderParser(std::string_view label, Header& header) : label_(label), header_(header) {}
@@ -140,7 +155,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
 
   bool descend(bool expected) {
     if (!expected) other_value();
-    if (++depth_ > max_depth) fail(label_, "the header nests deeper than ", max_depth, " levels");
+    ++depth_;
     return true;
   }
 
@@ -190,6 +205,7 @@ inline Header parse_header(std::string_view label, const std::string& text, Inde
   // The parser would take a zero byte for the end, and skip a byte order mark.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos)
     fail(label, "it is not a safetensors file: its header is not a JSON object");
+  check_nesting(label, "the header", text);
   Header header;
   HeaderParser parser(label, header);
   nlohmann::json::sax_parse(text, &parser);

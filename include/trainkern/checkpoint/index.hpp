@@ -76,8 +76,7 @@ class IndexParser final : public nlohmann::json::json_sax_t {
   }
 
   bool descend() {
-    if (++depth_ > HeaderParser::max_depth)
-      fail(label_, "the index nests deeper than ", HeaderParser::max_depth, " levels");
+    ++depth_;
     return true;
   }
 
@@ -106,9 +105,11 @@ inline bool holds_json(const InputFile& file) {
 inline SplitIndex read_index(const InputFile& file) {
   if (file.size() > max_header_bytes)
     fail(file.label(), "it is JSON of ", file.size(), " bytes, but the limit for an index is ", max_header_bytes);
+  const std::string text = file.text(0, file.size());
+  check_nesting(file.label(), "the index", text);
   SplitIndex index;
   IndexParser parser(file.label(), index);
-  nlohmann::json::sax_parse(file.text(0, file.size()), &parser);
+  nlohmann::json::sax_parse(text, &parser);
   if (index.files.empty())
     fail(file.label(), "it is JSON without a weight_map, so neither a safetensors file nor the index of several");
   return index;

@@ -44,12 +44,18 @@ class HashLoad {
     }
     if (!find_rows(reader)) return false;
     allocate_pieces();
-    return passes(reader, "", [&](const Check& check) {
+    const Buffer<std::int64_t>& keys = keys_.keys;
+    index_ = Buffer<std::uint64_t>(slots_for_keys(keys.size()));
+    const bool good = passes(reader, "", [&](const Check& check) {
       checked_for<C>(check, options_);
       checked_step_count(check, step_count_);
+      check.that(keys.size() <= options_.max_rows, "it has ", keys.size(), " keys, but max_rows is ",
+                 options_.max_rows);
       check_counts(check);
-      index_keys(check);
+      index_distinct(check, {keys.data(), keys.size()}, KeyIndex(index_.data(), index_.size()));
     });
+    if (good) records().reserve_records(keys.size());
+    return good;
   }
 
   /// Should the file turn out to have changed, the table is left empty.
@@ -149,15 +155,6 @@ class HashLoad {
     }
   }
 
-  /// The i-th key will have row i.
-  void index_keys(const Check& check) {
-    const Buffer<std::int64_t>& keys = keys_.keys;
-    check.that(keys.size() <= options_.max_rows, "it has ", keys.size(), " keys, but max_rows is ", options_.max_rows);
-    index_ = Buffer<std::uint64_t>(slots_for_keys(keys.size()));
-    index_distinct(check, {keys.data(), keys.size()}, KeyIndex(index_.data(), index_.size()));
-    records().reserve_records(keys.size());
-  }
-
   void read_piece(const StoredRows& rows, Index first, Index count) {
     const auto read = [&](const auto& tensor, auto& piece) {
       if (tensor) tensor->read_rows(first, count, piece.data());
@@ -189,7 +186,7 @@ class HashLoad {
   bool with_slots_ = false;
   StoredKeys keys_;
   std::vector<StoredRows> rows_;  // one for each file of keys_
-  Buffer<std::uint64_t> index_;
+  Buffer<std::uint64_t> index_;   // it gives the i-th key the row i
 
   Index piece_rows_ = 0;
   Buffer<T> weights_;
