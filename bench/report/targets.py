@@ -171,7 +171,15 @@ def sparse_tables() -> list[Table]:
         ),
         Table(
             "`LazyAdam::step`: time with the check for finite gradients over time without",
-            each("lazy_adam", "lazy_adam_unchecked", ADAM_SHAPES, at_most(1.1)),
+            [
+                Row(
+                    " x ".join(map(str, shape)),
+                    [Pair(run("lazy_adam_check_cost", shape))],
+                    at_most(1.1),
+                    counter="ratio",
+                )
+                for shape in ADAM_SHAPES
+            ],
         ),
         Table(
             "`LazyAdam::step`: times faster than PyTorch's `SparseAdam`",

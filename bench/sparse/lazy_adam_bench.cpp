@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <array>
+#include <chrono>
+#include <vector>
 
 #include "shapes.hpp"
 #include "trainkern/sparse.hpp"
@@ -26,6 +29,25 @@ void lazy_adam_repeated(benchmark::State& state) { time_lazy_adam<float>(state, 
 void lazy_adam_bf16(benchmark::State& state) { time_lazy_adam<Eigen::bfloat16>(state, Draw::uniform); }
 void lazy_adam_per_row(benchmark::State& state) {
   time_lazy_adam<float>(state, Draw::uniform, {.bias_correction = BiasCorrection::per_row});
+}
+
+/// Steps with and without the check take turns on one table, since two tables differ by more than the check costs.
+void lazy_adam_check_cost(benchmark::State& state) {
+  const SparseShape shape(state);
+  Array table(shape.rows, shape.cols), grads(shape.ids, shape.cols);
+  LazyAdam<float> adam(shape.rows, shape.cols);
+  FreshIds ids(shape.rows, shape.ids);
+  Threads threads(shape.threads);
+  const auto seconds = [&](bool checked) {
+    adam.set_options({.check_finite = checked});
+    const auto start = std::chrono::steady_clock::now();
+    adam.step(table.view(), ids.next(), grads.view(), threads.context());
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  std::vector<double> ratios;
+  measure(state, [&] { ratios.push_back(seconds(true) / seconds(false)); });
+  std::sort(ratios.begin(), ratios.end());
+  state.counters["ratio"] = ratios[ratios.size() / 2];
 }
 
 /// Adds 1 to each element of the named rows of three arrays, whose rows are whole cache lines.
@@ -65,6 +87,7 @@ void row_traffic(benchmark::State& state) {
 
 BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_unchecked)->Apply(table_shapes);
+BENCHMARK(lazy_adam_check_cost)->Apply(table_shapes);
 BENCHMARK(row_traffic)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
 BENCHMARK(lazy_adam_repeated)->Apply(base_shape);
