@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "checkpoint/everything.hpp"
-#include "checkpoint/snapshot.hpp"
+#include "../checkpoint/everything.hpp"
+#include "../checkpoint/snapshot.hpp"
 
 namespace {
 

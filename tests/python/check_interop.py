@@ -42,16 +42,16 @@ def check(folder: Path, name: str, model: torch.nn.RNNBase) -> bool:
     return passed
 
 
-class Tagger(torch.nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.words = torch.nn.Embedding(9, INPUTS)
-        self.rnn = torch.nn.GRU(INPUTS, INPUTS)
-        self.output = self.words.weight
-        self.register_buffer("scale", torch.rand(()))
+def make_tagger() -> torch.nn.Module:
+    model = torch.nn.Module()
+    model.words = torch.nn.Embedding(9, INPUTS)
+    model.rnn = torch.nn.GRU(INPUTS, INPUTS)
+    model.output = model.words.weight
+    model.register_buffer("scale", torch.rand(()))
+    return model
 
 
-def write_split(folder: Path, model: Tagger) -> None:
+def write_split(folder: Path, model: torch.nn.Module) -> None:
     """A file for each tensor, with the tied weight under its second name alone."""
     tensors = {name: value for name, value in model.state_dict().items() if name != "words.weight"}
     for name, value in tensors.items():
@@ -68,8 +68,8 @@ def write_cell(folder: Path, cell: torch.nn.LSTMCell) -> None:
     save_file({**cell.state_dict(prefix="cell."), **others}, folder / "cell.safetensors")
 
 
-def came_back(folder: Path, tagger: Tagger, cell: torch.nn.LSTMCell) -> bool:
-    new_tagger, new_cell = Tagger(), torch.nn.LSTMCell(INPUTS, UNITS)
+def came_back(folder: Path, tagger: torch.nn.Module, cell: torch.nn.LSTMCell) -> bool:
+    new_tagger, new_cell = make_tagger(), torch.nn.LSTMCell(INPUTS, UNITS)
     new_tagger.load_state_dict(load_file(folder / "tagger.safetensors"), strict=True)
     tensors = load_file(folder / "cell.again.safetensors")
     new_cell.load_state_dict({name: tensors.pop(f"cell.{name}") for name in cell.state_dict()})
@@ -88,7 +88,7 @@ def main() -> int:
     parser.add_argument("interop_export", type=Path, help="the built program")
     program = parser.parse_args().interop_export.resolve()
     with tempfile.TemporaryDirectory() as folder:
-        tagger, cell = Tagger(), torch.nn.LSTMCell(INPUTS, UNITS)
+        tagger, cell = make_tagger(), torch.nn.LSTMCell(INPUTS, UNITS)
         write_split(Path(folder), tagger)
         write_cell(Path(folder), cell)
         subprocess.run([program, folder], check=True)

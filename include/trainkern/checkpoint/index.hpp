@@ -41,8 +41,8 @@ class IndexParser final : public nlohmann::json::json_sax_t {
   }
 
   bool key(std::string& text) override {
-    if (depth_ == 1) section_ = std::move(text);
-    if (depth_ == 2) key_ = std::move(text);
+    if (depth_ == 1) section_ = text;
+    if (depth_ == 2) key_ = text;
     return true;
   }
 

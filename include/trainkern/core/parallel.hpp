@@ -7,11 +7,6 @@
 
 namespace trainkern::detail {
 
-struct Range {
-  Index begin = 0, end = 0;
-  [[nodiscard]] Index size() const { return end - begin; }
-};
-
 /// Part `part` of [0, size) cut into `parts` nearly equal ranges, at multiples of `grain`.
 TRAINKERN_DETAIL_NOINLINE inline Range split(Index size, Index parts, Index part, Index grain = 1) {
   const Index grains = ceil_div(size, grain);

@@ -36,6 +36,11 @@ concept Real = SixteenBit<T> || FullPrecision<T>;
 template <class T>
 inline constexpr Index size_of = static_cast<Index>(sizeof(T));
 
+struct Range {
+  Index begin = 0, end = 0;
+  [[nodiscard]] Index size() const { return end - begin; }
+};
+
 constexpr Index ceil_div(Index n, Index divisor) { return n / divisor + (n % divisor > 0 ? 1 : 0); }
 constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple) * multiple; }
 

@@ -38,7 +38,7 @@ inline void sign_options(const LoadOptions& options, Signature& signature) {
 
 /// A rank's file is open to those who could use both the earlier manifest and a rank's file of that set.
 inline std::optional<FileAccess> access_after(const Manifest& earlier, const std::filesystem::path& path, int rank) {
-  const std::optional<FileAccess> of_manifest = FileAccess::of(path);
+  std::optional<FileAccess> of_manifest = FileAccess::of(path);
   if (earlier.ranks == 0 || !of_manifest) return of_manifest;
   std::optional<FileAccess> access =
       FileAccess::of(earlier.find_file("save_sharded", path, std::min<std::int64_t>(rank, earlier.ranks - 1)));

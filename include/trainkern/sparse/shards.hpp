@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "trainkern/core/key_index.hpp"
-#include "trainkern/core/parallel.hpp"
 
 namespace trainkern::detail {
 
