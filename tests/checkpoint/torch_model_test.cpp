@@ -89,6 +89,11 @@ TEST_F(TorchModel, WithABaseTheFilesOtherTensorsAndNamesStay) {
   const std::string bytes = read_bytes(file);
   EXPECT_REFUSED("absent: cannot open", save_torch(file, tuned, "cell", {.base = folder / "absent"}));
   EXPECT_EQ(read_bytes(file), bytes);
+  const std::filesystem::path index = folder / "index.json";
+  write_bytes(index, R"({"weight_map": {"other": "model.safetensors"}})");
+  EXPECT_REFUSED("the path is the index of the base", save_torch(index, tuned, "cell", {.base = index}));
+  save_torch(folder / "joined", tuned, "cell", {.base = index});
+  EXPECT_EQ(read_tensors(folder / "joined").size(), 5U);
 }
 
 }  // namespace

@@ -64,6 +64,7 @@ class Checkpoint {
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   /// What a message about it starts with.
   [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] bool has_index() const { return has_index_; }
   [[nodiscard]] const std::optional<Manifest>& set() const { return set_; }
   [[nodiscard]] const std::optional<Shard>& place_in_set() const { return place_; }
 
@@ -75,6 +76,7 @@ class Checkpoint {
 
   /// Hugging Face's cache links each name of a folder to a blob, so there the parts lie beside the link.
   void open_parts(const SplitIndex& index) {
+    has_index_ = true;
     metadata_ = index.metadata;
     std::map<std::string_view, const SafetensorsFile*> opened;
     for (const auto& [name, file_name] : index.files) {
@@ -97,6 +99,7 @@ class Checkpoint {
   std::list<SafetensorsFile> files_;
   std::map<std::string_view, const TensorInfo*> tensors_;  // they lie in files_
   Metadata metadata_;
+  bool has_index_ = false;
   std::optional<Manifest> set_;
   std::optional<Shard> place_;
 };

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <type_traits>
 #include <vector>
 
@@ -15,7 +16,7 @@
 namespace trainkern {
 
 struct SaveTorchOptions {
-  /// A file or an index whose other tensors, and metadata, go into the new file too. It may be the path itself.
+  /// A file or an index whose other tensors, and metadata, go into the new file too. A file may be the path itself.
   std::filesystem::path base = {};
 };
 
@@ -36,6 +37,8 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
 
   Checkpoint base(function, options.base);
   if (base.set()) fail(base.label(), "the base is a sharded checkpoint, and no state_dict");
+  if (std::error_code absent; base.has_index() && equivalent(path, options.base, absent))
+    fail(base.label(), "the path is the index of the base, which one file would replace: save to another");
   base.verify_checksums();
   follow_cell_names(listing, [&](const std::string& name) { return base.tensors().contains(join_path(root, name)); });
   std::vector<OutgoingTensor> tensors = torch_tensors(listing, root);
