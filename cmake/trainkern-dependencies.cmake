@@ -50,8 +50,12 @@ function(trainkern_find_component name)
   list(GET package 0 package_name)
   set(trainkern_${name}_NEEDS ${package_name} PARENT_SCOPE)
 
-  if(NOT TARGET ${dependency})
+  # FindMPI leaves its target behind even where it has found nothing.
+  if(NOT TARGET ${dependency} OR name STREQUAL "mpi")
     find_package(${package} QUIET)
+    if(NOT ${package_name}_FOUND)
+      return()
+    endif()
   endif()
   if(TARGET ${dependency} AND NOT TARGET trainkern::${name})
     add_library(trainkern::${name} INTERFACE IMPORTED ${ARGN})
