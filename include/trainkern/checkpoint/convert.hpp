@@ -43,8 +43,6 @@ void for_each_piece(const TensorInfo& tensor, Index first, Index count, const Vi
   }
 }
 
-inline Index element_count(const TensorInfo& tensor) { return rows_of(tensor.shape) * row_size_of(tensor.shape); }
-
 /// As TensorFile::read, for two real types that differ.
 inline void read_converted(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) {
   with_real_type(tensor.dtype, [&]<class From>(From /*zero*/) {
@@ -64,7 +62,7 @@ inline std::optional<double> overflowing_value(const TensorInfo& tensor, Dtype d
     double largest_stored = 0;
     with_real_type(tensor.dtype, [&]<class From>(From /*zero*/) { largest_stored = largest_value<From>(); });
     if (largest_stored <= largest) return;
-    for_each_piece<double>(tensor, 0, element_count(tensor), [&](Index /*done*/, const double* values, Index size) {
+    for_each_piece<double>(tensor, 0, element_count(tensor.shape), [&](Index /*done*/, const double* values, Index size) {
       for (const double value : std::span(values, values + size)) {
         if (std::abs(value) <= largest || !std::isfinite(value)) continue;
         if (std::isinf(static_cast<Compute<To>>(convert_real<To>(value)))) found = value;

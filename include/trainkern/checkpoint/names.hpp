@@ -30,7 +30,7 @@ inline std::string without_final_dot(std::string_view prefix) {
 inline bool same_values(const TensorInfo& a, const TensorInfo& b) {
   const bool converted = a.dtype != b.dtype;
   if (a.shape != b.shape || (converted && !(is_real(a.dtype) && is_real(b.dtype)))) return false;
-  const Index bytes = converted ? element_count(a) * size_of<double> : a.end - a.begin;
+  const Index bytes = converted ? element_count(a.shape) * size_of<double> : a.end - a.begin;
   const auto read = [&](const TensorInfo& tensor, Index first, Buffer<std::byte>& piece) {
     piece.resize_for_overwrite(std::min(file_piece_bytes, bytes - first));
     if (!converted) return file_of(tensor).read_bytes(tensor, first, piece.size(), piece.data());

@@ -65,7 +65,7 @@ template <class T>
 void add_stored(const StateReader& reader, const std::string& name, const Shape& shape, Buffer<T>& sum) {
   const auto found = reader.find<T>(name, shape);
   if (!found) return;
-  Buffer<T> values(rows_of(shape) * row_size_of(shape));
+  Buffer<T> values(element_count(shape));
   found->read_rows(0, found->rows(), values.data());
   const auto is_finite = [](T value) { return std::isfinite(static_cast<Compute<T>>(value)); };
   for (Index i = 0; i < sum.size(); ++i) {

@@ -23,7 +23,7 @@ inline std::string summarize(const Listing& listing) {
   for (const auto& entry : listing.parameters) {
     const AnyParameter* const parameter = entry.parameter;
     const Shape shape = parameter->shape();
-    const Index count = rows_of(shape) * row_size_of(shape);
+    const Index count = element_count(shape);
     total += count;
     if (parameter->trainable()) trainable += count;
     lines.push_back({listing.path_of(entry), std::string(info_of(entry.dtype).name), shape_text(shape),

@@ -28,7 +28,7 @@ class OutgoingTensors final : public TensorSink {
   }
 
   void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) override {
-    const auto bytes = static_cast<std::size_t>(rows_of(shape) * row_size_of(shape) * info_of(dtype).bytes);
+    const auto bytes = static_cast<std::size_t>(element_count(shape) * info_of(dtype).bytes);
     const auto fill = [copy = std::string(static_cast<const char*>(data), bytes)](Index first, Index count, void* out) {
       std::copy_n(copy.begin() + first, count, static_cast<char*>(out));
     };

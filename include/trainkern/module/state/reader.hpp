@@ -59,7 +59,7 @@ class LoadPlan {
 
 /// Reads a whole tensor. Rows with gaps between them go through a piece on the stack, since a commit must not allocate.
 inline void read_strided(const TensorInfo& tensor, const StridedRows<void>& out) {
-  const Index size = rows_of(tensor.shape) * row_size_of(tensor.shape);
+  const Index size = element_count(tensor.shape);
   const Index element_bytes = info_of(out.dtype).bytes;
   const ByteRuns runs(tensor.shape, element_bytes, out.row_stride);
   if (!runs.has_gaps()) return tensor.file->read(tensor, 0, size, out.dtype, out.data);

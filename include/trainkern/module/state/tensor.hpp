@@ -107,6 +107,8 @@ TRAINKERN_DETAIL_NOINLINE inline Index row_size_of(const Shape& shape) {
   return size;
 }
 
+inline Index element_count(const Shape& shape) { return rows_of(shape) * row_size_of(shape); }
+
 TRAINKERN_DETAIL_COLD inline std::string shape_text(const Shape& shape) {
   std::string text;
   for (const Index size : shape) {
