@@ -3,6 +3,7 @@
 #include "trainkern/matmul.hpp"
 
 #include "support/data.hpp"
+#include "trainkern/matmul/packed_matrix.hpp"
 
 namespace trainkern::bench {
 namespace {
@@ -15,6 +16,15 @@ void product(benchmark::State& state) {
   Array<T> out(rows, cols);
   Threads threads(state.range(3));
   measure(state, [&] { matmul(a.view(), b.view(), out.view(), {transpose_a, transpose_b}, threads.context()); });
+  count_flops(state, 2 * rows * depth * cols);
+}
+
+void packed_product(benchmark::State& state) {
+  const Index rows = state.range(0), depth = state.range(1), cols = state.range(2);
+  Array<> a(rows, depth), out(rows, cols);
+  const PackedMatrix<float> b(Array<>(depth, cols).view());
+  Threads threads(state.range(3));
+  measure(state, [&] { matmul(a.view(), b, out.view(), {}, threads.context()); });
   count_flops(state, 2 * rows * depth * cols);
 }
 
@@ -32,6 +42,10 @@ BENCHMARK(product<float>)->Name("matmul")->Apply(product_shapes);
 BENCHMARK(product<float, true, false>)->Name("matmul_transpose_a")->Apply(product_shapes);
 BENCHMARK(product<float, false, true>)->Name("matmul_transpose_b")->Apply(product_shapes);
 BENCHMARK(product<double>)->Name("matmul_double")->Apply(product_shapes);
+BENCHMARK(packed_product)->Name("matmul_packed")->Apply(product_shapes);
+BENCHMARK(product<float>)->Name("matmul")->Apply(few_rows_shapes);
+BENCHMARK(product<float, false, true>)->Name("matmul_transpose_b")->Apply(few_rows_shapes);
+BENCHMARK(packed_product)->Name("matmul_packed")->Apply(few_rows_shapes);
 
 }  // namespace
 }  // namespace trainkern::bench

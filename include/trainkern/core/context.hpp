@@ -62,5 +62,11 @@ inline Workspace& workspace_or(const Context& context, Workspace& fallback) {
   return context.workspace != nullptr ? *context.workspace : fallback;
 }
 
+/// The context, with `fallback` as its workspace if it has none.
+inline Context with_workspace(Context context, Workspace& fallback) {
+  context.workspace = &workspace_or(context, fallback);
+  return context;
+}
+
 }  // namespace detail
 }  // namespace trainkern

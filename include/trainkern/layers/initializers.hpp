@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "trainkern/core/seed_generator.hpp"
-#include "trainkern/matmul/matmul.hpp"
+#include "trainkern/matmul/cpu/blocked_product.hpp"
 #include "trainkern/module/parameter.hpp"
 
 namespace trainkern {
@@ -22,9 +22,10 @@ void fill_random(MatrixView<T> matrix, RandomKey key, Value value) {
   }
 }
 
-/// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products.
+/// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products. Those are the blocked ones
+/// for any number of rows, since another order of sums would change the weights that a seed gives.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, const Context& context) {
+TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, Workspace& workspace) {
   if (rows.rows() == 1) {
     double square = 0;
     for (const double value : rows.row(0)) square += value * value;
@@ -34,14 +35,14 @@ TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scr
   const Index half = rows.rows() / 2;
   const MatrixView<T> top(rows.data(), half, rows.cols());
   const MatrixView<T> bottom(row_data(rows, half), rows.rows() - half, rows.cols());
-  orthonormalize(top, scratch, context);
+  orthonormalize(top, scratch, workspace);
 
   scratch.resize_for_overwrite(bottom.rows() * half);
   const MatrixView<T> along_top(scratch.data(), bottom.rows(), half);
-  matmul(bottom, top, along_top, {.transpose_b = true}, context);
+  BlockedProduct<T>({.a = bottom, .b = top, .out = along_top, .transpose_b = true}, {}).run(workspace);
   for (Index i = 0; i < scratch.size(); ++i) scratch[i] = -scratch[i];
-  matmul(along_top, top, bottom, {.accumulate = true}, context);
-  orthonormalize(bottom, scratch, context);
+  BlockedProduct<T>({.a = along_top, .b = top, .out = bottom, .accumulate = true}, {}).run(workspace);
+  orthonormalize(bottom, scratch, workspace);
 }
 
 inline void check_key(std::string_view function, RandomKey key) {
@@ -76,7 +77,7 @@ void orthogonal(Parameter<T>& parameter, RandomKey key) {
   });
   Workspace workspace;
   // The second pass removes what cancellation left in the first.
-  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, {.workspace = &workspace});
+  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, workspace);
 
   const auto value = parameter.edit();
   for (Index r = 0; r < rows; ++r) {

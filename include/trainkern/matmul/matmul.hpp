@@ -4,61 +4,96 @@
 #include <utility>
 
 #include "trainkern/core/check.hpp"
+#include "trainkern/core/either_vector.hpp"
 #include "trainkern/matmul/cpu/blocked_product.hpp"
+#include "trainkern/matmul/cpu/few_rows.hpp"
 
 namespace trainkern {
 
 struct MatmulOptions {
   bool transpose_a = false, transpose_b = false;
-  bool accumulate = false;  ///< Adds to out, as the gradient of a parameter should.
+  bool accumulate = false;                     ///< Adds to out, as the gradient of a parameter should.
+  detail::RealVector bias = {};                ///< An element for each column of out, of its type, to add to every row.
+  Activation activation = Activation::linear;  ///< Comes last: after the bias, and after adding to out.
 };
 
 namespace detail {
+
+/// Checks all but the right operand, of which it takes the shape after any transposing.
+template <class T>
+Product<T> checked_product_of(const Check& check, MatrixView<const T> a, Index b_rows, Index b_cols, MatrixView<T> out,
+                              const MatmulOptions& options) {
+  check.given("a", a);
+  check.given("out", out);
+  const VectorView<const T> bias = options.bias.as<T>();
+  const Product<T> job{.a = a,
+                       .out = out,
+                       .transpose_a = options.transpose_a,
+                       .transpose_b = options.transpose_b,
+                       .accumulate = options.accumulate,
+                       .bias = bias.data(),
+                       .activation = options.activation};
+  check.that(b_rows == job.depth(), options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
+             options.transpose_a ? "a transposed has " : "a has ", job.depth(), " columns");
+  check.shape("out", out, options.transpose_a ? a.cols() : a.rows(), b_cols);
+  check.that(bias.given() == options.bias.given(), "bias has another scalar type than out");
+  check.shape("bias", bias, b_cols);
+  check.apart({{"out", out}}, {{"a", a}, {"bias", bias}});
+  return job;
+}
+
+template <class T>
+bool is_blocked(const Product<T>& job) {
+  return job.out.size() > 0 && job.depth() > 0 && !has_few_rows(job);
+}
+
+/// After this, run_product cannot fail in that workspace.
+template <class T>
+void allocate_for_product(const Product<T>& job, Workspace& workspace, const Context& context) {
+  if (is_blocked(job)) BlockedProduct<T>(job, context).allocate(workspace);
+}
+
+template <class T>
+void run_product(const Product<T>& job, const Context& context) {
+  if (is_blocked(job)) {
+    Workspace own;
+    return BlockedProduct<T>(job, context).run(workspace_or(context, own));
+  }
+  if (job.out.size() == 0) return;
+  if (job.depth() > 0) return multiply_few_rows(job, context);
+
+  const Range rows{0, job.out.rows()}, cols{0, job.out.cols()};
+  if (!job.accumulate) {
+    for (Index r = 0; r < rows.end; ++r) std::fill_n(row_data(job.out, r), cols.end, T{0});
+  }
+  dispatch(context.isa, [&](auto target) { finish_product(target, job, rows, cols); });
+}
 
 template <class T>
 void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out, const MatmulOptions& options,
                 const Context& context) {
   const Check check{"matmul"};
   check_context(check.function, context);
-  check.given("a", a);
   check.given("b", b);
-  check.given("out", out);
-  const Index rows = options.transpose_a ? a.cols() : a.rows();
-  const Index depth = options.transpose_a ? a.rows() : a.cols();
   const Index b_rows = options.transpose_b ? b.cols() : b.rows();
-  const Index cols = options.transpose_b ? b.rows() : b.cols();
-  check.that(b_rows == depth, options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
-             options.transpose_a ? "a transposed has " : "a has ", depth, " columns");
-  check.shape("out", out, rows, cols);
-  check.apart({{"out", out}}, {{"a", a}, {"b", b}});
-
-  if (rows == 0 || cols == 0) return;
-  if (depth == 0) {
-    if (options.accumulate) return;
-    for (Index r = 0; r < rows; ++r) std::fill_n(row_data(out, r), cols, T{0});
-    return;
-  }
-  const BlockedProduct<T> product({.a = a,
-                                   .b = b,
-                                   .out = out,
-                                   .transpose_a = options.transpose_a,
-                                   .transpose_b = options.transpose_b,
-                                   .accumulate = options.accumulate},
-                                  context);
-  Workspace own;
-  product.run(workspace_or(context, own));
+  const Index b_cols = options.transpose_b ? b.rows() : b.cols();
+  Product<T> job = checked_product_of(check, a, b_rows, b_cols, out, options);
+  check.apart({{"out", out}}, {{"b", b}});
+  job.b = b;
+  run_product(job, context);
 }
 
+TRAINKERN_DETAIL_PRECOMPILED(void run_product(const Product<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void run_matmul(MatrixView<const float>, MatrixView<const float>, MatrixView<float>,
                                              const MatmulOptions&, const Context&));
 
 }  // namespace detail
 
-/// out = a * b, where either may be transposed first; all float or all double.
+/// out = activation(a * b + bias), where a and b may be transposed first; all float or all double.
 ///
-/// After transposing, a is rows x depth and b is depth x cols; out is rows x cols and overlaps neither.
-/// Scratch comes from the context's workspace, or is allocated if there is none. Throws Error on a shape
-/// mismatch or overlap, before anything is written.
+/// After transposing, a is rows x depth and b is depth x cols; out is rows x cols and overlaps no other argument.
+/// Scratch comes from the context's workspace, or is allocated if there is none; up to eight rows need none, unless
+/// both operands are transposed. Throws Error on a shape mismatch or overlap, before anything is written.
 template <class A, class B, class Out>
 void matmul(const A& a, const B& b, Out&& out, const MatmulOptions& options = {}, const Context& context = {}) {
   using T = detail::ScalarOf<Out>;

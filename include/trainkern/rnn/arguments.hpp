@@ -3,13 +3,11 @@
 #include <span>
 #include <type_traits>
 
+#include "trainkern/core/activation.hpp"
 #include "trainkern/core/sequence_view.hpp"
 #include "trainkern/dropout/mask.hpp"
 
 namespace trainkern {
-
-/// hard_sigmoid is clip(x / 6 + 1 / 2, 0, 1). The slope of relu at 0 is 0.
-enum class Activation { tanh, sigmoid, relu, hard_sigmoid, linear };
 
 /// What a padded step puts out: zeros, or the last valid output since the call's start or the last reset.
 enum class PaddedOutput { zero, repeat };

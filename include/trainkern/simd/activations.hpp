@@ -1,6 +1,9 @@
 #pragma once
 
-#include "trainkern/simd/dispatch.hpp"
+#include <cmath>
+
+#include "trainkern/core/activation.hpp"
+#include "trainkern/simd/lanes.hpp"
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/simd/activations.inl"
 #include "trainkern/simd/for_each_isa.inl"

@@ -1,4 +1,7 @@
-// Sigmoid and tanh. Both are finite for every input but NaN, which they pass on, and reach 1 exactly.
+// Exponentials and activations. All pass NaN on. Sigmoid and tanh are finite for every other input, and reach 1
+// exactly.
+//
+// In double they are the standard library's, a lane at a time.
 
 /// e^x as scale * (1 + fraction), where scale is a power of two. Apart, they also give e^x - 1 without cancellation.
 struct Exponential {
@@ -30,4 +33,50 @@ TRAINKERN_DETAIL_INLINE F32 sigmoid(F32 x) {
 TRAINKERN_DETAIL_INLINE F32 tanh(F32 x) {
   const Exponential e = exponential(clamp(x + x, splat(-20.0F), splat(20.0F)));
   return mul_add(e.scale, e.fraction, e.scale - 1.0F) / mul_add(e.scale, e.fraction, e.scale + 1.0F);
+}
+
+/// e^x for x <= 0, with a relative error of at most 2e-7. It is exactly 1 at 0, and exactly 0 below -87.
+TRAINKERN_DETAIL_INLINE F32 exp_of_negative(F32 x) {
+  const Exponential e = exponential(x);
+  return where_less(x, splat(-87.0F), splat(0.0F), mul_add(e.scale, e.fraction, e.scale));
+}
+
+inline F64 exp_of_negative(F64 x) {
+  return each_lane<double>(x, [](double value) { return std::exp(value); });
+}
+
+/// log(1 + x) for x in [0, 1], with a relative error of at most 3e-7.
+TRAINKERN_DETAIL_INLINE F32 log1p_of_fraction(F32 x) {
+  // The series of 2 atanh(s), where s is at most a third.
+  const F32 s = x / (x + 2.0F);
+  const F32 square = s * s;
+  F32 series = splat(2.0F / 13);
+  TRAINKERN_DETAIL_UNROLL
+  for (int power = 11; power > 0; power -= 2) series = mul_add(series, square, splat(2.0F / static_cast<float>(power)));
+  return s * series;
+}
+
+inline F64 log1p_of_fraction(F64 x) {
+  return each_lane<double>(x, [](double value) { return std::log1p(value); });
+}
+
+TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
+  switch (activation) {
+    case Activation::tanh:
+      return tanh(x);
+    case Activation::sigmoid:
+      return sigmoid(x);
+    case Activation::relu:
+      return larger(x, splat(0.0F));
+    case Activation::hard_sigmoid:
+      return clamp(x / 6.0F + 0.5F, splat(0.0F), splat(1.0F));
+    case Activation::linear:
+      break;
+  }
+  return x;
+}
+
+inline F64 activate_lanes(Activation activation, F64 x) {
+  if (activation == Activation::linear) return x;
+  return each_lane<double>(x, [activation](double value) { return activate(activation, value); });
 }

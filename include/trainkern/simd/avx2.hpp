@@ -8,7 +8,9 @@
 
 #include <immintrin.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "trainkern/core/types.hpp"
 

@@ -32,6 +32,16 @@ TRAINKERN_DETAIL_INLINE void store_halves(std::uint16_t* to, U32 v) { store_byte
 
 TRAINKERN_DETAIL_INLINE U32 odd_to_even(U32 v) { return as<U32>(as<U64>(v) >> 32); }
 
+template <std::size_t run, std::size_t first, class V, std::size_t... lane>
+TRAINKERN_DETAIL_INLINE V interleave_lanes(V a, V b, std::index_sequence<lane...> /*lanes*/) {
+  return V{((lane & run) == 0 ? a : b)[(lane & ~run) + first * run]...};
+}
+
+template <std::size_t run, std::size_t first, class V>
+TRAINKERN_DETAIL_INLINE V interleave(V a, V b) {
+  return interleave_lanes<run, first>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
 TRAINKERN_DETAIL_INLINE F32 where_less(F32 a, F32 b, F32 yes, F32 no) { return a < b ? yes : no; }
 TRAINKERN_DETAIL_INLINE F64 where_less(F64 a, F64 b, F64 yes, F64 no) { return a < b ? yes : no; }
 TRAINKERN_DETAIL_INLINE F32 where_less(U32 a, U32 b, F32 yes, F32 no) { return as<I32>(a) < as<I32>(b) ? yes : no; }

@@ -70,6 +70,14 @@ inline U32 odd_to_even(U32 v) {
   return v;
 }
 
+/// Cuts a and b into runs of `run` lanes, and takes every other run from `first` on, of a and of b in turn.
+template <std::size_t run, std::size_t first, class V>
+V interleave(V a, V b) {
+  V v;
+  for (std::size_t i = 0; i < V::size; ++i) v[i] = ((i & run) == 0 ? a : b)[(i & ~run) + first * run];
+  return v;
+}
+
 /// a < b ? yes : no. Integers must be below 2^31.
 template <class T, class V>
 V where_less(Pack<T> a, Pack<T> b, V yes, V no) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "trainkern/core/types.hpp"
 #include "trainkern/simd/compiler.hpp"

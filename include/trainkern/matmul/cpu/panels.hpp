@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "trainkern/core/parallel.hpp"
+#include "trainkern/matmul/cpu/transpose.hpp"
 #include "trainkern/simd/cache.hpp"
-#include "trainkern/simd/dispatch.hpp"
 
 namespace trainkern::detail {
 

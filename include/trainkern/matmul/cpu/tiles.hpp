@@ -9,26 +9,17 @@ namespace trainkern::detail {
 /// The number of multiply-adds that repays waking a thread.
 inline constexpr Index product_task_size = Index{1} << 20;
 
-/// Rows of elements that are known to be there.
-template <class T>
-struct Rows {
-  T* data = nullptr;
-  Index stride = 0;
-
-  T* operator[](Index r) const { return data + r * stride; }
-  /// The rows from r on, without their first c elements.
-  [[nodiscard]] Rows from(Index r, Index c = 0) const { return {data + r * stride + c, stride}; }
-  operator Rows<const T>() const { return {data, stride}; }
-};
+/// How the left operand of a block lies in memory, and so what its stride leads to: the next row, term or panel.
+enum class LeftLayout { plain, transposed, packed };
 
 /// out = a * b, or out += a * b.
 ///
 /// A few rows of a stay in the first-level cache while b streams past them from the second, so a needs no packing
-/// unless it is transposed. Each element of out is one sum in order of depth, whatever tile it falls in.
+/// unless it is transposed and wide. Each element of out is one sum in order of depth, whatever tile it falls in.
 template <class T>
 struct BlockProduct {
-  Rows<const T> a = {};  // or, if a_is_packed, panels and their stride
-  bool a_is_packed = false;
+  Rows<const T> a = {};
+  LeftLayout a_layout = LeftLayout::plain;
   Index rows = 0;
   Panels<const T> b = {};
   Rows<T> out = {};

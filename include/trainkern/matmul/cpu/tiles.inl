@@ -112,9 +112,11 @@ template <class T>
 TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
   constexpr Index height = Target::tile_rows;
   const Index strips = ceil_div(job.rows, height);
+  const bool packed = job.a_layout == LeftLayout::packed, plain = job.a_layout == LeftLayout::plain;
+  const Index unpacked_depth_stride = plain ? 1 : job.a.stride;
   Strip<T> strip{.a = job.a.data,
-                 .a_row_stride = job.a_is_packed ? 1 : job.a.stride,
-                 .a_depth_stride = job.a_is_packed ? height : 1,
+                 .a_row_stride = plain ? job.a.stride : 1,
+                 .a_depth_stride = packed ? height : unpacked_depth_stride,
                  .panel_stride = job.b.stride(),
                  .depth = job.b.depth,
                  .accumulate = job.accumulate,
@@ -126,11 +128,11 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
     strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
   // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the speed.
-  const Index tall = job.a_is_packed || strips <= 1 ? height : ceil_div(job.rows, strips);
-  const Index tall_strips = job.a_is_packed ? strips : job.rows - strips * (tall - 1);
+  const Index tall = packed || strips <= 1 ? height : ceil_div(job.rows, strips);
+  const Index tall_strips = packed ? strips : job.rows - strips * (tall - 1);
   for (Index i = 0, row = 0; i < strips; ++i) {
     const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
-    strip.a = job.a[job.a_is_packed ? i : row];
+    strip.a = packed ? job.a[i] : job.a.data + row * strip.a_row_stride;
     multiply_strip(strip, count, job.b, job.out.from(row));
     row += count;
   }

@@ -1,49 +1,10 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
+#include "trainkern/core/activation.hpp"
 #include "trainkern/rnn/layout.hpp"
 #include "trainkern/simd/portable.hpp"
 
-namespace trainkern::detail {
-
-template <class T>
-TRAINKERN_DETAIL_NOINLINE T activate(Activation activation, T x) {
-  switch (activation) {
-    case Activation::tanh:
-      return std::tanh(x);
-    case Activation::sigmoid:
-      return 1 / (1 + std::exp(-x));
-    case Activation::relu:
-      return std::max(x, T{0});
-    case Activation::hard_sigmoid:
-      return std::clamp(x / 6 + T{0.5}, T{0}, T{1});
-    case Activation::linear:
-      break;
-  }
-  return x;
-}
-
-/// The slope of an activation where its value is y.
-template <class T>
-TRAINKERN_DETAIL_NOINLINE T slope(Activation activation, T y) {
-  switch (activation) {
-    case Activation::tanh:
-      return 1 - y * y;
-    case Activation::sigmoid:
-      return y * (1 - y);
-    case Activation::relu:
-      return y > 0 ? T{1} : T{0};
-    case Activation::hard_sigmoid:
-      return y > T{0} && y < T{1} ? T{1} / 6 : T{0};
-    case Activation::linear:
-      break;
-  }
-  return 1;
-}
-
-namespace portable {
+namespace trainkern::detail::portable {
 
 /// What a cell's equations see of one unit of one sample, in the standard backend. GateLanes is the fused twin.
 template <class T>
@@ -69,5 +30,4 @@ struct PlainUnit {
   [[nodiscard]] T activation_slope(T y) const { return slope(layout.options.activation, y); }
 };
 
-}  // namespace portable
-}  // namespace trainkern::detail
+}  // namespace trainkern::detail::portable

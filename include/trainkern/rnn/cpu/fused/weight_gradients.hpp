@@ -135,7 +135,7 @@ class WeightGradients {
                                              MatrixView<float> d_weights, VectorView<float> d_bias,
                                              Index column) const {
     multiply({.a = {.data = operands.data, .stride = operands.stride()},
-              .a_is_packed = true,
+              .a_layout = LeftLayout::packed,
               .rows = operands.count,
               .b = d_sums.readable(),
               .out = {.data = d_weights.data() + column, .stride = d_weights.row_stride()},

@@ -51,11 +51,11 @@ struct FusedCell {
       for (Index piece = share.begin; piece < share.end; ++piece) {
         const auto gate = static_cast<int>(piece / 2);
         if (piece % 2 == 0) {
-          kernel.pack(gate, weights.kernel, context.isa);
-          kernel_transposed.pack(gate, weights.kernel, context.isa);
+          kernel.pack(gate, weights.kernel);
+          kernel_transposed.pack(gate, weights.kernel);
         } else {
-          recurrent_kernel.pack(gate, weights.recurrent_kernel, context.isa);
-          recurrent_kernel_transposed.pack(gate, weights.recurrent_kernel, context.isa);
+          recurrent_kernel.pack(gate, weights.recurrent_kernel);
+          recurrent_kernel_transposed.pack(gate, weights.recurrent_kernel);
         }
       }
     });

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "trainkern/core/views.hpp"
+
+namespace trainkern::detail {
+
+/// Rows of elements that are known to be there.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  Index stride = 0;
+
+  T* operator[](Index r) const { return data + r * stride; }
+  /// The rows from r on, without their first c elements.
+  [[nodiscard]] Rows from(Index r, Index c = 0) const { return {data + r * stride + c, stride}; }
+  operator Rows<const T>() const { return {data, stride}; }
+};
+
+template <class T>
+Rows<T> rows_in(const MatrixView<T>& matrix) {
+  return {.data = matrix.data(), .stride = matrix.row_stride()};
+}
+
+}  // namespace trainkern::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <utility>
+
+#include "trainkern/matmul/matmul.hpp"
+
+namespace trainkern {
+namespace detail {
+struct PackedMatrixAccess;
+}
+
+struct PackOptions {
+  bool transpose = false;  ///< The right operand is the transpose of the matrix that is given.
+};
+
+/// A copy of a right operand of matmul, in the order in which the product reads it. T is float or double.
+///
+/// It repays itself where one matrix meets many batches. It is bound to the instruction set that it was packed for.
+/// Threads may share a const one.
+template <class T>
+class PackedMatrix {
+  static_assert(detail::FullPrecision<T>, "a PackedMatrix holds float or double");
+
+ public:
+  /// 0 x 0.
+  PackedMatrix() = default;
+
+  /// As pack.
+  explicit PackedMatrix(MatrixView<const T> b, const PackOptions& options = {}, const Context& context = {}) {
+    pack(b, options, context);
+  }
+
+  /// Replaces the copy, in the same memory if that is large enough. Throws Error, with nothing changed, if b is absent.
+  void pack(MatrixView<const T> b, const PackOptions& options = {}, const Context& context = {}) {
+    using namespace detail;
+    const Check check{"PackedMatrix"};
+    check_context(check.function, context);
+    check.given("b", b);
+    const Index depth = options.transpose ? b.cols() : b.rows();
+    const Index cols = options.transpose ? b.rows() : b.cols();
+    const PackedLayout<T> layout(depth, cols, context.isa);
+    data_.resize_for_overwrite(layout.size());
+    layout_ = layout;
+
+    constexpr Index task_size = Index{1} << 16;  // elements
+    const Sharing sharing{
+        .size = cols, .tasks = task_count(context, b.size(), task_size), .grain = layout.tiling().cols};
+    for_each_share(context, sharing, [&](Range share) {
+      if (share.size() > 0) layout.pack(rows_in(b), options.transpose, share, data_.data());
+    });
+  }
+
+  /// The shape of the operand, after any transposing. One that was moved from is 0 x 0.
+  [[nodiscard]] Index rows() const { return moved_from() ? 0 : layout_.depth(); }
+  [[nodiscard]] Index cols() const { return moved_from() ? 0 : layout_.cols(); }
+
+ private:
+  friend struct detail::PackedMatrixAccess;
+
+  [[nodiscard]] bool moved_from() const { return data_.size() != layout_.size(); }
+
+  detail::PackedLayout<T> layout_;
+  detail::Buffer<T> data_;
+};
+
+namespace detail {
+
+struct PackedMatrixAccess {
+  template <class T>
+  static void multiply(MatrixView<const T> a, const PackedMatrix<T>& b, MatrixView<T> out, const MatmulOptions& options,
+                       const Context& context) {
+    const Check check{"matmul"};
+    check_context(check.function, context);
+    check.that(!options.transpose_b, "transpose_b is set, but b is packed: transpose it as it is packed");
+    Product<T> job = checked_product_of(check, a, b.rows(), b.cols(), out, options);
+    check.that(b.data_.size() == 0 || b.layout_.isa() == context.isa, "b was packed for ", name_of(b.layout_.isa()),
+               ", but the context's isa is ", name_of(context.isa));
+    job.packed_b = b.data_.data();
+    run_product(job, context);
+  }
+};
+
+}  // namespace detail
+
+/// matmul with a right operand that is packed already. It needs scratch only where a is transposed.
+///
+/// It also throws Error if options.transpose_b is set, or if b was packed for another instruction set.
+template <class A, class T, class Out>
+void matmul(const A& a, const PackedMatrix<T>& b, Out&& out, const MatmulOptions& options = {},
+            const Context& context = {}) {
+  static_assert(std::is_same_v<detail::ScalarOf<A>, T> && std::is_same_v<detail::ScalarOf<Out>, T>,
+                "matmul takes three matrices of float, or three of double");
+  detail::PackedMatrixAccess::multiply<T>(detail::read_matrix(a), b, detail::write_matrix(std::forward<Out>(out)),
+                                          options, context);
+}
+
+}  // namespace trainkern
