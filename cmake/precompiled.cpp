@@ -2,5 +2,6 @@
 
 #define TRAINKERN_DETAIL_BUILDS_PRECOMPILED
 
+#include <trainkern/nn.hpp>
 #include <trainkern/optim.hpp>
 #include <trainkern/trainkern.hpp>

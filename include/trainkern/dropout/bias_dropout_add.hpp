@@ -7,18 +7,23 @@
 namespace trainkern {
 namespace detail {
 
+template <class X, class Bias, class Residual>
+void check_dropout_inputs(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
+                          MatrixView<const Residual> residual, const Context& context) {
+  check_context(check.function, context);
+  check.given("x", x);
+  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ", x.cols(),
+             " columns");
+  check.shape("residual", residual, x.rows(), x.cols());
+}
+
 template <class X, class Bias, class Residual, class Out>
 void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
                  MatrixView<const Residual> residual, MatrixView<Out> out, const Dropout& dropout,
                  const Context& context) {
   require_mixable<X, Bias, Residual, Out>();
-  check_context(check.function, context);
-  check.given("x", x);
-  check.given("out", out);
-  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ", x.cols(),
-             " columns");
-  check.shape("residual", residual, x.rows(), x.cols());
-  check.shape("out", out, x.rows(), x.cols());
+  check_dropout_inputs(check, x, bias, residual, context);
+  check.required("out", out, x.rows(), x.cols());
   check.apart({{.name = "out", .bytes = out, .may_be = {"x", "residual"}}},
               {{"x", x}, {"residual", residual}, {"bias", bias}});
   const MaskRule rule = mask_rule(check, dropout, x.rows(), x.cols());

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "trainkern/layers/initializers.hpp"
+#include "trainkern/layers/parameters.hpp"
 #include "trainkern/layers/recurrent/calls.hpp"
 #include "trainkern/layers/recurrent/carried_state.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
@@ -47,12 +48,14 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
   /// Laid out as in RnnWeights. The biases throw Error where the options leave them out.
   [[nodiscard]] Parameter<T>& kernel() { return kernel_; }
   [[nodiscard]] Parameter<T>& recurrent_kernel() { return recurrent_kernel_; }
-  [[nodiscard]] Parameter<T>& bias() { return present(bias_, "bias"); }
-  [[nodiscard]] Parameter<T>& recurrent_bias() { return present(recurrent_bias_, "recurrent_bias"); }
+  [[nodiscard]] Parameter<T>& bias() { return present(bias_, layer_name, "bias"); }
+  [[nodiscard]] Parameter<T>& recurrent_bias() { return present(recurrent_bias_, layer_name, "recurrent_bias"); }
   [[nodiscard]] const Parameter<T>& kernel() const { return kernel_; }
   [[nodiscard]] const Parameter<T>& recurrent_kernel() const { return recurrent_kernel_; }
-  [[nodiscard]] const Parameter<T>& bias() const { return present(bias_, "bias"); }
-  [[nodiscard]] const Parameter<T>& recurrent_bias() const { return present(recurrent_bias_, "recurrent_bias"); }
+  [[nodiscard]] const Parameter<T>& bias() const { return present(bias_, layer_name, "bias"); }
+  [[nodiscard]] const Parameter<T>& recurrent_bias() const {
+    return present(recurrent_bias_, layer_name, "recurrent_bias");
+  }
 
   /// The source of the masks. Resuming an earlier state of it repeats them.
   [[nodiscard]] SeedGenerator& seeds() { return masks_.seeds(); }
@@ -88,15 +91,7 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
 
   [[nodiscard]] bool all_in_training() const { return training(); }
 
-  template <class Optional>
-  static auto& present(Optional& parameter, const char* name) {
-    if (!parameter) fail(has_c ? "Lstm" : "Gru", "with these options the layer has no ", name);
-    return *parameter;
-  }
-
-  static VectorView<const T> value_of(const std::optional<Parameter<T>>& parameter) {
-    return parameter ? parameter->value().row(0) : VectorView<const T>();
-  }
+  static constexpr std::string_view layer_name = has_c ? "Lstm" : "Gru";
 
   SequenceView<const bool> resets_for(const SequenceView<const bool>& starts);
   void forward_in(Phase phase, const RecurrentForward<T>& arguments, Tape& tape, const Context& context);

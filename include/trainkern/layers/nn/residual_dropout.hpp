@@ -1,0 +1,112 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "trainkern/layers/nn/layer_norm.hpp"
+#include "trainkern/module/module.hpp"
+#include "trainkern/nn/bias_dropout_add_norm.hpp"
+
+namespace trainkern {
+
+/// The arguments of ResidualDropout::forward. All are rows x cols; x and out are required.
+///
+/// Either of sum and out may be x or residual; otherwise what is written overlaps no other argument.
+template <class T>
+struct ResidualForward {
+  MatrixView<const T> x = {}, residual = {};
+  MatrixView<T> out = {};
+  LayerNorm<T>* norm = nullptr;  ///< If given, out is this norm of the sum, from the same pass.
+  MatrixView<T> sum = {};        ///< What the norm was given. Training with one needs it, unchanged, until backward.
+  bool training = true;          ///< False: no dropout, and no backward.
+};
+
+/// The arguments of ResidualDropout::backward, shaped as in forward. d_out is required.
+///
+/// d_x may be d_out or the sum, and d_residual may be d_out or d_sum; otherwise what is written overlaps no other.
+template <class T>
+struct ResidualBackward {
+  MatrixView<const T> d_out = {};
+  MatrixView<T> d_x = {};
+  MatrixView<T> d_residual = {};   ///< Required with a norm. Without one the residual's gradient is d_out itself.
+  LayerNorm<T>* norm = nullptr;    ///< That of the forward. Its parameters' gradients are added to.
+  MatrixView<const T> sum = {};    ///< That of the forward, with a norm.
+  MatrixView<const T> d_sum = {};  ///< A gradient that reaches the sum around the norm.
+};
+
+/// out = residual + dropout(x), or a norm of that. It owns the generator of its masks, which a checkpoint holds.
+template <class T>
+class ResidualDropout : public Module, public detail::TorchLayer {
+ public:
+  /// Throws Error on a rate outside [0, 1].
+  ResidualDropout(double rate, SeedGenerator seeds) : rate_(rate), seeds_(std::move(seeds)) {
+    detail::Check{"ResidualDropout"}.rate("rate", rate);
+  }
+
+  [[nodiscard]] double rate() const { return rate_; }
+
+  /// The source of the masks. Resuming an earlier state of it repeats them.
+  [[nodiscard]] SeedGenerator& seeds() { return seeds_; }
+
+  /// If both the call and the layer are in training, draws a new mask and keeps its key for one backward.
+  ///
+  /// Throws Error on a wrong shape or an overlap, with nothing changed.
+  void forward(const ResidualForward<T>& a, const Context& context = {}) {
+    const detail::Check check{"ResidualDropout::forward"};
+    const bool trains = a.training && training();
+    const Dropout mask{.rate = rate_, .key = seeds_.state(), .training = trains};
+    check.that(!trains || mask.key.stream != RandomKey{}.stream, "the generator was moved from, or has no keys left");
+    if (a.norm == nullptr) {
+      check.that(!a.sum.given(), "sum is given, but norm is absent, so out is the sum");
+      detail::run_dropout(check, a.x, VectorView<const T>(), a.residual, a.out, mask, context);
+    } else {
+      check.that(!trains || a.sum.given(), "training with a norm needs sum, but it is absent");
+      detail::run_dropout_norm(check, a.x, VectorView<const T>(), a.residual, a.sum, a.out, mask, a.norm->for_forward(),
+                               context);
+    }
+    if (!trains) return;
+    seeds_.next();
+    last_call_ = Call{.mask = mask, .rows = a.x.rows(), .cols = a.x.cols(), .norm = a.norm};
+  }
+
+  /// Overwrites the gradients that are given, with the mask of the last forward in training.
+  ///
+  /// Throws Error, with nothing changed, on a wrong shape, an overlap, another norm, or if that forward has had its
+  /// backward.
+  void backward(const ResidualBackward<T>& a, const Context& context = {}) {
+    const detail::Check check{"ResidualDropout::backward"};
+    check.that(last_call_.has_value(), "there has been no forward in training since the last backward");
+    check.that(a.norm == last_call_->norm, "norm must be that of the forward");
+    check.required("d_out", a.d_out, last_call_->rows, last_call_->cols);
+    if (a.norm == nullptr) {
+      check.that(!a.d_residual.given() && !a.sum.given() && !a.d_sum.given(),
+                 "d_residual, sum and d_sum need a norm: without one the residual's gradient is d_out");
+      bias_dropout_add_backward(a.d_out, a.d_x, {}, last_call_->mask, context);
+    } else {
+      const detail::NormBackward<T, T, T> job{
+          .d_out = a.d_out, .x = a.sum, .d_x = a.d_residual, .addend = a.d_sum, .norm = a.norm->for_backward()};
+      detail::run_dropout_norm_backward(check, job, a.d_x, VectorView<Compute<T>>(), last_call_->mask,
+                                        detail::with_workspace(context, a.norm->workspace_));
+    }
+    last_call_.reset();
+  }
+
+ private:
+  struct Call {
+    Dropout mask;
+    Index rows, cols;
+    const LayerNorm<T>* norm;  // only compared
+  };
+
+  /// PyTorch's dropout has no state.
+  void name_for_torch(detail::TorchNames& /*names*/, const detail::TorchPlace& /*place*/) override {}
+
+  void save_state(StateWriter& writer) const override { writer.write_generator("seeds", seeds_); }
+  void load_state(StateReader& reader) override { reader.read_generator("seeds", seeds_); }
+
+  double rate_;
+  SeedGenerator seeds_;
+  std::optional<Call> last_call_;
+};
+
+}  // namespace trainkern

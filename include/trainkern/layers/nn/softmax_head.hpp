@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+
+#include "trainkern/layers/embedding/embedding.hpp"
+#include "trainkern/layers/nn/linear.hpp"
+#include "trainkern/nn/linear_cross_entropy.hpp"
+
+namespace trainkern {
+
+/// The arguments of SoftmaxHead::loss, as in LinearCrossEntropy. x and targets are required.
+template <class T>
+struct HeadLoss {
+  MatrixView<const T> x = {};
+  detail::IdVector targets = {};
+  MatrixView<T> d_x = {};  ///< Overwritten in training. It may be x.
+  detail::IdVector sampled = {};
+  VectorView<const T> offsets = {};
+  bool training = true;  ///< False: the loss over all classes, and no gradients.
+};
+
+/// The end of a classifier: a row of weights and a bias for each class, and the cross-entropy of their softmax.
+///
+/// T is float or double. It keeps nothing between calls.
+template <class T>
+class SoftmaxHead : public Module, public detail::TorchLayer {
+  static_assert(detail::FullPrecision<T>, "a SoftmaxHead holds float or double");
+
+ public:
+  /// Starts with a Glorot table and a bias of zeros. Throws Error on a negative size.
+  SoftmaxHead(Index inputs, Index classes, SeedGenerator seeds, const LinearOptions& options = {})
+      : SoftmaxHead(inputs, classes, options) {
+    glorot_uniform(table_, seeds.next());
+  }
+
+  /// With the embedding's table, tied.
+  explicit SoftmaxHead(Embedding<T>& tied, const LinearOptions& options = {})
+      : SoftmaxHead(tied.cols(), tied.rows(), options) {
+    table_.tie(tied.embeddings);
+  }
+
+  [[nodiscard]] Index inputs() const { return table_.cols(); }
+  [[nodiscard]] Index classes() const { return table_.rows(); }
+
+  /// classes x inputs, and classes. The bias throws Error where the options leave it out.
+  [[nodiscard]] Parameter<T>& table() { return table_; }
+  [[nodiscard]] Parameter<T>& bias() { return detail::present(bias_, "SoftmaxHead", "bias"); }
+  [[nodiscard]] const Parameter<T>& table() const { return table_; }
+  [[nodiscard]] const Parameter<T>& bias() const { return detail::present(bias_, "SoftmaxHead", "bias"); }
+
+  /// x is rows x inputs, and out is rows x classes. Throws Error on a wrong shape or an overlap.
+  void logits(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
+    detail::run_affine<T>({"SoftmaxHead::logits"}, {.a = x, .b = table_.value(), .out = out, .transpose_b = true},
+                          detail::value_of(bias_), detail::with_workspace(context, workspace_));
+  }
+
+  /// linear_cross_entropy. If both the call and the layer are in training, it is also the backward: it writes d_x and
+  /// adds to the gradients of the parameters that are not frozen, the table's sparsely if classes are sampled.
+  ///
+  /// Throws Error as linear_cross_entropy does, with nothing changed.
+  double loss(const HeadLoss<T>& a, const CrossEntropyOptions& options = {}, const Context& context = {}) {
+    using namespace detail;
+    LinearCrossEntropy<T> call{.x = a.x, .targets = a.targets, .table = table_.value(), .bias = value_of(bias_)};
+    if (a.training && training()) {
+      call.sampled = a.sampled;
+      call.offsets = a.offsets;
+      call.d_x = a.d_x;
+      call.d_bias = gradient_unless_frozen(bias_);
+      if (!a.sampled.given()) call.d_table = gradient_unless_frozen(table_);
+      if (a.sampled.given() && table_.trainable()) call.d_rows = &table_.sparse_grad();
+    }
+    return run_linear_cross_entropy({"SoftmaxHead::loss"}, call, options, with_workspace(context, workspace_));
+  }
+
+ private:
+  SoftmaxHead(Index inputs, Index classes, const LinearOptions& options) : table_(*this, "table", classes, inputs) {
+    if (options.use_bias) bias_.emplace(*this, "bias", classes);
+  }
+
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
+    names.add(table_, {.name = "weight"});
+    if (bias_) names.add(*bias_, {.name = "bias"});
+  }
+
+  Parameter<T> table_;
+  std::optional<Parameter<T>> bias_;
+  Workspace workspace_;
+};
+
+}  // namespace trainkern

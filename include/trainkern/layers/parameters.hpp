@@ -1,0 +1,35 @@
+#pragma once
+
+// What layers do with parameters that their options may leave out, or that may be frozen.
+
+#include <optional>
+#include <string_view>
+
+#include "trainkern/module/parameter.hpp"
+
+namespace trainkern::detail {
+
+/// Throws Error if there is none.
+template <class Optional>
+auto& present(Optional& parameter, std::string_view layer, std::string_view name) {
+  if (!parameter) fail(layer, "with these options the layer has no ", name);
+  return *parameter;
+}
+
+template <class T>
+VectorView<const T> value_of(const std::optional<Parameter<T>>& parameter) {
+  return parameter ? parameter->value().row(0) : VectorView<const T>();
+}
+
+/// The dense gradient, or the absent view while it is frozen.
+template <class T>
+MatrixView<Compute<T>> gradient_unless_frozen(Parameter<T>& parameter) {
+  return parameter.trainable() ? parameter.grad() : MatrixView<Compute<T>>();
+}
+
+template <class T>
+MatrixView<Compute<T>> gradient_unless_frozen(std::optional<Parameter<T>>& parameter) {
+  return parameter ? gradient_unless_frozen(*parameter) : MatrixView<Compute<T>>();
+}
+
+}  // namespace trainkern::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <utility>
+
+#include "trainkern/dropout/options.hpp"
+#include "trainkern/nn/cpu/binary_cross_entropy.hpp"
+
+namespace trainkern {
+namespace detail {
+
+/// Returns the number of targets that are not ignored.
+template <class Y>
+Index check_binary_targets(const Check& check, MatrixView<const Y> targets) {
+  Index ignored = 0;
+  for (Index r = 0; r < targets.rows(); ++r) {
+    for (Index c = 0; c < targets.cols(); ++c) {
+      const auto target = static_cast<Compute<Y>>(targets(r, c));
+      if (target >= 0 && target <= 1) continue;
+      check.that(target == ignored_target, "targets(", r, ", ", c, ") is ", target,
+                 ", but must be -1 or lie in [0, 1]");
+      ++ignored;
+    }
+  }
+  return targets.size() - ignored;
+}
+
+template <class T, class Y, class D>
+double run_binary_cross_entropy(MatrixView<const T> logits, MatrixView<const Y> targets, MatrixView<D> d_logits,
+                                const CrossEntropyOptions& options, const Context& context) {
+  require_mixable<T, Y, D>();
+  const Check check{"binary_cross_entropy_with_logits"};
+  const Index rows = logits.rows(), cols = logits.cols();
+  check_context(check.function, context);
+  check.given("logits", logits);
+  check.required("targets", targets, rows, cols);
+  check.shape("d_logits", d_logits, rows, cols);
+  check_loss_options(check, options, rows);
+  check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
+              {{"logits", logits}, {"targets", targets}});
+  const LossScales scales(options, check_binary_targets(check, targets));
+
+  const BinaryCrossEntropyJob<T, Y, D> job{.logits = logits,
+                                           .targets = targets,
+                                           .d_logits = d_logits,
+                                           .row_losses = options.row_losses,
+                                           .smoothing = options.label_smoothing,
+                                           .gradient_scale = scales.gradient};
+  const double sum = sum_over_rows(context, rows, cols, [&](Range share) {
+    return dispatch(context.isa, [&](auto target) { return binary_cross_entropy_rows(target, job, share); });
+  });
+  return sum / scales.divisor;
+}
+
+}  // namespace detail
+
+/// The cross-entropy of each logit's sigmoid against its target, reduced to one loss, and that loss's gradient.
+///
+/// All three are rows x cols, with types as in softmax_cross_entropy. d_logits is overwritten, and may be logits or {}.
+/// A target lies in [0, 1], or is -1 and ignored. A mean is over the elements, and a row's loss is the sum of its
+/// elements'. Smoothing moves a target towards a half. Throws Error as softmax_cross_entropy does.
+template <class Logits, class Targets, class DLogits = detail::Absent>
+double binary_cross_entropy_with_logits(const Logits& logits, const Targets& targets, DLogits&& d_logits,
+                                        const CrossEntropyOptions& options = {}, const Context& context = {}) {
+  using namespace detail;
+  return run_binary_cross_entropy(read_matrix(logits), read_matrix(targets),
+                                  write_matrix<ScalarOf<Logits>>(std::forward<DLogits>(d_logits)), options, context);
+}
+
+}  // namespace trainkern

@@ -1,0 +1,124 @@
+#pragma once
+
+// The classes that take part in a call of linear_cross_entropy, and the way to their weights and gradients.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "trainkern/core/key_index.hpp"
+#include "trainkern/core/workspace.hpp"
+#include "trainkern/matmul/cpu/transpose.hpp"
+#include "trainkern/nn/linear_arguments.hpp"
+
+namespace trainkern::detail {
+
+/// Numbers them from 0, by their place. The rows of a whole table are used where they lie; a kernel's columns, and
+/// sampled rows, go through a copy of a few at a time.
+template <class T>
+class HeadClasses {
+ public:
+  HeadClasses(const LinearCrossEntropy<T>& arguments, Isa isa) : a_(arguments), isa_(isa), size_(class_count(a_)) {
+    if (a_.sampled.given()) size_ = std::min(size_, a_.sampled.size() + a_.x.rows());
+  }
+
+  /// Until list() has run, the most that it can be.
+  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] bool in_place() const { return a_.table.given() && !a_.sampled.given(); }
+
+  void take_memory(Arena& arena) {
+    if (!a_.sampled.given()) return;
+    slot_count_ = 2 * slots_for_keys(size_);
+    slots_ = arena.take<std::uint64_t>(slot_count_);
+    ids_ = arena.take<std::int64_t>(size_);
+  }
+
+  /// Merges the sampled classes and the targets. Making their rows in d_rows is the last thing that can fail.
+  void list() {
+    if (!a_.sampled.given()) return;
+    std::fill_n(slots_, slot_count_, 0);
+    KeyIndex index(slots_, slot_count_);
+    size_ = 0;
+    for (const IdVector* ids : {&a_.sampled, &a_.targets}) {
+      for (Index i = 0; i < ids->size(); ++i) {
+        const std::int64_t id = (*ids)[i];
+        if (id != ignored_target && index.find_or_add(id, size_, id_at()) == size_) ids_[size_++] = id;
+      }
+    }
+    if (a_.d_rows == nullptr) return;
+    gradient_rows_ = SparseGradientAccess::touch(*a_.d_rows, VectorView<const std::int64_t>(ids_, size_));
+    row_gradients_ = rows_in(a_.d_rows->values());
+  }
+
+  [[nodiscard]] Index place_of(std::int64_t id) const {
+    return a_.sampled.given() ? KeyIndex(slots_, slot_count_).find(id, id_at()) : id;
+  }
+
+  /// A row for each of some classes.
+  [[nodiscard]] Rows<const T> weights(Range places, Rows<T> staged) const {
+    if (in_place()) return rows_in(a_.table).from(places.begin);
+    if (a_.kernel.given()) {
+      const Rows<const T> columns = rows_in(a_.kernel).from(0, places.begin);
+      dispatch(isa_, [&](auto target) { transpose(target, columns, inputs(), places.size(), staged); });
+    } else {
+      for (Index i = 0; i < places.size(); ++i)
+        std::copy_n(row_data(a_.table, id(places.begin + i)), inputs(), staged[i]);
+    }
+    return staged;
+  }
+
+  /// The same for their gradient so far, to add to. Hand it back to store_gradients.
+  [[nodiscard]] Rows<T> gradients(Range places, Rows<T> staged) const {
+    if (in_place()) return rows_in(a_.d_table).from(places.begin);
+    if (a_.kernel.given()) {
+      const Rows<const T> columns = rows_in(a_.d_kernel).from(0, places.begin);
+      dispatch(isa_, [&](auto target) { transpose(target, columns, inputs(), places.size(), staged); });
+    } else {
+      for (Index i = 0; i < places.size(); ++i) std::copy_n(gradient_row(places.begin + i), inputs(), staged[i]);
+    }
+    return staged;
+  }
+
+  void store_gradients(Range places, Rows<const T> staged) const {
+    if (in_place()) return;
+    if (a_.kernel.given()) {
+      const Rows<T> columns = rows_in(a_.d_kernel).from(0, places.begin);
+      dispatch(isa_, [&](auto target) { transpose(target, staged, places.size(), inputs(), columns); });
+    } else {
+      for (Index i = 0; i < places.size(); ++i) std::copy_n(staged[i], inputs(), gradient_row(places.begin + i));
+    }
+  }
+
+  /// With the offsets.
+  void read_biases(Range places, T* biases) const {
+    for (Index i = 0; i < places.size(); ++i) {
+      const Index c = id(places.begin + i);
+      biases[i] = (a_.bias.given() ? a_.bias[c] : T{0}) + (a_.offsets.given() ? a_.offsets[c] : T{0});
+    }
+  }
+
+  void add_bias_gradients(Range places, const T* sums) const {
+    if (!a_.d_bias.given()) return;
+    for (Index i = 0; i < places.size(); ++i) a_.d_bias[id(places.begin + i)] += sums[i];
+  }
+
+ private:
+  [[nodiscard]] Index inputs() const { return a_.x.cols(); }
+  [[nodiscard]] Index id(Index place) const { return a_.sampled.given() ? ids_[place] : place; }
+  [[nodiscard]] auto id_at() const {
+    return [this](Index place) { return ids_[place]; };
+  }
+
+  [[nodiscard]] T* gradient_row(Index place) const {
+    return a_.d_rows != nullptr ? row_gradients_[gradient_rows_[place]] : row_data(a_.d_table, id(place));
+  }
+
+  const LinearCrossEntropy<T>& a_;
+  Isa isa_;
+  Index size_, slot_count_ = 0;
+  std::uint64_t* slots_ = nullptr;
+  std::int64_t* ids_ = nullptr;
+  const Index* gradient_rows_ = nullptr;  // of each place, in d_rows
+  Rows<T> row_gradients_;
+};
+
+}  // namespace trainkern::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+// The scratch of linear_cross_entropy.
+
+#include "trainkern/matmul/cpu/packed_layout.hpp"
+#include "trainkern/nn/cpu/head_classes.hpp"
+#include "trainkern/nn/cpu/head_plan.hpp"
+#include "trainkern/nn/cpu/softmax_down.hpp"
+
+namespace trainkern::detail {
+
+/// Some is for the block of samples, some for each group of classes, and some for each task.
+template <class T>
+class HeadMemory {
+ public:
+  Index* rows = nullptr;     // of x, for each sample of a block
+  Index* targets = nullptr;  // their places among the classes
+  T* target_logits = nullptr;
+  Rows<T> x;  // the block's samples, and later their gradient
+  T *packed_x = nullptr, *packed_x_transposed = nullptr;
+  SampleFactors<T> factors = {};
+  bool keeps_logits = false;
+
+  void take(Arena& arena, const HeadPlan& plan, const HeadClasses<T>& classes, const LinearCrossEntropy<T>& a,
+            Index tasks, Isa isa) {
+    constexpr Index chunk = HeadPlan::most_chunk_classes;
+    const Index samples = plan.block_samples, inputs = a.x.cols();
+    const bool backward = wants_gradients(a);
+    stride_ = spread_stride<T>(samples);
+    rows = arena.take<Index>(samples);
+    targets = arena.take<Index>(samples);
+    target_logits = arena.take<T>(samples);
+    x.stride = spread_stride<T>(inputs);
+    x.data = arena.take<T>(samples * x.stride);
+    packed_x = arena.take<T>(PackedLayout<T>(samples, inputs, isa).size());
+    packed_x_transposed = arena.take<T>(PackedLayout<T>(inputs, samples, isa).size());
+    factors = {arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples)};
+
+    sums_ = take_parts(arena, plan.groups, 4 * stride_);
+    d_x_ = take_parts(arena, a.d_x.given() ? plan.groups : 0, inputs * stride_);
+    keeps_logits = backward && plan.keeps_logits;
+    logits_ = take_parts(arena, keeps_logits ? plan.groups * plan.chunks_per_group(classes.size()) : tasks,
+                         (chunk + 1) * stride_);
+    staged_ = take_parts(arena, tasks, classes.in_place() ? 0 : 2 * chunk * x.stride);
+    per_class_ = take_parts(arena, tasks, chunk);
+    packed_gradient_ = take_parts(arena, tasks, backward ? PackedLayout<T>(chunk, samples, isa).size() : 0);
+  }
+
+  [[nodiscard]] SampleSums<T> sums(Index group) const {
+    const Rows<T> parts{.data = sums_[group], .stride = stride_};
+    return {.largest = parts[0], .exponentials = parts[1], .unmasked = parts[2], .shortfall = parts[3]};
+  }
+
+  /// inputs x samples.
+  [[nodiscard]] Rows<T> d_x(Index group) const { return {.data = d_x_[group], .stride = stride_}; }
+
+  [[nodiscard]] LogitChunk<T> logits(Index chunk, Index task, Index classes, Index samples) const {
+    T* const first = logits_[keeps_logits ? chunk : task];
+    return {.values = {.data = first + stride_, .stride = stride_},
+            .largest = first,
+            .classes = classes,
+            .samples = samples};
+  }
+
+  [[nodiscard]] Rows<T> staged_weights(Index task) const { return {.data = staged_[task], .stride = x.stride}; }
+  [[nodiscard]] Rows<T> staged_gradients(Index task) const {
+    return {.data = staged_[task] + staged_.stride / 2, .stride = x.stride};
+  }
+  [[nodiscard]] T* per_class(Index task) const { return per_class_[task]; }
+  [[nodiscard]] T* packed_gradient(Index task) const { return packed_gradient_[task]; }
+
+ private:
+  static Rows<T> take_parts(Arena& arena, Index count, Index size) {
+    return {.data = arena.take<T>(checked_product("linear_cross_entropy", count, size)), .stride = size};
+  }
+
+  Index stride_ = 0;  // of a row with an element for each sample
+  Rows<T> sums_, d_x_, logits_, staged_, per_class_, packed_gradient_;
+};
+
+}  // namespace trainkern::detail

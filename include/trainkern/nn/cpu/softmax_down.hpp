@@ -1,0 +1,38 @@
+#pragma once
+
+// Softmax down the columns of transposed logits, where a row is a class and each lane has a sample of its own.
+
+#include "trainkern/matmul/cpu/rows.hpp"
+#include "trainkern/nn/softmax_equations.hpp"
+#include "trainkern/simd/cache.hpp"
+
+namespace trainkern::detail {
+
+/// The logits of some classes. `samples` is a multiple of any vector's length.
+template <class T>
+struct LogitChunk {
+  Rows<T> values;
+  T* largest;  // of each sample: what the exponentials in `values` were taken from
+  Index classes, samples;
+};
+
+/// SoftmaxSums, with an element for each sample.
+template <class T>
+struct SampleSums {
+  T *largest, *exponentials, *unmasked, *shortfall;
+
+  [[nodiscard]] SoftmaxSums of(Index i) const {
+    return {.largest = largest[i], .exponentials = exponentials[i], .unmasked = unmasked[i], .shortfall = shortfall[i]};
+  }
+};
+
+/// The terms of SoftmaxLoss's gradient, with an element for each sample.
+template <class T>
+struct SampleFactors {
+  T *largest, *factor, *negative_spread;
+};
+
+}  // namespace trainkern::detail
+
+#define TRAINKERN_DETAIL_KERNEL "trainkern/nn/cpu/softmax_down.inl"
+#include "trainkern/simd/for_each_isa.inl"

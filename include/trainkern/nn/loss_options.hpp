@@ -1,0 +1,56 @@
+#pragma once
+
+// What the losses share: their options, and their targets.
+
+#include <cmath>
+
+#include "trainkern/core/check.hpp"
+#include "trainkern/core/either_vector.hpp"
+
+namespace trainkern {
+
+/// How the losses of the targets become one. A mean counts only those that are not ignored, and is 0 if all are.
+enum class Reduction { mean, sum };
+
+struct CrossEntropyOptions {
+  double label_smoothing = 0;  ///< The share of each target, in [0, 1], that is spread evenly over the classes.
+  Reduction reduction = Reduction::mean;
+  double grad_scale = 1;               ///< Multiplies the gradients, and not the loss.
+  VectorView<double> row_losses = {};  ///< If given, gets the loss of each row: 0 for one that is ignored.
+};
+
+namespace detail {
+
+inline constexpr Index ignored_target = -1;
+
+/// What the losses and their gradients are multiplied by, once the targets have been counted.
+struct LossScales {
+  double divisor = 1, gradient = 1;
+
+  LossScales(const CrossEntropyOptions& options, Index counted)
+      : divisor(options.reduction == Reduction::mean && counted > 0 ? static_cast<double>(counted) : 1),
+        gradient(options.grad_scale / divisor) {}
+};
+
+inline void check_loss_options(const Check& check, const CrossEntropyOptions& options, Index rows) {
+  check.rate("label_smoothing", options.label_smoothing);
+  check.that(std::isfinite(options.grad_scale), "grad_scale is ", options.grad_scale, ", but must be finite");
+  check.shape("row_losses", options.row_losses, rows);
+}
+
+/// Returns the number of targets that are not ignored.
+inline Index check_targets(const Check& check, const IdVector& targets, Index rows, Index classes) {
+  check.given("targets", targets);
+  check.that(targets.size() == rows, "targets has ", targets.size(), " elements, but there are ", rows, " rows");
+  Index counted = 0;
+  for (Index r = 0; r < rows; ++r) {
+    if (targets[r] == ignored_target) continue;
+    check.that(targets[r] >= 0 && targets[r] < classes, "targets[", r, "] is ", targets[r],
+               ", but must be -1 or one of ", classes, " classes");
+    ++counted;
+  }
+  return counted;
+}
+
+}  // namespace detail
+}  // namespace trainkern
