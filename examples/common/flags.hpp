@@ -45,6 +45,16 @@ void add_number(CLI::App& flags, const std::string& name, T& number, const std::
   flags.add_option_function<std::string>(name, set, help + by_default)->take_last()->type_name("N");
 }
 
+inline void add_rate(CLI::App& flags, const std::string& name, double& rate, const std::string& help) {
+  const auto set = [=, &rate](const std::string& text) {
+    const char* const last = text.data() + text.size();
+    const auto [end, error] = std::from_chars(text.data(), last, rate);
+    if (error == std::errc() && end == last && rate >= 0 && rate < 1) return;
+    throw CLI::ValidationError(name + " is '" + text + "', but must be a number from 0 to below 1");
+  };
+  flags.add_option_function<std::string>(name, set, help)->take_last()->type_name("RATE");
+}
+
 /// False if --help was asked for, and has been printed. Throws on a bad flag.
 inline bool parse(CLI::App& flags, int argc, char** argv) {
   try {

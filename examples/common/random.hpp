@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <random>
 #include <utility>
 #include <vector>
@@ -18,6 +20,12 @@ class Random {
 
   /// In [-limit, limit].
   float within(double limit) { return static_cast<float>(limit * (2 * unit() - 1)); }
+
+  /// Normal around 0, by Box and Muller's method.
+  float normal(double deviation) {
+    const double radius = deviation * std::sqrt(-2 * std::log(1 - unit()));
+    return static_cast<float>(radius * std::cos(2 * std::numbers::pi * unit()));
+  }
 
   /// In [0, n).
   template <class Integer>

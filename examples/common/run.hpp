@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -51,6 +53,19 @@ class Checkpoints {
     add_number(flags, "--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
   }
 
+  /// The flag of a number or a switch that shapes the run. A resumed run takes it from the file, and refuses another.
+  template <class T>
+  void keep(const std::string& flag, T& value) {
+    const auto text = [&value] {
+      std::ostringstream stream;
+      stream.precision(15);
+      stream << std::boolalpha << value;
+      return stream.str();
+    };
+    const auto set = [&value](const std::string& saved) { std::istringstream(saved) >> std::boolalpha >> value; };
+    kept_[flag] = {.by_default = text(), .text = text, .set = set};
+  }
+
   [[nodiscard]] int first_epoch() const { return first_epoch_; }
   [[nodiscard]] int end_epoch(const RunOptions& run) const {
     return stop_after_ > 0 ? std::min(stop_after_, run.epochs) : run.epochs;
@@ -67,6 +82,7 @@ class Checkpoints {
   void prepare(RunOptions& run, const std::string& data_path, const DataFingerprints& data) {
     if (!save_path_.empty()) check_save_path(data_path);
     data_ = data;
+    keep("--seed", run.seed);
     if (resume_path_.empty()) return;
 
     auto saved = trainkern::read_metadata(resume_path_);
@@ -74,17 +90,29 @@ class Checkpoints {
     for (const auto& [key, fingerprint] : data_) {
       if (saved[key] != fingerprint) throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
     }
-    if (given("--seed") && saved["seed"] != std::to_string(run.seed))
-      throw std::runtime_error(resume_path_ + " was trained with --seed " + saved["seed"]);
-    run.seed = std::stoull(saved["seed"]);
+    for (const auto& [flag, kept] : kept_) {
+      const std::string value = saved.contains(key_of(flag)) ? saved[key_of(flag)] : kept.by_default;
+      if (given(flag) && value != kept.text())
+        throw std::runtime_error(resume_path_ + " was trained with " +
+                                 (value == "false" ? "no " + flag : flag + " " + value));
+      kept.set(value);
+    }
     if (!given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
     first_epoch_ = std::stoi(saved["epochs_done"]);
     if (first_epoch_ > run.epochs)
       throw std::runtime_error(resume_path_ + " has had " + saved["epochs_done"] + " epochs, more than --epochs");
   }
 
-  void resume(trainkern::Module& model, trainkern::Adam& adam) const {
-    resume([&](const std::string& path) { trainkern::load(path, model, &adam); });
+  /// `renamed` leads from the names of an earlier release's tensors to the model's paths.
+  void resume(trainkern::Module& model, trainkern::Adam& adam,
+              const std::map<std::string, std::string>& renamed = {}) const {
+    resume([&](const std::string& path) {
+      trainkern::LoadOptions options;
+      for (const auto& tensor : trainkern::read_tensors(path)) {
+        if (const auto found = renamed.find(tensor.name); found != renamed.end()) options.rename.insert(*found);
+      }
+      trainkern::load(path, model, &adam, options);
+    });
   }
 
   void save(const RunOptions& run, int epoch, const trainkern::Module& model, const trainkern::Adam& adam) const {
@@ -103,7 +131,7 @@ class Checkpoints {
   void save(const RunOptions& run, int epoch, Write write) const {
     if (save_path_.empty()) return;
     trainkern::SaveOptions options{.metadata = data_};
-    options.metadata["seed"] = std::to_string(run.seed);
+    for (const auto& [flag, kept] : kept_) options.metadata[key_of(flag)] = kept.text();
     options.metadata["epochs"] = std::to_string(run.epochs);
     options.metadata["epochs_done"] = std::to_string(epoch + 1);
     write(save_path_, options);
@@ -118,6 +146,13 @@ class Checkpoints {
 #endif
 
  private:
+  struct Kept {
+    std::string by_default;
+    std::function<std::string()> text;
+    std::function<void(const std::string&)> set;
+  };
+
+  static std::string key_of(const std::string& flag) { return flag.substr(2); }
   [[nodiscard]] bool given(const std::string& flag) const { return flags_.count(flag) > 0; }
 
   void check_save_path(const std::string& data_path) const {
@@ -132,6 +167,7 @@ class Checkpoints {
   const CLI::App& flags_;
   std::string save_path_, resume_path_;
   DataFingerprints data_;
+  std::map<std::string, Kept> kept_;
   int stop_after_ = 0, first_epoch_ = 0;
 };
 

@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <cstdio>
 #include <stdexcept>
+#include <trainkern/nn.hpp>
+#include <utility>
 #include <vector>
 
-#include "common/dense.hpp"
 #include "common/flags.hpp"
 #include "common/random.hpp"
 #include "layer_norm_lstm.hpp"
@@ -32,22 +33,22 @@ struct Task {
 
 struct Model : tk::Module {
   tk::Tracked<LayerNormLstm> cell;
-  tk::Tracked<example::Dense> head;
+  tk::Tracked<tk::Linear<float>> head;
 
   explicit Model(tk::SeedGenerator seeds)
       : cell(*this, "cell", symbols * copies, units, tk::RnnDropout{.dropout = 0.1, .recurrent_dropout = 0.1},
              seeds.fork("cell")),
-        head(*this, "head", units, symbols, seeds.next()) {}
+        head(*this, "head", units, symbols, std::move(seeds)) {}
 
   /// When training, also sets the gradients.
   double loss(const Task& task, bool training) {
     const Matrix h = cell->forward(tk::time_major(task.x, batch), training);
-    Matrix logits, d_h;
-    head->forward(h, logits, {});
-    const double mean = example::softmax_cross_entropy(logits, task.first);
+    Matrix logits(batch, symbols), d_h(batch, units);
+    head->forward(h, logits);
+    const double mean = tk::softmax_cross_entropy(logits, task.first, logits);  // they become their gradient
     if (training) {
       tk::zero_grads(*this);
-      head->backward(h, logits, d_h, {});
+      head->backward(h, logits, d_h);
       cell->backward(d_h);
     }
     return mean;

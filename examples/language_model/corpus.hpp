@@ -7,12 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "common/files.hpp"
+#include "words.hpp"
 
 namespace language_model {
 
@@ -49,35 +51,76 @@ class Streams {
   std::size_t length_;
 };
 
-/// Each distinct byte is a token. The first nine tenths of the text train, and the rest validates.
+enum class Unit { byte, word };
+
+/// The first nine tenths of the tokens train, and the rest validate.
 class Corpus {
  public:
-  Corpus(const std::string& name, const std::string& text) {
+  Corpus(const std::string& name, const std::string& text, Unit unit) : unit_(unit) {
     constexpr std::size_t least = 10 * stream_count + 1;  // leaves each validation stream one position
     if (text.empty()) throw std::runtime_error(name + " is empty");
-    if (text.size() < least) {
-      throw std::runtime_error(name + " is too short: it has " + std::to_string(text.size()) +
-                               " bytes, and training needs " + std::to_string(least));
+    if (unit == Unit::byte) {
+      number_bytes(text);
+    } else if (text.find('\0') == std::string::npos) {
+      number_words(words_of(text));
+    } else {
+      throw std::runtime_error(name + " has a zero byte, so it is UTF-16 or no text: --words needs it saved as UTF-8");
     }
+    if (tokens_.size() < least) {
+      throw std::runtime_error(name + " is too short: it has " + std::to_string(tokens_.size()) + " " + units() +
+                               ", and training needs " + std::to_string(least));
+    }
+  }
+
+  [[nodiscard]] const char* units() const { return unit_ == Unit::byte ? "bytes" : "words"; }
+  [[nodiscard]] std::size_t vocabulary_size() const { return vocabulary_.size(); }
+  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+  [[nodiscard]] Streams training() const { return Streams(tokens().first(split(tokens_.size()))); }
+  [[nodiscard]] Streams validation() const { return Streams(tokens().subspan(split(tokens_.size()))); }
+
+  void append(Token token, std::string& text) const {
+    const std::string& piece = vocabulary_[static_cast<std::size_t>(token)];
+    const bool starts_line = text.empty() || text.back() == '\n';
+    if (unit_ == Unit::word && !starts_line && (is_in_word(piece.front()) || piece == unknown_word)) text += ' ';
+    text += piece;
+  }
+
+ private:
+  static std::size_t split(std::size_t size) { return size * 9 / 10; }
+
+  /// Each distinct byte is a token.
+  void number_bytes(const std::string& text) {
     std::array<Token, 256> token_of{};
     for (std::size_t byte = 0; byte < token_of.size(); ++byte) {
-      token_of[byte] = static_cast<Token>(alphabet_.size());
-      if (text.find(static_cast<char>(byte)) != std::string::npos) alphabet_ += static_cast<char>(byte);
+      token_of[byte] = static_cast<Token>(vocabulary_.size());
+      if (text.find(static_cast<char>(byte)) != std::string::npos) vocabulary_.emplace_back(1, static_cast<char>(byte));
     }
     tokens_.reserve(text.size());
     for (const char byte : text) tokens_.push_back(token_of[static_cast<unsigned char>(byte)]);
   }
 
-  /// The byte of each token.
-  [[nodiscard]] const std::string& alphabet() const { return alphabet_; }
-  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
-  [[nodiscard]] Streams training() const { return Streams(tokens().first(split())); }
-  [[nodiscard]] Streams validation() const { return Streams(tokens().subspan(split())); }
+  /// The commonest of the words that train are tokens, and all others are the unknown word. So is one that comes only
+  /// once, or the model would never learn how often to expect a new word.
+  void number_words(const std::vector<std::string>& words) {
+    constexpr std::size_t most_words = 10'000;
+    std::map<std::string, std::size_t> counts;
+    for (std::size_t i = 0; i < split(words.size()); ++i) ++counts[words[i]];
+    for (const auto& [word, count] : counts) {
+      if (count > 1 && word != unknown_word) vocabulary_.push_back(word);
+    }
+    const auto is_commoner = [&](const std::string& a, const std::string& b) { return counts[a] > counts[b]; };
+    std::stable_sort(vocabulary_.begin(), vocabulary_.end(), is_commoner);
+    vocabulary_.insert(vocabulary_.begin(), std::string(unknown_word));
+    vocabulary_.resize(std::min(vocabulary_.size(), most_words));
 
- private:
-  [[nodiscard]] std::size_t split() const { return tokens_.size() * 9 / 10; }
+    std::map<std::string, Token> token_of;  // 0 for a word that it lacks
+    for (std::size_t token = 0; token < vocabulary_.size(); ++token)
+      token_of[vocabulary_[token]] = static_cast<Token>(token);
+    for (const std::string& word : words) tokens_.push_back(token_of[word]);
+  }
 
-  std::string alphabet_;
+  Unit unit_;
+  std::vector<std::string> vocabulary_;
   std::vector<Token> tokens_;
 };
 

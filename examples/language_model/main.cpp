@@ -1,8 +1,11 @@
-// Trains a byte-level language model. Read model.hpp for the network, and this file for the loop around it.
+// Trains a language model on bytes or on words. Read model.hpp for the network, and this file for the loop around it.
 
+#include <cmath>
 #include <cstddef>
 #include <cstdio>
+#include <memory>
 #include <string>
+#include <utility>
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
@@ -22,39 +25,44 @@ void train_epoch(Model& model, tk::Adam& adam, const Streams& text, const exampl
   Batch batch;
   for (std::size_t i = 0; i < text.batches(); ++i) {
     text.fill(i, batch);
-    Matrix& logits = model.forward(batch.inputs, stream_count, true, context);
-    const double loss = example::softmax_cross_entropy(logits, batch.targets);  // logits are now their gradient
-
     tk::zero_grads(model);
-    model.backward(batch.inputs, logits, context);
+    const double loss = model.loss(batch, context);
     tk::clip_grad_norm(model, largest_gradient_norm);
 
     adam.set_learning_rate(run.learning_rate(peak_learning_rate, epoch, i, text.batches()));
     adam.step(context);
-    progress.advance(logits.rows(), loss);
+    progress.advance(std::ssize(batch.targets), loss);
   }
 }
 
-/// In nats a character, without dropout.
+/// In nats a token.
 double evaluate(Model& model, const Streams& text, const tk::Context& context) {
   model.reset_state();
   Batch batch;
   double sum = 0;
   for (std::size_t i = 0; i < text.batches(); ++i) {
     text.fill(i, batch);
-    Matrix& logits = model.forward(batch.inputs, stream_count, false, context);
-    sum += static_cast<double>(logits.rows()) * example::softmax_cross_entropy(logits, batch.targets);
+    sum += static_cast<double>(batch.targets.size()) * model.loss(batch, context);
   }
   return sum / static_cast<double>(text.positions());
 }
 
+std::unique_ptr<Model> make_model(bool words, const Corpus& corpus, tk::SeedGenerator seeds) {
+  const auto vocabulary = static_cast<tk::Index>(corpus.vocabulary_size());
+  if (words) return std::make_unique<WordModel>(vocabulary, seeds);
+  return std::make_unique<ByteModel>(vocabulary, std::move(seeds));
+}
+
 void train(int argc, char** argv) {
   std::string path;
+  bool words = false;
   example::RunOptions run{.epochs = 2};
-  CLI::App flags("Trains a byte-level LSTM language model, and prints some of its writing.");
+  CLI::App flags("Trains an LSTM language model, and prints some of its writing.");
   example::add_file(flags, "--text", path, "what to learn from (default: trainkern's own source and docs)");
+  flags.add_flag("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
+  checkpoints.keep("--words", words);
   if (!example::parse(flags, argc, argv)) return;
 
   // A context says where kernels run: on which threads, and with what scratch memory.
@@ -64,26 +72,33 @@ void train(int argc, char** argv) {
 
   const std::string name = path.empty() ? "trainkern's source and docs" : path;
   const std::string text = path.empty() ? project_text(EXAMPLES_FOLDER) : example::read_file(path);
-  const Corpus corpus(name, text);
   example::Fingerprint fingerprint;
   for (const char byte : text) fingerprint.add(static_cast<unsigned char>(byte));
   checkpoints.prepare(run, path, {{"data", fingerprint.text()}});
+  const Corpus corpus(name, text, words ? Unit::word : Unit::byte);
 
-  Model model(std::ssize(corpus.alphabet()), tk::SeedGenerator(run.seed));
-  tk::Adam adam(model);
-  checkpoints.resume(model, adam);
-  std::printf("learning from %s: %zu bytes, %zu distinct\n", name.c_str(), text.size(), corpus.alphabet().size());
+  const std::unique_ptr<Model> model = make_model(words, corpus, tk::SeedGenerator(run.seed));
+  tk::Adam adam(*model);
+  checkpoints.resume(*model, adam, renamed_since_1_0());
+  std::printf("learning from %s: %zu %s, %zu distinct\n", name.c_str(), corpus.tokens().size(), corpus.units(),
+              corpus.vocabulary_size());
 
-  example::Progress progress("chars", corpus.training().positions(), run.epochs);
+  example::Progress progress(words ? "words" : "chars", corpus.training().positions(), run.epochs);
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
     progress.start_epoch(epoch);
-    train_epoch(model, adam, corpus.training(), run, epoch, progress, context);
-    checkpoints.save(run, epoch, model, adam);
+    train_epoch(*model, adam, corpus.training(), run, epoch, progress, context);
+    checkpoints.save(run, epoch, *model, adam);
   }
 
+  model->set_training(false);
   std::printf("\n--- sample ---\n%s\n--------------\n\n",
-              printable(sample_text(model, corpus, 400, run.seed, context)).c_str());
-  std::printf("validation loss: %.3f nats/char\n", evaluate(model, corpus.validation(), context));
+              printable(sample_text(*model, corpus, 400, run.seed, context)).c_str());
+  const double loss = evaluate(*model, corpus.validation(), context);
+  if (words) {
+    std::printf("validation perplexity: %.1f\n", std::exp(loss));
+  } else {
+    std::printf("validation loss: %.3f nats/char\n", loss);
+  }
 }
 
 }  // namespace

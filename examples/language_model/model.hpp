@@ -1,16 +1,16 @@
 #pragma once
 
-// The model: an embedding, two residual LSTM blocks and a linear head.
+// The models: an embedding, two residual LSTM blocks and a head.
 //
 // There is no autograd. Each part has a forward, and a backward that does the same steps in reverse order.
 // A batch is one matrix, whose row `step * batch + sample` holds that sample's features at that step.
 
+#include <map>
 #include <span>
-#include <trainkern/dropout.hpp>
-#include <trainkern/layers.hpp>
-#include <trainkern/matmul.hpp>
+#include <string>
+#include <trainkern/nn.hpp>
+#include <utility>
 
-#include "common/dense.hpp"
 #include "corpus.hpp"
 
 namespace language_model {
@@ -22,42 +22,32 @@ constexpr tk::Index width = 128;
 constexpr int depth = 2;
 constexpr double rate = 0.1;
 
-/// x = x + dropout(lstm(x) * projection + bias)
+/// x = x + dropout(projection(lstm(x)))
 class Block : public tk::Module {
  public:
   // A member that is given `*this` and a name is tracked: Adam steps it, and a checkpoint holds it.
   explicit Block(tk::SeedGenerator seeds)
       : lstm_(*this, "lstm", width, width, seeds.fork("lstm"),
               tk::RecurrentOptions{.dropout = rate, .recurrent_dropout = rate, .stateful = true}),
-        projection_(*this, "projection", width, width),
-        bias_(*this, "bias", width),
-        seeds_(*this, "seeds", seeds.fork("dropout")) {
-    tk::glorot_uniform(projection_, seeds.next());
-  }
+        residual_(*this, "residual", rate, seeds.fork("dropout")),
+        projection_(*this, "projection", width, width, std::move(seeds)) {}
 
-  void forward(Matrix& x, tk::Index batch, bool training, const tk::Context& context) {
+  void forward(Matrix& x, tk::Index batch, const tk::Context& context) {
     batch_ = batch;
     y_.resize(x.rows(), width);
     branch_.resize(x.rows(), width);
-    // A mask is a function of its key, so the key is all that backward needs of it.
-    dropout_ = training ? tk::Dropout{.rate = rate, .key = seeds_->next()} : tk::Dropout{.training = false};
-
-    lstm_->forward({.x = sequence(x), .y = sequence(y_), .training = training}, context);
-    tk::matmul(y_, projection_.value(), branch_, {}, context);
-    tk::bias_dropout_add(branch_, bias_.value(), x, x, dropout_, context);
+    lstm_->forward({.x = sequence(x), .y = sequence(y_)}, context);
+    projection_->forward(y_, branch_, context);
+    residual_->forward({.x = branch_, .residual = x, .out = x}, context);
   }
 
   /// Turns the gradient of the block's output into that of its input.
   void backward(Matrix& d_x, const tk::Context& context) {
-    Matrix& d_branch = branch_;  // a gradient takes the place of a value that is no longer needed
-    tk::bias_dropout_add_backward(d_x, d_branch, bias_.grad(), dropout_, context);
-
-    tk::matmul(y_, d_branch, projection_.grad(), {.transpose_a = true, .accumulate = true}, context);
-    Matrix& d_y = y_;
-    tk::matmul(d_branch, projection_.value(), d_y, {.transpose_b = true}, context);
-
+    Matrix &d_branch = branch_, &d_y = y_;  // a gradient takes the place of a value that is no longer needed
+    residual_->backward({.d_out = d_x, .d_x = d_branch}, context);
+    projection_->backward(y_, d_branch, d_y, context);
     lstm_->backward({.d_y = sequence(d_y), .d_x = sequence(d_branch)}, context);
-    d_x += d_branch;  // x went both through the branch and around it
+    tk::dropout_add(d_branch, d_x, d_x, {}, context);  // a plain sum: x went through the branch and around it
   }
 
   void reset_state() { lstm_->reset_state(); }
@@ -66,36 +56,32 @@ class Block : public tk::Module {
   tk::SequenceView<float> sequence(Matrix& matrix) const { return tk::time_major(matrix, batch_); }
 
   tk::Tracked<tk::Lstm<float>> lstm_;
-  tk::Parameter<float> projection_, bias_;
-  tk::Saved<tk::SeedGenerator> seeds_;
+  tk::Tracked<tk::ResidualDropout<float>> residual_;
+  tk::Tracked<tk::Linear<float>> projection_;
 
   tk::Index batch_ = 0;
-  tk::Dropout dropout_;
   Matrix y_, branch_;
 };
 
+/// All but the head. Each stream of tokens goes on from the last call.
 class Model : public tk::Module {
  public:
-  Model(tk::Index vocabulary, tk::SeedGenerator seeds)
-      : embedding_(*this, "embedding", vocabulary, width, seeds.fork("embedding")),
-        blocks_(*this, "blocks"),
-        head_(*this, "head", width, vocabulary, seeds.next()) {
-    for (int i = 0; i < depth; ++i) blocks_.emplace_back(seeds.fork(i));
+  /// The mean loss of a batch. In training it also adds to the gradients.
+  double loss(const Batch& batch, const tk::Context& context) {
+    encode(batch.inputs, stream_count, context);
+    const double mean = head_loss(x_, batch.targets, context);
+    if (!training()) return mean;
+    for (std::size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(x_, context);
+    embedding_->backward(batch.inputs, x_, context);  // sparse: it touches only the rows of these tokens
+    return mean;
   }
 
-  /// The logits of the token after each of `tokens`. Each of the `batch` streams goes on from the last call.
-  Matrix& forward(std::span<const Token> tokens, tk::Index batch, bool training, const tk::Context& context) {
-    x_.resize(std::ssize(tokens), width);
-    embedding_->forward(tokens, x_, context);
-    for (Block& block : blocks_) block.forward(x_, batch, training, context);
-    head_->forward(x_, logits_, context);
+  /// The logits of the token after this one, in a single stream.
+  Matrix& predict(Token token, const tk::Context& context) {
+    encode({&token, 1}, 1, context);
+    logits_.resize(1, embedding_->rows());
+    head_logits(x_, logits_, context);
     return logits_;
-  }
-
-  void backward(std::span<const Token> tokens, const Matrix& d_logits, const tk::Context& context) {
-    head_->backward(x_, d_logits, d_x_, context);
-    for (std::size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(d_x_, context);
-    embedding_->backward(tokens, d_x_, context);  // sparse: only the rows of these tokens will be updated
   }
 
   /// Forgets the text so far.
@@ -103,11 +89,82 @@ class Model : public tk::Module {
     for (Block& block : blocks_) block.reset_state();
   }
 
+ protected:
+  Model(tk::Index vocabulary, const tk::SeedGenerator& seeds)
+      : embedding_(*this, "embedding", vocabulary, width, seeds.fork("embedding")), blocks_(*this, "blocks") {
+    for (int i = 0; i < depth; ++i) blocks_.emplace_back(seeds.fork(i));
+  }
+
+  tk::Embedding<float>& embedding() { return *embedding_; }
+
  private:
+  virtual void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) = 0;
+  /// In training it turns x into its gradient.
+  virtual double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) = 0;
+
+  void encode(std::span<const Token> tokens, tk::Index streams, const tk::Context& context) {
+    x_.resize(std::ssize(tokens), width);
+    embedding_->forward(tokens, x_, context);
+    for (Block& block : blocks_) block.forward(x_, streams, context);
+  }
+
   tk::Tracked<tk::Embedding<float>> embedding_;
   tk::TrackedVector<Block> blocks_;
-  tk::Tracked<example::Dense> head_;
-  Matrix x_, d_x_, logits_;
+  Matrix x_, logits_;
 };
+
+/// With few classes, the logits of a whole batch are small.
+class ByteModel final : public Model {
+ public:
+  ByteModel(tk::Index vocabulary, tk::SeedGenerator seeds)
+      : Model(vocabulary, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
+
+ private:
+  void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {
+    head_->forward(x, logits, context);
+  }
+
+  double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) override {
+    batch_logits_.resize(x.rows(), head_->outputs());
+    head_->forward(x, batch_logits_, context);
+    Matrix& d_logits = batch_logits_;
+    const double mean = tk::softmax_cross_entropy(batch_logits_, targets, d_logits, {}, context);
+    if (training()) head_->backward(x, d_logits, x, context);
+    return mean;
+  }
+
+  tk::Tracked<tk::Linear<float>> head_;
+  Matrix batch_logits_;
+};
+
+/// With many, the head shares the embedding's table, and never holds them all.
+class WordModel final : public Model {
+ public:
+  WordModel(tk::Index vocabulary, const tk::SeedGenerator& seeds)
+      : Model(vocabulary, seeds), head_(*this, "head", embedding()) {}
+
+ private:
+  void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {
+    head_->logits(x, logits, context);
+  }
+
+  double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) override {
+    return head_->loss({.x = x, .targets = targets, .d_x = x}, {}, context);
+  }
+
+  tk::Tracked<tk::SoftmaxHead<float>> head_;
+};
+
+/// From the names in a checkpoint of release 1.0, whose blocks held these themselves, to today's paths.
+inline std::map<std::string, std::string> renamed_since_1_0() {
+  std::map<std::string, std::string> paths;
+  for (int i = 0; i < depth; ++i) {
+    const std::string block = "blocks." + std::to_string(i);
+    paths[block + ".projection"] = block + ".projection.kernel";
+    paths[block + ".bias"] = block + ".projection.bias";
+    paths[block + ".seeds"] = block + ".residual.seeds";
+  }
+  return paths;
+}
 
 }  // namespace language_model

@@ -14,16 +14,16 @@
 
 namespace language_model {
 
-/// Draws each byte from the model's prediction, and feeds it back in.
+/// Draws each token from the model's prediction, and feeds it back in.
 inline std::string sample_text(Model& model, const Corpus& corpus, std::size_t length, std::uint64_t seed,
                                const tk::Context& context) {
-  constexpr float temperature = 0.7F;  // below 1, likely bytes get likelier
+  constexpr float temperature = 0.7F;  // below 1, likely tokens get likelier
   example::Random random(seed);
   model.reset_state();
   std::string text;
   for (Token token = corpus.tokens().front(); text.size() < length;) {
-    text += corpus.alphabet()[static_cast<std::size_t>(token)];
-    auto weights = model.forward({&token, 1}, 1, false, context).row(0).array();
+    corpus.append(token, text);
+    auto weights = model.predict(token, context).row(0).array();
     weights = ((weights - weights.maxCoeff()) / temperature).exp();
     double left = random.unit() * weights.sum();
     for (token = 0; token + 1 < weights.size(); ++token) {

@@ -18,6 +18,7 @@ inline constexpr const char* name_the_columns = "; name the columns with --colum
 // Files with any other separator may have commas in their numbers, and spaces anywhere.
 inline constexpr std::array<std::string_view, 6> separators{"::", "\t", ";", "|", ",", " "};
 inline constexpr std::size_t most_title_lines = 100;
+inline constexpr float largest_rating = 1e6F;
 
 // Column names by Role, best first. Each may also be followed by "id", which is better still.
 inline constexpr std::array usual_names{
@@ -30,15 +31,22 @@ inline bool is_digits(std::string_view text, std::size_t least, std::size_t most
 }
 
 /// A finite number with a decimal point or comma.
-inline std::optional<float> parse_number(std::string digits) {
+template <class T = float>
+std::optional<T> parse_number(std::string digits) {
   std::replace(digits.begin(), digits.end(), ',', '.');
   if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
   if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // the typographer's minus
-  float value = 0;
+  T value = 0;
   const char* const last = digits.data() + digits.size();
   const auto [end, error] = std::from_chars(digits.data(), last, value);
   if (error != std::errc() || end != last || !std::isfinite(value)) return {};
   return value;
+}
+
+/// As in 1.23457E+11, which is what a spreadsheet leaves of a long id or time.
+inline bool is_rounded_number(const std::string& id) {
+  const std::size_t e = id.find("E+");
+  return e != std::string_view::npos && is_digits(id.substr(e + 2), 2, 2) && parse_number(id.substr(0, e));
 }
 
 /// A field in quotes, cut to fit a message.
@@ -75,13 +83,13 @@ inline std::string plain_name(std::string_view field) {
   return name;
 }
 
-/// The columns with the name or number that was asked for, or else with the best of the role's usual names.
-inline std::vector<std::size_t> columns_for(const Row& row, Role role, const std::string& asked) {
+/// The columns with the name or number that was asked for, or else with the best of the usual names.
+inline std::vector<std::size_t> columns_for(const Row& row, std::string_view usual, const std::string& asked) {
   const std::size_t number = is_digits(asked, 1, 8) ? std::stoul(asked) : 0;
   if (number > 0 && number <= row.fields.size()) return {number - 1};
   std::vector<std::string> fields(row.fields.size());
   std::transform(row.fields.begin(), row.fields.end(), fields.begin(), plain_name);
-  const auto names = asked.empty() ? row_at({usual_names[role]}, " ").fields : std::vector{plain_name(asked)};
+  const auto names = asked.empty() ? row_at({usual}, " ").fields : std::vector{plain_name(asked)};
   std::vector<std::size_t> columns;
   for (const char* ending : {asked.empty() ? "id" : "", ""}) {
     for (const std::string& name : names) {
@@ -104,7 +112,7 @@ inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator
   std::vector<Role> lacking;
   std::string twice;
   for (const Role role : roles) {
-    const std::vector<std::size_t> found = columns_for(layout.first, role, asked.fields[role]);
+    const std::vector<std::size_t> found = columns_for(layout.first, usual_names[role], asked.fields[role]);
     if (found.empty()) lacking.push_back(role);
     if (!found.empty()) layout.columns[role] = found[0];
     if (found.size() > 1) twice = std::to_string(found[0] + 1) + " and " + std::to_string(found[1] + 1);
@@ -135,7 +143,9 @@ inline Layout layout_without_header(Cursor cursor, const Row& asked, Fault fault
     }
     if (layout.rating_in(layout.first)) return layout;
     if (fault.line > 0) continue;
-    const auto lacks = [&](Role role) { return columns_for(layout.first, role, asked.fields[role]).empty(); };
+    const auto lacks = [&](Role role) {
+      return columns_for(layout.first, usual_names[role], asked.fields[role]).empty();
+    };
     const auto* const lacking = std::find_if(roles.begin(), roles.end(), lacks);
     const std::size_t column = std::min(layout.columns[rating_role], layout.first.fields.size() - 1);
     fault = {cursor.line, "the rating " + shown(layout.first.fields[column]) + " is not a finite number"};

@@ -9,24 +9,16 @@
 #include <unordered_map>
 #include <utility>
 
-#include "layout.hpp"
+#include "times.hpp"
 
 namespace recommender {
 namespace {
-
-constexpr float largest_rating = 1e6F;
 
 /// As in 1,234.
 bool may_group_thousands(std::string_view number) {
   const std::size_t comma = number.find(',');
   return comma != std::string_view::npos && !number.starts_with('0') && is_digits(number.substr(0, comma), 1, 3) &&
          is_digits(number.substr(comma + 1), 3, 3);
-}
-
-/// As in 1.23457E+11, which is what a spreadsheet leaves of a long id.
-bool is_rounded_id(const std::string& id) {
-  const std::size_t e = id.find("E+");
-  return e != std::string_view::npos && is_digits(id.substr(e + 2), 2, 2) && parse_number(id.substr(0, e));
 }
 
 /// How much a column looks like ratings.
@@ -57,8 +49,9 @@ class Likeness {
 
 class Reader {
  public:
-  Reader(std::string_view text, const std::string& columns)
-      : layout_(find_layout(text, columns)), guessed_(columns.empty() && !layout_.has_header) {
+  Reader(std::string_view text, const AskedColumns& asked, Times times)
+      : layout_(find_layout(text, asked.of_ratings)), guessed_(asked.of_ratings.empty() && !layout_.has_header) {
+    if (times == Times::read) time_column_ = find_time_column(layout_, asked.of_times);
     if (guessed_ && layout_.first.filled() > 3) likeness_.resize(layout_.first.filled());
   }
 
@@ -72,8 +65,11 @@ class Reader {
     check_commas();
     check_title();
     if (guessed_) check_column_order();
-    return {.rows = std::move(ratings_),
-            .columns = column_of(user_role) + ", " + column_of(item_role) + ", " + column_of(rating_role)};
+    std::string columns = column_of(user_role) + ", " + column_of(item_role) + ", " + column_of(rating_role);
+    if (time_column_) columns += ", " + describe("time", *time_column_);
+    std::vector<std::string> items(numbers_[item_role].size());
+    for (const auto& [id, number] : numbers_[item_role]) items[static_cast<std::size_t>(number)] = id;
+    return {.rows = std::move(ratings_), .columns = columns, .items = std::move(items), .times = std::move(times_)};
   }
 
  private:
@@ -86,16 +82,20 @@ class Reader {
 
   [[nodiscard]] std::string column_of(Role role) const {
     const std::size_t column = layout_.columns[role];
-    if (std::count(layout_.columns.begin(), layout_.columns.end(), column) > 1)
+    if (std::count(layout_.columns.begin(), layout_.columns.end(), column) > 1 || time_column_ == column)
       throw std::runtime_error("--columns names column " + std::to_string(column + 1) + " twice");
+    return describe(role_names[role], column);
+  }
+
+  [[nodiscard]] std::string describe(const std::string& role, std::size_t column) const {
     const std::string name = layout_.has_header ? " " + shown(layout_.first.fields[column]) : "";
-    return role_names[role] + (" is column " + std::to_string(column + 1)) + name;
+    return role + " is column " + std::to_string(column + 1) + name;
   }
 
   /// Ids are numbered as they first appear.
   std::int64_t number_of(const Row& row, Role role) {
     const std::string& id = field(row, role);
-    if (is_rounded_id(id))
+    if (is_rounded_number(id))
       fail_at(row.line,
               "the " + (role_names[role] + (" " + shown(id))) + " was rounded by a spreadsheet; export ids as text");
     return numbers_[role].try_emplace(id, std::ssize(numbers_[role])).first->second;
@@ -110,6 +110,7 @@ class Reader {
     if (std::abs(*value) > largest_rating)
       fail_at(row.line, shown(text) + " is too large for a rating, and may be a time or an id" + name_the_columns);
     ratings_.push_back({.user = number_of(row, user_role), .item = number_of(row, item_role), .value = *value});
+    if (time_column_) times_.push_back(time_in(row, *time_column_));
 
     for (std::size_t column = 2; column < likeness_.size(); ++column)
       likeness_[column].add(row.fields[column], ratings_.back().item);
@@ -175,6 +176,8 @@ class Reader {
   bool guessed_;
   std::array<std::unordered_map<std::string, std::int64_t>, 2> numbers_;  // of users and of items
   std::vector<Rating> ratings_;
+  std::optional<std::size_t> time_column_;
+  std::vector<double> times_;
   std::vector<Likeness> likeness_;  // by column, where the third is only a guess
   std::size_t split_ratings_ = 0, comma_ratings_ = 0, grouped_ratings_ = 0;
   Row first_grouped_;
@@ -182,16 +185,16 @@ class Reader {
 
 }  // namespace
 
-Ratings parse_ratings(std::istream& stream, const std::string& columns) {
+Ratings parse_ratings(std::istream& stream, const std::string& columns, Times times) {
   const std::string text = read_text(stream);
-  return Reader(text, columns).read();
+  return Reader(text, times == Times::read ? with_time_apart(columns) : AskedColumns{columns}, times).read();
 }
 
-Ratings read_ratings(const std::string& path, const std::string& columns) {
+Ratings read_ratings(const std::string& path, const std::string& columns, Times times) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw std::system_error(errno, std::generic_category(), "cannot open " + path);
   try {
-    return parse_ratings(file, columns);
+    return parse_ratings(file, columns, times);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(path + ": " + error.what());
   }

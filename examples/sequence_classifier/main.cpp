@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <cstdio>
 #include <limits>
-#include <trainkern/layers.hpp>
+#include <trainkern/nn.hpp>
+#include <utility>
 #include <vector>
 
-#include "common/dense.hpp"
 #include "common/flags.hpp"
 #include "common/random.hpp"
 
@@ -41,22 +41,22 @@ struct Batch {
 
 struct Classifier : tk::Module {
   tk::Tracked<tk::Bidirectional<tk::Gru<float>>> gru;
-  tk::Tracked<example::Dense> head;
-  Matrix summary{batch, 2 * units}, d_summary, logits;
+  tk::Tracked<tk::Linear<float>> head;
+  Matrix summary{batch, 2 * units}, d_summary{batch, 2 * units}, logits{batch, classes};
 
   explicit Classifier(tk::SeedGenerator seeds)
       : gru(*this, "gru", features, units, seeds.fork("gru"), tk::RecurrentOptions{.recurrent_dropout = 0.1}),
-        head(*this, "head", 2 * units, classes, seeds.next()) {}
+        head(*this, "head", 2 * units, classes, std::move(seeds)) {}
 
   void forward(const Batch& data, bool training) {
     // `last` is what each direction has made of the whole sequence. No y is asked for, so none is written.
     gru->forward({.x = tk::batch_major(data.x, batch), .last = summary, .lengths = data.lengths, .training = training});
-    head->forward(summary, logits, {});
+    head->forward(summary, logits);
   }
 
   double backward(const Batch& data) {
-    const double loss = example::softmax_cross_entropy(logits, data.labels);
-    head->backward(summary, logits, d_summary, {});
+    const double loss = tk::softmax_cross_entropy(logits, data.labels, logits);  // they become their gradient
+    head->backward(summary, logits, d_summary);
     gru->backward({.d_last = d_summary});
     return loss;
   }

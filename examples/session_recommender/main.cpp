@@ -1,0 +1,105 @@
+// Learns which item a user takes next. Read model.hpp for the network, and train() for the loop around it.
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "common/progress.hpp"
+#include "common/run.hpp"
+#include "common/threads.hpp"
+#include "report.hpp"
+
+namespace session_recommender {
+namespace {
+
+constexpr double peak_learning_rate = 0.005;
+
+struct Options {
+  std::string path, columns;
+  std::vector<std::string> query;
+  double recurrent_dropout = 0;
+  int sampled = 0;
+  example::RunOptions run{.epochs = 10};
+
+  void add_to(CLI::App& flags) {
+    example::add_file(flags, "--ratings", path, "a table of user, item, rating and time (default: generated sessions)");
+    example::add_text(flags, "--columns", columns, "the table's columns, by name or by number from 1 (default: found)")
+        ->type_name("USER,ITEM,RATING[,TIME]")
+        ->needs("--ratings");
+    example::add_rate(flags, "--recurrent-dropout", recurrent_dropout, "of the GRU's state (default 0)");
+    example::add_number(flags, "--sampled", sampled, "train against a batch's targets and N random items, not all", 1,
+                        10'000'000);
+    flags.add_option("--query", query, "items, oldest first, to answer with the top ten")
+        ->delimiter(',')
+        ->type_name("ID");
+    run.add_to(flags);
+  }
+};
+
+void train(Model& model, const Dataset& data, const Options& options, const example::Checkpoints& checkpoints,
+           const tk::Context& context) {
+  tk::Adam adam(model);
+  use_adamw(adam);
+  checkpoints.resume(model, adam);
+  std::vector<Item> drawn(static_cast<std::size_t>(options.sampled));
+  const std::vector<float> offsets = data.sampling_offsets(options.sampled);
+  const Sample sample = drawn.empty() ? Sample{} : Sample{.items = drawn, .offsets = offsets};
+
+  example::Progress progress("items", data.training_steps(), options.run.epochs);
+  for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(options.run); ++epoch) {
+    // The draws depend on the seed and the epoch alone, so that a run can resume.
+    example::Random random(tk::SeedGenerator(options.run.seed).fork(epoch).state().seed);
+    std::vector<Window> windows = data.training;
+    random.shuffle(windows);
+    const std::vector<Batch> batches = batches_of(windows);
+    progress.start_epoch(epoch);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      for (Item& item : drawn) item = random.below(static_cast<Item>(data.item_ids.size()));
+      tk::zero_grads(model);
+      const double loss = model.learn(batches[i], sample, context);
+      adam.set_learning_rate(options.run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
+      adam.step(context);
+      progress.advance(batches[i].real_steps, loss);
+    }
+    checkpoints.save(options.run, epoch, model, adam);
+  }
+}
+
+void run(int argc, char** argv) {
+  Options options;
+  CLI::App flags("Trains a GRU to predict each user's next item, and tests it on the last five of each.");
+  options.add_to(flags);
+  example::Checkpoints checkpoints(flags);
+  checkpoints.keep("--recurrent-dropout", options.recurrent_dropout);
+  checkpoints.keep("--sampled", options.sampled);
+  if (!example::parse(flags, argc, argv)) return;
+
+  const auto executor = example::make_executor(options.run.threads);
+  tk::Workspace workspace;
+  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
+
+  const recommender::Ratings ratings = options.path.empty()
+                                           ? generated_sessions()
+                                           : read_ratings(options.path, options.columns, recommender::Times::read);
+  const Dataset data(options.path, ratings);
+  checkpoints.prepare(options.run, options.path, {{"data", data.fingerprint()}});
+  std::vector<Item> query;
+  for (const std::string& id : options.query) query.push_back(data.item_with_id(id));
+  if (query.empty()) query.assign(data.training[0].begin(), data.training[0].begin() + 2);
+
+  std::printf("%zu items; %zu steps train, %zu test\n", data.item_ids.size(), data.training_steps(), data.test.size());
+  if (!options.path.empty())
+    std::printf("%s%s\n", ratings.columns.c_str(),
+                ratings.times.empty() ? "; without times, lines give the order" : "");
+  Model model(std::ssize(data.item_ids), options.recurrent_dropout, tk::SeedGenerator(options.run.seed));
+  train(model, data, options, checkpoints, context);
+  print_answer(model, data, query, context);
+  print_test(model, data, context);
+}
+
+}  // namespace
+}  // namespace session_recommender
+
+int main(int argc, char** argv) {
+  return example::report_errors("session_recommender", [&] { session_recommender::run(argc, argv); });
+}
