@@ -51,5 +51,16 @@ void plain_copy(benchmark::State& state) {
 }
 BENCHMARK(plain_copy)->Apply(dropout_shapes);
 
+/// The memory of bias_dropout_add_norm: two matrices read, and two written.
+void plain_add_twice(benchmark::State& state) {
+  Array<> second_out(state.range(0), state.range(1));
+  plain_pass(state, [to = second_out.view().data()](const float* x, const float* residual, Index i) {
+    const float sum = x[i] + residual[i];
+    to[i] = sum;
+    return 2 * sum;
+  });
+}
+BENCHMARK(plain_add_twice)->Apply(dropout_shapes);
+
 }  // namespace
 }  // namespace trainkern::bench

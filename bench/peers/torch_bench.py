@@ -13,6 +13,7 @@ from functools import partial
 from itertools import pairwise
 
 import torch
+from torch.nn import functional
 
 Step = Callable[[], object]
 
@@ -21,7 +22,7 @@ def bias_dropout_add(rows: int, cols: int) -> Step:
     x, residual = torch.randn(2, rows, cols)
     bias = torch.randn(cols)
     # In place wherever it can be, which spares PyTorch two allocations.
-    return lambda: torch.nn.functional.dropout(x + bias, p=0.1, inplace=True).add_(residual)
+    return lambda: functional.dropout(x + bias, p=0.1, inplace=True).add_(residual)
 
 
 def sparse_adam(rows: int, cols: int, ids: int) -> Step:
@@ -58,11 +59,69 @@ def train(
     return step
 
 
+def word_model(units: int, steps: int) -> Step:
+    """As in bench/nn/word_model_bench.cpp."""
+    words, batch = 10_000, 20
+    embedding = torch.nn.Embedding(words, units)
+    lstm = torch.nn.LSTM(units, units, num_layers=2)
+    head = torch.nn.Linear(units, words)
+    model = torch.nn.ModuleList([embedding, lstm, head])
+    sgd = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def step() -> None:
+        text = torch.randint(words, (steps + 1, batch))
+        sgd.zero_grad()
+        states, _ = lstm(embedding(text[:-1]))
+        functional.cross_entropy(head(states.flatten(0, 1)), text[1:].flatten()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        sgd.step()
+
+    return step
+
+
+class Sessions:
+    """The model of examples/session_recommender, with the work of bench/nn/sessions_bench.cpp."""
+
+    UNITS, STEPS, BATCH = 128, 50, 64
+
+    def __init__(self, items: int) -> None:
+        self.table = torch.nn.Parameter(0.05 * torch.randn(items, self.UNITS))
+        self.bias = torch.nn.Parameter(torch.zeros(items))
+        self.gru = torch.nn.GRU(self.UNITS, self.UNITS)
+        self.norm = torch.nn.LayerNorm(self.UNITS)
+        self.ids = torch.randint(items, (self.STEPS + 1, self.BATCH))
+
+    def training_step(self) -> Step:
+        weights = [self.table, self.bias, *self.gru.parameters(), *self.norm.parameters()]
+        adam = torch.optim.AdamW(weights, weight_decay=0.1, fused=True)
+        lengths = torch.tensor([self.STEPS if i % 4 else 1 + 3 * i // 4 for i in range(self.BATCH)])
+        real = torch.arange(self.STEPS)[:, None] < lengths
+
+        def step() -> None:
+            adam.zero_grad()
+            x = functional.embedding(self.ids[:-1], self.table)
+            h = self.norm(x + functional.dropout(self.gru(x)[0], 0.3))
+            logits = functional.linear(h[real], self.table, self.bias)
+            functional.cross_entropy(logits, self.ids[1:][real]).backward()
+            adam.step()
+
+        return step
+
+    def request(self) -> None:
+        with torch.inference_mode():
+            x = functional.embedding(self.ids[:-1, :1], self.table)
+            h = self.norm(x[-1] + self.gru(x)[0][-1])
+            functional.linear(h, self.table, self.bias).topk(10)
+
+
 KERNELS: dict[str, Callable[..., Step]] = {
     "torch_bias_dropout_add": bias_dropout_add,
     "torch_sparse_adam": sparse_adam,
     "torch_lstm_train": partial(train, torch.nn.LSTM),
     "torch_gru_train": partial(train, torch.nn.GRU),
+    "torch_word_model": word_model,
+    "torch_session_step": lambda items: Sessions(items).training_step(),
+    "torch_session_request": lambda items: Sessions(items).request,
 }
 
 

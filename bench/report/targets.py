@@ -245,6 +245,60 @@ def optimizer_tables() -> list[Table]:
     ]
 
 
+def nn_tables() -> list[Table]:
+    row_product, head = (1, 128, 10_000), (4096, 512, 50_000)
+    words = {(200, 20): 0.75, (650, 35): 0.82}  # units and steps, with the share of the peak
+    items = (9724,)
+    return [
+        Table(
+            "A whole step: times faster than PyTorch",
+            [
+                compare("word_model", "torch_word_model", (200, 20), at_least(1.5), "Word model,"),
+                compare("word_model", "torch_word_model", (650, 35), at_least(1.15), "Word model,"),
+                compare("session_step", "torch_session_step", items, at_least(3.5), "Session recommender,"),
+                compare("session_request", "torch_session_request", items, at_least(2), "One request,"),
+            ],
+            speedup=True,
+            chart_title="Whole steps, against PyTorch",
+        ),
+        Table(
+            "A whole step of the word model: its products' share of the FMA peak",
+            [
+                Row(
+                    f"{shape[0]} units",
+                    [Pair(run("word_model", shape), run("fma_peak", ()))],
+                    at_least(share),
+                    counter="flops",
+                )
+                for shape, share in words.items()
+            ],
+        ),
+        Table(
+            "One row, and cross-entropy: time over that of Eigen under `-O3 -march=native`",
+            [
+                compare("matmul", "eigen_product", row_product, at_most(1.1), "`matmul`"),
+                compare("matmul_transpose_b", "eigen_product_transpose_b", row_product, at_most(1.1), "b transposed,"),
+                *each("cross_entropy", "eigen_cross_entropy", [(2048, 77), (400, 10_000)], at_most(1), "Cross-entropy,"),
+            ],
+            threads=[1],
+        ),
+        Table(
+            "`bias_dropout_add_norm`: time over that of a bare pass over the same memory",
+            [compare("bias_dropout_add_norm", "plain_add_twice", LARGE, at_most(1.25))],
+        ),
+        Table(
+            "`linear_cross_entropy` at 4096 x 512 x 50000: time over that of the separate calls, and scratch",
+            [
+                *(
+                    Row(f"Time, with a {weights}", [Pair(run(f"fused_{weights}", head), run(f"separate_{weights}", head))], at_most(1))
+                    for weights in ("table", "kernel")
+                ),
+                Row("Scratch in MB", [Pair(run("fused_kernel", head))], at_most(64), counter="scratch_mb"),
+            ],
+        ),
+    ]
+
+
 def checkpoint_tables() -> list[Table]:
     def row(label: str, ours: str, width: int, other: str, bound: float) -> Row:
         return Row(label, [Pair(run(ours, (width,)), run(other, (0,)))], at_most(bound))
@@ -332,6 +386,7 @@ def all_tables(wider_than_avx2: bool) -> list[Table]:
         *rnn_tables(),
         *sparse_tables(),
         *optimizer_tables(),
+        *nn_tables(),
         *checkpoint_tables(),
         *other_tables(),
         scaling_table(),

@@ -3,6 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "trainkern/core/philox.hpp"
 #include "trainkern/core/views.hpp"
@@ -65,6 +66,28 @@ inline void dropout_shapes(benchmark::internal::Benchmark* family) {
     for (const int threads : {1, 2}) family->Args({rows, cols, threads});
   }
   family->UseRealTime()->Unit(benchmark::kMicrosecond);
+}
+
+/// Rows, depth, columns and threads, for the products of few rows and their limits.
+inline void few_rows_shapes(benchmark::internal::Benchmark* family) {
+  for (const int rows : {1, 4, 8}) {
+    for (const int threads : {1, 2}) family->Args({rows, 128, 10'000, threads})->Args({rows, 256, 256, threads});
+  }
+  family->UseRealTime()->Unit(benchmark::kMicrosecond);
+}
+
+/// Rows, classes and threads, for cross-entropy and its limits.
+inline void loss_shapes(benchmark::internal::Benchmark* family) {
+  for (const int threads : {1, 2}) family->Args({2048, 77, threads})->Args({400, 10'000, threads});
+  family->UseRealTime()->Unit(benchmark::kMicrosecond);
+}
+
+/// Seeded ids below `limit`.
+inline std::vector<std::int32_t> random_ids(Index count, Index limit, std::uint64_t stream = 0) {
+  std::vector<std::int32_t> ids;
+  for (std::uint64_t i = 0; std::ssize(ids) < count; ++i)
+    ids.push_back(static_cast<std::int32_t>(detail::philox(2, stream, i)[0] % static_cast<std::uint64_t>(limit)));
+  return ids;
 }
 
 }  // namespace trainkern::bench
