@@ -25,13 +25,41 @@ struct Activated {
   }
 };
 
-TEST_P(Primitives, ActivationsKeepToTheirStatedError) {
+/// The normal numbers in a range: some of every binade, and more where the functions bend.
+std::vector<float> sweep(float lowest, float highest) {
   std::vector<float> x;
-  // Every binade of normal numbers, and more densely where the functions bend.
-  for (std::uint32_t bits = 0x00800000; bits<0x7F800000; bits += bits> 0x3C000000 && bits < 0x42C00000 ? 499 : 40009) {
-    x.push_back(std::bit_cast<float>(bits));
-    x.push_back(-x.back());
+  for (std::uint32_t bits = 0x00800000; bits < 0x7F800000;) {
+    const auto magnitude = std::bit_cast<float>(bits);
+    for (const float value : {magnitude, -magnitude}) {
+      if (value >= lowest && value <= highest) x.push_back(value);
+    }
+    bits += magnitude > 0x1p-7F && magnitude < 96 ? 499 : 40009;
   }
+  return x;
+}
+
+TEST_P(Primitives, TheExponentialKeepsToItsStatedError) {
+  std::vector<float> x = sweep(std::numeric_limits<float>::lowest(), 0);
+  x.insert(x.end(), {-std::numeric_limits<float>::infinity(), 0});
+  std::vector<float> y(x.size());
+  detail::dispatch(GetParam(), [&](auto target) { probe_exponentials(target, x.data(), y.data(), std::ssize(x)); });
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const double expected = x[i] < -87 ? 0 : std::exp(static_cast<double>(x[i]));
+    ASSERT_LE(std::abs(y[i] - expected), 2e-7 * expected) << x[i];
+  }
+  EXPECT_EQ(y.back(), 1);
+}
+
+TEST_P(Primitives, TheLogarithmKeepsToItsStatedError) {
+  const std::vector<float> x = sweep(1e-37F, 1);
+  std::vector<float> y(x.size());
+  detail::dispatch(GetParam(), [&](auto target) { probe_logarithms(target, x.data(), y.data(), std::ssize(x)); });
+  for (std::size_t i = 0; i < x.size(); ++i)
+    ASSERT_LE(std::abs(y[i] / std::log1p(static_cast<double>(x[i])) - 1), 3e-7) << x[i];
+}
+
+TEST_P(Primitives, ActivationsKeepToTheirStatedError) {
+  const std::vector<float> x = sweep(std::numeric_limits<float>::lowest(), std::numeric_limits<float>::max());
   const Activated y(GetParam(), x);
   for (std::size_t i = 0; i < x.size(); ++i) {
     const double sigmoid = 1 / (1 + std::exp(-std::max<double>(x[i], -87))),

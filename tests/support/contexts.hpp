@@ -81,6 +81,18 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
   }
 };
 
+/// Calls check(executor) for several numbers of threads, and fails the test if the work was too small to be shared.
+template <class Check>
+void for_several_thread_counts(const Check& check) {
+  CrowdExecutor crowd;
+  check(&crowd);
+  for (const int threads : {2, 3, 4, 7}) {
+    ThreadExecutor executor(threads);
+    check(&executor);
+    EXPECT_GT(executor.runs(), 0);
+  }
+}
+
 /// The instruction sets that this build has kernels for.
 inline std::vector<Isa> compiled_isas() {
 #if defined(TRAINKERN_DETAIL_X86)

@@ -1,0 +1,174 @@
+// What the layers add to their kernels: state, modes, frozen parameters, and failures that change nothing.
+
+#include <string>
+#include <utility>
+
+#include "checkpoint/scratch.hpp"
+#include "model.hpp"
+#include "support/all_or_nothing.hpp"
+
+namespace trainkern::test {
+namespace {
+
+/// The model, with a batch.
+struct Trainer : TiedModel<float> {
+  explicit Trainer(std::uint64_t seed = 1) : TiedModel(0.3, SeedGenerator(seed)) {}
+
+  double step(const Context& context = {}) { return learn(ids, targets, context); }
+
+  /// The weights, the generator and the gradients.
+  auto state() {
+    std::vector<double> norms;
+    for_each_trainable([&](const std::string&, auto& weight) { norms.push_back(weight.grad_norm()); });
+    return std::pair(snapshot(*this), norms);
+  }
+
+  std::vector<std::int64_t> ids{3, 0, 36, 3, 17}, targets{0, 36, -1, 17, 5};
+};
+
+using NnLayers = WithScratch;
+
+TEST_F(NnLayers, ACheckpointResumesTheWeightsAndTheMasks) {
+  Trainer first(1), second(2);
+  const double before_saving = first.step();
+  save(file, first);
+  load(file, second);
+  const double after_saving = first.step();
+  EXPECT_EQ(second.step(), after_saving);
+  EXPECT_NE(before_saving, after_saving);
+}
+
+TEST_F(NnLayers, WeightsComeBackFromPyTorchsNames) {
+  Trainer first(1), second(2);
+  first.norm->beta().edit()(0, 2) = 0.5F;
+  first.head->bias().edit()(0, 5) = -1;
+  save_torch(file, first);
+  load_torch(file, second);
+  for (Trainer* model : {&first, &second}) model->set_training(false);
+  for (Trainer* model : {&first, &second}) model->forward(model->ids);
+  EXPECT_EQ(first.h, second.h);
+  EXPECT_EQ(first.head->loss({.x = first.h, .targets = first.targets}),
+            second.head->loss({.x = second.h, .targets = second.targets}));
+}
+
+TEST_F(NnLayers, OutOfTrainingThereIsNoDropoutAndNoGradient) {
+  Trainer model;
+  TiedModel<float> without_dropout(0, SeedGenerator(1));
+  model.set_training(false);
+  const auto before = model.state();
+  model.forward(model.ids);
+  without_dropout.forward(model.ids);
+  EXPECT_EQ(model.h, without_dropout.h);
+
+  const std::vector<std::int64_t> sampled{1, 2};
+  const double loss = model.head->loss({.x = model.h, .targets = model.targets, .d_x = model.h, .sampled = sampled});
+  EXPECT_EQ(model.h, without_dropout.h);
+  EXPECT_EQ(model.state(), before);
+  EXPECT_EQ(loss, without_dropout.head->loss({.x = model.h, .targets = model.targets}));
+}
+
+TEST_F(NnLayers, FrozenParametersGetNoGradientAndPassItOn) {
+  Trainer whole, frozen;
+  frozen.linear->set_trainable(false);
+  frozen.norm->set_trainable(false);
+  frozen.head->bias().set_trainable(false);
+  EXPECT_EQ(frozen.step(), whole.step());
+  EXPECT_EQ(whole_gradient(frozen.embedding->embeddings), whole_gradient(whole.embedding->embeddings));
+  for (Parameter<float>* parameter : {&frozen.linear->kernel(), &frozen.linear->bias(), &frozen.norm->gamma(),
+                                      &frozen.norm->beta(), &frozen.head->bias()})
+    EXPECT_EQ(parameter->grad_norm(), 0);
+}
+
+TEST_F(NnLayers, ASampledHeadTouchesOnlyTheRowsThatTookPart) {
+  Trainer model;
+  model.forward(model.ids);
+  const std::vector<std::int32_t> sampled{9, 17, 9};
+  model.head->loss({.x = model.h, .targets = model.targets, .sampled = sampled});
+  const auto touched = model.embedding->embeddings.sparse_grad().ids();
+  EXPECT_EQ(std::vector(touched.begin(), touched.end()), (std::vector<std::int64_t>{9, 17, 0, 36, 5}));
+  EXPECT_TRUE(model.embedding->embeddings.grad().eigen().isZero(0));
+}
+
+TEST_F(NnLayers, ALayerNormAloneIsTheOneThatIsFused) {
+  Trainer model;
+  model.forward(model.ids);
+  Matrix<float> alone = model.sum;
+  model.norm->forward(alone, alone);
+  EXPECT_TRUE(close(alone, model.h.cast<double>(), 1e-6));
+
+  Matrix<float> d_out = model.x, d_residual = d_out;
+  model.residual->backward({.d_out = d_out, .d_residual = d_residual, .norm = &*model.norm, .sum = model.sum});
+  const Matrix<double> d_gamma = model.norm->gamma().grad().eigen().cast<double>();
+  model.norm->backward(model.sum, d_out, d_out);
+  EXPECT_TRUE(close(d_out, d_residual.cast<double>(), 1e-6));
+  EXPECT_TRUE(close(model.norm->gamma().grad(), 2 * d_gamma, 1e-6));
+}
+
+TEST_F(NnLayers, ResidualDropoutWithoutANormIsDropoutAdd) {
+  ResidualDropout<float> layer(0.5, SeedGenerator(4));
+  const Matrix<float> x = Matrix<float>::Ones(6, 21), residual = 3 * x;
+  Matrix<float> out = x, expected = x, d_x = x;
+  dropout_add(x, residual, expected, {.rate = 0.5, .key = SeedGenerator(4).next()});
+  layer.forward({.x = x, .residual = residual, .out = out});
+  layer.backward({.d_out = x, .d_x = d_x});
+  EXPECT_EQ(out, expected);
+  EXPECT_EQ(d_x, out - residual);
+}
+
+TEST_F(NnLayers, AWarmStepAllocatesNothing) {
+  Trainer model;
+  const auto step = [&] {
+    model.step();
+    zero_grads(model);
+  };
+  EXPECT_EQ(allocations_when_warm(step), 0);
+}
+
+struct AfterForward : Trainer {
+  AfterForward() { forward(ids); }
+};
+
+TEST_F(NnLayers, ACallThatRunsOutOfMemoryChangesNothing) {
+  EXPECT_TRUE(all_or_nothing<AfterForward>([](Trainer& m) { m.linear->backward(m.x, m.h, m.x); }));
+  EXPECT_TRUE(all_or_nothing<AfterForward>([](Trainer& m) { m.norm->backward(m.sum, m.h, m.h); }));
+  EXPECT_TRUE(all_or_nothing<AfterForward>([](Trainer& m) {
+    m.residual->backward({.d_out = m.h, .d_x = m.sum, .d_residual = m.h, .norm = &*m.norm, .sum = m.sum});
+  }));
+  EXPECT_TRUE(
+      all_or_nothing<AfterForward>([](Trainer& m) { m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h}); }));
+  EXPECT_TRUE(all_or_nothing<AfterForward>(
+      [](Trainer& m) { m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h, .sampled = m.ids}); }));
+}
+
+TEST_F(NnLayers, MisuseIsRefusedAndChangesNothing) {
+  AfterForward m;
+  const auto before = m.state();
+  Matrix<float> narrow(5, 18);
+  EXPECT_REFUSED("Linear::forward: x", m.linear->forward(narrow, m.h));
+  EXPECT_REFUSED("overlap", m.linear->forward(m.x, m.x));
+  EXPECT_REFUSED("Linear::backward: d_out", m.linear->backward(m.x, narrow, m.d_x));
+  EXPECT_REFUSED("overlap", m.linear->backward(m.x, m.h, m.h));
+  EXPECT_REFUSED("LayerNorm::forward: gamma", m.norm->forward(narrow, narrow));
+  EXPECT_REFUSED("SoftmaxHead::logits: out", m.head->logits(m.h, narrow));
+  m.targets[4] = Trainer::classes;
+  EXPECT_REFUSED("SoftmaxHead::loss: targets[4] is 37", m.head->loss({.x = m.h, .targets = m.targets}));
+  EXPECT_REFUSED("needs sum", m.residual->forward({.x = m.x, .out = m.h, .norm = &*m.norm}));
+  EXPECT_REFUSED("norm is absent", m.residual->forward({.x = m.x, .out = m.h, .sum = m.sum}));
+  EXPECT_REFUSED("that of the forward", m.residual->backward({.d_out = m.h, .d_x = m.h}));
+  EXPECT_EQ(m.state(), before);
+
+  const ResidualBackward<float> backward{.d_out = m.h, .d_residual = m.h, .norm = &*m.norm, .sum = m.sum};
+  m.residual->backward(backward);
+  EXPECT_REFUSED("no forward", m.residual->backward(backward));
+}
+
+TEST_F(NnLayers, OptionsLeaveParametersOut) {
+  EXPECT_REFUSED("has no bias", Linear<float>(2, 3, SeedGenerator(1), {.use_bias = false}).bias());
+  EXPECT_REFUSED("has no bias", SoftmaxHead<float>(2, 3, SeedGenerator(1), {.use_bias = false}).bias());
+  EXPECT_REFUSED("has no beta", LayerNorm<float>(2, {.kind = Norm::rms}).beta());
+  EXPECT_REFUSED("epsilon", LayerNorm<float>(2, {.epsilon = -1}));
+  EXPECT_REFUSED("rate", ResidualDropout<float>(1.5, SeedGenerator(1)));
+}
+
+}  // namespace
+}  // namespace trainkern::test

@@ -1,0 +1,74 @@
+#pragma once
+
+// The plain twin of the cross-entropy, and what its tests draw.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "support/matrices.hpp"
+#include "trainkern/nn.hpp"
+
+namespace trainkern::test {
+
+inline constexpr float masked = -std::numeric_limits<float>::infinity();
+
+struct LossResult {
+  double loss = 0;
+  Matrix<double> row_losses, d_logits;
+};
+
+/// Of the sum of the losses, as the options reduce it.
+inline void reduce(LossResult& result, const CrossEntropyOptions& options, Index counted) {
+  const double divisor = options.reduction == Reduction::mean ? std::max(1.0, static_cast<double>(counted)) : 1;
+  result.loss = result.row_losses.sum() / divisor;
+  result.d_logits *= options.grad_scale / divisor;
+}
+
+inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<const std::int64_t> targets,
+                                      const CrossEntropyOptions& options) {
+  LossResult result{.row_losses = Matrix<double>::Zero(1, logits.rows()),
+                    .d_logits = Matrix<double>::Zero(logits.rows(), logits.cols())};
+  for (Index r = 0; r < logits.rows(); ++r) {
+    if (targets[r] == -1) continue;
+    const double* const row = &logits(r, 0);
+    const double largest = *std::max_element(row, row + logits.cols());
+    const auto unmasked = static_cast<double>(logits.cols() - std::count(row, row + logits.cols(), masked));
+    double sum = 0;
+    for (Index c = 0; c < logits.cols(); ++c) sum += std::exp(row[c] - largest);
+    for (Index c = 0; c < logits.cols(); ++c) {
+      if (row[c] == masked) continue;
+      const double wanted = (c == targets[r] ? 1 - options.label_smoothing : 0) + options.label_smoothing / unmasked;
+      const double log_chance = row[c] - largest - std::log(sum);
+      result.row_losses(r) -= wanted * log_chance;
+      result.d_logits(r, c) = std::exp(log_chance) - wanted;
+    }
+  }
+  reduce(result, options, targets.size() - std::count(targets.begin(), targets.end(), -1));
+  return result;
+}
+
+inline CrossEntropyOptions random_options(Random& random) {
+  return {.label_smoothing = random.pick({0.0, 0.0, 0.1, 1.0}),
+          .reduction = random.pick({Reduction::mean, Reduction::sum}),
+          .grad_scale = random.pick({1.0, -2.5})};
+}
+
+/// A fifth are ignored.
+inline std::vector<std::int64_t> random_targets(Random& random, Index rows, Index classes) {
+  std::vector<std::int64_t> targets(static_cast<std::size_t>(rows));
+  for (std::int64_t& target : targets) target = random.chance(0.2) ? -1 : random.between(0, classes - 1);
+  return targets;
+}
+
+/// As close(), for results that are differences of terms as large as `scale`, and may be much smaller.
+template <class Actual>
+testing::AssertionResult close_at_scale(const Actual& actual, const Matrix<double>& expected, double tolerance,
+                                        double scale) {
+  const double largest = expected.size() == 0 ? 0 : expected.cwiseAbs().maxCoeff();
+  return close(actual, expected, largest > 0 ? tolerance * std::max(1.0, std::abs(scale) / largest) : 0);
+}
+
+}  // namespace trainkern::test

@@ -1,0 +1,162 @@
+// Against the results that tests/python/make_nn_cases.py stored.
+
+#include <string>
+#include <utility>
+
+#include "model.hpp"
+#include "support/contexts.hpp"
+#include "support/reference_case.hpp"
+#include "trainkern/checkpoint.hpp"
+
+namespace trainkern::test {
+namespace {
+
+ISA_SUITE(AsPyTorch);
+
+/// One case, with its inputs as T.
+template <class T>
+class StoredCase {
+ public:
+  static constexpr double tolerance = std::same_as<T, float> ? 3e-6 : 1e-13;
+
+  explicit StoredCase(const std::string& name) : prefix_(name + ".") {}
+
+  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
+  Matrix<T> operator[](const std::string& tensor) const { return file_.matrix<T>(prefix_ + tensor); }
+  [[nodiscard]] Matrix<T> zeros_like(const std::string& tensor) const { return 0 * (*this)[tensor]; }
+  [[nodiscard]] std::vector<std::int64_t> ids(const std::string& tensor) const {
+    return file_.vector<std::int64_t>(prefix_ + tensor);
+  }
+
+  template <class Actual>
+  void expect(const std::string& tensor, const Actual& actual) const {
+    EXPECT_TRUE(close(actual, file_.matrix(prefix_ + tensor), tolerance)) << prefix_ << tensor;
+  }
+  void expect_loss(double loss) const { expect("loss", MatrixView<double>(&loss, 1, 1)); }
+
+ private:
+  ReferenceCase file_{NN_FOLDER "/torch_cases.safetensors"};
+  std::string prefix_;
+};
+
+template <class T>
+void expect_torch_losses(const Context& context) {
+  const CrossEntropyOptions smoothed_sum{.label_smoothing = 0.1, .reduction = Reduction::sum};
+  for (const std::string name : {"mean", "masked", "smoothed_sum"}) {
+    const StoredCase<T> stored(name);
+    Matrix<T> logits = stored["logits"];
+    Matrix<double> row_losses(1, logits.rows());
+    CrossEntropyOptions options = name == "smoothed_sum" ? smoothed_sum : CrossEntropyOptions{};
+    options.row_losses = row_losses;
+    stored.expect_loss(softmax_cross_entropy(logits, stored.ids("targets"), logits, options, context));
+    stored.expect("row_losses", row_losses);
+    stored.expect("d_logits", logits);
+  }
+
+  const StoredCase<T> binary("binary");
+  Matrix<T> logits = binary["logits"];
+  binary.expect_loss(binary_cross_entropy_with_logits(logits, binary["targets"], logits, {}, context));
+  binary.expect("d_logits", logits);
+
+  const StoredCase<T> logarithm("log_softmax");
+  logits = logarithm["logits"];
+  log_softmax(logits, logits, context);
+  logarithm.expect("out", logits);
+  log_softmax_backward(logits, logarithm["d_out"], logits, context);
+  logarithm.expect("d_logits", logits);
+}
+
+TEST_P(AsPyTorch, Losses) {
+  expect_torch_losses<float>(context());
+  expect_torch_losses<double>(context());
+}
+
+template <class T>
+void expect_torch_head(const std::string& name, const Context& context) {
+  const StoredCase<T> stored(name);
+  const bool samples = name == "sampled";
+  const Matrix<T> table = stored["table"], bias = stored["bias"], offsets = stored[samples ? "offsets" : "bias"];
+  const auto targets = stored.ids("targets"), sampled = stored.ids(samples ? "sampled" : "targets");
+  Matrix<T> x = stored["x"], d_table = stored.zeros_like("table"), d_bias = stored.zeros_like("bias");
+  LinearCrossEntropy<T> call{
+      .x = x, .targets = targets, .table = table, .bias = bias, .d_x = x, .d_table = d_table, .d_bias = d_bias};
+  if (samples) {
+    call.sampled = sampled;
+    call.offsets = offsets;
+  }
+  stored.expect_loss(linear_cross_entropy(call, {.label_smoothing = 0.1}, context));
+  stored.expect("d_x", x);
+  stored.expect("d_table", d_table);
+  stored.expect("d_bias", d_bias);
+}
+
+TEST_P(AsPyTorch, LinearCrossEntropy) {
+  for (const char* name : {"linear", "sampled"}) {
+    expect_torch_head<float>(name, context());
+    expect_torch_head<double>(name, context());
+  }
+}
+
+template <class T>
+void expect_torch_norm(Norm kind, const Context& context) {
+  const StoredCase<T> stored(kind == Norm::layer ? "layer_norm" : "rms_norm");
+  const Matrix<T> gamma = stored["gamma"], beta = stored["beta"];
+  Matrix<T> sum = stored["x"], out = sum, d_x = sum, d_residual = sum;
+  Matrix<T> d_bias = stored.zeros_like("bias"), d_gamma = d_bias, d_beta = d_bias;
+  const NormOptions<T> norm{.kind = kind, .gamma = gamma, .beta = beta, .d_gamma = d_gamma, .d_beta = d_beta};
+  bias_dropout_add_norm(stored["x"], stored["bias"], stored["residual"], sum, out, {}, norm, context);
+  bias_dropout_add_norm_backward(stored["d_out"], {}, sum, d_x, d_bias, d_residual, {}, norm, context);
+  stored.expect("sum", sum);
+  stored.expect("out", out);
+  stored.expect("d_x", d_x);
+  stored.expect("d_residual", d_residual);
+  stored.expect("d_bias", d_bias);
+  stored.expect("d_gamma", d_gamma);
+  stored.expect("d_beta", d_beta);
+
+  normalize_backward(stored["d_out"], sum, d_x, norm, context);
+  normalize(sum, sum, norm, context);
+  stored.expect("out", sum);
+  stored.expect("d_residual", d_x);
+}
+
+TEST_P(AsPyTorch, Norms) {
+  for (const Norm kind : {Norm::layer, Norm::rms}) {
+    expect_torch_norm<float>(kind, context());
+    expect_torch_norm<double>(kind, context());
+  }
+}
+
+TEST_P(AsPyTorch, TopK) {
+  const StoredCase<float> stored("top_k");
+  const std::vector<std::int64_t> expected = stored.ids("indices");
+  std::vector<std::int64_t> indices(expected.size());
+  top_k(stored["scores"], MatrixView<std::int64_t>(indices.data(), 7, 5), {}, context());
+  EXPECT_EQ(indices, expected);
+}
+
+TEST_P(AsPyTorch, AModelFromItsStateDict) {
+  const StoredCase<float> stored("model");
+  TiedModel<float> model(0, SeedGenerator(1));
+  load_torch(stored.path(), model, {.prefix = "model.state", .convert = true});
+
+  const auto ids = stored.ids("ids"), targets = stored.ids("targets");
+  Matrix<float> logits = stored["logits"], relu = stored["relu"];
+  model.forward(ids, context());
+  model.head->logits(model.h, logits.setZero(), context());
+  stored.expect("logits", logits);
+  matmul(model.x, model.linear->kernel().value(), relu.setZero(),
+         {.bias = model.linear->bias().value(), .activation = Activation::relu}, context());
+  stored.expect("relu", relu);
+
+  stored.expect_loss(model.learn(ids, targets, context()));
+  stored.expect("d_state.embedding.weight", whole_gradient(model.embedding->embeddings));
+  stored.expect("d_state.linear.weight", Matrix<float>(model.linear->kernel().grad().eigen().transpose()));
+  stored.expect("d_state.linear.bias", model.linear->bias().grad());
+  stored.expect("d_state.norm.weight", model.norm->gamma().grad());
+  stored.expect("d_state.norm.bias", model.norm->beta().grad());
+  stored.expect("d_state.head.bias", model.head->bias().grad());
+}
+
+}  // namespace
+}  // namespace trainkern::test
