@@ -3,7 +3,7 @@ if(NOT TRAINKERN_BUILD_EXAMPLES OR NOT CLI11_FOUND)
   return()
 endif()
 
-trainkern_add_test(examples_test ratings_reader_test.cpp)
+trainkern_add_test(examples_test ratings_reader_test.cpp rating_times_test.cpp)
 target_link_libraries(examples_test PRIVATE recommender_data)
 
 set(slow OFF)
@@ -11,7 +11,7 @@ if(CMAKE_CXX_FLAGS MATCHES "-O0|-fsanitize" OR CMAKE_BUILD_TYPE STREQUAL "Debug"
   set(slow ON)
 endif()
 
-foreach(example IN ITEMS custom_cell language_model recommender sequence_classifier)
+foreach(example IN ITEMS custom_cell language_model recommender sequence_classifier session_recommender)
   add_dependencies(tests ${example})
   add_test(NAME Examples.${example}
     COMMAND ${CMAKE_COMMAND} "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${example}>"

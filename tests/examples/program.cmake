@@ -35,7 +35,15 @@ function(expect)
   endif()
 endfunction()
 
-# What both trainers promise, given the pattern of their last line and the flags that name their data. Leaves the
+function(expect_same_bytes one other)
+  file(SHA256 ${folder}/${one} of_one)
+  file(SHA256 ${folder}/${other} of_other)
+  if(NOT of_one STREQUAL of_other)
+    message(FATAL_ERROR "expected the same bytes in ${one} and ${other}")
+  endif()
+endfunction()
+
+# What all trainers promise, given the pattern of their last line and the flags that name their data. Leaves the
 # result of two epochs in `found`, and their checkpoint in `whole`.
 function(expect_trainer last_line)
   expect_output("--epochs N.*--seed N.*--threads N.*--save FILE.*--resume FILE" --help)
@@ -64,10 +72,8 @@ function(expect_trainer last_line)
   expect_output("${last_line}\n$" ${ARGN} --epochs 9 --epochs=2 --seed 007 --save halves --stop-after 1)
   expect(NOT ${found} EQUAL ${result})
   expect_output("^[^%]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads ${threads})
-  file(SHA256 ${folder}/whole never_stopped)
-  file(SHA256 ${folder}/halves resumed)
   expect(${found} EQUAL ${result})
-  expect(${resumed} STREQUAL ${never_stopped})
+  expect_same_bytes(whole halves)
 
   expect_refusal("was trained with --seed 7" ${ARGN} --resume whole --seed 8)
   expect_refusal("has had 2 epochs" ${ARGN} --resume whole --epochs 1)

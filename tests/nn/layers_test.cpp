@@ -94,14 +94,14 @@ TEST_F(NnLayers, ALayerNormAloneIsTheOneThatIsFused) {
   model.forward(model.ids);
   Matrix<float> alone = model.sum;
   model.norm->forward(alone, alone);
-  EXPECT_TRUE(close(alone, model.h.cast<double>(), 1e-6));
+  EXPECT_TRUE(close(alone, model.h, 1e-6));
 
   Matrix<float> d_out = model.x, d_residual = d_out;
   model.residual->backward({.d_out = d_out, .d_residual = d_residual, .norm = &*model.norm, .sum = model.sum});
-  const Matrix<double> d_gamma = model.norm->gamma().grad().eigen().cast<double>();
+  const Matrix<float> twice_d_gamma = 2 * model.norm->gamma().grad().eigen();
   model.norm->backward(model.sum, d_out, d_out);
-  EXPECT_TRUE(close(d_out, d_residual.cast<double>(), 1e-6));
-  EXPECT_TRUE(close(model.norm->gamma().grad(), 2 * d_gamma, 1e-6));
+  EXPECT_TRUE(close(d_out, d_residual, 1e-6));
+  EXPECT_TRUE(close(model.norm->gamma().grad(), twice_d_gamma, 1e-6));
 }
 
 TEST_F(NnLayers, ResidualDropoutWithoutANormIsDropoutAdd) {

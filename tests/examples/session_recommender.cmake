@@ -1,0 +1,43 @@
+include(${CMAKE_CURRENT_LIST_DIR}/program.cmake)
+
+# Each user walks round 40 items, from a start of their own. One file has the lines in order of time, one in reverse.
+set(in_order "")
+set(reversed "")
+foreach(user RANGE 1 24)
+  foreach(step RANGE 1 14)
+    math(EXPR item "(${user} * 7 + ${step}) % 40")
+    math(EXPR day "10 + ${step}")
+    string(APPEND in_order "u${user},film${item},4\n")
+    string(PREPEND reversed "2024-03-${day},u${user},film${item},4\n")
+  endforeach()
+endforeach()
+file(WRITE ${folder}/ratings "user,item,rating\n${in_order}")
+file(WRITE ${folder}/reversed "seen,user,item,rating\n${reversed}")
+
+set(last_line "most popular: recall [^\n]*\nmodel: recall [0-9.]+, reciprocal rank ([0-9.]+) at 20")
+expect_trainer("${last_line}" --ratings ratings)
+expect_output("^40 items; 192 steps train, 120 test\n[^\n]*lines give the order" --ratings ratings --epochs 1)
+
+foreach(flags IN ITEMS "--ratings;ratings" "--ratings;ratings;--sampled;5" "--ratings;ratings;--recurrent-dropout;0.2"
+    "--ratings;reversed;--columns;user,item,rating,seen")
+  if(SLOW)
+    expect_output("${last_line}\n$" ${flags} --epochs 1)
+    message(STATUS "skipped in this slow build: learning with ${flags}")
+  else()
+    expect_output("after film8, film9\ntop 10: film10, .*${last_line}\n$" ${flags} --epochs 40 --query film8,film9)
+    expect(${found} GREATER 0.9)
+  endif()
+endforeach()
+
+set(flags --ratings ratings --sampled 5 --recurrent-dropout 0.2 --epochs 2)
+expect_output("${last_line}\n$" ${flags} --save sampled.whole)
+expect_output("${last_line}\n$" ${flags} --save sampled.halves --stop-after 1)
+expect_output("${last_line}\n$" --ratings ratings --resume sampled.halves --save sampled.halves)
+expect_same_bytes(sampled.whole sampled.halves)
+expect_refusal("was trained with --sampled 5" --ratings ratings --resume sampled.whole --sampled 6)
+
+file(WRITE ${folder}/short "1,2,3\n1,3,4\n2,2,5\n")
+expect_refusal("short is too short: some user needs 7 ratings" --ratings short)
+expect_refusal("--query has the item 'film40', which nobody has rated" --ratings ratings --query film1,film40)
+expect_refusal("--recurrent-dropout is '1'" --recurrent-dropout 1)
+expect_refusal("cannot open missing" --ratings missing)
