@@ -62,12 +62,13 @@ inline std::optional<double> overflowing_value(const TensorInfo& tensor, Dtype d
     double largest_stored = 0;
     with_real_type(tensor.dtype, [&]<class From>(From /*zero*/) { largest_stored = largest_value<From>(); });
     if (largest_stored <= largest) return;
-    for_each_piece<double>(tensor, 0, element_count(tensor.shape), [&](Index /*done*/, const double* values, Index size) {
-      for (const double value : std::span(values, values + size)) {
-        if (std::abs(value) <= largest || !std::isfinite(value)) continue;
-        if (std::isinf(static_cast<Compute<To>>(convert_real<To>(value)))) found = value;
-      }
-    });
+    for_each_piece<double>(tensor, 0, element_count(tensor.shape),
+                           [&](Index /*done*/, const double* values, Index size) {
+                             for (const double value : std::span(values, values + size)) {
+                               if (std::abs(value) <= largest || !std::isfinite(value)) continue;
+                               if (std::isinf(static_cast<Compute<To>>(convert_real<To>(value)))) found = value;
+                             }
+                           });
   });
   return found;
 }

@@ -34,13 +34,13 @@ Index class_count(const LinearCrossEntropy<T>& a) {
 }
 
 template <class T>
-bool wants_weight_gradient(const LinearCrossEntropy<T>& a) {
-  return a.d_table.given() || a.d_kernel.given() || a.d_rows != nullptr;
+bool wants_table_gradient(const LinearCrossEntropy<T>& a) {
+  return a.d_table.given() || a.d_rows != nullptr;
 }
 
 template <class T>
 bool wants_gradients(const LinearCrossEntropy<T>& a) {
-  return wants_weight_gradient(a) || a.d_x.given() || a.d_bias.given();
+  return wants_table_gradient(a) || a.d_kernel.given() || a.d_x.given() || a.d_bias.given();
 }
 
 template <class T>

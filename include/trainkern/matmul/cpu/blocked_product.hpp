@@ -71,7 +71,8 @@ class BlockedProduct {
                                     .rows = rows.size(),
                                     .b = right_operand(terms, some_cols, scratch + left_.size()),
                                     .out = rows_in(job_.out).from(rows.begin, c),
-                                    .accumulate = job_.accumulate || k > 0};
+                                    .accumulate = job_.accumulate || k > 0,
+                                    .prefetch_a = !job_.transpose_a};
         if (terms.end == depth_ && job_.needs_finish()) {
           multiply_and_finish(block, rows, some_cols);
         } else {

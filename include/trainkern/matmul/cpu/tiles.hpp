@@ -25,6 +25,7 @@ struct BlockProduct {
   Rows<T> out = {};
   bool accumulate = false;
   const T* next_b = nullptr;  // if set, a block as large as b to prefetch
+  bool prefetch_a = false;    // for an a that is not packed, and may lie beyond the second-level cache
 };
 
 }  // namespace trainkern::detail

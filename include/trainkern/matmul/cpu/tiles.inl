@@ -9,6 +9,7 @@ struct Strip {
   bool accumulate;
   const T* next_b;                  // the block to prefetch
   Index prefetched, prefetch_step;  // in bytes; a step for each term
+  Index terms_ahead;                // of the next strip of a, to prefetch beside each tile
 };
 
 /// Adds one term to each sum of a tile. A tile that is wider than a panel goes on into the next ones.
@@ -83,11 +84,32 @@ TRAINKERN_DETAIL_INLINE const Tile<T>* tiles_for(Index count) {
   return tiles_of_height<rows, T>;
 }
 
+/// Starts to fetch some terms of the rows that follow a strip of `rows` rows.
+template <class T>
+TRAINKERN_DETAIL_INLINE void prefetch_next_strip(const Strip<T>& strip, Index rows, Range terms) {
+  constexpr Index line = cache_line / size_of<T>;
+  const auto fetch = [&](Index r, Index k) {
+    prefetch<CacheLevel::second>(strip.a, (r * strip.a_row_stride + k * strip.a_depth_stride) * size_of<T>);
+  };
+  if (strip.a_depth_stride == 1) {
+    for (Index k = round_up(terms.begin, line); k < terms.end; k += line) {
+      for (Index r = 0; r < Target::tile_rows; ++r) fetch(rows + r, k);
+    }
+  } else {
+    for (Index k = terms.begin; k < terms.end; ++k) fetch(line, k);
+  }
+}
+
 /// Covers `rows` rows of the output with the widest tiles that fit, and a last part of a vector through a copy.
 template <class T>
 TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const Panels<const T>& b, Rows<T> out) {
   const Tile<T>* next = tiles_for<T>(rows);
+  Range ahead{0, 0};
   for (Index c = 0; c < b.count; c += next->cols) {
+    if (strip.terms_ahead > 0) {
+      ahead = {ahead.end, std::min(strip.depth, ahead.end + strip.terms_ahead)};
+      prefetch_next_strip(strip, rows, ahead);
+    }
     const Index rest = b.count - c;
     while (next->cols > rest && next->cols > lanes<T>) ++next;
     const T* const columns = b.data + c / tile_cols<T> * strip.panel_stride + c % tile_cols<T>;
@@ -122,7 +144,9 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
                  .accumulate = job.accumulate,
                  .next_b = job.b.data,
                  .prefetched = 0,
-                 .prefetch_step = 0};
+                 .prefetch_step = 0,
+                 .terms_ahead = 0};
+  if (job.prefetch_a) strip.terms_ahead = ceil_div(job.b.depth, ceil_div(job.b.count, tile_cols<T>));
   if (job.next_b != nullptr) {
     strip.next_b = job.next_b;
     strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "trainkern/matmul/cpu/transpose.hpp"
 #include "trainkern/nn/cpu/head_memory.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
 
@@ -26,7 +27,7 @@ class HeadPass {
         context_(context),
         counted_(counted),
         inputs_(a_.x.cols()),
-        classes_(a_, context.isa),
+        classes_(a_),
         plan_(a_.x.rows(), inputs_, classes_.size(), size_of<T>),
         scales_(options, counted) {
     const Index block_work = classes_.size() * plan_.block_samples;
@@ -85,7 +86,7 @@ class HeadPass {
     std::fill(memory_.x[samples], memory_.x[padded_], T{0});
     x_transposed_ = PackedLayout<T>(inputs_, padded_, context_.isa);
     x_transposed_.pack(memory_.x, true, {0, padded_}, memory_.packed_x_transposed);
-    if (!wants_weight_gradient(a_)) return row;
+    if (!wants_table_gradient(a_)) return row;
     x_ = PackedLayout<T>(samples, inputs_, context_.isa);
     x_.pack(memory_.x, false, {0, inputs_}, memory_.packed_x);
     return row;
@@ -99,7 +100,7 @@ class HeadPass {
       const FlushSubnormals flush;
       for (Index number = groups.begin * per_group; number < groups.end * per_group; ++number) {
         const Range places = plan_.chunk(classes_.size(), number);
-        if (places.size() == 0) return;
+        if (places.size() == 0) continue;
         work(Chunk{.places = places,
                    .group = number / per_group,
                    .task = groups.task,
@@ -111,7 +112,7 @@ class HeadPass {
 
   /// Where classes are very few, the last groups have none.
   [[nodiscard]] Index groups_in_use() const {
-    return std::min(plan_.groups, ceil_div(classes_.size(), HeadPlan::chunk_grain));
+    return std::min(plan_.groups, ceil_div(classes_.size(), HeadPlan::group_grain));
   }
 
   /// Calls visit(sample, class within the chunk) for the targets in a chunk.
@@ -129,11 +130,11 @@ class HeadPass {
       std::fill_n(sums.largest, padded_, std::numeric_limits<T>::lowest());
       for (T* const sum : {sums.exponentials, sums.unmasked, sums.shortfall}) std::fill_n(sum, padded_, T{0});
     }
-    const Rows<const T> weights = classes_.weights(chunk.places, memory_.staged_weights(chunk.task));
     const Rows<T> logits = chunk.logits.values;
     if (inputs_ == 0) std::fill(logits[0], logits[chunk.places.size()], T{0});
-    x_transposed_.multiply({.a = weights, .rows = chunk.places.size(), .out = logits}, memory_.packed_x_transposed,
-                           {0, padded_});
+    BlockProduct<T> product = classes_.weights(chunk.places, memory_.staged(chunk.task));
+    product.out = logits;
+    x_transposed_.multiply(product, memory_.packed_x_transposed, {0, padded_});
 
     T* const biases = memory_.per_class(chunk.task);
     classes_.read_biases(chunk.places, biases);
@@ -164,7 +165,6 @@ class HeadPass {
   void backward(const Chunk& chunk) const {
     if (!memory_.keeps_logits) forward(chunk);
     const Rows<T> d_logits = chunk.logits.values;
-    const Index classes = chunk.places.size();
     T* const d_biases = memory_.per_class(chunk.task);
     dispatch(context_.isa, [&](auto target) { differentiate_chunk(target, chunk.logits, memory_.factors, d_biases); });
     const auto on_target = static_cast<T>(loss_.on_target());
@@ -174,22 +174,37 @@ class HeadPass {
     });
     classes_.add_bias_gradients(chunk.places, d_biases);
 
-    if (wants_weight_gradient(a_)) {
-      const Rows<T> d_weights = classes_.gradients(chunk.places, memory_.staged_gradients(chunk.task));
-      x_.multiply({.a = d_logits, .rows = classes, .out = d_weights, .accumulate = true}, memory_.packed_x,
-                  {0, inputs_});
-      classes_.store_gradients(chunk.places, d_weights);
-    }
-    if (a_.d_x.given()) {
-      const PackedLayout<T> layout(classes, padded_, context_.isa);
-      layout.pack(d_logits, false, {0, padded_}, memory_.packed_gradient(chunk.task));
-      const BlockProduct<T> product{.a = classes_.weights(chunk.places, memory_.staged_weights(chunk.task)),
-                                    .a_layout = LeftLayout::transposed,
-                                    .rows = inputs_,
-                                    .out = memory_.d_x(chunk.group),
-                                    .accumulate = !chunk.starts_group};
-      layout.multiply(product, memory_.packed_gradient(chunk.task), {0, padded_});
-    }
+    if (wants_table_gradient(a_)) add_to_d_table(chunk);
+    if (a_.d_kernel.given()) add_to_d_kernel(chunk);
+    if (a_.d_x.given()) add_to_d_x(chunk);
+  }
+
+  void add_to_d_table(const Chunk& chunk) const {
+    classes_.update_table_gradient(chunk.places, memory_.staged(chunk.task), [&](Rows<T> d_table) {
+      x_.multiply({.a = chunk.logits.values, .rows = chunk.places.size(), .out = d_table, .accumulate = true},
+                  memory_.packed_x, {0, inputs_});
+    });
+  }
+
+  void add_to_d_kernel(const Chunk& chunk) const {
+    const Range classes{0, chunk.places.size()};
+    const PackedLayout<T> layout(samples_, classes.size(), context_.isa);
+    layout.pack(chunk.logits.values, true, classes, memory_.packed_gradient(chunk.task));
+    const BlockProduct<T> product{.a = memory_.x,
+                                  .a_layout = LeftLayout::transposed,
+                                  .rows = inputs_,
+                                  .out = rows_in(a_.d_kernel).from(0, chunk.places.begin),
+                                  .accumulate = true};
+    layout.multiply(product, memory_.packed_gradient(chunk.task), classes);
+  }
+
+  void add_to_d_x(const Chunk& chunk) const {
+    const PackedLayout<T> layout(chunk.places.size(), padded_, context_.isa);
+    layout.pack(chunk.logits.values, false, {0, padded_}, memory_.packed_gradient(chunk.task));
+    BlockProduct<T> product = classes_.weights_transposed(chunk.places, memory_.staged(chunk.task));
+    product.out = memory_.d_x(chunk.group);
+    product.accumulate = !chunk.starts_group;
+    layout.multiply(product, memory_.packed_gradient(chunk.task), {0, padded_});
   }
 
   /// Adds up the groups' parts in order, and hands each sample's gradient to its row.

@@ -7,7 +7,7 @@
 
 #include "trainkern/core/key_index.hpp"
 #include "trainkern/core/workspace.hpp"
-#include "trainkern/matmul/cpu/transpose.hpp"
+#include "trainkern/matmul/cpu/tiles.hpp"
 #include "trainkern/nn/linear_arguments.hpp"
 
 namespace trainkern::detail {
@@ -17,7 +17,7 @@ namespace trainkern::detail {
 template <class T>
 class HeadClasses {
  public:
-  HeadClasses(const LinearCrossEntropy<T>& arguments, Isa isa) : a_(arguments), isa_(isa), size_(class_count(a_)) {
+  explicit HeadClasses(const LinearCrossEntropy<T>& arguments) : a_(arguments), size_(class_count(a_)) {
     if (a_.sampled.given()) size_ = std::min(size_, a_.sampled.size() + a_.x.rows());
   }
 
@@ -53,39 +53,32 @@ class HeadClasses {
     return a_.sampled.given() ? KeyIndex(slots_, slot_count_).find(id, id_at()) : id;
   }
 
-  /// A row for each of some classes.
-  [[nodiscard]] Rows<const T> weights(Range places, Rows<T> staged) const {
-    if (in_place()) return rows_in(a_.table).from(places.begin);
-    if (a_.kernel.given()) {
-      const Rows<const T> columns = rows_in(a_.kernel).from(0, places.begin);
-      dispatch(isa_, [&](auto target) { transpose(target, columns, inputs(), places.size(), staged); });
-    } else {
-      for (Index i = 0; i < places.size(); ++i)
-        std::copy_n(row_data(a_.table, id(places.begin + i)), inputs(), staged[i]);
+  /// The weights of some classes, as the left operand that gives their logits.
+  [[nodiscard]] BlockProduct<T> weights(Range places, Rows<T> staged) const {
+    if (!a_.kernel.given()) return {.a = table_rows(places, staged), .rows = places.size(), .prefetch_a = true};
+    // In place, a tile's terms could all fall into one set of the cache.
+    constexpr Index prefetch_distance = 4;
+    const Rows<const T> columns = rows_in(a_.kernel).from(0, places.begin);
+    for (Index k = 0; k < inputs(); ++k) {
+      prefetch_bytes(columns[std::min(k + prefetch_distance, inputs() - 1)], places.size() * size_of<T>);
+      std::copy_n(columns[k], places.size(), staged[k]);
     }
-    return staged;
+    return {.a = staged, .a_layout = LeftLayout::transposed, .rows = places.size(), .prefetch_a = true};
   }
 
-  /// The same for their gradient so far, to add to. Hand it back to store_gradients.
-  [[nodiscard]] Rows<T> gradients(Range places, Rows<T> staged) const {
-    if (in_place()) return rows_in(a_.d_table).from(places.begin);
-    if (a_.kernel.given()) {
-      const Rows<const T> columns = rows_in(a_.d_kernel).from(0, places.begin);
-      dispatch(isa_, [&](auto target) { transpose(target, columns, inputs(), places.size(), staged); });
-    } else {
-      for (Index i = 0; i < places.size(); ++i) std::copy_n(gradient_row(places.begin + i), inputs(), staged[i]);
-    }
-    return staged;
+  /// The same transposed, which gives the gradient of x.
+  [[nodiscard]] BlockProduct<T> weights_transposed(Range places, Rows<T> staged) const {
+    if (a_.kernel.given()) return {.a = rows_in(a_.kernel).from(0, places.begin), .rows = inputs(), .prefetch_a = true};
+    return {.a = table_rows(places, staged), .a_layout = LeftLayout::transposed, .rows = inputs(), .prefetch_a = true};
   }
 
-  void store_gradients(Range places, Rows<const T> staged) const {
-    if (in_place()) return;
-    if (a_.kernel.given()) {
-      const Rows<T> columns = rows_in(a_.d_kernel).from(0, places.begin);
-      dispatch(isa_, [&](auto target) { transpose(target, staged, places.size(), inputs(), columns); });
-    } else {
-      for (Index i = 0; i < places.size(); ++i) std::copy_n(staged[i], inputs(), gradient_row(places.begin + i));
-    }
+  /// Calls add_to(the gradient so far of some classes of a table).
+  template <class AddTo>
+  void update_table_gradient(Range places, Rows<T> staged, const AddTo& add_to) const {
+    if (in_place()) return add_to(rows_in(a_.d_table).from(places.begin));
+    for (Index i = 0; i < places.size(); ++i) std::copy_n(gradient_row(places.begin + i), inputs(), staged[i]);
+    add_to(staged);
+    for (Index i = 0; i < places.size(); ++i) std::copy_n(staged[i], inputs(), gradient_row(places.begin + i));
   }
 
   /// With the offsets.
@@ -108,12 +101,18 @@ class HeadClasses {
     return [this](Index place) { return ids_[place]; };
   }
 
+  [[nodiscard]] Rows<const T> table_rows(Range places, Rows<T> staged) const {
+    if (in_place()) return rows_in(a_.table).from(places.begin);
+    for (Index i = 0; i < places.size(); ++i)
+      std::copy_n(row_data(a_.table, id(places.begin + i)), inputs(), staged[i]);
+    return staged;
+  }
+
   [[nodiscard]] T* gradient_row(Index place) const {
     return a_.d_rows != nullptr ? row_gradients_[gradient_rows_[place]] : row_data(a_.d_table, id(place));
   }
 
   const LinearCrossEntropy<T>& a_;
-  Isa isa_;
   Index size_, slot_count_ = 0;
   std::uint64_t* slots_ = nullptr;
   std::int64_t* ids_ = nullptr;

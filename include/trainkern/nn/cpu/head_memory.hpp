@@ -41,9 +41,12 @@ class HeadMemory {
     keeps_logits = backward && plan.keeps_logits;
     logits_ = take_parts(arena, keeps_logits ? plan.groups * plan.chunks_per_group(classes.size()) : tasks,
                          (chunk + 1) * stride_);
-    staged_ = take_parts(arena, tasks, classes.in_place() ? 0 : 2 * chunk * x.stride);
+    staged_stride_ = a.kernel.given() ? spread_stride<T>(chunk) : x.stride;
+    staged_ = take_parts(arena, classes.in_place() ? 0 : tasks, (a.kernel.given() ? inputs : chunk) * staged_stride_);
     per_class_ = take_parts(arena, tasks, chunk);
-    packed_gradient_ = take_parts(arena, tasks, backward ? PackedLayout<T>(chunk, samples, isa).size() : 0);
+    const Index either_way =
+        std::max(PackedLayout<T>(chunk, samples, isa).size(), PackedLayout<T>(samples, chunk, isa).size());
+    packed_gradient_ = take_parts(arena, backward ? tasks : 0, either_way);
   }
 
   [[nodiscard]] SampleSums<T> sums(Index group) const {
@@ -62,10 +65,8 @@ class HeadMemory {
             .samples = samples};
   }
 
-  [[nodiscard]] Rows<T> staged_weights(Index task) const { return {.data = staged_[task], .stride = x.stride}; }
-  [[nodiscard]] Rows<T> staged_gradients(Index task) const {
-    return {.data = staged_[task] + staged_.stride / 2, .stride = x.stride};
-  }
+  /// For a chunk's part of the weights, or of their gradient.
+  [[nodiscard]] Rows<T> staged(Index task) const { return {.data = staged_[task], .stride = staged_stride_}; }
   [[nodiscard]] T* per_class(Index task) const { return per_class_[task]; }
   [[nodiscard]] T* packed_gradient(Index task) const { return packed_gradient_[task]; }
 
@@ -75,6 +76,7 @@ class HeadMemory {
   }
 
   Index stride_ = 0;  // of a row with an element for each sample
+  Index staged_stride_ = 0;
   Rows<T> sums_, d_x_, logits_, staged_, per_class_, packed_gradient_;
 };
 

@@ -11,26 +11,20 @@
 
 namespace trainkern::detail {
 
-#ifndef CHUNK
-#define CHUNK 192
-#endif
-#ifndef MOSTS
-#define MOSTS 256
-#endif
-
 /// Samples go through in blocks, one after another. Classes fall into groups, which threads share, and a group goes
 /// through in chunks, whose logits stay in the second-level cache.
 struct HeadPlan {
   /// Blocks are padded to whole vectors, and are cut where they fill whole tiles, on any instruction set.
   static constexpr Index widest_vector = 16, widest_tile = 64;
-  static constexpr Index most_chunk_classes = CHUNK, chunk_grain = 6;
+  /// Chunks fill whole tiles as the rows of a product, and whole vectors as its columns.
+  static constexpr Index most_chunk_classes = 192, chunk_grain = 48, group_grain = 6;
 
   Index block_samples = 0, groups = 0;
   /// Whether a block's exponentials are kept for the gradient. If not, their product is done again.
   bool keeps_logits = false;
 
   HeadPlan(Index rows, Index inputs, Index classes, Index element_bytes) {
-    constexpr Index most_samples = MOSTS, room_for_logits = Index{44} << 20, room_for_groups = Index{8} << 20;
+    constexpr Index most_samples = 512, room_for_logits = Index{44} << 20, room_for_groups = Index{8} << 20;
     const Index fitting = room_for_logits / element_bytes / std::max<Index>(classes, 1) - widest_vector;
     const Index wanted = std::min(most_samples, round_up(std::max<Index>(rows, 1), widest_vector));
     keeps_logits = fitting >= std::min(wanted, widest_tile);
@@ -46,7 +40,10 @@ struct HeadPlan {
   [[nodiscard]] Index chunks_per_group(Index classes) const { return ceil_div(classes, groups * most_chunk_classes); }
 
   [[nodiscard]] Range chunk(Index classes, Index number) const {
-    return split(classes, groups * chunks_per_group(classes), number, chunk_grain);
+    const Index per_group = chunks_per_group(classes);
+    const Range group = split(classes, groups, number / per_group, group_grain);
+    const Range part = split(group.size(), per_group, number % per_group, chunk_grain);
+    return {group.begin + part.begin, group.begin + part.end};
   }
 
   [[nodiscard]] Index blocks(Index samples) const { return ceil_div(samples, block_samples); }
