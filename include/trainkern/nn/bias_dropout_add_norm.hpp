@@ -27,9 +27,10 @@ void run_dropout_norm(const Check& check, MatrixView<const X> x, VectorView<cons
 
   const DropoutForward<X, Bias, Residual, Sum> first{
       .x = x, .bias = bias, .residual = residual, .out = sum, .rule = mask_rule(check, dropout, x.rows(), x.cols())};
-  norm_forward_pass<Sum, Out>({.x = sum, .out = out, .norm = norm}, context, [&](auto target, Range band) {
+  const auto write_sum = [&](auto target, Range band) {
     dropout_forward(target, first, {.rows = band, .cols = {0, x.cols()}});
-  });
+  };
+  norm_forward_pass<Sum, Out>({.x = sum, .out = out, .norm = norm}, context, write_sum, x, residual);
 }
 
 /// `job` is the norm's part, whose x is the sum, and whose d_x is the residual's gradient.

@@ -53,16 +53,17 @@ void for_each_band(Range rows, Index cols, const Work& work) {
   for (Index r = rows.begin; r < rows.end; r += height) work(Range{r, std::min(rows.end, r + height)});
 }
 
-/// before(target, band) writes a band of x.
-template <class X, class Out, class Before>
-void norm_forward_pass(NormForward<X, Out> job, const Context& context, const Before& before) {
+/// before(target, band) writes a band of x from that of the sources.
+template <class X, class Out, class Before, class... Source>
+void norm_forward_pass(NormForward<X, Out> job, const Context& context, const Before& before,
+                       const MatrixView<Source>&... sources) {
   if (job.x.size() == 0) return;
   job.streaming = should_stream(MaskRule{}, job.out, job.x);
   share_rows(context, job.x.rows(), job.x.cols(), [&](Range rows) {
     for_each_band(rows, job.x.cols(), [&](Range band) {
       dispatch(context.isa, [&](auto target) {
         before(target, band);
-        normalize_rows(target, job, band);
+        normalize_rows(target, job, band, sources...);
       });
     });
     if (job.streaming) finish_streaming();

@@ -40,16 +40,27 @@ TRAINKERN_DETAIL_INLINE Vec<C> load_or(const C* vector, Index i, Count count, C 
   return vector == nullptr ? splat(otherwise) : load(vector + i, count);
 }
 
-template <class X, class Out>
-void normalize_rows(Target /*target*/, const NormForward<X, Out>& job, Range rows) {
+/// Starts to fetch an element, which may lie past the last row.
+template <class T>
+TRAINKERN_DETAIL_INLINE void prefetch_element(const MatrixView<T>& matrix, Index r, Index c) {
+  if (matrix.data() != nullptr) prefetch<CacheLevel::second>(matrix.data(), (r * matrix.row_stride() + c) * size_of<T>);
+}
+
+/// While it writes these rows, it fetches as many that follow, of x and of the matrices that x is made from.
+template <class X, class Out, class... Source>
+void normalize_rows(Target /*target*/, const NormForward<X, Out>& job, Range rows,
+                    const MatrixView<Source>... sources) {
   using C = Compute<X>;
-  const Index cols = job.x.cols(), to_next_row = job.x.row_stride() * size_of<X>;
+  const Index cols = job.x.cols();
+  const MatrixView<const X> all_x = job.x;
   const C *const gamma = job.norm.gamma.data(), *const beta = job.norm.beta.data();
   for (Index r = rows.begin; r < rows.end; ++r) {
     const X* const x = row_data(job.x, r);
     const RowScaling<X> scaling(x, cols, job.norm);
+    const Index later_row = r + rows.size();
     write_run(row_data(job.out, r), cols, job.streaming, [=](Index i, auto count) {
-      prefetch<CacheLevel::second>(x + i, to_next_row);
+      prefetch_element(all_x, later_row, i);
+      (prefetch_element(sources, later_row, i), ...);
       const Vec<X> n = scaling.normalized(load(x + i, count));
       return mul_add(n, load_or(gamma, i, count, C{1}), load_or(beta, i, count, C{0}));
     });
