@@ -277,8 +277,20 @@ def nn_tables() -> list[Table]:
             "One row, and cross-entropy: time over that of Eigen under `-O3 -march=native`",
             [
                 compare("matmul", "eigen_product", row_product, at_most(1.1), "`matmul`"),
-                compare("matmul_transpose_b", "eigen_product_transpose_b", row_product, at_most(1.1), "b transposed,"),
-                *each("cross_entropy", "eigen_cross_entropy", [(2048, 77), (400, 10_000)], at_most(1), "Cross-entropy,"),
+                compare(
+                    "matmul_transpose_b",
+                    "eigen_product_transpose_b",
+                    row_product,
+                    at_most(1.1),
+                    "b transposed,",
+                ),
+                *each(
+                    "cross_entropy",
+                    "eigen_cross_entropy",
+                    [(2048, 77), (400, 10_000)],
+                    at_most(1),
+                    "Cross-entropy,",
+                ),
             ],
             threads=[1],
         ),
@@ -290,7 +302,11 @@ def nn_tables() -> list[Table]:
             "`linear_cross_entropy` at 4096 x 512 x 50000: time over that of the separate calls, and scratch",
             [
                 *(
-                    Row(f"Time, with a {weights}", [Pair(run(f"fused_{weights}", head), run(f"separate_{weights}", head))], at_most(1))
+                    Row(
+                        f"Time, with a {weights}",
+                        [Pair(run(f"fused_{weights}", head), run(f"separate_{weights}", head))],
+                        at_most(1),
+                    )
                     for weights in ("table", "kernel")
                 ),
                 Row("Scratch in MB", [Pair(run("fused_kernel", head))], at_most(64), counter="scratch_mb"),

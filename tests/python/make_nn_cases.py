@@ -98,7 +98,9 @@ def model() -> Tensors:
     head.weight = embedding.weight
     for parameter in norm.parameters():
         torch.nn.init.normal_(parameter)
-    layers = torch.nn.ModuleDict({"embedding": embedding, "linear": linear, "norm": norm, "head": head}).double()
+    layers = torch.nn.ModuleDict(
+        {"embedding": embedding, "linear": linear, "norm": norm, "head": head}
+    ).double()
 
     ids, targets = torch.randint(CLASSES, (ROWS,)), some_targets()
     x = embedding(ids)
