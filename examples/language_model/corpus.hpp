@@ -108,8 +108,10 @@ class Corpus {
     for (const auto& [word, count] : counts) {
       if (count > 1 && word != unknown_word) vocabulary_.push_back(word);
     }
-    const auto is_commoner = [&](const std::string& a, const std::string& b) { return counts[a] > counts[b]; };
-    std::stable_sort(vocabulary_.begin(), vocabulary_.end(), is_commoner);
+    const auto is_commoner = [&](const std::string& a, const std::string& b) {
+      return counts[a] != counts[b] ? counts[a] > counts[b] : a < b;
+    };
+    std::sort(vocabulary_.begin(), vocabulary_.end(), is_commoner);
     vocabulary_.insert(vocabulary_.begin(), std::string(unknown_word));
     vocabulary_.resize(std::min(vocabulary_.size(), most_words));
 

@@ -95,8 +95,10 @@ class Dataset {
   static std::vector<std::vector<Item>> histories_in(const recommender::Ratings& ratings) {
     std::vector<std::size_t> order(ratings.rows.size());
     std::iota(order.begin(), order.end(), 0);
-    const auto is_earlier = [&](std::size_t a, std::size_t b) { return ratings.times[a] < ratings.times[b]; };
-    if (!ratings.times.empty()) std::stable_sort(order.begin(), order.end(), is_earlier);
+    const auto is_earlier = [&](std::size_t a, std::size_t b) {
+      return ratings.times[a] != ratings.times[b] ? ratings.times[a] < ratings.times[b] : a < b;
+    };
+    if (!ratings.times.empty()) std::sort(order.begin(), order.end(), is_earlier);
     std::vector<std::vector<Item>> histories;
     for (const std::size_t row : order) {
       const auto user = static_cast<std::size_t>(ratings.rows[row].user);

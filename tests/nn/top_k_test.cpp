@@ -16,9 +16,10 @@ Matrix<std::int64_t> plain_top_k(const Matrix<double>& scores, Index k) {
   for (Index r = 0; r < scores.rows(); ++r) {
     std::int64_t* const order = all.data() + r * all.cols();
     std::iota(order, order + all.cols(), 0);
-    std::stable_sort(order, order + all.cols(), [&](Index a, Index b) {
+    const auto beats = [&](Index a, Index b) {
       return scores(r, a) > scores(r, b) || (std::isnan(scores(r, a)) && !std::isnan(scores(r, b)));
-    });
+    };
+    std::sort(order, order + all.cols(), [&](Index a, Index b) { return beats(a, b) || (!beats(b, a) && a < b); });
   }
   return all.leftCols(k);
 }
