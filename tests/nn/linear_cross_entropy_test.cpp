@@ -91,14 +91,21 @@ struct HeadCase {
     std::set<std::int64_t> taking_part(sampled.begin(), sampled.end());
     taking_part.insert(targets.begin(), targets.end());
     Matrix<double> logits = inputs.lazyProduct(weights.transpose());
-    for (Index c = 0; c < logits.cols(); ++c)
-      logits.col(c).array() += samples() && !taking_part.contains(c) ? masked : double{bias(c)} + offsets(c);
+    for (Index c = 0; c < logits.cols(); ++c) {
+      const double added = samples() && !taking_part.contains(c) ? masked : double{bias(c)} + offsets(c);
+      for (Index r = 0; r < logits.rows(); ++r) logits(r, c) += added;
+    }
     const LossResult loss = plain_cross_entropy(logits, targets, options);
-    return {.loss = loss.loss,
-            .row_losses = loss.row_losses,
-            .d_x = loss.d_logits.lazyProduct(weights),
-            .d_table = converted<double>(d_table_before) + loss.d_logits.transpose().lazyProduct(inputs),
-            .d_bias = converted<double>(d_bias_before) + loss.d_logits.colwise().sum()};
+    HeadResult result{.loss = loss.loss,
+                      .row_losses = loss.row_losses,
+                      .d_x = loss.d_logits.lazyProduct(weights),
+                      .d_table = converted<double>(d_table_before),
+                      .d_bias = converted<double>(d_bias_before)};
+    for (Index r = 0; r < logits.rows(); ++r) {
+      result.d_table += loss.d_logits.row(r).transpose().lazyProduct(inputs.row(r));
+      result.d_bias += loss.d_logits.row(r);
+    }
+    return result;
   }
 
   void expect_plain_result(const Context& context, double tolerance) const {

@@ -18,6 +18,7 @@ class Padded {
 
   /// Fails the test if the margin was written.
   [[nodiscard]] Matrix<T> values() const {
+    if (wide_.rows() == 0) return nans<T>(0, wide_.cols() - margin);  // Eigen would offset its null pointer
     EXPECT_TRUE(same_bits(wide_.rightCols(margin), nans<T>(wide_.rows(), margin))) << "past the end of a row";
     return wide_.leftCols(wide_.cols() - margin);
   }

@@ -131,10 +131,13 @@ class HeadPass {
       for (T* const sum : {sums.exponentials, sums.unmasked, sums.shortfall}) std::fill_n(sum, padded_, T{0});
     }
     const Rows<T> logits = chunk.logits.values;
-    if (inputs_ == 0) std::fill(logits[0], logits[chunk.places.size()], T{0});
-    BlockProduct<T> product = classes_.weights(chunk.places, memory_.staged(chunk.task));
-    product.out = logits;
-    x_transposed_.multiply(product, memory_.packed_x_transposed, {0, padded_});
+    if (inputs_ == 0) {
+      std::fill(logits[0], logits[chunk.places.size()], T{0});
+    } else {
+      BlockProduct<T> product = classes_.weights(chunk.places, memory_.staged(chunk.task));
+      product.out = logits;
+      x_transposed_.multiply(product, memory_.packed_x_transposed, {0, padded_});
+    }
 
     T* const biases = memory_.per_class(chunk.task);
     classes_.read_biases(chunk.places, biases);
@@ -173,6 +176,7 @@ class HeadPass {
       d_biases[c] -= on_target;
     });
     classes_.add_bias_gradients(chunk.places, d_biases);
+    if (inputs_ == 0) return;
 
     if (wants_table_gradient(a_)) add_to_d_table(chunk);
     if (a_.d_kernel.given()) add_to_d_kernel(chunk);
