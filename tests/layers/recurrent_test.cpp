@@ -17,12 +17,14 @@ std::vector<std::string> paths_of(Module& module) {
 }
 
 /// A linear GRU whose output is mask(x) + mask(h): its update gate is shut and its reset gate open.
-std::unique_ptr<Gru<float>> mask_probe(Index units, double dropout, double recurrent_dropout) {
+std::unique_ptr<Gru<float>> mask_probe(Index units, double dropout, double recurrent_dropout,
+                                       bool shared_by_batch = false) {
   auto gru = std::make_unique<Gru<float>>(units, units, SeedGenerator(1),
                                           RecurrentOptions{.dropout = dropout,
                                                            .recurrent_dropout = recurrent_dropout,
                                                            .activation = Activation::linear,
-                                                           .recurrent_activation = Activation::hard_sigmoid});
+                                                           .recurrent_activation = Activation::hard_sigmoid,
+                                                           .shared_by_batch = shared_by_batch});
   for (Parameter<float>* kernel : {&gru->kernel(), &gru->recurrent_kernel()}) {
     kernel->edit().eigen().setZero();
     kernel->edit().eigen().rightCols(units).setIdentity();
@@ -104,6 +106,15 @@ TEST(RecurrentLayer, EvaluationAndRefusedCallsLeaveTheMasksAsIfTheyHadNotHappene
   const std::vector<int> lengths{1, 2};
   EXPECT_REFUSED("lengths[1] is 2", disturbed->forward({.x = time_major(x, 2), .lengths = lengths}));
   EXPECT_TRUE(same_bits(probe_output(*disturbed, 2, 3, 1, 1), probe_output(*quiet, 2, 3, 1, 1)));
+}
+
+TEST(RecurrentLayer, MasksThatTheBatchSharesDropTheSameUnitsInEverySample) {
+  const auto probe = mask_probe(64, 0.5, 0, true);
+  const Matrix<float> first = probe_output(*probe, 1, 80, 1, 0), second = probe_output(*probe, 1, 80, 1, 0);
+  EXPECT_TRUE(first == first.row(0).replicate(80, 1));
+  EXPECT_NEAR(share_of_zeros(first), 0.5, 0.2);
+  EXPECT_EQ(first.maxCoeff(), 2);
+  EXPECT_FALSE(same_bits(first, second));
 }
 
 TEST(RecurrentLayer, EachMaskHasItsOwnRate) {

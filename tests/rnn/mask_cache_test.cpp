@@ -21,6 +21,20 @@ TEST(MaskCache, MasksLastForASequenceAndNoLonger) {
   }
 }
 
+TEST(MaskCache, MasksThatTheBatchSharesHaveOneRowAndApplyToAll) {
+  RnnMaskCache cache({.dropout = 0.5, .recurrent_dropout = 0.5, .mask_count = 3, .shared_by_batch = true},
+                     SeedGenerator(1));
+  const auto sequence = cache.sequence();
+  EXPECT_EQ(cache.recurrent_masks(6, 20)[2].rows(), 1);
+  const DropoutMask& mask = cache.input_masks(6, 50)[0];
+  Matrix<float> x = Matrix<float>::Ones(6, 50);
+  mask.apply(x, x);
+  for (Index i = 0; i < x.size(); ++i) EXPECT_EQ(x(i), mask.kept(0, i % 50) ? 2 : 0);
+  Matrix<float> fewer_rows(5, 50);
+  EXPECT_REFUSED("out is 5 x 50, but must be 6 x 50", mask.apply(x, fewer_rows));
+  EXPECT_REFUSED("asked for 6 x 51, but this sequence's masks are 1 x 50", cache.input_masks(6, 51));
+}
+
 TEST(MaskCache, AnExceptionLeavesNoStaleMask) {
   RnnMaskCache cache({0.3, 0.3}, SeedGenerator(1));
   Matrix<bool> before;

@@ -1,7 +1,8 @@
 #pragma once
 
-// One forward and backward pass with all its inputs and results, for either cell in either precision.
+// One forward and backward pass with all its inputs and results, for either cell in any precision.
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,6 +16,14 @@ namespace trainkern::test {
 
 /// By the names of the arguments. Sequences are time-major, and a name that is missing is absent.
 using Tensors = std::map<std::string, Matrix<double>>;
+
+using Shape = std::array<Index, 4>;  // steps, batch, inputs, units
+
+/// It keeps everything or nothing, though its rate is a half.
+inline DropoutMask uniform_mask(Index rows, Index cols, bool kept) {
+  const Matrix<bool> flags = Matrix<bool>::Constant(rows, cols, kept);
+  return DropoutMask::from_kept(flags, 0.5);
+}
 
 struct Problem {
   bool is_lstm = true;
@@ -52,6 +61,35 @@ struct Problem {
     return *this;
   }
 
+  /// Replaces the masks by some of every kind: for the batch or each sample, and from dropping nothing to everything.
+  Problem& vary_masks(Random& random) {
+    const auto vary = [&](std::vector<DropoutMask>& masks, Index cols) {
+      const int count = random.pick({0, 1, 1, gates()});
+      const double share_of_one_row = random.pick({0.0, 0.0, 0.5, 1.0, 1.0});
+      masks.clear();
+      for (int i = 0; i < count; ++i) {
+        const Index rows = random.chance(share_of_one_row) ? 1 : batch;
+        if (random.chance(0.15)) {
+          masks.push_back(uniform_mask(rows, cols, true));
+        } else {
+          masks.emplace_back(rows, cols, Dropout{random.pick({0.25, 0.25, 0.5, 0.5, 1.0}), {random.bits(), 0}});
+        }
+      }
+    };
+    vary(input_masks, inputs);
+    vary(recurrent_masks, units);
+    return *this;
+  }
+
+  /// Puts NaN into the padded steps of x.
+  Problem& spoil_padding() {
+    for (Index i = 0; i < steps * batch; ++i) {
+      const bool is_past_length = lengths && i / batch >= lengths->at(static_cast<std::size_t>(i % batch));
+      if (is_past_length || (valid && !(*valid)(i))) tensors["x"].row(i).setConstant(std::nan(""));
+    }
+    return *this;
+  }
+
   [[nodiscard]] Matrix<bool> random_flags(Random& random, double share) const {
     Matrix<bool> flags(steps * batch, 1);
     for (Index i = 0; i < flags.size(); ++i) flags(i) = random.chance(share);
@@ -86,17 +124,20 @@ struct Problem {
 /// A Problem's tensors in the cell's precision. Each lies inside a wider matrix of NaN.
 template <class T>
 class Arguments {
+  using C = Compute<T>;
+
  public:
   explicit Arguments(const Problem& problem) : problem_(problem) {
     for (const auto& [name, value] : problem.tensors) {
-      const MatrixView<T> view = make(name, value.rows(), value.cols());
-      for (Index r = 0; r < value.rows(); ++r) {
-        for (Index c = 0; c < value.cols(); ++c) view(stored_row(name, r), c) = static_cast<T>(value(r, c));
+      if (is_sequence(name)) {
+        store<T>(name, value);
+      } else {
+        store<C>(name, value);
       }
     }
   }
 
-  RnnWeights<T> weights(const std::string& prefix = "") {
+  RnnWeights<C> weights(const std::string& prefix = "") {
     return {find(prefix + "kernel"), find(prefix + "recurrent_kernel"), find(prefix + "bias"),
             find(prefix + "recurrent_bias")};
   }
@@ -106,12 +147,12 @@ class Arguments {
     const auto flags = [&](const std::optional<Matrix<bool>>& f) {
       return f ? time_major(*f, p.batch) : SequenceView<const bool>();
     };
-    return {.x = sequence(find("x")),
-            .y = sequence(output("y", p.steps * p.batch, p.units)),
+    return {.x = sequence(find<T>("x")),
+            .y = sequence(output<T>("y", p.steps * p.batch, p.units)),
             .h0 = find("h0"),
             .c0 = find("c0"),
             .h = output("h", p.batch, p.units),
-            .c = p.is_lstm ? output("c", p.batch, p.units) : MatrixView<T>(),
+            .c = p.is_lstm ? output("c", p.batch, p.units) : MatrixView<C>(),
             .lengths = p.lengths ? VectorView<const int>(*p.lengths) : VectorView<const int>(),
             .valid = flags(p.valid),
             .reset = flags(p.reset),
@@ -123,48 +164,75 @@ class Arguments {
   RnnBackward<T> backward() {
     const Problem& p = problem_;
     for (const std::string name : {"kernel", "recurrent_kernel", "bias", "recurrent_bias"}) {
-      if (const MatrixView<T> weight = find(name); weight.given())
+      if (const MatrixView<C> weight = find(name); weight.given())
         output("d_" + name, weight.rows(), weight.cols()).eigen().setZero();
     }
-    return {.d_y = sequence(find("d_y")),
-            .d_x = sequence(output("d_x", p.steps * p.batch, p.inputs)),
+    return {.d_y = sequence(find<T>("d_y")),
+            .d_x = sequence(output<T>("d_x", p.steps * p.batch, p.inputs)),
             .d_h = find("d_h"),
             .d_c = find("d_c"),
             .d_h0 = output("d_h0", p.batch, p.units),
-            .d_c0 = p.is_lstm ? output("d_c0", p.batch, p.units) : MatrixView<T>(),
+            .d_c0 = p.is_lstm ? output("d_c0", p.batch, p.units) : MatrixView<C>(),
             .d_weights = weights("d_")};
   }
 
   /// The outputs. It fails the test if something was written beside one.
   Tensors results() {
     Tensors results;
-    for (const std::string& name : outputs_) {
-      const MatrixView<T> view = find(name);
-      Matrix<double>& result = results[name] = Matrix<double>(view.rows(), view.cols());
-      for (Index r = 0; r < view.rows(); ++r) {
-        for (Index c = 0; c < view.cols(); ++c) result(r, c) = view(stored_row(name, r), c);
-        EXPECT_TRUE(std::isnan(view(r, view.cols()))) << "beside " << name;
-      }
-    }
+    for (const std::string& name : outputs_) results[name] = is_sequence(name) ? result<T>(name) : result<C>(name);
     return results;
   }
 
  private:
   static constexpr Index margin = 3;
 
-  MatrixView<T> make(const std::string& name, Index rows, Index cols) {
-    storage_[name] = nans<T>(rows, cols + margin);
-    return find(name);
+  static bool is_sequence(const std::string& name) { return name.ends_with('x') || name.ends_with('y'); }
+
+  template <class Element>
+  std::map<std::string, Matrix<Element>>& storage() {
+    if constexpr (std::is_same_v<Element, C>) {
+      return storage_;
+    } else {
+      return narrow_storage_;
+    }
   }
 
-  MatrixView<T> output(const std::string& name, Index rows, Index cols) {
+  template <class Element>
+  MatrixView<Element> make(const std::string& name, Index rows, Index cols) {
+    storage<Element>()[name] = nans<Element>(rows, cols + margin);
+    return find<Element>(name);
+  }
+
+  template <class Element>
+  void store(const std::string& name, const Matrix<double>& value) {
+    const MatrixView<Element> view = make<Element>(name, value.rows(), value.cols());
+    for (Index r = 0; r < value.rows(); ++r) {
+      for (Index c = 0; c < value.cols(); ++c)
+        view(stored_row(name, r), c) = static_cast<Element>(static_cast<C>(value(r, c)));
+    }
+  }
+
+  template <class Element>
+  Matrix<double> result(const std::string& name) {
+    const MatrixView<Element> view = find<Element>(name);
+    Matrix<double> values(view.rows(), view.cols());
+    for (Index r = 0; r < view.rows(); ++r) {
+      for (Index c = 0; c < view.cols(); ++c) values(r, c) = static_cast<C>(view(stored_row(name, r), c));
+      EXPECT_TRUE(std::isnan(static_cast<C>(view(r, view.cols())))) << "beside " << name;
+    }
+    return values;
+  }
+
+  template <class Element = C>
+  MatrixView<Element> output(const std::string& name, Index rows, Index cols) {
     outputs_.push_back(name);
-    return make(name, rows, cols);
+    return make<Element>(name, rows, cols);
   }
 
-  MatrixView<T> find(const std::string& name) {
-    if (!storage_.contains(name)) return {};
-    Matrix<T>& wide = storage_[name];
+  template <class Element = C>
+  MatrixView<Element> find(const std::string& name) {
+    if (!storage<Element>().contains(name)) return {};
+    Matrix<Element>& wide = storage<Element>()[name];
     return wide.leftCols(wide.cols() - margin);
   }
 
@@ -173,12 +241,12 @@ class Arguments {
   }
 
   [[nodiscard]] Index stored_row(const std::string& name, Index r) const {
-    const bool is_sequence = name.ends_with('x') || name.ends_with('y');
-    return is_sequence && problem_.batch_major ? r % problem_.batch * problem_.steps + r / problem_.batch : r;
+    return is_sequence(name) && problem_.batch_major ? r % problem_.batch * problem_.steps + r / problem_.batch : r;
   }
 
   const Problem& problem_;
-  std::map<std::string, Matrix<T>> storage_;
+  std::map<std::string, Matrix<C>> storage_;
+  std::map<std::string, Matrix<T>> narrow_storage_;
   std::vector<std::string> outputs_;
 };
 

@@ -20,7 +20,6 @@ TEST_P(RnnProperty, FusedAgreesWithStandard) {
 
 TEST_P(RnnProperty, FusedAgreesWithStandardAcrossChunksAndBlocks) {
   Random random(2);
-  using Shape = std::array<Index, 4>;
   for (const Shape& shape :
        {Shape{130, 7, 5, 9}, Shape{900, 1, 3, 4}, Shape{3, 410, 6, 5}, Shape{2, 7, 801, 20}, Shape{2, 3, 9, 530}}) {
     for (int trial = 0; trial < 3; ++trial) {
@@ -34,7 +33,6 @@ TEST_P(RnnProperty, FusedAgreesWithStandardAcrossChunksAndBlocks) {
 
 TEST_P(RnnProperty, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(3);
-  using Shape = std::array<Index, 4>;
   // Threads share out the samples of the first two, and the columns of the third.
   for (const Shape& shape : {Shape{21, 45, 30, 41}, Shape{160, 5, 50, 33}, Shape{2, 3, 40, 790}}) {
     for (int trial = 0; trial < 3; ++trial) {

@@ -1,6 +1,6 @@
 // The cells against Keras's results.
 
-#include "rnn/problem.hpp"
+#include "rnn/forced.hpp"
 #include "support/reference_case.hpp"
 
 namespace trainkern::test {
@@ -53,25 +53,38 @@ Problem problem_of(const ReferenceCase& c) {
   return p;
 }
 
-template <class T>
-void expect_keras_results(Backend backend, const Context& context) {
+template <class T, class Solve>
+void expect_keras_results(const Solve& results_of) {
   for (const char* kind : {"lstm", "gru"}) {
     const std::vector<ReferenceCase> cases = reference_cases(kind);
     if (cases.empty()) GTEST_SKIP() << no_cases;
     for (const ReferenceCase& c : cases) {
       SCOPED_TRACE(c.name());
       const double tolerance = std::is_same_v<T, double> ? 1e-12 : c.name().ends_with("saturated") ? 2e-4 : 2e-5;
-      for (const auto& [name, value] : solve<T>(problem_of(c), backend, context)) {
+      for (const auto& [name, value] : results_of(problem_of(c))) {
         EXPECT_TRUE(close_doubles(value, c.matrix("expected." + name), tolerance)) << name;
       }
     }
   }
 }
 
+template <class T>
+void expect_keras_results(Backend backend, const Context& context) {
+  expect_keras_results<T>([&](const Problem& problem) { return solve<T>(problem, backend, context); });
+}
+
 ISA_SUITE(RnnReference);
 
 TEST_P(RnnReference, FusedWhereItAppliesGivesTheResultsOfKeras) {
   expect_keras_results<float>(Backend::automatic, context());
+}
+
+TEST_P(RnnReference, SkippingGivesTheResultsOfKeras) {
+  expect_keras_results<float>([&](const Problem& problem) {
+    const RnnOptions& options = problem.options;
+    const bool fuses = options.activation == Activation::tanh && options.recurrent_activation == Activation::sigmoid;
+    return fuses ? solve_skipping(problem, context()) : solve<float>(problem, Backend::standard);
+  });
 }
 
 TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) { expect_keras_results<float>(Backend::standard, {}); }

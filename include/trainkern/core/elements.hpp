@@ -36,6 +36,16 @@ void add_elements(T* to, const T* from, Index count, T factor = 1) {
   for (; i < count; ++i) to[i] += factor * from[i];
 }
 
+/// As std::copy_n, also between types that convert only when asked to.
+template <class From, class To>
+void convert_elements(const From* from, Index count, To* to) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::copy_n(from, count, to);
+  } else {
+    std::transform(from, from + count, to, [](From value) { return static_cast<To>(value); });
+  }
+}
+
 /// values[i] = change(values[i])
 template <class T, class Change>
 void change_elements(T* values, Index count, Change change) {

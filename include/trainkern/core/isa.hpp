@@ -54,6 +54,19 @@ TRAINKERN_DETAIL_COLD inline Isa widest_isa() {
 #endif
 }
 
+#if defined(TRAINKERN_DETAIL_X86)
+/// Whether AVX-512 BF16 is there and doubles the peak. On Intel's CPUs it is no faster than float.
+inline bool has_fast_bf16() {
+  static const bool fast = [] {
+    constexpr unsigned avx512_bf16 = 1U << 5;
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & avx512_bf16) != 0;
+  }();
+  return fast;
+}
+#endif
+
 }  // namespace detail
 
 /// Whether this build has kernels for `isa` and this CPU runs them.

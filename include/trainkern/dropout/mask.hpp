@@ -51,7 +51,8 @@ class DropoutMask {
 
   /// out = x * scale() where kept, and exactly zero elsewhere. It is also its own backward.
   ///
-  /// x and out have the mask's shape, and out may be x. Throws Error on a shape mismatch or any other overlap.
+  /// x and out have the mask's shape, but a mask of one row serves any number of rows. out may be x.
+  /// Throws Error on a shape mismatch or any other overlap.
   template <class X, class Out>
   void apply(const X& x, Out&& out, const Context& context = {}) const {
     detail::require_mixable<detail::ScalarOf<X>, detail::ScalarOf<Out>>();
@@ -59,8 +60,8 @@ class DropoutMask {
     const auto from = detail::read_matrix(x);
     const auto to = detail::write_matrix(std::forward<Out>(out));
     detail::check_context(check.function, context);
-    check.required("x", from, rows(), cols_);
-    check.required("out", to, rows(), cols_);
+    check.required("x", from, rows() == 1 ? from.rows() : rows(), cols_);
+    check.required("out", to, from.rows(), cols_);
     check.apart({{.name = "out", .bytes = to, .may_be = {"x"}}}, {{"x", from}});
     detail::apply_stored_mask(bits(), from, to, context);
   }
@@ -79,7 +80,7 @@ class DropoutMask {
   [[nodiscard]] Index word_of(Index r, Index c) const { return r * words_per_row() + c / detail::mask_word_bits; }
 
   [[nodiscard]] detail::MaskRows bits() const {
-    return {.words = words_.data(), .stride = words_per_row(), .scale = scale_};
+    return {.words = words_.data(), .stride = rows_ == 1 ? 0 : words_per_row(), .scale = scale_};
   }
 
   void clear(Index rows, Index cols, const Dropout& options) {
@@ -114,10 +115,16 @@ struct MaskAccess {
   /// Without a mask, they have no words.
   static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->bits() : MaskRows{}; }
 
+  /// The share that the mask is meant to drop.
+  static double rate(const DropoutMask& mask) { return mask.options_.training ? mask.options_.rate : 0; }
+
   /// Leaves the mask as it is, with the memory to be drawn or assigned in this shape.
   static void reserve(DropoutMask& mask, Index rows, Index cols) {
     mask.words_.reserve_exactly(checked_product("DropoutMask", rows, ceil_div(cols, mask_word_bits)));
   }
+
+  /// Gives the mask the shape and the scale that it will have once it is drawn. Till then it keeps nothing.
+  static void clear(DropoutMask& mask, Index rows, Index cols, double rate) { mask.clear(rows, cols, {.rate = rate}); }
 
   /// Draws a mask of another shape in the same memory.
   static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {

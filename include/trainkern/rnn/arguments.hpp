@@ -12,7 +12,7 @@ namespace trainkern {
 /// What a padded step puts out: zeros, or the last valid output since the call's start or the last reset.
 enum class PaddedOutput { zero, repeat };
 
-/// `fused` is the tuned backend, for float with tanh and sigmoid; `standard` is plain and takes anything.
+/// `fused` is the tuned backend, for float or bfloat16 with tanh and sigmoid; `standard` is plain and takes anything.
 enum class Backend { automatic, fused, standard };
 
 struct RnnOptions {
@@ -46,9 +46,10 @@ struct RnnForward {
   VectorView<const int> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
   SequenceView<const bool> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
   SequenceView<const bool> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
-  std::span<const DropoutMask> input_masks = {};      ///< None, one for all gates, or one for each: batch x inputs.
-  std::span<const DropoutMask> recurrent_masks = {};  ///< Likewise: batch x units.
-  bool training = true;                               ///< False: masks are ignored, and nothing is kept for backward.
+  std::span<const DropoutMask> input_masks = {};  ///< None, one for all gates, or one for each: batch x inputs.
+  std::span<const DropoutMask> recurrent_masks =
+      {};                ///< Likewise: batch x units. A mask of one row serves all samples.
+  bool training = true;  ///< False: masks are ignored, and nothing is kept for backward.
 };
 
 /// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.

@@ -8,6 +8,7 @@
 #include "trainkern/rnn/checks.hpp"
 #include "trainkern/rnn/cpu/fused/backward.hpp"
 #include "trainkern/rnn/cpu/fused/forward.hpp"
+#include "trainkern/rnn/cpu/fused/small.hpp"
 #include "trainkern/rnn/cpu/standard.hpp"
 #include "trainkern/rnn/mistyped.hpp"
 
@@ -35,8 +36,9 @@ class RecurrentLayer;
 /// The public face of LstmCell and GruCell. A const cell may be used by many threads at once.
 template <class T, class Equations>
 class RnnCell {
-  static_assert(FullPrecision<T>, "recurrent cells take float or double");
-  static constexpr bool can_fuse = std::is_same_v<T, float>;
+  static_assert(FullPrecision<T> || std::is_same_v<T, Eigen::bfloat16>,
+                "recurrent cells take float or double, or Eigen::bfloat16");
+  static constexpr bool can_fuse = std::is_same_v<Compute<T>, float>;
 
  public:
   static constexpr int gates = Equations::gates;
@@ -67,7 +69,9 @@ class RnnCell {
   }
 
   /// Evaluation, which needs no tape: as above with `training` false, whatever the arguments say.
-  void forward(RnnForward<T> arguments, const Context& context = {}) const;
+  void forward(const RnnForward<T>& arguments, const Context& context = {}) const {
+    evaluate(Phase::real, arguments, nullptr, context);
+  }
 
   /// Goes back through the call that filled the tape, and uses the tape up.
   ///
@@ -95,14 +99,14 @@ class RnnCell {
   void check_ready(const Check& check, const Context& context) const;
   void forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
   void backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
-  void evaluate(Phase phase, RnnForward<T> arguments, Workspace& workspace, const Context& context) const;
-  void run_forward(Phase phase, const RnnForward<T>& arguments, Recording<T>* recording, Workspace& workspace,
+  void evaluate(Phase phase, const RnnForward<T>& arguments, TapeScratch* scratch, const Context& context) const;
+  void run_forward(Phase phase, const RnnForward<T>& arguments, Recording<Compute<T>>* recording, Workspace& workspace,
                    const Context& context) const;
 
   Layout layout_;
   bool fused_ = false;
   FusedCell<float> packed_;
-  StandardBackend<T, Equations> standard_;
+  StandardBackend<Compute<T>, Equations> standard_;
   BiasesSet biases_;
   Isa isa_ = Isa::portable;
   OwnSnapshot snapshot_;  // without a token until weights are set
@@ -136,7 +140,10 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
     // Only a packing for another instruction set needs other memory, and the old one must outlast a failure to get it.
     FusedCell<float> fresh;
     FusedCell<float>& packing = context.isa == isa_ ? packed_ : fresh;
-    if (fused_) packing.template set_weights<Equations>(layout_, weights, context);
+    // A small cell's time goes to its equations, and its two loops must give the same bits.
+    const OperandFormat format =
+        is_small(layout_) ? operand_format<float>(context.isa) : operand_format<T>(context.isa);
+    if (fused_) packing.template set_weights<Equations>(layout_, weights, format, context);
     if (&packing == &fresh) packed_ = std::move(fresh);
   }
   if (!fused_) standard_.set_weights(layout_, weights);
@@ -149,32 +156,42 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
 template <class T, class Equations>
 void RnnCell<T, Equations>::forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape,
                                        const Context& context) const {
+  if (!arguments.training) return evaluate(phase, arguments, &tape.scratch_, context);
+  const Check check{Equations::names.forward};
+  check_ready(check, context);
+  check_forward(check, layout_, has_c, arguments);
+  check_masks(check, layout_, arguments);
   const TapeScratch::Loan loan(tape.scratch_, context);
-  if (!arguments.training) return evaluate(phase, arguments, loan.workspace(), context);
   run_forward(phase, arguments, &tape.recording_, loan.workspace(), context);
   if (phase == Phase::real) tape.recording_.weights = snapshot_;
 }
 
+/// `scratch` is null without a tape.
 template <class T, class Equations>
-void RnnCell<T, Equations>::forward(RnnForward<T> arguments, const Context& context) const {
-  Workspace own;
-  evaluate(Phase::real, arguments, workspace_or(context, own), context);
-}
-
-template <class T, class Equations>
-void RnnCell<T, Equations>::evaluate(Phase phase, RnnForward<T> arguments, Workspace& workspace,
+void RnnCell<T, Equations>::evaluate(Phase phase, const RnnForward<T>& arguments, TapeScratch* scratch,
                                      const Context& context) const {
-  arguments.training = false;
-  arguments.input_masks = {};
-  arguments.recurrent_masks = {};
-  run_forward(phase, arguments, nullptr, workspace, context);
+  const Check check{Equations::names.forward};
+  check_ready(check, context);
+  check_forward(check, layout_, has_c, arguments);
+  if constexpr (can_fuse) {
+    if (fused_ && suits_small_loop(packed_, arguments.x.steps(), arguments.x.batch())) {
+      if (phase == Phase::real) evaluate_small<Equations>(packed_, arguments, context);
+      return;
+    }
+  }
+  RnnForward<T> unmasked = arguments;
+  unmasked.input_masks = {};
+  unmasked.recurrent_masks = {};
+  TapeScratch own;
+  const TapeScratch::Loan loan(scratch != nullptr ? *scratch : own, context);
+  run_forward(phase, unmasked, nullptr, loan.workspace(), context);
 }
 
 template <class T, class Equations>
 void RnnCell<T, Equations>::backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape,
                                         const Context& context) const {
   const Check check{Equations::names.backward};
-  Recording<T>& recording = tape.recording_;
+  Recording<Compute<T>>& recording = tape.recording_;
   check_ready(check, context);
   check.that(recording.weights.token != nullptr,
              "the tape is empty or used up: each backward needs a training call of forward");
@@ -201,6 +218,7 @@ std::string_view RnnCell<T, Equations>::obstacle_to_fusing(const RnnOptions& opt
 
 template <class T, class Equations>
 void RnnCell<T, Equations>::check_ready(const Check& check, const Context& context) const {
+  if (snapshot_.token != nullptr && context.isa == isa_) return;
   check_context(check.function, context);
   check.that(snapshot_.token != nullptr, "the weights were never set: call set_weights first");
   check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
@@ -208,11 +226,8 @@ void RnnCell<T, Equations>::check_ready(const Check& check, const Context& conte
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::run_forward(Phase phase, const RnnForward<T>& arguments, Recording<T>* recording,
+void RnnCell<T, Equations>::run_forward(Phase phase, const RnnForward<T>& arguments, Recording<Compute<T>>* recording,
                                         Workspace& workspace, const Context& context) const {
-  const Check check{Equations::names.forward};
-  check_ready(check, context);
-  check_forward(check, phase, layout_, has_c, arguments);
   if constexpr (can_fuse) {
     if (fused_) fused_forward(phase, packed_, arguments, recording, workspace, context);
   }

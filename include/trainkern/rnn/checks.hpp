@@ -2,6 +2,7 @@
 
 // What the cells check before they write.
 
+#include <cstdint>
 #include <string_view>
 
 #include "trainkern/core/check.hpp"
@@ -9,14 +10,20 @@
 
 namespace trainkern::detail {
 
-inline void check_masks(const Check& check, const Layout& layout, std::string_view name, Masks masks, Index rows,
-                        Index cols) {
-  check.that(masks.size() <= 1 || std::ssize(masks) == layout.gate_count, name, " has ", masks.size(),
-             " masks, but must have none, 1 or one for each of the ", layout.gate_count, " gates");
-  for (const DropoutMask& mask : masks) {
-    check.that(mask.rows() == rows && mask.cols() == cols, name, " has a mask of ", mask.rows(), " x ", mask.cols(),
-               ", but each must be ", rows, " x ", cols);
-  }
+template <class T>
+void check_masks(const Check& check, const Layout& layout, const RnnForward<T>& a) {
+  const Index batch = a.x.batch();
+  const auto check_set = [&](std::string_view name, Masks masks, Index cols) {
+    check.that(masks.size() <= 1 || std::ssize(masks) == layout.gate_count, name, " has ", masks.size(),
+               " masks, but must have none, 1 or one for each of the ", layout.gate_count, " gates");
+    for (const DropoutMask& mask : masks) {
+      const bool fits = (mask.rows() == batch || mask.rows() == 1) && mask.cols() == cols;
+      check.that(fits, name, " has a mask of ", mask.rows(), " x ", mask.cols(), ", but each must be ", batch, " x ",
+                 cols, ", or have one row for the whole batch");
+    }
+  };
+  check_set("input_masks", a.input_masks, layout.inputs);
+  check_set("recurrent_masks", a.recurrent_masks, layout.units);
 }
 
 template <class T>
@@ -30,8 +37,38 @@ void check_weights(const Check& check, const Layout& layout, const RnnWeights<co
   check.shape("recurrent_bias", weights.recurrent_bias, width);
 }
 
+TRAINKERN_DETAIL_INLINE bool meet(Range p, Range q) { return p.begin < q.end && q.begin < p.end; }
+
+/// Whether a call is one step of one sample, without padding or resets, that the checks below would pass. For a small
+/// cell the full checks take longer than the step.
 template <class T>
-void check_forward(const Check& check, Phase phase, const Layout& layout, bool has_c, const RnnForward<T>& a) {
+bool is_plain_step(const Layout& layout, bool has_c, const RnnForward<T>& a) {
+  const auto is_one_row = [](const auto& sequence, Index size) {
+    return sequence.steps() == 1 && sequence.batch() == 1 && sequence.features() == size;
+  };
+  const auto fits = [&](const auto& state) {
+    return !state.given() || (state.rows() == 1 && state.cols() == layout.units);
+  };
+  if (!is_one_row(a.x, layout.inputs) || (a.y.given() && !is_one_row(a.y, layout.units))) return false;
+  if (!fits(a.h0) || !fits(a.c0) || !fits(a.h) || !fits(a.c)) return false;
+  if (a.lengths.given() || a.valid.given() || a.reset.given() || (!has_c && (a.c0.given() || a.c.given())))
+    return false;
+
+  const auto bytes = [](const auto* data, Index count) {
+    const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
+    return Range{start, start + count * size_of<decltype(*data)>};
+  };
+  const Range x = bytes(a.x.data(), a.x.features()), y = bytes(a.y.data(), a.y.features());
+  const Range h0 = bytes(a.h0.data(), a.h0.cols()), c0 = bytes(a.c0.data(), a.c0.cols());
+  const Range h = bytes(a.h.data(), a.h.cols()), c = bytes(a.c.data(), a.c.cols());
+  if (meet(y, x) || meet(y, h0) || meet(y, c0)) return false;
+  if (meet(h, x) || meet(h, y) || meet(h, c0) || (h.begin != h0.begin && meet(h, h0))) return false;
+  return !(meet(c, x) || meet(c, y) || meet(c, h0) || meet(c, h) || (c.begin != c0.begin && meet(c, c0)));
+}
+
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void check_any_forward(const Check& check, const Layout& layout, bool has_c,
+                                                 const RnnForward<T>& a) {
   const Index steps = a.x.steps(), batch = a.x.batch();
   check.given("x", a.x);
   check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ", layout.inputs,
@@ -51,13 +88,15 @@ void check_forward(const Check& check, Phase phase, const Layout& layout, bool h
     check.that(a.lengths[i] >= 0 && a.lengths[i] <= steps, "lengths[", i, "] is ", a.lengths[i],
                ", but must lie in [0, ", steps, "]");
   }
-  if (phase == Phase::real) {  // in a rehearsal they are not drawn yet
-    check_masks(check, layout, "input_masks", a.input_masks, batch, layout.inputs);
-    check_masks(check, layout, "recurrent_masks", a.recurrent_masks, batch, layout.units);
-  }
   check.apart(
       {{"y", a.y}, {.name = "h", .bytes = a.h, .may_be = {"h0"}}, {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
+}
+
+/// All but the masks.
+template <class T>
+void check_forward(const Check& check, const Layout& layout, bool has_c, const RnnForward<T>& a) {
+  if (!is_plain_step(layout, has_c, a)) check_any_forward(check, layout, has_c, a);
 }
 
 /// Which of the optional weights a cell was given.
@@ -85,7 +124,7 @@ void check_weight_gradients(const Check& check, const Layout& layout, BiasesSet 
 }
 
 template <class T>
-void check_backward(const Check& check, const Layout& layout, bool has_c, const Recording<T>& tape,
+void check_backward(const Check& check, const Layout& layout, bool has_c, const Recording<Compute<T>>& tape,
                     const RnnBackward<T>& a) {
   check.shape("d_y", a.d_y, tape.steps, tape.batch, layout.units);
   check.shape("d_x", a.d_x, tape.steps, tape.batch, layout.inputs);
@@ -94,7 +133,7 @@ void check_backward(const Check& check, const Layout& layout, bool has_c, const 
   check.shape("d_c", a.d_c, tape.batch, layout.units);
   check.shape("d_h0", a.d_h0, tape.batch, layout.units);
   check.shape("d_c0", a.d_c0, tape.batch, layout.units);
-  const RnnWeights<T>& d = a.d_weights;
+  const RnnWeights<Compute<T>>& d = a.d_weights;
   check.apart({{"d_x", a.d_x},
                {.name = "d_h0", .bytes = a.d_h0, .may_be = {"d_h"}},
                {.name = "d_c0", .bytes = a.d_c0, .may_be = {"d_c"}},

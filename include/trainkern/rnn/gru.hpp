@@ -21,7 +21,7 @@ struct GruEquations {
   /// Without reset_after, the candidate's product has to wait for r, which splits the step in two.
   enum StageId { whole, reset_only, after_reset };
 
-  static Wiring wiring(const RnnOptions& options) {
+  static constexpr Wiring wiring(const RnnOptions& options) {
     const Gate z{.source = previous_h, .target = update, .d_source = h};
     const Gate r{.source = previous_h, .target = reset, .d_source = h};
     if (options.reset_after) {
@@ -50,7 +50,7 @@ namespace trainkern {
 
 TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::GruEquations>);
 
-/// A GRU over a step or a sequence, in float or double. rnn/cell.hpp documents its functions.
+/// A GRU over a step or a sequence, in float, double or Eigen::bfloat16. rnn/cell.hpp documents its functions.
 template <class T>
 class GruCell : public detail::RnnCell<T, detail::GruEquations> {
  public:

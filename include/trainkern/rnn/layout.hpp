@@ -32,6 +32,7 @@ struct Gate {
 /// The gates [begin, end).
 struct Gates {
   int begin = 0, end = 0;
+  [[nodiscard]] constexpr int size() const { return end - begin; }
 };
 
 /// A part of a step: the recurrent products of some gates, which have one source, and then the cell's equations.
@@ -47,8 +48,8 @@ struct Wiring {
   std::array<Gate, max_gates> gates = {};
   std::array<Stage, max_stages> stages = {};
 
-  [[nodiscard]] const Gate& gate(int g) const { return gates[static_cast<std::size_t>(g)]; }
-  [[nodiscard]] const Stage& stage(int s) const { return stages[static_cast<std::size_t>(s)]; }
+  [[nodiscard]] constexpr const Gate& gate(int g) const { return gates[static_cast<std::size_t>(g)]; }
+  [[nodiscard]] constexpr const Stage& stage(int s) const { return stages[static_cast<std::size_t>(s)]; }
   [[nodiscard]] Gates all_gates() const { return {0, gate_count}; }
 };
 
@@ -62,7 +63,7 @@ inline const DropoutMask* mask_of(Masks masks, int gate) {
 }
 
 /// How many of these gates, at a time, see their operand through the same mask.
-inline int gates_per_mask(Gates gates, Masks masks) { return masks.size() > 1 ? 1 : gates.end - gates.begin; }
+inline int gates_per_mask(Gates gates, Masks masks) { return masks.size() > 1 ? 1 : gates.size(); }
 
 /// Calls visit(some gates, their mask), so that an operand is masked once for all the gates that share the result.
 template <class Visit>

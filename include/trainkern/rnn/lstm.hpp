@@ -15,7 +15,7 @@ struct LstmEquations {
   enum Block { input, forget, candidate, output, previous_h, previous_c, block_count };
   enum State { h, c };
 
-  static Wiring wiring(const RnnOptions& /*options*/) {
+  static constexpr Wiring wiring(const RnnOptions& /*options*/) {
     return {.gate_count = gates,
             .block_count = block_count,
             .previous_h = previous_h,
@@ -36,7 +36,7 @@ namespace trainkern {
 
 TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::LstmEquations>);
 
-/// An LSTM over a step or a sequence, in float or double. rnn/cell.hpp documents its functions.
+/// An LSTM over a step or a sequence, in float, double or Eigen::bfloat16. rnn/cell.hpp documents its functions.
 template <class T>
 class LstmCell : public detail::RnnCell<T, detail::LstmEquations> {
  public:

@@ -18,6 +18,7 @@ class RecurrentLayer;
 struct RnnDropout {
   double dropout = 0, recurrent_dropout = 0;  ///< The rates for the input and for the recurrent input.
   int mask_count = 1;                         ///< 1 for a mask that all gates share, or the number of gates.
+  bool shared_by_batch = false;               ///< Draws masks of one row, so that all samples drop the same units.
 };
 
 /// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
@@ -46,7 +47,8 @@ class RnnMaskCache {
   RnnMaskCache(const RnnDropout& options, SeedGenerator seeds)
       : seeds_(std::move(seeds)),
         input_(make_masks("dropout", options.dropout, options.mask_count)),
-        recurrent_(make_masks("recurrent_dropout", options.recurrent_dropout, options.mask_count)) {}
+        recurrent_(make_masks("recurrent_dropout", options.recurrent_dropout, options.mask_count)),
+        shared_by_batch_(options.shared_by_batch) {}
 
   /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
   [[nodiscard]] Scope sequence() {
@@ -54,8 +56,9 @@ class RnnMaskCache {
     return Scope(*this);
   }
 
-  /// mask_count masks of batch x inputs, or none at rate 0. They are valid until they are next drawn.
+  /// mask_count masks of batch x inputs, or of 1 x inputs if the batch shares them; none at rate 0.
   ///
+  /// They are valid until they are next drawn.
   /// Throws Error outside a sequence(), and if this sequence's masks have another shape.
   std::span<const DropoutMask> input_masks(Index batch, Index inputs) {
     return get({"RnnMaskCache::input_masks"}, input_, batch, inputs);
@@ -94,36 +97,40 @@ class RnnMaskCache {
     return {.rate = rate, .masks = std::vector<DropoutMask>(rate > 0 ? static_cast<std::size_t>(count) : 0)};
   }
 
-  /// After this, drawing masks of that shape cannot fail. Returns those that will be drawn, as they are now.
-  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> reserve(Masks& set, Index rows, Index cols) {
+  [[nodiscard]] Index rows_for(Index batch) const { return shared_by_batch_ ? 1 : batch; }
+
+  /// After this, drawing masks of that shape cannot fail. Returns blanks with the shape and the scale of those.
+  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> reserve(Masks& set, Index batch, Index cols) {
     const std::uint64_t keys_left = UINT64_MAX - seeds_.state().stream;
     if (!set.masks.empty() && keys_left < input_.masks.size() + recurrent_.masks.size())
       detail::fail("RnnMaskCache", "its generator was moved from, or has no keys left");
-    for (DropoutMask& mask : set.masks) detail::MaskAccess::reserve(mask, rows, cols);
+    for (DropoutMask& mask : set.masks) detail::MaskAccess::reserve(mask, rows_for(batch), cols);
+    for (DropoutMask& mask : set.masks) detail::MaskAccess::clear(mask, rows_for(batch), cols, set.rate);
     return set.masks;
   }
 
-  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index rows,
+  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index batch,
                                                              Index cols) {
-    check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    check.that(batch >= 0 && cols >= 0, "the shape ", batch, " x ", cols, " is negative");
+    const Index rows = rows_for(batch);
     if (set.rate == 0) return {};
     check.that(!set.masks.empty(), "this cache was moved from");
     check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
-      reserve(set, rows, cols);
+      reserve(set, batch, cols);
       for (DropoutMask& mask : set.masks)
         detail::MaskAccess::draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
       set.drawn = true;
     }
     const DropoutMask& first = set.masks.front();
-    check.that(first.rows() == rows && first.cols() == cols, "asked for ", rows, " x ", cols,
+    check.that(first.rows() == rows && first.cols() == cols, "asked for ", batch, " x ", cols,
                ", but this sequence's masks are ", first.rows(), " x ", first.cols());
     return set.masks;
   }
 
   SeedGenerator seeds_;
   Masks input_, recurrent_;
-  bool in_sequence_ = false;
+  bool shared_by_batch_, in_sequence_ = false;
 };
 
 }  // namespace trainkern

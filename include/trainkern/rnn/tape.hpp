@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "trainkern/matmul/cpu/rows.hpp"
 #include "trainkern/rnn/layout.hpp"
 
 namespace trainkern {
@@ -38,8 +39,8 @@ struct Visit {
 
 class MaskCopies {
  public:
-  void reserve(std::size_t count, Index rows, Index cols) {
-    for (std::size_t i = 0; i < count; ++i) MaskAccess::reserve(masks_[i], rows, cols);
+  void reserve(Masks masks) {
+    for (std::size_t i = 0; i < masks.size(); ++i) MaskAccess::reserve(masks_[i], masks[i].rows(), masks[i].cols());
   }
   void assign(Masks masks) {
     count_ = masks.size();
@@ -69,16 +70,18 @@ struct Recording {
   Buffer<Index> group_edges;  // how the fused backend shared out the samples
 
   /// Keeps what it holds, and makes room for a batch without padding, so that other lengths need no more.
-  void reserve(const Layout& layout, const RnnForward<T>& arguments) {
+  template <class X>
+  void reserve(const Layout& layout, const RnnForward<X>& arguments) {
     const Index visit_count = checked_product("RnnTape", arguments.x.steps(), arguments.x.batch());
     visits.reserve_exactly(visit_count);
     records.reserve_exactly(checked_product("RnnTape", visit_count, layout.record_size<T>()));
-    input_masks.reserve(arguments.input_masks.size(), arguments.x.batch(), layout.inputs);
-    recurrent_masks.reserve(arguments.recurrent_masks.size(), arguments.x.batch(), layout.units);
+    input_masks.reserve(arguments.input_masks);
+    recurrent_masks.reserve(arguments.recurrent_masks);
   }
 
   /// After reserve().
-  void start(const Layout& layout, const RnnForward<T>& arguments) {
+  template <class X>
+  void start(const Layout& layout, const RnnForward<X>& arguments) {
     steps = arguments.x.steps();
     batch = arguments.x.batch();
     visits.resize_for_overwrite(steps * batch);
@@ -88,6 +91,7 @@ struct Recording {
   }
 
   Visit& visit(Index t, Index sample) { return visits[t * batch + sample]; }
+  Rows<T> rows(const Layout& layout) { return {.data = records.data(), .stride = layout.record_size<T>()}; }
 };
 
 /// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at a time.
@@ -154,7 +158,7 @@ class RnnTape {
  private:
   template <class, class>
   friend class detail::RnnCell;
-  detail::Recording<T> recording_;
+  detail::Recording<Compute<T>> recording_;
   detail::TapeScratch scratch_;
 };
 

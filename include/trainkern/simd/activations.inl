@@ -25,7 +25,7 @@ TRAINKERN_DETAIL_INLINE Exponential exponential(F32 x) {
 
 /// Relative error at most 3e-7 for x >= -87; below that the result stays at 1.6e-38.
 TRAINKERN_DETAIL_INLINE F32 sigmoid(F32 x) {
-  const Exponential e = exponential(clamp(0.0F - x, splat(-20.0F), splat(87.0F)));
+  const Exponential e = exponential(-clamp(x, splat(-87.0F), splat(20.0F)));
   return 1.0F / mul_add(e.scale, e.fraction, e.scale + 1.0F);
 }
 

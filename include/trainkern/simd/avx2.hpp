@@ -73,6 +73,28 @@ TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
   return as<F64>(as<I32>(v) & ((splat(bits) & lane_bits) == lane_bits));
 }
 
+/// For each pattern of 8 bits, the permutations that compress and expand by it: 4 bits for each lane.
+struct Permutations {
+  std::uint32_t compress[256], expand[256];
+};
+inline constexpr Permutations permutations = [] {
+  Permutations table{};
+  for (unsigned bits = 0; bits < 256; ++bits) {
+    for (unsigned lane = 0, place = 0; lane < 8; ++lane) {
+      if ((bits >> lane & 1U) == 0) continue;
+      table.compress[bits] |= lane << 4 * place;
+      table.expand[bits] |= place++ << 4 * lane;
+    }
+  }
+  return table;
+}();
+
+TRAINKERN_DETAIL_INLINE F32 permute(F32 v, std::uint32_t lanes_to_take) {
+  return _mm256_permutevar8x32_ps(v, as<__m256i>(splat(lanes_to_take) >> U32{0, 4, 8, 12, 16, 20, 24, 28}));
+}
+TRAINKERN_DETAIL_INLINE F32 compress(F32 v, unsigned bits) { return permute(v, permutations.compress[bits]); }
+TRAINKERN_DETAIL_INLINE F32 expand(F32 v, unsigned bits) { return keep(permute(v, permutations.expand[bits]), bits); }
+
 TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) { return as<U32>(_mm256_mul_epu32(as<__m256i>(a), as<__m256i>(b))); }
 
 template <int i, int j>

@@ -54,6 +54,14 @@ TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) { _mm512_mask_
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }
+
+/// sum + the two products of the bfloat16 halves of each lane of a and b. Only for CPUs with AVX-512 BF16: it is
+/// assembly so that the functions around it, which all CPUs share, are not compiled for that feature.
+TRAINKERN_DETAIL_INLINE F32 mul_add_pairs(F32 a, F32 b, F32 sum) {
+  asm("vdpbf16ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 TRAINKERN_DETAIL_INLINE F32 sqrt(F32 v) { return _mm512_maskz_sqrt_ps(all16, v); }
 TRAINKERN_DETAIL_INLINE F64 sqrt(F64 v) { return _mm512_maskz_sqrt_pd(all8, v); }
 TRAINKERN_DETAIL_INLINE F32 clamp(F32 v, F32 low, F32 high) {
@@ -69,6 +77,13 @@ TRAINKERN_DETAIL_INLINE F32 keep(F32 v, unsigned bits, int first = 0) {
 }
 TRAINKERN_DETAIL_INLINE F64 keep(F64 v, unsigned bits, int first = 0) {
   return _mm512_maskz_mov_pd(static_cast<__mmask8>(bits >> first), v);
+}
+
+TRAINKERN_DETAIL_INLINE F32 compress(F32 v, unsigned bits) {
+  return _mm512_maskz_compress_ps(static_cast<__mmask16>(bits), v);
+}
+TRAINKERN_DETAIL_INLINE F32 expand(F32 v, unsigned bits) {
+  return _mm512_maskz_expand_ps(static_cast<__mmask16>(bits), v);
 }
 
 TRAINKERN_DETAIL_INLINE U32 mul_even(U32 a, U32 b) {

@@ -15,8 +15,10 @@ namespace trainkern::detail {
 /// Decaying moments and gradients pass through the subnormal range, where many CPUs are far slower.
 class FlushSubnormals {
  public:
-  FlushSubnormals() : found_(mode() & flush_bits) {
-    if (found_ != flush_bits) set_mode(mode() | flush_bits);
+  FlushSubnormals() {
+    const Mode old = mode();
+    found_ = old & flush_bits;
+    if (found_ != flush_bits) set_mode(old | flush_bits);
   }
   ~FlushSubnormals() {
     if (found_ != flush_bits) set_mode((mode() & ~flush_bits) | found_);

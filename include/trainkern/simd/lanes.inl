@@ -69,6 +69,33 @@ TRAINKERN_DETAIL_INLINE Vec<C> fill_past(Whole /*count*/, Vec<C> v, Vec<C> /*res
   return v;
 }
 
+/// Moves the lanes whose bits are set to the front, in order, and leaves the others unspecified. No bit lies past
+/// the last lane. An instruction set may overload this and the next.
+template <class V>
+TRAINKERN_DETAIL_INLINE V compress(V v, unsigned bits) {
+  float staged[lane_count<V>]{};
+  unsigned place = 0;
+  TRAINKERN_DETAIL_UNROLL
+  for (std::size_t lane = 0; lane < lane_count<V>; ++lane) {
+    staged[place] = v[lane];
+    place += bits >> lane & 1U;
+  }
+  return load(staged);
+}
+
+/// The reverse: spreads the first lanes over those whose bits are set, and zeroes the others.
+template <class V>
+TRAINKERN_DETAIL_INLINE V expand(V v, unsigned bits) {
+  V spread = v;
+  unsigned place = 0;
+  TRAINKERN_DETAIL_UNROLL
+  for (std::size_t lane = 0; lane < lane_count<V>; ++lane) {
+    spread[lane] = v[place];
+    place += bits >> lane & 1U;
+  }
+  return keep(spread, bits);
+}
+
 /// Lane i becomes function(lane i).
 template <class C, class Function>
 TRAINKERN_DETAIL_INLINE Vec<C> each_lane(Vec<C> v, Function function) {

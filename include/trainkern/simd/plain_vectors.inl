@@ -29,6 +29,8 @@ struct Pack {
   TRAINKERN_DETAIL_LANE_WISE(<<, int, b)
   TRAINKERN_DETAIL_LANE_WISE(>>, int, b)
 #undef TRAINKERN_DETAIL_LANE_WISE
+
+  TRAINKERN_DETAIL_INLINE friend Pack operator-(Pack a) { return T{0} - a; }
 };
 
 using F32 = Pack<float>;

@@ -11,8 +11,8 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
     draws.for_each_run(r, patch.cols, no_prefetch, [&](Index c, Index size, const std::uint16_t* values) {
       for (Index i = 0; i < size; i += lanes<float>) {
         const unsigned wanted = (1U << std::min(lanes<float>, size - i)) - 1;
-        const unsigned kept_lanes = ~less_bits(load(values + i), threshold) & wanted;
-        const std::uint64_t kept = std::uint64_t{kept_lanes} << (c + i) % mask_word_bits;
+        const unsigned kept_bits = ~less_bits(load(values + i), threshold) & wanted;
+        const std::uint64_t kept = std::uint64_t{kept_bits} << (c + i) % mask_word_bits;
         Word* const word = row + (c + i) / mask_word_bits;
         word[0] |= low_word(kept);
         if (high_word(kept) != 0) word[1] |= high_word(kept);
@@ -36,6 +36,13 @@ TRAINKERN_DETAIL_INLINE void for_each_masked(const MaskRows& mask, Index r, cons
   for_each_vector<X>(size - done, [=](Index i, auto count) {
     take(done + i, count, keep(load(x + done + i, count) * scale, *words >> i));
   });
+}
+
+/// Which of the lanes from column c on row r of a mask keeps. c starts a vector.
+TRAINKERN_DETAIL_INLINE unsigned kept_lanes(const MaskRows& mask, Index r, Index c) {
+  const auto column = static_cast<std::size_t>(c);
+  const std::uint32_t* const words = mask.words + r * mask.stride;
+  return words[column / mask_word_bits] >> column % mask_word_bits & ((1U << lanes<float>)-1);
 }
 
 template <class X, class Out>

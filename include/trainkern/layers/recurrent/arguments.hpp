@@ -21,6 +21,7 @@ struct RecurrentOptions {
   bool use_bias = true;
   bool unit_forget_bias = true;  ///< An LSTM's forget gate starts with a bias of 1.
   bool stateful = false;         ///< Each call starts from the final state of the one before.
+  bool shared_by_batch = false;  ///< As in RnnDropout.
 };
 
 /// The arguments of a recurrent layer's forward. Only x is required.

@@ -125,7 +125,7 @@ class Bidirectional
     }
     if (phase == Phase::rehearsal) return;
 
-    map_elements(std::plus<Scalar>(), a.d_x, a.d_x, second_d_x);
+    map_elements(std::plus<>(), a.d_x, a.d_x, second_d_x);
     tape.label_.erase();
   }
 

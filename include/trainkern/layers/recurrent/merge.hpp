@@ -41,9 +41,9 @@ class Merger {
   void join(const SequenceView<T>& out) {
     if (merge_ == Merge::concatenate || !out.given()) return;
     const SequenceView<T> a = stored(0), b = stored(1);
-    if (merge_ == Merge::sum) map_elements(std::plus<T>(), out, a, b);
-    if (merge_ == Merge::average) map_elements([](T p, T q) { return (p + q) / 2; }, out, a, b);
-    if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), out, a, b);
+    if (merge_ == Merge::sum) map_elements(std::plus<>(), out, a, b);
+    if (merge_ == Merge::average) map_elements([](auto p, auto q) { return (p + q) / 2; }, out, a, b);
+    if (merge_ == Merge::multiply) map_elements(std::multiplies<>(), out, a, b);
   }
 
   /// The gradient of a side's part, which may lie in `scratch`.
@@ -52,8 +52,8 @@ class Merger {
     if (merge_ == Merge::sum || !d_out.given()) return d_out;
     const SequenceView<T> d_part = scratch.sequence(steps_, batch_, units_);
     if (phase == Phase::rehearsal) return d_part;
-    if (merge_ == Merge::average) map_elements([](T d) { return d / 2; }, d_part, d_out);
-    if (merge_ == Merge::multiply) map_elements(std::multiplies<T>(), d_part, d_out, stored(1 - side));
+    if (merge_ == Merge::average) map_elements([](auto d) { return d / 2; }, d_part, d_out);
+    if (merge_ == Merge::multiply) map_elements(std::multiplies<>(), d_part, d_out, stored(1 - side));
     return d_part;
   }
 

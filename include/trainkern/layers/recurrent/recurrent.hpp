@@ -46,14 +46,14 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
   [[nodiscard]] const Cell& cell(const Context& context = {});
 
   /// Laid out as in RnnWeights. The biases throw Error where the options leave them out.
-  [[nodiscard]] Parameter<T>& kernel() { return kernel_; }
-  [[nodiscard]] Parameter<T>& recurrent_kernel() { return recurrent_kernel_; }
-  [[nodiscard]] Parameter<T>& bias() { return present(bias_, layer_name, "bias"); }
-  [[nodiscard]] Parameter<T>& recurrent_bias() { return present(recurrent_bias_, layer_name, "recurrent_bias"); }
-  [[nodiscard]] const Parameter<T>& kernel() const { return kernel_; }
-  [[nodiscard]] const Parameter<T>& recurrent_kernel() const { return recurrent_kernel_; }
-  [[nodiscard]] const Parameter<T>& bias() const { return present(bias_, layer_name, "bias"); }
-  [[nodiscard]] const Parameter<T>& recurrent_bias() const {
+  [[nodiscard]] Parameter<C>& kernel() { return kernel_; }
+  [[nodiscard]] Parameter<C>& recurrent_kernel() { return recurrent_kernel_; }
+  [[nodiscard]] Parameter<C>& bias() { return present(bias_, layer_name, "bias"); }
+  [[nodiscard]] Parameter<C>& recurrent_bias() { return present(recurrent_bias_, layer_name, "recurrent_bias"); }
+  [[nodiscard]] const Parameter<C>& kernel() const { return kernel_; }
+  [[nodiscard]] const Parameter<C>& recurrent_kernel() const { return recurrent_kernel_; }
+  [[nodiscard]] const Parameter<C>& bias() const { return present(bias_, layer_name, "bias"); }
+  [[nodiscard]] const Parameter<C>& recurrent_bias() const {
     return present(recurrent_bias_, layer_name, "recurrent_bias");
   }
 
@@ -79,7 +79,7 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
 
   [[nodiscard]] Index width() const { return Cell::gates * units(); }
 
-  std::array<Parameter<T>*, 4> parameters_or_null() {
+  std::array<Parameter<C>*, 4> parameters_or_null() {
     return {&kernel_, &recurrent_kernel_, bias_ ? &*bias_ : nullptr, recurrent_bias_ ? &*recurrent_bias_ : nullptr};
   }
 
@@ -99,7 +99,7 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
   void rehearse_cell(RnnForward<T>& call, Tape& tape, const Context& context);
   void run_cell(RnnForward<T>& call, Tape& tape, const Context& context);
   RnnWeights<C> gradients();
-  MatrixView<C> gradient_of(Parameter<T>& parameter, ViewBuffer<C>& sink);
+  MatrixView<C> gradient_of(Parameter<C>& parameter, ViewBuffer<C>& sink);
   void save_state(StateWriter& writer) const override;
   void load_state(StateReader& reader) override;
   void name_for_torch(TorchNames& names, const TorchPlace& place) override;
@@ -107,8 +107,8 @@ class RecurrentLayer : public Module, public RecurrentCalls<RecurrentLayer<T, Ce
   RecurrentOptions options_;
   Cell cell_;
   RnnMaskCache masks_;
-  Parameter<T> kernel_, recurrent_kernel_;
-  std::optional<Parameter<T>> bias_, recurrent_bias_;
+  Parameter<C> kernel_, recurrent_kernel_;
+  std::optional<Parameter<C>> bias_, recurrent_bias_;
   Packing packed_;
 
   CarriedState<C> carried_h_, carried_c_;
@@ -129,7 +129,8 @@ RecurrentLayer<T, Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator
              .backend = options.backend}),
       masks_({.dropout = options.dropout,
               .recurrent_dropout = options.recurrent_dropout,
-              .mask_count = options.mask_count},
+              .mask_count = options.mask_count,
+              .shared_by_batch = options.shared_by_batch},
              std::move(seeds)),
       kernel_(*this, "kernel", inputs, width()),
       recurrent_kernel_(*this, "recurrent_kernel", units, width()),
@@ -143,7 +144,7 @@ RecurrentLayer<T, Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator
   if (!options.use_bias) return;
   bias_.emplace(*this, "bias", width());
   if (!has_c && options.reset_after) recurrent_bias_.emplace(*this, "recurrent_bias", width());
-  if (has_c && options.unit_forget_bias) std::fill_n(bias_->edit().data() + units, units, T{1});
+  if (has_c && options.unit_forget_bias) std::fill_n(bias_->edit().data() + units, units, C{1});
 }
 
 template <class T, class Cell>
@@ -198,10 +199,12 @@ void RecurrentLayer<T, Cell>::backward_in(Phase phase, const RecurrentBackward<T
   }
 
   // `last` is the final h, so their gradients add up.
-  MatrixView<const C> d_h = a.d_last.given() ? a.d_last : a.d_h;
-  if (a.d_last.given() && a.d_h.given()) {
-    const MatrixView<C> sum = h_.matrix(a.d_h.rows(), units());
-    if (phase == Phase::real) map_elements(std::plus<C>(), one_step(sum), one_step(a.d_last), one_step(a.d_h));
+  MatrixView<const C> d_h = a.d_h;
+  if (a.d_last.given()) {
+    const MatrixView<C> sum = h_.matrix(a.d_last.rows(), units());
+    if (phase == Phase::real) copy_elements(a.d_last, sum);
+    if (phase == Phase::real && a.d_h.given())
+      map_elements(std::plus<>(), one_step(sum), one_step(sum), one_step(a.d_h));
     d_h = sum;
   }
   const RnnBackward<T> call{
@@ -210,7 +213,7 @@ void RecurrentLayer<T, Cell>::backward_in(Phase phase, const RecurrentBackward<T
   if (phase == Phase::rehearsal) return;
 
   // Even a batch of padding alone gives the weights a gradient, of zeros.
-  for (Parameter<T>* parameter : parameters_or_null()) {
+  for (Parameter<C>* parameter : parameters_or_null()) {
     if (parameter != nullptr && parameter->trainable()) parameter->grad()(0, 0) += 0;
   }
 }
@@ -219,7 +222,7 @@ template <class T, class Cell>
 const Cell& RecurrentLayer<T, Cell>::cell(const Context& context) {
   const Packing wanted{.done = true, .version = weights_version(), .isa = context.isa};
   if (packed_ == wanted) return cell_;
-  const RnnWeights<const T> weights{.kernel = kernel_.value(),
+  const RnnWeights<const C> weights{.kernel = kernel_.value(),
                                     .recurrent_kernel = recurrent_kernel_.value(),
                                     .bias = value_of(bias_),
                                     .recurrent_bias = value_of(recurrent_bias_)};
@@ -263,7 +266,7 @@ void RecurrentLayer<T, Cell>::run_cell(RnnForward<T>& call, Tape& tape, const Co
 template <class T, class Cell>
 RnnWeights<Compute<T>> RecurrentLayer<T, Cell>::gradients() {
   bool any_learns = false;
-  for (const Parameter<T>* parameter : parameters_or_null())
+  for (const Parameter<C>* parameter : parameters_or_null())
     any_learns = any_learns || (parameter != nullptr && parameter->trainable());
   if (!any_learns) return {};
   RnnWeights<C> gradients{.kernel = gradient_of(kernel_, sinks_[0]),
@@ -275,7 +278,7 @@ RnnWeights<Compute<T>> RecurrentLayer<T, Cell>::gradients() {
 
 /// That of a frozen parameter goes to a sink.
 template <class T, class Cell>
-TRAINKERN_DETAIL_NOINLINE MatrixView<Compute<T>> RecurrentLayer<T, Cell>::gradient_of(Parameter<T>& parameter,
+TRAINKERN_DETAIL_NOINLINE MatrixView<Compute<T>> RecurrentLayer<T, Cell>::gradient_of(Parameter<Compute<T>>& parameter,
                                                                                       ViewBuffer<C>& sink) {
   if (parameter.trainable()) return parameter.grad();
   const MatrixView<C> unwanted = sink.matrix(parameter.rows(), parameter.cols());
@@ -319,7 +322,8 @@ TRAINKERN_DETAIL_PRECOMPILED(class RecurrentLayer<float, GruCell<float>>);
 
 }  // namespace detail
 
-/// A long short-term memory layer, of float or double. Its members are those of detail::RecurrentLayer.
+/// A long short-term memory layer, of float, double or Eigen::bfloat16. Its members are those of
+/// detail::RecurrentLayer.
 template <class T>
 class Lstm : public detail::RecurrentLayer<T, LstmCell<T>> {
  public:

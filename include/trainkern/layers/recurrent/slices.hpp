@@ -2,9 +2,8 @@
 
 // The plumbing between the parts of a layer: scratch views, column ranges and elementwise loops.
 
-#include <algorithm>
-
 #include "trainkern/core/buffer.hpp"
+#include "trainkern/core/elements.hpp"
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/core/sequence_view.hpp"
 
@@ -58,18 +57,20 @@ MatrixView<T> only_step(const SequenceView<T>& view) {
 }
 
 /// out = function(in...) for each element. All have one shape; an absent out has no elements.
+/// The function computes in Compute<T>.
 template <class T, class Function, class... In>
 void map_elements(Function function, const SequenceView<T>& out, const In&... in) {
   for (Index t = 0; t < out.steps(); ++t) {
     for (Index sample = 0; sample < out.batch(); ++sample) {
-      for (Index i = 0; i < out.features(); ++i) out(t, sample, i) = function(in(t, sample, i)...);
+      for (Index i = 0; i < out.features(); ++i)
+        out(t, sample, i) = static_cast<T>(function(static_cast<Compute<T>>(in(t, sample, i))...));
     }
   }
 }
 
 template <class From, class T>
 TRAINKERN_DETAIL_NOINLINE void copy_elements(const MatrixView<From>& from, const MatrixView<T>& to) {
-  for (Index r = 0; r < to.rows(); ++r) std::copy_n(row_data(from, r), to.cols(), row_data(to, r));
+  for (Index r = 0; r < to.rows(); ++r) convert_elements(row_data(from, r), to.cols(), row_data(to, r));
 }
 
 }  // namespace trainkern::detail

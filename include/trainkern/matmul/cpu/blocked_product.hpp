@@ -76,7 +76,7 @@ class BlockedProduct {
         if (terms.end == depth_ && job_.needs_finish()) {
           multiply_and_finish(block, rows, some_cols);
         } else {
-          dispatch(context_.isa, [&](auto target) { multiply_block(target, block); });
+          block_kernel(context_.isa, block);
         }
       }
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "trainkern/matmul/cpu/dots.hpp"
 #include "trainkern/matmul/cpu/product.hpp"
 
 namespace trainkern::detail {

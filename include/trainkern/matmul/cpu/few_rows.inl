@@ -81,55 +81,6 @@ void scale_and_add_rows(Target /*target*/, const Product<T>& job, Range share) {
   }
 }
 
-/// The dot products of some rows of a with up to a vector's length of rows of b.
-template <class T>
-struct DotBlock {
-  Rows<const T> a, b;
-  Rows<T> out;
-  Index depth, cols;
-  bool accumulate;
-};
-
-/// Adding up the lanes of many dot products at once takes a few shuffles each, and leaves them side by side.
-template <int height, class T>
-TRAINKERN_DETAIL_NOINLINE void dot_block(const DotBlock<T>& block) {
-  constexpr Index width = std::min<Index>(4, lanes<T>), groups = lanes<T> / width;
-  const Rows<const T> a = block.a;
-  Vec<T> merged[height][groups];
-  TRAINKERN_DETAIL_NO_UNROLL
-  for (Index group = 0; group < groups; ++group) {
-    const T* b[width];  // past the last row, that one is read again
-    TRAINKERN_DETAIL_UNROLL
-    for (Index j = 0; j < width; ++j) b[j] = block.b[std::min(group * width + j, block.cols - 1)];
-    Vec<T> sums[height][width];
-    TRAINKERN_DETAIL_UNROLL
-    for (Index i = 0; i < height * width; ++i) sums[i / width][i % width] = splat(T{0});
-
-    for_each_vector<T>(block.depth, [&](Index k, auto count) {
-      Vec<T> left[height];
-      TRAINKERN_DETAIL_UNROLL
-      for (int r = 0; r < height; ++r) left[r] = load(a[r] + k, count);
-      TRAINKERN_DETAIL_UNROLL
-      for (Index j = 0; j < width; ++j) {
-        const Vec<T> right = load(b[j] + k, count);
-        TRAINKERN_DETAIL_UNROLL
-        for (int r = 0; r < height; ++r) sums[r][j] = mul_add(left[r], right, sums[r][j]);
-      }
-    });
-    TRAINKERN_DETAIL_UNROLL
-    for (int r = 0; r < height; ++r) merged[r][group] = merge_sums<width, 1>(sums[r]);
-  }
-
-  TRAINKERN_DETAIL_UNROLL
-  for (int r = 0; r < height; ++r) {
-    const Vec<T> dots = merge_sums<groups, width>(merged[r]);
-    T* const out = block.out[r];
-    const bool accumulate = block.accumulate;
-    for_each_vector<T>(
-        block.cols, [=](Index /*c*/, auto count) { store(out, accumulate ? dots + load(out, count) : dots, count); });
-  }
-}
-
 /// Some columns of a product whose b is transposed, and whose a has contiguous rows.
 template <class T>
 void dot_few_rows(Target /*target*/, const Product<T>& job, Range share) {
@@ -141,20 +92,13 @@ void dot_few_rows(Target /*target*/, const Product<T>& job, Range share) {
     const Range cols{first, std::min(share.end, first + most_unfinished)};
     for (Index c = cols.begin; c < cols.end; c += lanes<T>) {
       for (Index k = 0; k < depth; k += most_depth) {
-        for (Index r = 0; r < rows;) {
-          const DotBlock<T> block{.a = a.from(r, k),
-                                  .b = rows_in(job.b).from(c, k),
-                                  .out = rows_in(job.out).from(r, c),
-                                  .depth = std::min(most_depth, depth - k),
-                                  .cols = std::min(lanes<T>, cols.end - c),
-                                  .accumulate = job.accumulate || k > 0};
-          if (r + few_rows_height <= rows) {
-            dot_block<few_rows_height>(block);
-            r += few_rows_height;
-          } else {
-            dot_block<1>(block);
-            ++r;
-          }
+        for (Index r = 0; r < rows; r += few_rows_height) {
+          dot_block_of<T, few_rows_height>(rows - r, {.a = a.from(r, k),
+                                                      .b = rows_in(job.b).from(c, k),
+                                                      .out = rows_in(job.out).from(r, c),
+                                                      .depth = std::min(most_depth, depth - k),
+                                                      .cols = std::min(lanes<T>, cols.end - c),
+                                                      .accumulate = job.accumulate || k > 0});
         }
       }
     }

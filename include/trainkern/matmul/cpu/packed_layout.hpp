@@ -19,14 +19,23 @@ class PackedLayout {
     blocks_ = ceil_div(depth, shape_.depth);
     block_size_ = shape_.size();
     block_cols_ = block_cols<T>(shape_.depth, tiling_);
+    padded_cols_ = round_up(cols, tiling_.lanes);
   }
 
   [[nodiscard]] Isa isa() const { return isa_; }
   [[nodiscard]] const Tiling& tiling() const { return tiling_; }
   [[nodiscard]] Index depth() const { return depth_; }
   [[nodiscard]] Index cols() const { return shape_.count; }
+  /// With the zeros that fill up the last vector.
+  [[nodiscard]] Index padded_cols() const { return padded_cols_; }
   /// In elements.
   [[nodiscard]] Index size() const { return blocks_ * block_size_; }
+
+  /// No layout with fewer rows or columns is larger than this. Its blocks may have more padding than this one's.
+  [[nodiscard]] Index largest_size() const {
+    const Index padding_rows = 1 + ceil_div(2 * cache_line, tiling_.cols * size_of<T>);
+    return (depth_ + blocks_ * padding_rows) * round_up(cols(), tiling_.cols);
+  }
 
   template <class Element>
   [[nodiscard]] Panels<Element> block(Element* packed, Index i) const {
@@ -46,32 +55,48 @@ class PackedLayout {
     }
   }
 
-  /// Computes those columns of a product whose a is not packed. Its b is left to this call, and so is its next_b,
-  /// but for that of the last block.
-  void multiply(const BlockProduct<T>& product, const T* packed, Range cols) const {
-    BlockProduct<T> job = product;
-    const bool prefetches = product.rows > tiling_.rows;
+  /// Row k, which is a piece of each panel.
+  template <class Element>
+  [[nodiscard]] PanelRow<Element> row(Element* packed, Index k) const {
+    return block(packed, k / shape_.depth).row(k % shape_.depth);
+  }
+
+  /// Calls visit(terms, cols, panels) for the parts of a range of columns, each of which fits the cache.
+  template <class Visit>
+  void for_each_part(const T* packed, Range cols, const Visit& visit) const {
     for (Index i = 0; i < blocks_; ++i) {
       const Panels<const T> panels = block(packed, i);
-      const Index k = i * shape_.depth;
-      job.a = product.a_layout == LeftLayout::plain ? product.a.from(0, k) : product.a.from(k);
-      job.accumulate = product.accumulate || i > 0;
+      const Range terms{i * shape_.depth, i * shape_.depth + panels.depth};
       for (Index c = cols.begin; c < cols.end; c += block_cols_) {
-        job.b = panels.part({c, std::min(cols.end, c + block_cols_)});
-        job.out = product.out.from(0, c);
-        job.next_b = prefetches ? job.b.data + job.b.size() : nullptr;
-        const bool is_last = i + 1 == blocks_ && c + block_cols_ >= cols.end;
-        if (is_last && product.next_b != nullptr) job.next_b = product.next_b;
-        dispatch(isa_, [&](auto target) { multiply_block(target, job); });
+        const Range some_cols{c, std::min(cols.end, c + block_cols_)};
+        visit(terms, some_cols, panels.part(some_cols));
       }
     }
+  }
+
+  /// Computes those columns of a product whose a is not packed. Its b is left to this call, and so is its next_b,
+  /// but for that of the last block.
+  void multiply(const BlockProduct<T>& product, const T* packed, Range cols,
+                BlockKernel<T> kernel = block_kernel<T>) const {
+    BlockProduct<T> job = product;
+    const bool prefetches = product.rows > tiling_.rows;
+    for_each_part(packed, cols, [&](Range terms, Range some_cols, const Panels<const T>& panels) {
+      job.a = product.a_layout == LeftLayout::plain ? product.a.from(0, terms.begin) : product.a.from(terms.begin);
+      job.accumulate = product.accumulate || terms.begin > 0;
+      job.b = panels;
+      job.out = product.out.from(0, some_cols.begin);
+      job.next_b = prefetches ? panels.data + panels.size() : nullptr;
+      const bool is_last = terms.end == depth_ && some_cols.end == cols.end;
+      if (is_last && product.next_b != nullptr) job.next_b = product.next_b;
+      kernel(isa_, job);
+    });
   }
 
  private:
   Isa isa_ = Isa::portable;
   Tiling tiling_;
   Panels<T> shape_;  // of a whole block
-  Index depth_ = 0, blocks_ = 0, block_size_ = 0, block_cols_ = 0;
+  Index depth_ = 0, blocks_ = 0, block_size_ = 0, block_cols_ = 0, padded_cols_ = 0;
 };
 
 }  // namespace trainkern::detail

@@ -35,6 +35,13 @@ struct Tiling {
   }
 };
 
+/// One row of some panels.
+template <class T>
+struct PanelRow {
+  T* data = nullptr;
+  Index panel_stride = 0;
+};
+
 /// `depth` x `count` elements, cut into panels of `width` columns that each lie together, row after row.
 ///
 /// The right operand is packed with the tile's columns as width, and a transposed left one with the tile's rows.
@@ -46,6 +53,8 @@ struct Panels {
   /// From one panel to the next. Packing writes to all of them in turn, so they must not share cache sets.
   [[nodiscard]] Index stride() const { return spread_stride<T>(depth * width); }
   [[nodiscard]] Index size() const { return ceil_div(count, width) * stride(); }
+
+  [[nodiscard]] PanelRow<T> row(Index k) const { return {.data = data + k * width, .panel_stride = stride()}; }
 
   /// The columns in a range that starts a panel.
   [[nodiscard]] Panels part(Range cols) const {

@@ -26,16 +26,20 @@ TRAINKERN_DETAIL_NOINLINE void pack_left(Target /*target*/, const T* from, Index
   }
 }
 
+/// Where column c lies in a row of a right operand.
+template <class T>
+TRAINKERN_DETAIL_INLINE T* element_of(const PanelRow<T>& row, Index c) {
+  constexpr std::size_t width = tile_cols<T>;
+  const auto panel = static_cast<Index>(static_cast<std::size_t>(c) / width);  // unsigned, so a shift
+  return row.data + c + panel * (row.panel_stride - Index{width});
+}
+
 /// Copies row k of a right operand into its panels, and starts to fetch the row `coming`.
 template <class T>
 TRAINKERN_DETAIL_INLINE void pack_right_row(const T* row, const T* coming, Index k, const Panels<T>& panels) {
-  constexpr std::size_t width = tile_cols<T>;
-  const Index gap = panels.stride() - Index{width};
-  T* const to = panels.data + k * Index{width};
-  for_each_vector<T>(panels.count, [=](Index c, auto count) {
+  for_each_vector<T>(panels.count, [=, to = panels.row(k)](Index c, auto count) {
     prefetch(coming + c);
-    const auto panel = static_cast<Index>(static_cast<std::size_t>(c) / width);  // unsigned, so a shift
-    store(to + c + panel * gap, load(row + c, count));
+    store(element_of(to, c), load(row + c, count));
   });
 }
 

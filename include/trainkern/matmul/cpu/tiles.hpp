@@ -2,6 +2,11 @@
 
 // The matrix product of one packed block, which matmul and the recurrent cells are built from.
 
+#include <array>
+#include <cstddef>
+#include <span>
+#include <type_traits>
+
 #include "trainkern/matmul/cpu/panels.hpp"
 
 namespace trainkern::detail {
@@ -24,11 +29,34 @@ struct BlockProduct {
   Panels<const T> b = {};
   Rows<T> out = {};
   bool accumulate = false;
-  const T* next_b = nullptr;  // if set, a block as large as b to prefetch
-  bool prefetch_a = false;    // for an a that is not packed, and may lie beyond the second-level cache
+  const T* next_b = nullptr;          // if set, a block as large as b to prefetch
+  bool prefetch_a = false;            // for an a that is not packed, and may lie beyond the second-level cache
+  const Index* out_rows = nullptr;    // if set, row r of the product is row out_rows[r] of out
+  std::span<const Index> terms = {};  // for ListedTerms: term k of a goes with row terms[k] - first_term of b
+  Index first_term = 0;
 };
+
+// The kinds of product. Each has register tiles of its own, which only the programs that use it compile.
+
+/// Every row of b is a term.
+struct AllTerms {};
+/// Some rows of b are.
+struct ListedTerms {};
+
+/// The code that multiplies a block, for callers that choose it at run time.
+template <class T>
+using BlockKernel = void (*)(Isa, const BlockProduct<T>&);
 
 }  // namespace trainkern::detail
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/matmul/cpu/tiles.inl"
 #include "trainkern/simd/for_each_isa.inl"
+
+namespace trainkern::detail {
+
+template <class T, class Kind = AllTerms>
+void block_kernel(Isa isa, const BlockProduct<T>& job) {
+  dispatch(isa, [&](auto target) { multiply_block<Kind>(target, job); });
+}
+
+}  // namespace trainkern::detail

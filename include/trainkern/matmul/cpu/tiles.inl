@@ -6,14 +6,26 @@ struct Strip {
   const T* a;
   Index a_row_stride, a_depth_stride;
   Index panel_stride, depth;
+  const Index* terms;
+  Index first_term;
   bool accumulate;
   const T* next_b;                  // the block to prefetch
   Index prefetched, prefetch_step;  // in bytes; a step for each term
   Index terms_ahead;                // of the next strip of a, to prefetch beside each tile
 };
 
+/// Where each of a tile's rows starts in the output.
+template <class T>
+using TileRows = std::array<T*, Target::tile_rows>;
+
+/// A kind of product whose elements are not plain numbers overloads this.
+template <class Kind, class V>
+TRAINKERN_DETAIL_INLINE V add_product(Target /*target*/, Kind /*kind*/, V left, V right, V sum) {
+  return mul_add(left, right, sum);
+}
+
 /// Adds one term to each sum of a tile. A tile that is wider than a panel goes on into the next ones.
-template <int rows, int vectors, class Sums, class T>
+template <class Kind, int rows, int vectors, class Sums, class T>
 TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
   constexpr int per_panel = Target::tile_vectors;
   prefetch<CacheLevel::second>(at.next_b, at.prefetched);
@@ -25,63 +37,69 @@ TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
   for (int r = 0; r < rows; ++r) {
     const Vec<T> left = splat(at.a[r * at.a_row_stride]);
     TRAINKERN_DETAIL_UNROLL
-    for (int v = 0; v < vectors; ++v) sums[r][v] = mul_add(left, right[v], sums[r][v]);
+    for (int v = 0; v < vectors; ++v) sums[r][v] = add_product(Target{}, Kind{}, left, right[v], sums[r][v]);
   }
   at.a += at.a_depth_stride;
 }
 
-/// Computes `rows` x `vectors` of the output. b points into a panel.
-template <int rows, int vectors, class T>
-void multiply_tile(Strip<T>& strip, const T* b, Rows<T> out) {
+template <class Kind, int rows, int vectors, class Sums, class T>
+TRAINKERN_DETAIL_INLINE void add_kth_term(Sums& sums, Strip<T>& at, const T* b, Index k) {
+  const Index row = std::is_same_v<Kind, ListedTerms> ? at.terms[k] - at.first_term : k;
+  add_term<Kind, rows, vectors>(sums, at, b + row * tile_cols<T>);
+}
+
+/// Computes `rows` x `vectors` of the output, from column c on. b points into a panel.
+template <class Kind, int rows, int vectors, class T>
+void multiply_tile(Strip<T>& strip, const T* b, const TileRows<T>& out, Index c) {
   Vec<T> sums[rows][vectors];
   TRAINKERN_DETAIL_UNROLL
   for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = splat(T{0});
 
   Strip<T> at = strip;
-  const T* const end = b + at.depth * tile_cols<T>;
   // In a full tile of few vectors, the loop's own instructions would crowd the multiply-adds.
   if constexpr (rows >= 5 && vectors == 2 && Target::tile_vectors == 2) {
     TRAINKERN_DETAIL_UNROLL_BY_4
-    for (; b != end; b += tile_cols<T>) add_term<rows, vectors>(sums, at, b);
+    for (Index k = 0; k != at.depth; ++k) add_kth_term<Kind, rows, vectors>(sums, at, b, k);
   } else {
-    for (; b != end; b += tile_cols<T>) add_term<rows, vectors>(sums, at, b);
+    for (Index k = 0; k != at.depth; ++k) add_kth_term<Kind, rows, vectors>(sums, at, b, k);
   }
   strip.prefetched = at.prefetched;
 
   TRAINKERN_DETAIL_UNROLL
-  for (int r = 0; r < rows; ++r, out.data += out.stride) {
+  for (std::size_t r = 0; r < rows; ++r) {
+    T* const to = out[r] + c;
     if (at.accumulate) {
       TRAINKERN_DETAIL_UNROLL
-      for (int v = 0; v < vectors; ++v) sums[r][v] = sums[r][v] + load(out.data + v * lanes<T>);
+      for (int v = 0; v < vectors; ++v) sums[r][v] = sums[r][v] + load(to + v * lanes<T>);
     }
     TRAINKERN_DETAIL_UNROLL
-    for (int v = 0; v < vectors; ++v) store(out.data + v * lanes<T>, sums[r][v]);
+    for (int v = 0; v < vectors; ++v) store(to + v * lanes<T>, sums[r][v]);
   }
 }
 
 template <class T>
 struct Tile {
   Index cols;
-  void (*multiply)(Strip<T>&, const T*, Rows<T>);
+  void (*multiply)(Strip<T>&, const T*, const TileRows<T>&, Index);
 };
 
 /// Few rows take wider tiles, since it takes 8 independent sums to keep the FMA units busy.
 constexpr int widest_tile(int rows) { return std::max(Target::tile_vectors, 8 / rows); }
 
-template <int rows, int vectors, class T>
-inline constexpr Tile<T> tile{vectors * lanes<T>, multiply_tile<rows, vectors, T>};
+template <class Kind, int rows, int vectors, class T>
+inline constexpr Tile<T> tile{vectors * lanes<T>, multiply_tile<Kind, rows, vectors, T>};
 
 /// Each width is half of the one before, down to one vector.
-template <int rows, class T, int widest = widest_tile(rows)>
-inline constexpr Tile<T> tiles_of_height[]{tile<rows, widest, T>, tile<rows, std::max(1, widest / 2), T>,
-                                           tile<rows, std::max(1, widest / 4), T>, tile<rows, 1, T>};
+template <class Kind, int rows, class T, int widest = widest_tile(rows)>
+inline constexpr Tile<T> tiles_of_height[]{tile<Kind, rows, widest, T>, tile<Kind, rows, std::max(1, widest / 2), T>,
+                                           tile<Kind, rows, std::max(1, widest / 4), T>, tile<Kind, rows, 1, T>};
 
-template <class T, int rows = Target::tile_rows>
+template <class Kind, class T, int rows = Target::tile_rows>
 TRAINKERN_DETAIL_INLINE const Tile<T>* tiles_for(Index count) {
   if constexpr (rows > 1) {
-    if (count < rows) return tiles_for<T, rows - 1>(count);
+    if (count < rows) return tiles_for<Kind, T, rows - 1>(count);
   }
-  return tiles_of_height<rows, T>;
+  return tiles_of_height<Kind, rows, T>;
 }
 
 /// Starts to fetch some terms of the rows that follow a strip of `rows` rows.
@@ -100,39 +118,53 @@ TRAINKERN_DETAIL_INLINE void prefetch_next_strip(const Strip<T>& strip, Index ro
   }
 }
 
-/// Covers `rows` rows of the output with the widest tiles that fit, and a last part of a vector through a copy.
+/// The last part of a vector of some rows, through a copy.
 template <class T>
-TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Index rows, const Panels<const T>& b, Rows<T> out) {
-  const Tile<T>* next = tiles_for<T>(rows);
+TRAINKERN_DETAIL_NOINLINE void multiply_part_of_tile(const Tile<T>& whole, Strip<T>& strip, const T* b,
+                                                     std::span<T* const> out, Range cols) {
+  T memory[Target::tile_rows * lanes<T>]{};
+  TileRows<T> staged{};
+  for (std::size_t r = 0; r < out.size(); ++r) {
+    staged[r] = memory + r * lanes<T>;
+    if (strip.accumulate) store(staged[r], load(out[r] + cols.begin, cols.size()));
+  }
+  whole.multiply(strip, b, staged, 0);
+  for (std::size_t r = 0; r < out.size(); ++r) store(out[r] + cols.begin, load(staged[r]), cols.size());
+}
+
+/// Covers some rows of the output with the widest tiles that fit.
+template <class Kind, class T>
+TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Range rows, const BlockProduct<T>& job) {
+  TileRows<T> starts;
+  const std::span<T*> out(starts.data(), static_cast<std::size_t>(rows.size()));
+  for (Index r = rows.begin; T * &start : out) {
+    start = job.out[job.out_rows != nullptr ? job.out_rows[r] : r];
+    ++r;
+  }
+
+  const Tile<T>* next = tiles_for<Kind, T>(rows.size());
   Range ahead{0, 0};
-  for (Index c = 0; c < b.count; c += next->cols) {
+  for (Index c = 0; c < job.b.count; c += next->cols) {
     if (strip.terms_ahead > 0) {
       ahead = {ahead.end, std::min(strip.depth, ahead.end + strip.terms_ahead)};
-      prefetch_next_strip(strip, rows, ahead);
+      prefetch_next_strip(strip, rows.size(), ahead);
     }
-    const Index rest = b.count - c;
+    const Index rest = job.b.count - c;
     while (next->cols > rest && next->cols > lanes<T>) ++next;
-    const T* const columns = b.data + c / tile_cols<T> * strip.panel_stride + c % tile_cols<T>;
-    if (rest >= lanes<T>) {
-      for (Index r = 0; r < rows; ++r) {
-        TRAINKERN_DETAIL_UNROLL
-        for (Index byte = 0; byte < tile_cols<T> * size_of<T>; byte += cache_line) prefetch(out[r] + c, byte);
-      }
-      next->multiply(strip, columns, out.from(0, c));
-    } else {
-      T staged[Target::tile_rows * lanes<T>]{};
-      if (strip.accumulate) {
-        for (Index r = 0; r < rows; ++r) store(staged + r * lanes<T>, load(out[r] + c, rest));
-      }
-      next->multiply(strip, columns, {staged, lanes<T>});
-      for (Index r = 0; r < rows; ++r) store(out[r] + c, load(staged + r * lanes<T>), rest);
+    const T* const columns = job.b.data + c / tile_cols<T> * strip.panel_stride + c % tile_cols<T>;
+    if (rest < lanes<T>) return multiply_part_of_tile<T>(*next, strip, columns, out, {c, job.b.count});
+    for (const T* const row : out) {
+      TRAINKERN_DETAIL_UNROLL
+      for (Index byte = 0; byte < tile_cols<T> * size_of<T>; byte += cache_line) prefetch(row + c, byte);
     }
+    next->multiply(strip, columns, starts, c);
   }
 }
 
-template <class T>
+template <class Kind = AllTerms, class T>
 TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
   constexpr Index height = Target::tile_rows;
+  if (job.rows == 0) return;
   const Index strips = ceil_div(job.rows, height);
   const bool packed = job.a_layout == LeftLayout::packed, plain = job.a_layout == LeftLayout::plain;
   const Index unpacked_depth_stride = plain ? 1 : job.a.stride;
@@ -140,13 +172,15 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
                  .a_row_stride = plain ? job.a.stride : 1,
                  .a_depth_stride = packed ? height : unpacked_depth_stride,
                  .panel_stride = job.b.stride(),
-                 .depth = job.b.depth,
+                 .depth = std::is_same_v<Kind, ListedTerms> ? std::ssize(job.terms) : job.b.depth,
+                 .terms = job.terms.data(),
+                 .first_term = job.first_term,
                  .accumulate = job.accumulate,
                  .next_b = job.b.data,
                  .prefetched = 0,
                  .prefetch_step = 0,
                  .terms_ahead = 0};
-  if (job.prefetch_a) strip.terms_ahead = ceil_div(job.b.depth, ceil_div(job.b.count, tile_cols<T>));
+  if (job.prefetch_a) strip.terms_ahead = ceil_div(strip.depth, ceil_div(job.b.count, tile_cols<T>));
   if (job.next_b != nullptr) {
     strip.next_b = job.next_b;
     strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
@@ -157,7 +191,7 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
   for (Index i = 0, row = 0; i < strips; ++i) {
     const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
     strip.a = packed ? job.a[i] : job.a.data + row * strip.a_row_stride;
-    multiply_strip(strip, count, job.b, job.out.from(row));
+    multiply_strip<Kind>(strip, {row, row + count}, job);
     row += count;
   }
 }

@@ -36,6 +36,7 @@ TRAINKERN_DETAIL_NOINLINE void add_row_product(T* out, Index cols, const T* row,
   for (; k < depth; ++k) add_elements(out, matrix + k * row_stride, cols, row[k]);
 }
 
+/// It computes in T. X is the type of x, y and their gradients.
 template <class T, class Equations>
 class StandardBackend {
  public:
@@ -48,7 +49,8 @@ class StandardBackend {
   }
 
   /// `tape` is null in evaluation.
-  void forward(Phase phase, const RnnForward<T>& a, Recording<T>* tape, Workspace& workspace) const {
+  template <class X>
+  void forward(Phase phase, const RnnForward<X>& a, Recording<T>* tape, Workspace& workspace) const {
     const Scratch scratch = allocate(workspace);
     if (tape != nullptr) tape->reserve(layout_, a);
     if (phase == Phase::rehearsal) return;
@@ -67,16 +69,17 @@ class StandardBackend {
         if (visit.valid) step_forward_at(a, t, sample, record, scratch);
         if (!a.y.given()) continue;
         if (visit.output) {
-          std::copy_n(scratch.state, layout_.units, &a.y(t, sample, 0));
+          convert_elements(scratch.state, layout_.units, &a.y(t, sample, 0));
         } else {
-          std::fill_n(&a.y(t, sample, 0), layout_.units, T{0});
+          std::fill_n(&a.y(t, sample, 0), layout_.units, X{0});
         }
       }
       store_state(layout_, scratch.state, sample, a.h, a.c);
     }
   }
 
-  void backward(Phase phase, const RnnBackward<T>& a, Recording<T>& tape, Workspace& workspace) const {
+  template <class X>
+  void backward(Phase phase, const RnnBackward<X>& a, Recording<T>& tape, Workspace& workspace) const {
     const Scratch scratch = allocate(workspace);
     if (phase == Phase::rehearsal) return;
 
@@ -86,9 +89,13 @@ class StandardBackend {
       for (Index n = tape.steps - 1; n >= 0; --n) {
         const Index t = layout_.step_at(n, tape.steps);
         const Visit visit = tape.visit(t, sample);
-        if (visit.output && a.d_y.given()) add_elements(scratch.state, &a.d_y(t, sample, 0), layout_.units);
-        if (a.d_x.given()) std::fill_n(&a.d_x(t, sample, 0), layout_.inputs, T{0});
+        if (visit.output && a.d_y.given()) {
+          convert_elements(&a.d_y(t, sample, 0), layout_.units, scratch.row);
+          add_elements(scratch.state, scratch.row, layout_.units);
+        }
+        std::fill_n(scratch.d_x, layout_.inputs, T{0});
         if (visit.valid) step_backward_at(a, tape, t, sample, scratch);
+        if (a.d_x.given()) convert_elements(scratch.d_x, layout_.inputs, &a.d_x(t, sample, 0));
         if (visit.reset) clear_state(layout_, scratch.state);
       }
       store_state(layout_, scratch.state, sample, a.d_h0, a.d_c0);
@@ -97,7 +104,7 @@ class StandardBackend {
 
  private:
   struct Scratch {
-    T *state, *record, *row;
+    T *state, *record, *row, *d_x;
   };
 
   /// Backward multiplies by the transposed copy, so that both directions run along rows.
@@ -133,9 +140,10 @@ class StandardBackend {
     VectorView<T> bias;
   };
 
-  void step_forward_at(const RnnForward<T>& a, Index t, Index sample, T* record, const Scratch& scratch) const {
+  template <class X>
+  void step_forward_at(const RnnForward<X>& a, Index t, Index sample, T* record, const Scratch& scratch) const {
     std::fill_n(record, layout_.input_offset(), T{0});
-    std::copy_n(&a.x(t, sample, 0), layout_.inputs, record + layout_.input_offset());
+    convert_elements(&a.x(t, sample, 0), layout_.inputs, record + layout_.input_offset());
     std::copy_n(scratch.state, layout_.units, record + layout_.offset_of(layout_.previous_h));
     for (int s = 0; s < layout_.stage_count; ++s) {
       const Stage& stage = layout_.stage(s);
@@ -150,11 +158,12 @@ class StandardBackend {
     }
   }
 
-  void step_backward_at(const RnnBackward<T>& a, Recording<T>& tape, Index t, Index sample,
+  template <class X>
+  void step_backward_at(const RnnBackward<X>& a, Recording<T>& tape, Index t, Index sample,
                         const Scratch& scratch) const {
     T* const record = record_of(tape, t, sample);
     const RnnWeights<T>& d = a.d_weights;
-    T* const d_x = a.d_x.given() ? &a.d_x(t, sample, 0) : nullptr;
+    T* const d_x = a.d_x.given() ? scratch.d_x : nullptr;
     for (int s = layout_.stage_count - 1; s >= 0; --s) {
       const Stage& stage = layout_.stage(s);
       for (Index u = 0; u < layout_.units; ++u) step_backward(Equations{}, stage.id, unit(record, scratch, u));
@@ -213,7 +222,8 @@ class StandardBackend {
   TRAINKERN_DETAIL_NOINLINE static const T* masked(const T* row, const DropoutMask* mask, Index sample, T* spare) {
     if (mask == nullptr) return row;
     const auto scale = static_cast<T>(mask->scale());
-    for (Index i = 0; i < mask->cols(); ++i) spare[i] = mask->kept(sample, i) ? row[i] * scale : 0;
+    const Index r = mask->rows() == 1 ? 0 : sample;
+    for (Index i = 0; i < mask->cols(); ++i) spare[i] = mask->kept(r, i) ? row[i] * scale : 0;
     return spare;
   }
 
@@ -231,6 +241,7 @@ class StandardBackend {
       scratch.state = arena.take<T>(2 * layout_.units);
       scratch.record = arena.take<T>(layout_.record_size<T>());
       scratch.row = arena.take<T>(std::max(layout_.inputs, layout_.units));
+      scratch.d_x = arena.take<T>(layout_.inputs);
     });
     return scratch;
   }

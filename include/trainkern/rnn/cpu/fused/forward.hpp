@@ -3,19 +3,22 @@
 #include <algorithm>
 
 #include "trainkern/rnn/cpu/fused/groups.hpp"
-#include "trainkern/rnn/cpu/fused/transfer.hpp"
+#include "trainkern/rnn/cpu/fused/masked_weights.hpp"
+#include "trainkern/rnn/cpu/fused/sample_products.hpp"
 
 namespace trainkern::detail {
 
 /// Takes one group of samples forward through time:
 ///
-///   sums  = mask(x) W                   multiply_inputs, for a chunk of steps at once
+///   sums  = mask(x) W                   multiply_inputs, for a chunk of steps at once; or by sample, first of all
 ///   sums += mask(h) U                   step_forward, for the valid samples of one step
 ///   h, c  = equations(sums + b, h, c)
 ///   y     = h                           write_outputs
 template <class T>
 struct ForwardLoop {
-  const FusedCell<T>& cell;
+  const FusedCell<Compute<T>>& cell;
+  const MaskedWeights<Compute<T>>&kernel, &recurrent_kernel;
+  const SampleProducts<Compute<T>>& by_sample;
   const RnnForward<T>& arguments;
   Recording<float>* tape;  // null in evaluation
   Range samples;
@@ -26,6 +29,7 @@ struct ForwardLoop {
   const Layout& layout = cell.layout;
 
   void run() const {
+    if (kernel.skipping() == Skipping::by_sample) multiply_inputs_by_sample();
     for (Index b = samples.begin; b < samples.end; ++b) {
       load_state(layout, arguments.h0, arguments.c0, b, scratch.states[b]);
       latest[b] = {};
@@ -39,6 +43,7 @@ struct ForwardLoop {
       for (Index done = 0; n < chunk_end; ++n) {
         const Index t = layout.step_at(n, arguments.x.steps());
         const Index valid_samples = visit_step(t, recorded);
+        apply_resets();
         if (valid_samples > 0) step_forward(chunk.part(done, valid_samples));
         if (arguments.y.given()) write_outputs(t);
         done += valid_samples;
@@ -61,20 +66,29 @@ struct ForwardLoop {
     return n;
   }
 
-  /// sums = mask(x) W
+  /// sums = mask(x) W for all steps, which must first be given their records.
+  void multiply_inputs_by_sample() const {
+    std::fill(latest + samples.begin, latest + samples.end, Visit{});
+    for (Index n = 0, recorded = 0; n < arguments.x.steps(); ++n)
+      recorded += visit_step(layout.step_at(n, arguments.x.steps()), recorded);
+    by_sample.multiply(arguments.x, *tape, samples, context);
+  }
+
+  /// Records x, and sums = mask(x) W unless that is done.
   void multiply_inputs(const Records& chunk) const {
     const Rows<float> x = chunk.at(layout.input_offset());
-    transfer(context.isa, chunk,
-             {.from = Source::sequence(arguments.x), .to = Sink::records(x), .size = layout.inputs});
-    for_each_mask(layout.all_gates(), arguments.input_masks, [&](Gates gates, const DropoutMask* mask) {
+    transfer<T>(context.isa, chunk,
+                {.from = RowsFor<const T>::sequence(arguments.x), .to = Sink::records(x), .size = layout.inputs});
+    if (kernel.skipping() == Skipping::by_sample) return;
+    for_each_mask(layout.all_gates(), arguments.input_masks, [&](Gates gates, const DropoutMask* /*mask*/) {
       GateProducts products{.gates = gates, .rows = chunk.count};
-      const Rows<const float> operand = masked(chunk, x, mask);
-      for (int g = gates.begin; g < gates.end; ++g) products[g] = {.a = operand, .out = chunk.at(layout.offset_of(g))};
-      cell.kernel.multiply(products, context);
+      const Rows<const float> a = operand(chunk, x, layout.inputs, kernel.masking(gates.begin));
+      for (int g = gates.begin; g < gates.end; ++g) products[g] = {.a = a, .out = chunk.at(layout.offset_of(g))};
+      kernel.multiply(products, context);
     });
   }
 
-  /// Notes what step t is to each sample, and applies resets. Returns the number of samples for which it is valid.
+  /// Notes what step t is to each sample. Returns the number of samples for which it is valid.
   [[nodiscard]] Index visit_step(Index t, Index recorded) const {
     const Index first_record = samples.begin * arguments.x.steps() + recorded;
     Index valid_samples = 0;
@@ -83,10 +97,15 @@ struct ForwardLoop {
       visit.record = first_record + valid_samples;
       latest[b] = visit;
       if (tape != nullptr) tape->visit(t, b) = visit;
-      if (visit.reset) clear_state(layout, scratch.states[b]);
       if (visit.valid) ++valid_samples;
     }
     return valid_samples;
+  }
+
+  void apply_resets() const {
+    for (Index b = samples.begin; b < samples.end; ++b) {
+      if (latest[b].reset) clear_state(layout, scratch.states[b]);
+    }
   }
 
   /// sums += mask(h) U, and then the cell's equations, stage by stage.
@@ -97,50 +116,58 @@ struct ForwardLoop {
     for (int s = 0; s < layout.stage_count; ++s) {
       const Stage& stage = layout.stage(s);
       for_each_mask(stage.gates, arguments.recurrent_masks,
-                    [&](Gates gates, const DropoutMask* mask) { multiply_state(step, gates, mask); });
+                    [&](Gates gates, const DropoutMask* /*mask*/) { multiply_state(step, gates); });
       cell.forward_gates(context.isa, cell.gate_job(step, scratch.states, stage));
     }
   }
 
-  void multiply_state(const Records& step, Gates gates, const DropoutMask* mask) const {
-    const Rows<const float> operand = masked(step, step.at(layout.offset_of(layout.gate(gates.begin).source)), mask);
+  void multiply_state(const Records& step, Gates gates) const {
+    const Rows<float> source = step.at(layout.offset_of(layout.gate(gates.begin).source));
+    const Rows<const float> a = operand(step, source, layout.units, recurrent_kernel.masking(gates.begin));
     GateProducts products{.gates = gates, .rows = step.count};
     for (int g = gates.begin; g < gates.end; ++g) {
       const int target = layout.gate(g).target;
       const bool holds_input_product = target == g;
-      products[g] = {.a = operand, .out = step.at(layout.offset_of(target)), .accumulate = holds_input_product};
+      products[g] = {.a = a, .out = step.at(layout.offset_of(target)), .accumulate = holds_input_product};
     }
-    cell.recurrent_kernel.multiply(products, context);
+    recurrent_kernel.multiply(products, context);
   }
 
   /// y = h, or zeros where a padded step has no output.
   void write_outputs(Index t) const {
     for (Index b = samples.begin; b < samples.end; ++b) {
-      T* const y = &arguments.y(t, b, 0);
+      Place place{.step = t, .sample = b};
       if (latest[b].output) {
-        std::copy_n(scratch.states[b], layout.units, y);
+        transfer<float, T>(
+            context.isa, {.places = &place, .count = 1},
+            {.from = Source::samples(scratch.states), .to = RowsFor<T>::sequence(arguments.y), .size = layout.units});
       } else {
-        std::fill_n(y, layout.units, T{0});
+        std::fill_n(&arguments.y(t, b, 0), layout.units, T{0});
       }
     }
   }
 
-  /// mask(rows), in scratch; or the rows themselves without a mask.
-  [[nodiscard]] Rows<const float> masked(const Records& owners, Rows<const float> rows, const DropoutMask* mask) const {
-    if (mask == nullptr) return rows;
-    transfer(
+  /// The rows as a product takes them: in scratch, unless they are that already.
+  [[nodiscard]] Rows<const float> operand(const Records& owners, Rows<const float> rows, Index size,
+                                          const Masking& masking) const {
+    const bool paired = cell.format.paired;
+    if (masking.mask == nullptr && !paired) return rows;
+    make_operand(
         context.isa, owners,
-        {.from = Source::records(rows), .to = Sink::records(scratch.operands), .size = mask->cols(), .mask = mask});
+        {.from = Source::records(rows), .to = scratch.operands, .size = size, .masking = masking, .paired = paired});
     return scratch.operands;
   }
 };
 
-/// `tape` is null in evaluation.
+/// `tape` is null in evaluation, which has no masks.
 template <class T>
-void fused_forward(Phase phase, const FusedCell<T>& cell, const RnnForward<T>& arguments, Recording<float>* tape,
-                   Workspace& workspace, const Context& context) {
+void fused_forward(Phase phase, const FusedCell<Compute<T>>& cell, const RnnForward<T>& arguments,
+                   Recording<float>* tape, Workspace& workspace, const Context& context) {
   const Index steps = arguments.x.steps(), batch = arguments.x.batch();
   const Index groups = group_count(cell, steps, batch, context);
+  MaskedWeights kernel(cell, cell.kernel, arguments.input_masks, steps, batch);
+  MaskedWeights recurrent_kernel(cell, cell.recurrent_kernel, arguments.recurrent_masks, steps, batch);
+  SampleProducts by_sample(cell, steps, batch);
   LoopScratch scratch;
   Visit* latest = nullptr;
   Index* edges = nullptr;
@@ -148,6 +175,9 @@ void fused_forward(Phase phase, const FusedCell<T>& cell, const RnnForward<T>& a
   Arena::allocate(workspace, [&](Arena& arena) {
     scratch = LoopScratch(arena, cell.layout, steps, batch, groups);
     latest = arena.take<Visit>(batch);
+    kernel.allocate(arena, context);
+    recurrent_kernel.allocate(arena, context);
+    if (kernel.skipping() == Skipping::by_sample) by_sample.allocate(arena);
     if (tape != nullptr) return;
     edges = arena.take<Index>(groups + 1);
     records.data = arena.take<float>(scratch.first_row(groups, batch) * records.stride);
@@ -165,9 +195,14 @@ void fused_forward(Phase phase, const FusedCell<T>& cell, const RnnForward<T>& a
     records.data = tape->records.data();
   }
   find_group_edges(arguments, groups, edges);
+  kernel.pack_kept(context);
+  recurrent_kernel.pack_kept(context);
   for_each_group(context, groups, edges, [&](Index group, Range samples, const Context& inner) {
     const Index first_record = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
     const ForwardLoop<T> loop{.cell = cell,
+                              .kernel = kernel,
+                              .recurrent_kernel = recurrent_kernel,
+                              .by_sample = by_sample,
                               .arguments = arguments,
                               .tape = tape,
                               .samples = samples,

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "trainkern/rnn/cpu/fused/transfer.hpp"
 #include "trainkern/rnn/cpu/fused/weights.hpp"
 
 namespace trainkern::detail {
@@ -17,7 +18,7 @@ Index group_count(const FusedCell<T>& cell, Index steps, Index batch, const Cont
   const Index tasks = task_count(context, steps * batch, ceil_div(product_task_size, cell.work_per_record()));
   // Every group reads all the weights at every step. With few samples each, that only pays for a small cell.
   const bool few = batch < tasks * Tiling::of<float>(context.isa).rows;
-  if (few && cell.recurrent_kernel.column_tasks(1, batch, context) >= tasks) return 1;
+  if (few && cell.recurrent_kernel.panels().column_tasks(1, batch, context) >= tasks) return 1;
   return std::clamp<Index>(batch, 1, tasks);
 }
 
@@ -50,18 +51,17 @@ void find_group_edges(const RnnForward<T>& arguments, Index groups, Index* edges
 struct LoopScratch {
   static constexpr Index chunk_records = 192;
 
-  Index chunk = 0;          // a chunk ends with the step that takes it past this many records
-  Rows<float> states;       // by sample
-  Rows<float> operands;     // a row for each record of a chunk
-  Place* places = nullptr;  // likewise
+  Index chunk = 0;            // a chunk ends with the step that takes it past this many records
+  Rows<float> states;         // by sample
+  Rows<float> operands;       // a row for each record of a chunk
+  Place* places = nullptr;    // likewise
+  Rows<float> paired_d_sums;  // likewise, in the backward loop of a cell whose operands are pairs
 
   LoopScratch() = default;
   LoopScratch(Arena& arena, const Layout& layout, Index steps, Index batch, Index groups)
       : chunk(std::clamp<Index>((steps - 1) * batch, 0, chunk_records - 1)) {
-    states.stride = layout.state_size<float>();
-    states.data = arena.take<float>(batch * states.stride);
-    operands.stride = spread_stride<float>(std::max(layout.inputs, layout.block));
-    operands.data = arena.take<float>(first_row(groups, batch) * operands.stride);
+    states = room_for<float>(arena, batch, layout.state_size<float>());
+    operands = room_for<float>(arena, first_row(groups, batch), operand_stride(std::max(layout.inputs, layout.block)));
     places = arena.take<Place>(first_row(groups, batch));
   }
 
@@ -71,6 +71,7 @@ struct LoopScratch {
   [[nodiscard]] LoopScratch for_group(Index group, Range samples) const {
     LoopScratch part = *this;
     part.operands = operands.from(first_row(group, samples.begin));
+    part.paired_d_sums = paired_d_sums.from(first_row(group, samples.begin));
     part.places += first_row(group, samples.begin);
     return part;
   }

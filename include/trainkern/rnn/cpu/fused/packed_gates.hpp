@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "trainkern/matmul/cpu/packed_layout.hpp"
+#include "trainkern/rnn/cpu/fused/operands.hpp"
 #include "trainkern/rnn/layout.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
 
@@ -27,9 +28,54 @@ struct GateProducts {
   const GateProduct& operator[](int g) const { return by_gate[static_cast<std::size_t>(g)]; }
 };
 
-/// The gates' column blocks of a weight matrix, or their transposes, each packed as the right operand of a product.
+/// The right operands of some gates, packed alike and one after the other, which is how a step reads them.
 ///
 /// Gates are multiplied one by one, since each may see its operand through a mask of its own.
+template <class T>
+struct GatePanels {
+  const PackedLayout<T>& layout;
+  const T* data;
+  int first_gate;
+  BlockKernel<T> kernel;
+
+  [[nodiscard]] const T* gate(int g) const { return data + (g - first_gate) * layout.size(); }
+
+  /// Threads share out the columns.
+  TRAINKERN_DETAIL_NOINLINE void multiply(const GateProducts& products, const Context& context) const {
+    const Index tasks = column_tasks(products.gates.size(), products.rows, context);
+    if (tasks == 1) return multiply_columns(products, {0, layout.padded_cols()});
+    share_columns(tasks, context, [&](Range cols) { multiply_columns(products, cols); });
+  }
+
+  [[nodiscard]] Index column_tasks(Index gates, Index rows, const Context& context) const {
+    // With few rows, the time goes to fetching the weights.
+    constexpr Index fetch_in_rows = 12;
+    const Index work = gates * std::max(rows, fetch_in_rows) * layout.depth() * layout.cols();
+    const Index tasks = task_count(context, work, product_task_size);
+    return tasks == 1 ? 1 : std::min(tasks, ceil_div(layout.cols(), layout.tiling().cols));
+  }
+
+  template <class Work>
+  void share_columns(Index tasks, const Context& context, const Work& work) const {
+    const Sharing sharing{.size = layout.padded_cols(), .tasks = tasks, .grain = layout.tiling().cols};
+    for_each_share(context, sharing, [&](Range cols) {
+      const FlushSubnormals flush;
+      work(cols);
+    });
+  }
+
+ private:
+  void multiply_columns(const GateProducts& products, Range cols) const {
+    for (int g = products.gates.begin; g < products.gates.end; ++g) {
+      const auto& [a, out, accumulate] = products[g];
+      layout.multiply({.a = a, .rows = products.rows, .out = out, .accumulate = accumulate}, gate(g), cols, kernel);
+      if (layout.depth() > 0 || accumulate) continue;
+      for (Index r = 0; r < products.rows; ++r) std::fill_n(out[r] + cols.begin, cols.size(), T{0});
+    }
+  }
+};
+
+/// The gates' column blocks of a weight matrix, or their transposes, each packed as the right operand of a product.
 template <class T>
 class PackedGates {
  public:
@@ -38,49 +84,54 @@ class PackedGates {
   explicit PackedGates(Form form) : transposed_(form == Form::transposed) {}
 
   /// Makes room for a matrix with that many rows.
-  TRAINKERN_DETAIL_NOINLINE void reserve(const Layout& layout, Index rows, Isa isa) {
+  TRAINKERN_DETAIL_NOINLINE void reserve(const Layout& layout, Index rows, const OperandFormat& format, Isa isa) {
     units_ = layout.units;
-    packed_ = transposed_ ? PackedLayout<T>(units_, rows, isa) : PackedLayout<T>(rows, units_, isa);
-    cols_ = round_up(packed_.cols(), packed_.tiling().lanes);
+    rows_ = rows;
+    format_ = format;
+    packed_ = layout_for(rows, isa);
     data_.resize_for_overwrite(layout.gate_count * packed_.size());
   }
 
   /// For the instruction set that room was made for.
   void pack(int gate, MatrixView<const T> weights) {
     const Rows<const T> from = rows_in(weights).from(0, gate * units_);
-    packed_.pack(from, transposed_, {0, packed_.cols()}, data_.data() + gate * packed_.size());
+    T* const to = data_.data() + gate * packed_.size();
+    if (format_.paired) return pack_pairs(from, to);
+    packed_.pack(from, transposed_, {0, packed_.cols()}, to);
   }
 
-  /// Threads share out the columns.
-  TRAINKERN_DETAIL_NOINLINE void multiply(const GateProducts& products, const Context& context) const {
-    const Index tasks = column_tasks(products.gates.end - products.gates.begin, products.rows, context);
-    if (tasks == 1) return multiply_columns(products, {0, cols_});
-    for_each_share(context, {.size = cols_, .tasks = tasks, .grain = packed_.tiling().cols}, [&](Range cols) {
-      const FlushSubnormals flush;
-      multiply_columns(products, cols);
-    });
+  [[nodiscard]] GatePanels<T> panels() const {
+    return {.layout = packed_, .data = data_.data(), .first_gate = 0, .kernel = format_.multiply};
   }
 
-  [[nodiscard]] Index column_tasks(Index gates, Index rows, const Context& context) const {
-    // With few rows, the time goes to fetching the weights.
-    constexpr Index fetch_in_rows = 12;
-    const Index work = gates * std::max(rows, fetch_in_rows) * packed_.depth() * cols_;
-    const Index tasks = task_count(context, work, product_task_size);
-    return tasks == 1 ? 1 : std::min(tasks, ceil_div(cols_, packed_.tiling().cols));
+  /// That of a gate, if the matrix had so many rows.
+  [[nodiscard]] PackedLayout<T> layout_for(Index rows, Isa isa) const {
+    if (transposed_) return {format_.words(units_), rows, isa};
+    return {format_.words(rows), units_, isa};
   }
+
+  [[nodiscard]] Index rows() const { return rows_; }
+  [[nodiscard]] bool transposed() const { return transposed_; }
+  [[nodiscard]] const OperandFormat& format() const { return format_; }
 
  private:
-  void multiply_columns(const GateProducts& products, Range cols) const {
-    for (int g = products.gates.begin; g < products.gates.end; ++g) {
-      const auto& [a, out, accumulate] = products[g];
-      packed_.multiply({.a = a, .rows = products.rows, .out = out, .accumulate = accumulate},
-                       data_.data() + g * packed_.size(), cols);
+  void pack_pairs(Rows<const T> from, T* to) const {
+    const Index terms = transposed_ ? units_ : rows_;
+    for (Index i = 0, k = 0; k < terms; ++i) {
+      const Panels<T> block = packed_.block(to, i);
+      const Index count = std::min(2 * block.depth, terms - k);
+      dispatch(packed_.isa(), [&](auto target) {
+        if (transposed_) return pack_right_pairs_transposed(target, from.from(0, k), count, block);
+        pack_right_pairs(target, from.from(k), count, block);
+      });
+      k += count;
     }
   }
 
-  Buffer<T> data_;  // by gate: the order in which a step reads it
+  Buffer<T> data_;
   PackedLayout<T> packed_;
-  Index units_ = 0, cols_ = 0;
+  OperandFormat format_;
+  Index units_ = 0, rows_ = 0;
   bool transposed_;
 };
 

@@ -26,6 +26,12 @@ struct Records {
   [[nodiscard]] Rows<float> at(Index offset) const { return rows.from(0, offset); }
 };
 
+/// Uninitialised rows, for an Arena's layout.
+template <class T>
+Rows<T> room_for(Arena& arena, Index rows, Index stride) {
+  return {.data = arena.take<T>(checked_product("Workspace", rows, stride)), .stride = stride};
+}
+
 /// One stage of a cell's equations, for the records of one step.
 struct GateJob {
   Records records;

@@ -3,11 +3,13 @@ struct GateLanes {
   float* record;
   float* carried;
   const float* biases;
-  Index size;
+  Index size, bias_size = size;  // of a block
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 get(int block) const { return load(record + block * size); }
   TRAINKERN_DETAIL_INLINE void set(int block, F32 value) const { store(record + block * size, value); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 sum(int block) const { return get(block) + load(biases + block * size); }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 sum(int block) const {
+    return get(block) + load(biases + block * bias_size);
+  }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE F32 state(int block) const { return load(carried + block * size); }
   TRAINKERN_DETAIL_INLINE void set_state(int block, F32 value) const { store(carried + block * size, value); }

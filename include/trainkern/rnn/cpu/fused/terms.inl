@@ -1,30 +1,29 @@
-/// The record to fetch while term k is packed. Records lie too far apart for the CPU to see the next one coming.
-TRAINKERN_DETAIL_INLINE const float* coming_record(const Term* terms, Index k, Index depth) {
-  constexpr Index distance = 8;
-  return terms[std::min(k + distance, depth - 1)].record;
-}
-
-/// Packs what the records hold at `offset`, through the mask if there is one. `staged` has left_pack_terms rows.
 template <class T>
-void pack_left_terms(Target target, const Term* terms, Index offset, const MaskRows mask, Rows<T> staged,
+void pack_left_terms(Target target, const Terms& terms, Index size, const Masking& masking, bool paired, Rows<T> staged,
                      const Panels<T> panels) {
+  const Index per_word = paired ? 2 : 1;
   for (Index top = 0; top < panels.depth; top += left_pack_terms) {
-    const Index bottom = std::min(panels.depth, top + left_pack_terms);
-    for (Index k = top; k < bottom; ++k) {
-      const T* const coming = coming_record(terms, k, panels.depth) + offset;
-      T* const to = staged[k - top];
-      for_each_passed(mask, terms[k].sample, terms[k].record + offset, panels.count,
-                      [=](Index i, auto /*count*/, F32 v) {
-                        prefetch(coming + i);
-                        store(to + i, v);
-                      });
+    const Index bottom = std::min(panels.depth, top + left_pack_terms), first = top * per_word;
+    for (Index k = first; k < std::min(terms.count, bottom * per_word); ++k)
+      make_operand_row<false>(masking, terms.terms[k].sample, terms[k], terms.coming(k), size, staged[k - first]);
+    if (paired) {
+      for (Index k = 0; k < bottom - top; ++k) {
+        const bool has_second = first + 2 * k + 1 < terms.count;
+        for (Index i = 0; i < panels.count; i += lanes<T>)
+          store(staged[k] + i,
+                pair_up(load(staged[2 * k] + i), has_second ? load(staged[2 * k + 1] + i) : splat(T{0})));
+      }
     }
     pack_left(target, staged.data, staged.stride, {top, bottom}, panels);
   }
 }
 
 template <class T>
-void pack_right_terms(Target /*target*/, const Term* terms, Index offset, const Panels<T> panels) {
-  for (Index k = 0; k < panels.depth; ++k)
-    pack_right_row(terms[k].record + offset, coming_record(terms, k, panels.depth) + offset, k, panels);
+void pack_right_terms(Target /*target*/, const Terms terms, bool paired, const Panels<T> panels) {
+  if (paired) {
+    for (Index k = 0; k < terms.count; k += 2)
+      pack_right_pair({terms[k], terms[k + 1]}, {terms.coming(k), terms.coming(k + 1)}, k / 2, panels);
+  } else {
+    for (Index k = 0; k < terms.count; ++k) pack_right_row(terms[k], terms.coming(k), k, panels);
+  }
 }

@@ -2,6 +2,9 @@
 
 // Moving rows between the records and other arrays, through the dropout masks.
 
+#include <bit>
+
+#include "trainkern/rnn/cpu/fused/operands.hpp"
 #include "trainkern/rnn/cpu/fused/rows.hpp"
 
 namespace trainkern::detail {
@@ -26,14 +29,34 @@ struct RowsFor {
 using Source = RowsFor<const float>;
 using Sink = RowsFor<float>;
 
-/// to = from, or to += from, for `size` elements of each record.
+/// What a row passes through: its sample's row of a mask, if there is one.
+struct Masking {
+  const DropoutMask* mask = nullptr;
+  bool compact = false;  // on the product's side, a row holds the kept elements alone
+};
+
+/// to = from, or to += from, for `size` elements of each record. A compact `from` has room for a vector past its end.
+template <class From = float, class To = float>
 struct Transfer {
-  Source from;
-  Sink to;
+  RowsFor<const From> from;
+  RowsFor<To> to;
   Index size = 0;
-  const DropoutMask* mask = nullptr;  // if set, each row passes through its sample's row of this
+  Masking masking = {};
   bool accumulate = false;
 };
+
+/// Makes a product's left operand from `size` elements of each record. `to` has rows of operand_stride(size).
+template <class From = float>
+struct OperandTransfer {
+  RowsFor<const From> from;
+  Rows<float> to;
+  Index size = 0;
+  Masking masking = {};
+  bool paired = false;
+};
+
+/// With room for a vector past the end.
+constexpr Index operand_stride(Index size) { return spread_stride<float>(size + cache_line / size_of<float>); }
 
 }  // namespace trainkern::detail
 
@@ -42,11 +65,19 @@ struct Transfer {
 
 namespace trainkern::detail {
 
-template <class = void>  // so that only a file that runs a cell instantiates the kernels
-TRAINKERN_DETAIL_NOINLINE void transfer(Isa isa, const Records& records, const Transfer& job) {
+template <class From = float, class To = float>
+TRAINKERN_DETAIL_NOINLINE void transfer(Isa isa, const Records& records, const Transfer<From, To>& job) {
   dispatch(isa, [&](auto target) {
     if (job.accumulate) return transfer_rows<true>(target, records, job);
     transfer_rows<false>(target, records, job);
+  });
+}
+
+template <class From = float>
+TRAINKERN_DETAIL_NOINLINE void make_operand(Isa isa, const Records& records, const OperandTransfer<From>& job) {
+  dispatch(isa, [&](auto target) {
+    if (job.paired) return make_operand_rows<true>(target, records, job);
+    make_operand_rows<false>(target, records, job);
   });
 }
 

@@ -4,6 +4,8 @@
 
 #include "trainkern/rnn/cpu/fused/packed_gates.hpp"
 #include "trainkern/rnn/cpu/fused/rows.hpp"
+#include "trainkern/rnn/cpu/fused/skipping.hpp"
+#include "trainkern/rnn/cpu/fused/small_weights.hpp"
 
 namespace trainkern::detail {
 
@@ -13,23 +15,34 @@ struct FusedCell {
   using Packed = PackedGates<T>;
 
   Layout layout;
+  OperandFormat format;
+  SkippingRule skipping_rule;
   Packed kernel{Packed::Form::plain}, recurrent_kernel{Packed::Form::plain};
   Packed kernel_transposed{Packed::Form::transposed}, recurrent_kernel_transposed{Packed::Form::transposed};
   Buffer<T> biases;
+  SmallWeights<T> small;  // if the cell is
   GateKernel forward_gates = nullptr, backward_gates = nullptr;
 
   template <class Equations>
-  void set_weights(const Layout& sizes, const RnnWeights<const T>& weights, const Context& context) {
+  void set_weights(const Layout& sizes, const RnnWeights<const T>& weights, const OperandFormat& operands,
+                   const Context& context) {
+    format = operands;
     forward_gates = gate_kernel<Equations, Pass::forward>;
     backward_gates = gate_kernel<Equations, Pass::backward>;
     layout = sizes;
     layout.block = round_up(layout.units, Tiling::of<T>(context.isa).lanes);
     combine_biases(layout, weights, biases);
+    if (is_small(layout)) small.reserve(layout, context.isa);
     pack(weights, context);
+    if (is_small(layout)) small.pack(layout, weights, biases.data(), context.isa);
   }
 
   [[nodiscard]] GateJob gate_job(const Records& step, Rows<T> states, const Stage& stage) const {
     return {.records = step, .states = states, .biases = biases.data(), .block = layout.block, .stage = stage.id};
+  }
+
+  [[nodiscard]] Skipping skipping(Masks masks, Index steps, Index batch) const {
+    return skipping_rule.choose(masks, steps, batch, format);
   }
 
   /// The multiply-adds of one valid step of one sample.
@@ -39,10 +52,10 @@ struct FusedCell {
 
  private:
   void pack(const RnnWeights<const T>& weights, const Context& context) {
-    kernel.reserve(layout, layout.inputs, context.isa);
-    kernel_transposed.reserve(layout, layout.inputs, context.isa);
-    recurrent_kernel.reserve(layout, layout.units, context.isa);
-    recurrent_kernel_transposed.reserve(layout, layout.units, context.isa);
+    kernel.reserve(layout, layout.inputs, format, context.isa);
+    kernel_transposed.reserve(layout, layout.inputs, format, context.isa);
+    recurrent_kernel.reserve(layout, layout.units, format, context.isa);
+    recurrent_kernel_transposed.reserve(layout, layout.units, format, context.isa);
 
     constexpr Index weights_per_task = Index{1} << 16;
     const Index pieces = Index{2} * layout.gate_count;  // each gate's block of each of the two matrices

@@ -1,0 +1,33 @@
+#pragma once
+
+// The fused backend, made to take paths that a cell would not choose for this shape, or on this CPU.
+
+#include "rnn/problem.hpp"
+
+namespace trainkern::test {
+
+/// It skips wherever there is a mask.
+template <class T = float>
+Tensors solve_skipping(const Problem& problem, const Context& context,
+                       const detail::OperandFormat& format = detail::operand_format<float>(Isa::portable)) {
+  using namespace detail;
+  Arguments<T> arguments(problem);
+  FusedCell<float> cell;
+  cell.skipping_rule = {
+      .least_terms = 0, .least_steps = 0, .least_rate_by_batch = 0, .least_rate_by_sample = 0, .least_dropped_rows = 0};
+  const auto set_weights = [&]<class Equations>(Equations /*cell*/) {
+    const Layout layout{Equations::wiring(problem.options), problem.inputs, problem.units, 0, problem.options};
+    cell.set_weights<Equations>(layout, arguments.weights(), format, context);
+  };
+  problem.is_lstm ? set_weights(LstmEquations{}) : set_weights(GruEquations{});
+
+  Recording<float> tape;
+  Workspace workspace;
+  RnnForward<T> forward = arguments.forward();
+  if (!problem.training) forward.input_masks = forward.recurrent_masks = {};
+  fused_forward(Phase::real, cell, forward, problem.training ? &tape : nullptr, workspace, context);
+  if (problem.training) fused_backward(Phase::real, cell, arguments.backward(), tape, workspace, context);
+  return arguments.results();
+}
+
+}  // namespace trainkern::test
