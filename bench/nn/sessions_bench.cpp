@@ -20,7 +20,7 @@ void session_step(benchmark::State& state) {
     windows.emplace_back(items.data() + i * full, i % 4 == 0 ? 2 + 3 * i / 4 : full);
   const sessions::Batch batch(windows);
 
-  sessions::Model model(state.range(0), 0, SeedGenerator(1));
+  sessions::Model model(state.range(0), {}, SeedGenerator(1));
   Adam adam(model);
   sessions::use_adamw(adam);
   Threads threads(state.range(1));
@@ -36,7 +36,7 @@ BENCHMARK(session_step)->Args({9724, 1})->Args({9724, 2})->UseRealTime()->Unit(b
 void session_request(benchmark::State& state) {
   const auto items = random_ids(sessions::most_steps + 1, state.range(0));
   const sessions::Window window = items;
-  sessions::Model model(state.range(0), 0, SeedGenerator(1));
+  sessions::Model model(state.range(0), {}, SeedGenerator(1));
   Matrix<sessions::Item> best(1, 10);
   Threads threads(state.range(1));
   measure(state, [&] { model.recommend(sessions::Batch({&window, 1}), best, threads.context()); });

@@ -47,22 +47,28 @@ double evaluate(Model& model, const Streams& text, const tk::Context& context) {
   return sum / static_cast<double>(text.positions());
 }
 
-std::unique_ptr<Model> make_model(bool words, const Corpus& corpus, tk::SeedGenerator seeds) {
+std::unique_ptr<Model> make_model(bool words, const LstmChoices& choices, const Corpus& corpus,
+                                  tk::SeedGenerator seeds) {
   const auto vocabulary = static_cast<tk::Index>(corpus.vocabulary_size());
-  if (words) return std::make_unique<WordModel>(vocabulary, seeds);
-  return std::make_unique<ByteModel>(vocabulary, std::move(seeds));
+  if (words) return std::make_unique<WordModel>(vocabulary, choices, seeds);
+  return std::make_unique<ByteModel>(vocabulary, choices, std::move(seeds));
 }
 
 void train(int argc, char** argv) {
   std::string path;
   bool words = false;
+  LstmChoices choices;
   example::RunOptions run{.epochs = 2};
   CLI::App flags("Trains an LSTM language model, and prints some of its writing.");
   example::add_file(flags, "--text", path, "what to learn from (default: trainkern's own source and docs)");
   flags.add_flag("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
+  flags.add_flag("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
+  flags.add_flag("--bf16", choices.bf16, "run the LSTMs in bfloat16");
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
   checkpoints.keep("--words", words);
+  checkpoints.keep("--shared-by-batch", choices.shared_by_batch);
+  checkpoints.keep("--bf16", choices.bf16);
   if (!example::parse(flags, argc, argv)) return;
 
   // A context says where kernels run: on which threads, and with what scratch memory.
@@ -77,7 +83,7 @@ void train(int argc, char** argv) {
   checkpoints.prepare(run, path, {{"data", fingerprint.text()}});
   const Corpus corpus(name, text, words ? Unit::word : Unit::byte);
 
-  const std::unique_ptr<Model> model = make_model(words, corpus, tk::SeedGenerator(run.seed));
+  const std::unique_ptr<Model> model = make_model(words, choices, corpus, tk::SeedGenerator(run.seed));
   tk::Adam adam(*model);
   checkpoints.resume(*model, adam, renamed_since_1_0());
   std::printf("learning from %s: %zu %s, %zu distinct\n", name.c_str(), corpus.tokens().size(), corpus.units(),

@@ -12,11 +12,9 @@
 #include <utility>
 
 #include "corpus.hpp"
+#include "recurrence.hpp"
 
 namespace language_model {
-
-namespace tk = trainkern;
-using Matrix = tk::Matrix<float>;
 
 constexpr tk::Index width = 128;
 constexpr int depth = 2;
@@ -26,17 +24,15 @@ constexpr double rate = 0.1;
 class Block : public tk::Module {
  public:
   // A member that is given `*this` and a name is tracked: Adam steps it, and a checkpoint holds it.
-  explicit Block(tk::SeedGenerator seeds)
-      : lstm_(*this, "lstm", width, width, seeds.fork("lstm"),
-              tk::RecurrentOptions{.dropout = rate, .recurrent_dropout = rate, .stateful = true}),
+  Block(const LstmChoices& choices, tk::SeedGenerator seeds)
+      : lstm_(*this, width, rate, choices, seeds),
         residual_(*this, "residual", rate, seeds.fork("dropout")),
         projection_(*this, "projection", width, width, std::move(seeds)) {}
 
   void forward(Matrix& x, tk::Index batch, const tk::Context& context) {
-    batch_ = batch;
     y_.resize(x.rows(), width);
     branch_.resize(x.rows(), width);
-    lstm_->forward({.x = sequence(x), .y = sequence(y_)}, context);
+    lstm_.forward(x, y_, batch, context);
     projection_->forward(y_, branch_, context);
     residual_->forward({.x = branch_, .residual = x, .out = x}, context);
   }
@@ -46,20 +42,17 @@ class Block : public tk::Module {
     Matrix &d_branch = branch_, &d_y = y_;  // a gradient takes the place of a value that is no longer needed
     residual_->backward({.d_out = d_x, .d_x = d_branch}, context);
     projection_->backward(y_, d_branch, d_y, context);
-    lstm_->backward({.d_y = sequence(d_y), .d_x = sequence(d_branch)}, context);
+    lstm_.backward(d_y, d_branch, context);
     tk::dropout_add(d_branch, d_x, d_x, {}, context);  // a plain sum: x went through the branch and around it
   }
 
-  void reset_state() { lstm_->reset_state(); }
+  void reset_state() { lstm_.reset_state(); }
 
  private:
-  tk::SequenceView<float> sequence(Matrix& matrix) const { return tk::time_major(matrix, batch_); }
-
-  tk::Tracked<tk::Lstm<float>> lstm_;
+  Recurrence lstm_;
   tk::Tracked<tk::ResidualDropout<float>> residual_;
   tk::Tracked<tk::Linear<float>> projection_;
 
-  tk::Index batch_ = 0;
   Matrix y_, branch_;
 };
 
@@ -90,9 +83,9 @@ class Model : public tk::Module {
   }
 
  protected:
-  Model(tk::Index vocabulary, const tk::SeedGenerator& seeds)
+  Model(tk::Index vocabulary, const LstmChoices& choices, const tk::SeedGenerator& seeds)
       : embedding_(*this, "embedding", vocabulary, width, seeds.fork("embedding")), blocks_(*this, "blocks") {
-    for (int i = 0; i < depth; ++i) blocks_.emplace_back(seeds.fork(i));
+    for (int i = 0; i < depth; ++i) blocks_.emplace_back(choices, seeds.fork(i));
   }
 
   tk::Embedding<float>& embedding() { return *embedding_; }
@@ -116,8 +109,8 @@ class Model : public tk::Module {
 /// With few classes, the logits of a whole batch are small.
 class ByteModel final : public Model {
  public:
-  ByteModel(tk::Index vocabulary, tk::SeedGenerator seeds)
-      : Model(vocabulary, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
+  ByteModel(tk::Index vocabulary, const LstmChoices& choices, tk::SeedGenerator seeds)
+      : Model(vocabulary, choices, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
 
  private:
   void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {
@@ -140,8 +133,8 @@ class ByteModel final : public Model {
 /// With many, the head shares the embedding's table, and never holds them all.
 class WordModel final : public Model {
  public:
-  WordModel(tk::Index vocabulary, const tk::SeedGenerator& seeds)
-      : Model(vocabulary, seeds), head_(*this, "head", embedding()) {}
+  WordModel(tk::Index vocabulary, const LstmChoices& choices, const tk::SeedGenerator& seeds)
+      : Model(vocabulary, choices, seeds), head_(*this, "head", embedding()) {}
 
  private:
   void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {

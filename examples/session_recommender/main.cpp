@@ -17,7 +17,7 @@ constexpr double peak_learning_rate = 0.005;
 struct Options {
   std::string path, columns;
   std::vector<std::string> query;
-  double recurrent_dropout = 0;
+  tk::RecurrentOptions gru;
   int sampled = 0;
   example::RunOptions run{.epochs = 10};
 
@@ -26,7 +26,8 @@ struct Options {
     example::add_text(flags, "--columns", columns, "the table's columns, by name or by number from 1 (default: found)")
         ->type_name("USER,ITEM,RATING[,TIME]")
         ->needs("--ratings");
-    example::add_rate(flags, "--recurrent-dropout", recurrent_dropout, "of the GRU's state (default 0)");
+    example::add_rate(flags, "--recurrent-dropout", gru.recurrent_dropout, "of the GRU's state (default 0)");
+    flags.add_flag("--shared-by-batch", gru.shared_by_batch, "that dropout takes the same units from all of a batch");
     example::add_number(flags, "--sampled", sampled, "train against a batch's targets and N random items, not all", 1,
                         10'000'000);
     flags.add_option("--query", query, "items, oldest first, to answer with the top ten")
@@ -70,7 +71,8 @@ void run(int argc, char** argv) {
   CLI::App flags("Trains a GRU to predict each user's next item, and tests it on the last five of each.");
   options.add_to(flags);
   example::Checkpoints checkpoints(flags);
-  checkpoints.keep("--recurrent-dropout", options.recurrent_dropout);
+  checkpoints.keep("--recurrent-dropout", options.gru.recurrent_dropout);
+  checkpoints.keep("--shared-by-batch", options.gru.shared_by_batch);
   checkpoints.keep("--sampled", options.sampled);
   if (!example::parse(flags, argc, argv)) return;
 
@@ -91,7 +93,7 @@ void run(int argc, char** argv) {
   if (!options.path.empty())
     std::printf("%s%s\n", ratings.columns.c_str(),
                 ratings.times.empty() ? "; without times, lines give the order" : "");
-  Model model(std::ssize(data.item_ids), options.recurrent_dropout, tk::SeedGenerator(options.run.seed));
+  Model model(std::ssize(data.item_ids), options.gru, tk::SeedGenerator(options.run.seed));
   train(model, data, options, checkpoints, context);
   print_answer(model, data, query, context);
   print_test(model, data, context);

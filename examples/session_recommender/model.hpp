@@ -23,10 +23,9 @@ struct Sample {
 
 class Model : public tk::Module {
  public:
-  Model(tk::Index items, double recurrent_dropout, tk::SeedGenerator seeds)
+  Model(tk::Index items, const tk::RecurrentOptions& gru_options, tk::SeedGenerator seeds)
       : embedding_(*this, "embedding", items, units, seeds.fork("embedding")),
-        gru_(*this, "gru", units, units, seeds.fork("gru"),
-             tk::RecurrentOptions{.recurrent_dropout = recurrent_dropout}),
+        gru_(*this, "gru", units, units, seeds.fork("gru"), gru_options),
         residual_(*this, "residual", 0.3, seeds.fork("residual")),
         norm_(*this, "norm", units),
         head_(*this, "head", *embedding_) {

@@ -29,7 +29,7 @@ foreach(flags IN ITEMS "--ratings;ratings" "--ratings;ratings;--sampled;5" "--ra
   endif()
 endforeach()
 
-set(flags --ratings ratings --sampled 5 --recurrent-dropout 0.2 --epochs 2)
+set(flags --ratings ratings --sampled 5 --recurrent-dropout 0.2 --shared-by-batch --epochs 2)
 expect_output("${last_line}\n$" ${flags} --save sampled.whole)
 expect_output("${last_line}\n$" ${flags} --save sampled.halves --stop-after 1)
 expect_output("${last_line}\n$" --ratings ratings --resume sampled.halves --save sampled.halves)
