@@ -13,8 +13,7 @@ Tensors solve_skipping(const Problem& problem, const Context& context,
   using namespace detail;
   Arguments<T> arguments(problem);
   FusedCell<float> cell;
-  cell.skipping_rule = {
-      .least_terms = 0, .least_steps = 0, .least_rate_by_batch = 0, .least_rate_by_sample = 0, .least_dropped_rows = 0};
+  cell.always_skips = true;
   const auto set_weights = [&]<class Equations>(Equations /*cell*/) {
     const Layout layout{Equations::wiring(problem.options), problem.inputs, problem.units, 0, problem.options};
     cell.set_weights<Equations>(layout, arguments.weights(), format, context);

@@ -49,7 +49,7 @@ TEST_P(RnnSkipping, BitsAreTheSameOnAnyNumberOfThreads) {
 /// Of a size at which cells skip by their own choice. Every sample drops the first input and the first unit.
 Problem problem_that_skips(Index mask_rows) {
   Random random(4);
-  Problem problem = Problem{.steps = 20, .batch = 5, .inputs = 37, .units = 45}.fill(random);
+  Problem problem = Problem{.steps = 30, .batch = 5, .inputs = 37, .units = 45}.fill(random);
   const auto mask = [&](Index cols) {
     Matrix<bool> kept(mask_rows, cols);
     for (Index i = 0; i < kept.size(); ++i) kept(i) = i % cols > 0 && random.chance(0.5);

@@ -63,7 +63,7 @@ class PackedLayout {
 
   /// Calls visit(terms, cols, panels) for the parts of a range of columns, each of which fits the cache.
   template <class Visit>
-  void for_each_part(const T* packed, Range cols, const Visit& visit) const {
+  TRAINKERN_DETAIL_INLINE void for_each_part(const T* packed, Range cols, const Visit& visit) const {
     for (Index i = 0; i < blocks_; ++i) {
       const Panels<const T> panels = block(packed, i);
       const Range terms{i * shape_.depth, i * shape_.depth + panels.depth};
@@ -76,19 +76,20 @@ class PackedLayout {
 
   /// Computes those columns of a product whose a is not packed. Its b is left to this call, and so is its next_b,
   /// but for that of the last block.
-  void multiply(const BlockProduct<T>& product, const T* packed, Range cols,
-                BlockKernel<T> kernel = block_kernel<T>) const {
-    BlockProduct<T> job = product;
-    const bool prefetches = product.rows > tiling_.rows;
+  TRAINKERN_DETAIL_INLINE void multiply(const BlockProduct<T>& product, const T* packed, Range cols,
+                                        BlockKernel<T> kernel = block_kernel<T>) const {
     for_each_part(packed, cols, [&](Range terms, Range some_cols, const Panels<const T>& panels) {
-      job.a = product.a_layout == LeftLayout::plain ? product.a.from(0, terms.begin) : product.a.from(terms.begin);
-      job.accumulate = product.accumulate || terms.begin > 0;
-      job.b = panels;
-      job.out = product.out.from(0, some_cols.begin);
-      job.next_b = prefetches ? panels.data + panels.size() : nullptr;
       const bool is_last = terms.end == depth_ && some_cols.end == cols.end;
-      if (is_last && product.next_b != nullptr) job.next_b = product.next_b;
-      kernel(isa_, job);
+      const T* const next_block = product.rows > tiling_.rows ? panels.data + panels.size() : nullptr;
+      const bool plain = product.a_layout == LeftLayout::plain;
+      kernel(isa_, {.a = plain ? product.a.from(0, terms.begin) : product.a.from(terms.begin),
+                    .a_layout = product.a_layout,
+                    .rows = product.rows,
+                    .b = panels,
+                    .out = product.out.from(0, some_cols.begin),
+                    .accumulate = product.accumulate || terms.begin > 0,
+                    .next_b = is_last && product.next_b != nullptr ? product.next_b : next_block,
+                    .prefetch_a = product.prefetch_a});
     });
   }
 

@@ -105,12 +105,7 @@ struct BackwardLoop {
 
   /// d_h += mask(d_sums U^T). The products of gates that share a mask are summed before it is applied.
   void propagate_to_state(const Records& step, Gates gates) const {
-    GateProducts products{.gates = gates, .rows = step.count};
-    for (int g = gates.begin; g < gates.end; ++g) {
-      const Rows<const float> a = d_sums(step, layout.gate(g).target);
-      products[g] = {.a = a, .out = scratch.operands, .accumulate = g > gates.begin};
-    }
-    recurrent_kernel.multiply(products, context);
+    multiply_d_sums(recurrent_kernel, step, gates, [&](int g) { return layout.gate(g).target; });
     const Rows<float> d_source = scratch.states.from(0, layout.offset_of(layout.gate(gates.begin).d_source));
     transfer(context.isa, step,
              {.from = Source::records(scratch.operands),
@@ -130,10 +125,7 @@ struct BackwardLoop {
   /// d_x = mask(d_sums W^T)
   void propagate_to_inputs(const Records& chunk) const {
     for_each_mask(layout.all_gates(), tape.input_masks.get(), [&](Gates gates, const DropoutMask* /*mask*/) {
-      GateProducts products{.gates = gates, .rows = chunk.count};
-      for (int g = gates.begin; g < gates.end; ++g)
-        products[g] = {.a = d_sums(chunk, g), .out = scratch.operands, .accumulate = g > gates.begin};
-      kernel.multiply(products, context);
+      multiply_d_sums(kernel, chunk, gates, [](int g) { return g; });
       transfer<float, T>(context.isa, chunk,
                          {.from = Source::records(scratch.operands),
                           .to = RowsFor<T>::sequence(arguments.d_x),
@@ -152,14 +144,21 @@ struct BackwardLoop {
     }
   }
 
-  /// A block of each record, as a product takes it.
-  [[nodiscard]] Rows<const float> d_sums(const Records& records, int block) const {
-    const Rows<float> rows = records.at(layout.offset_of(block));
-    if (!cell.format.paired) return rows;
-    const Rows<float> pairs = scratch.paired_d_sums.from(0, cell.format.words(layout.offset_of(block)));
-    make_operand(context.isa, records,
-                 {.from = Source::records(rows), .to = pairs, .size = layout.units, .paired = true});
-    return pairs;
+  /// Leaves in scratch.operands the sum, over some gates g, of the records' block_of(g) times that gate's weights.
+  template <class BlockOf>
+  void multiply_d_sums(const MaskedWeights<Compute<T>>& weights, const Records& records, Gates gates,
+                       const BlockOf& block_of) const {
+    const auto d_sums = [&](int g) { return records.at(layout.offset_of(block_of(g))); };
+    const auto pairs = [&](int g) { return scratch.paired_d_sums.from(0, cell.format.words(layout.offset_of(g))); };
+    const bool paired = cell.format.paired;
+    if (paired) {
+      for (int g = gates.begin; g < gates.end; ++g)
+        make_operand(context.isa, records,
+                     {.from = Source::records(d_sums(g)), .to = pairs(g), .size = layout.units, .paired = true});
+    }
+    weights.multiply(gates, records.count, context, [&](int g) {
+      return GateProduct{.a = paired ? pairs(g) : d_sums(g), .out = scratch.operands, .accumulate = g > gates.begin};
+    });
   }
 };
 
@@ -184,7 +183,7 @@ void fused_backward(Phase phase, const FusedCell<Compute<T>>& cell, const RnnBac
   const auto for_loops = [&](Arena& arena) {
     scratch = LoopScratch(arena, layout, tape.steps, tape.batch, groups);
     if (cell.format.paired) {
-      const Index stride = operand_stride(cell.format.words(layout.input_offset()));
+      const Index stride = operand_stride(cell.format.words(layout.offset_of(layout.gate_count)));
       scratch.paired_d_sums = room_for<float>(arena, scratch.first_row(groups, tape.batch), stride);
     }
     kernel.allocate(arena, context);

@@ -93,7 +93,7 @@ class BatchGradients {
         const MatrixGradient& gradient = *part.gradient;
         if (!is_first_gate && !gradient.has_new_operand(g)) continue;
         products_.pack_operands({terms, count, gradient.operand_offset(g)}, gradient.d_weights.rows(),
-                                {.mask = mask_of(gradient.masks, g), .compact = part.skips()},
+                                {.mask = MaskAccess::rows(mask_of(gradient.masks, g)), .compact = part.skips()},
                                 staged_.from(cols.task * staged_terms), operands_of(part, g));
       }
       is_first_gate = false;

@@ -44,8 +44,9 @@ struct ForwardLoop {
         const Index t = layout.step_at(n, arguments.x.steps());
         const Index valid_samples = visit_step(t, recorded);
         apply_resets();
-        if (valid_samples > 0) step_forward(chunk.part(done, valid_samples));
-        if (arguments.y.given()) write_outputs(t);
+        const Records step = chunk.part(done, valid_samples);
+        if (valid_samples > 0) step_forward(step);
+        if (arguments.y.given()) write_outputs(t, step);
         done += valid_samples;
         recorded += valid_samples;
       }
@@ -81,10 +82,9 @@ struct ForwardLoop {
                 {.from = RowsFor<const T>::sequence(arguments.x), .to = Sink::records(x), .size = layout.inputs});
     if (kernel.skipping() == Skipping::by_sample) return;
     for_each_mask(layout.all_gates(), arguments.input_masks, [&](Gates gates, const DropoutMask* /*mask*/) {
-      GateProducts products{.gates = gates, .rows = chunk.count};
       const Rows<const float> a = operand(chunk, x, layout.inputs, kernel.masking(gates.begin));
-      for (int g = gates.begin; g < gates.end; ++g) products[g] = {.a = a, .out = chunk.at(layout.offset_of(g))};
-      kernel.multiply(products, context);
+      kernel.multiply(gates, chunk.count, context,
+                      [&](int g) { return GateProduct{.a = a, .out = chunk.at(layout.offset_of(g))}; });
     });
   }
 
@@ -124,23 +124,24 @@ struct ForwardLoop {
   void multiply_state(const Records& step, Gates gates) const {
     const Rows<float> source = step.at(layout.offset_of(layout.gate(gates.begin).source));
     const Rows<const float> a = operand(step, source, layout.units, recurrent_kernel.masking(gates.begin));
-    GateProducts products{.gates = gates, .rows = step.count};
-    for (int g = gates.begin; g < gates.end; ++g) {
+    recurrent_kernel.multiply(gates, step.count, context, [&](int g) {
       const int target = layout.gate(g).target;
       const bool holds_input_product = target == g;
-      products[g] = {.a = a, .out = step.at(layout.offset_of(target)), .accumulate = holds_input_product};
-    }
-    recurrent_kernel.multiply(products, context);
+      return GateProduct{.a = a, .out = step.at(layout.offset_of(target)), .accumulate = holds_input_product};
+    });
   }
 
   /// y = h, or zeros where a padded step has no output.
-  void write_outputs(Index t) const {
+  void write_outputs(Index t, const Records& step) const {
+    const Transfer<float, T> h_to_y{
+        .from = Source::samples(scratch.states), .to = RowsFor<T>::sequence(arguments.y), .size = layout.units};
+    transfer(context.isa, step, h_to_y);
+    if (step.count == samples.size()) return;
     for (Index b = samples.begin; b < samples.end; ++b) {
+      if (latest[b].valid) continue;
       Place place{.step = t, .sample = b};
       if (latest[b].output) {
-        transfer<float, T>(
-            context.isa, {.places = &place, .count = 1},
-            {.from = Source::samples(scratch.states), .to = RowsFor<T>::sequence(arguments.y), .size = layout.units});
+        transfer(context.isa, {.places = &place, .count = 1}, h_to_y);
       } else {
         std::fill_n(&arguments.y(t, b, 0), layout.units, T{0});
       }
@@ -151,7 +152,7 @@ struct ForwardLoop {
   [[nodiscard]] Rows<const float> operand(const Records& owners, Rows<const float> rows, Index size,
                                           const Masking& masking) const {
     const bool paired = cell.format.paired;
-    if (masking.mask == nullptr && !paired) return rows;
+    if (masking.mask.words == nullptr && !paired) return rows;
     make_operand(
         context.isa, owners,
         {.from = Source::records(rows), .to = scratch.operands, .size = size, .masking = masking, .paired = paired});

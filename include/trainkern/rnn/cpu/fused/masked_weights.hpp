@@ -38,7 +38,7 @@ class MaskedWeights {
 
   /// For the operand of a gate, or its gradient.
   [[nodiscard]] Masking masking(int gate) const {
-    return {.mask = mask_of(masks_, gate), .compact = skipping_ == Skipping::by_batch};
+    return {.mask = MaskAccess::rows(mask_of(masks_, gate)), .compact = skipping_ == Skipping::by_batch};
   }
 
   /// The room does not depend on what the masks keep.
@@ -64,9 +64,10 @@ class MaskedWeights {
     });
   }
 
-  /// The gates share a mask. The operands are as masking() says.
-  void multiply(const GateProducts& products, const Context& context) const {
-    panels(products.gates.begin).multiply(products, context);
+  /// As in GatePanels, for gates that share a mask. The operands are as masking() says.
+  template <class ProductOf>
+  void multiply(Gates gates, Index rows, const Context& context, const ProductOf& product_of) const {
+    panels(gates.begin).multiply(gates, rows, context, product_of);
   }
 
  private:

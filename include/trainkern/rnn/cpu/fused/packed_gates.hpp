@@ -1,8 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <cstddef>
 
 #include "trainkern/matmul/cpu/packed_layout.hpp"
 #include "trainkern/rnn/cpu/fused/operands.hpp"
@@ -18,16 +16,6 @@ struct GateProduct {
   bool accumulate = false;
 };
 
-/// A product for each of some gates, to be done in order.
-struct GateProducts {
-  Gates gates;
-  Index rows = 0;
-  std::array<GateProduct, max_gates> by_gate = {};
-
-  GateProduct& operator[](int g) { return by_gate[static_cast<std::size_t>(g)]; }
-  const GateProduct& operator[](int g) const { return by_gate[static_cast<std::size_t>(g)]; }
-};
-
 /// The right operands of some gates, packed alike and one after the other, which is how a step reads them.
 ///
 /// Gates are multiplied one by one, since each may see its operand through a mask of its own.
@@ -40,11 +28,15 @@ struct GatePanels {
 
   [[nodiscard]] const T* gate(int g) const { return data + (g - first_gate) * layout.size(); }
 
-  /// Threads share out the columns.
-  TRAINKERN_DETAIL_NOINLINE void multiply(const GateProducts& products, const Context& context) const {
-    const Index tasks = column_tasks(products.gates.size(), products.rows, context);
-    if (tasks == 1) return multiply_columns(products, {0, layout.padded_cols()});
-    share_columns(tasks, context, [&](Range cols) { multiply_columns(products, cols); });
+  /// Does product_of(g), which has so many rows, for each of the gates in order. Threads share out the columns.
+  template <class ProductOf>
+  void multiply(Gates gates, Index rows, const Context& context, const ProductOf& product_of) const {
+    const auto multiply_all = [&](Range cols) {
+      for (int g = gates.begin; g < gates.end; ++g) multiply_columns(g, product_of(g), rows, cols);
+    };
+    const Index tasks = column_tasks(gates.size(), rows, context);
+    if (tasks == 1) return multiply_all({0, layout.padded_cols()});
+    share_columns(tasks, context, multiply_all);
   }
 
   [[nodiscard]] Index column_tasks(Index gates, Index rows, const Context& context) const {
@@ -65,13 +57,11 @@ struct GatePanels {
   }
 
  private:
-  void multiply_columns(const GateProducts& products, Range cols) const {
-    for (int g = products.gates.begin; g < products.gates.end; ++g) {
-      const auto& [a, out, accumulate] = products[g];
-      layout.multiply({.a = a, .rows = products.rows, .out = out, .accumulate = accumulate}, gate(g), cols, kernel);
-      if (layout.depth() > 0 || accumulate) continue;
-      for (Index r = 0; r < products.rows; ++r) std::fill_n(out[r] + cols.begin, cols.size(), T{0});
-    }
+  TRAINKERN_DETAIL_NOINLINE void multiply_columns(int g, const GateProduct& product, Index rows, Range cols) const {
+    const auto& [a, out, accumulate] = product;
+    layout.multiply({.a = a, .rows = rows, .out = out, .accumulate = accumulate}, gate(g), cols, kernel);
+    if (layout.depth() > 0 || accumulate) return;
+    for (Index r = 0; r < rows; ++r) std::fill_n(out[r] + cols.begin, cols.size(), T{0});
   }
 };
 

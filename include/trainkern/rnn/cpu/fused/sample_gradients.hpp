@@ -117,8 +117,9 @@ class SampleGradients {
   }
 
   void pack_operands(const Part& part, int g, std::span<const Terms> runs) const {
-    const Masking masking{.mask = mask_of(part.gradient->masks, g), .compact = true};
-    for (Index b = 0; b < tape_.batch; ++b) part.kept.assign(b, *masking.mask, b);
+    const DropoutMask* const mask = mask_of(part.gradient->masks, g);
+    const Masking masking{.mask = MaskAccess::rows(mask), .compact = true};
+    for (Index b = 0; b < tape_.batch; ++b) part.kept.assign(b, *mask, b);
     for_each_share(context_, {.size = std::ssize(runs), .tasks = columns_.tasks()}, [&](Share share) {
       const FlushSubnormals flush;
       for (Index i = share.begin; i < share.end; ++i) {
@@ -134,36 +135,19 @@ class SampleGradients {
     for (const Part& part : parts()) fill_elements(part.sums[task * part.rows()], part.rows() * block_cols_, T{0});
     for (const Terms& run : runs) {
       const Panels<T> d_sums{.data = d_sums_[task], .depth = run.count, .count = units.size(), .width = tiling_.cols};
-      const Terms& next_run = &run == &runs.back() ? run : *(&run + 1);
+      Panels<T> whole_vectors = d_sums;
+      whole_vectors.count = round_up(d_sums.count, tiling_.lanes);
       Index packed_offset = -1;
       for (const Part& part : parts()) {
         const Index offset = part.gradient->d_sums_offset(g) + units.begin;
-        Terms coming{.terms = next_run.terms, .count = 0, .offset = offset};
-        if (std::exchange(packed_offset, offset) != offset) {
+        if (std::exchange(packed_offset, offset) != offset)
           products_.pack_d_sums({run.terms, run.count, offset}, d_sums);
-          coming.count = next_run.count;
-        }
-        add_run(part, run, d_sums, task, coming);
+        products_.add(operands_of(part, run), whole_vectors, part.sums.from(task * part.rows()),
+                      part.kept[run.terms->sample].data());
         products_.add_to_bias(d_sums, part.gradient->d_bias, column);
       }
     }
     for (const Part& part : parts()) add_sums(part, task, {column, column + units.size()});
-  }
-
-  /// Between its strips, it starts to fetch the d_sums of the terms that are `coming`.
-  void add_run(const Part& part, const Terms& run, Panels<T> d_sums, Index task, const Terms& coming) const {
-    const Panels<T> operands = operands_of(part, run);
-    const Index* const kept = part.kept[run.terms->sample].data();
-    const Index piece = 2 * tiling_.rows, terms_per_piece = ceil_div(coming.count, ceil_div(operands.count + 1, piece));
-    const Index line_count = ceil_div(d_sums.count * size_of<T>, cache_line);
-    d_sums.count = round_up(d_sums.count, tiling_.lanes);
-    for (Index r = 0, k = 0; r < operands.count; r += piece) {
-      for (const Index end = std::min(coming.count, k + terms_per_piece); k < end; ++k) {
-        for (Index line = 0; line < line_count; ++line) prefetch<CacheLevel::second>(coming[k], line * cache_line);
-      }
-      const Range rows{r, std::min(operands.count, r + piece)};
-      products_.add(operands.part(rows), d_sums, part.sums.from(task * part.rows()), kept + r);
-    }
   }
 
   void add_sums(const Part& part, Index task, Range cols) const {

@@ -70,7 +70,7 @@ class SampleProducts {
                         {.from = RowsFor<const X>::sequence(x),
                          .to = compact_rows(b).rows,
                          .size = layout_.inputs,
-                         .masking = {.mask = mask, .compact = true}});
+                         .masking = {.mask = MaskAccess::rows(mask), .compact = true}});
       }
       weights.share_columns(weights.column_tasks(gates.size(), record_count, context), context, [&](Range cols) {
         for (int g = gates.begin; g < gates.end; ++g)
@@ -97,7 +97,7 @@ class SampleProducts {
                        {.from = Source::records(compact_rows(b).rows),
                         .to = RowsFor<X>::sequence(d_x),
                         .size = layout_.inputs,
-                        .masking = {.mask = mask, .compact = true},
+                        .masking = {.mask = MaskAccess::rows(mask), .compact = true},
                         .accumulate = gates.begin > 0});
       }
     });
@@ -147,7 +147,6 @@ class SampleProducts {
                                                      .out = sums.from(0, some_cols.begin),
                                                      .accumulate = terms.begin > 0,
                                                      .next_b = is_last ? panels.data + panels.size() : nullptr,
-                                                     .prefetch_a = true,
                                                      .out_rows = records_of(b).data(),
                                                      .terms = part_of(kept_[b], places),
                                                      .first_term = terms.begin});

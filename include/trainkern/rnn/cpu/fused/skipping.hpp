@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <span>
 
-#include "trainkern/rnn/cpu/fused/operands.hpp"
 #include "trainkern/rnn/layout.hpp"
 
 namespace trainkern::detail {
@@ -18,27 +17,40 @@ enum class Skipping {
   by_batch,   // all samples drop the same terms, so all products are dense and smaller
 };
 
-/// Below these, what is saved does not repay listing the terms, or packing the kept weights.
-struct SkippingRule {
-  Index least_terms = 32, least_steps = 16;
-  double least_rate_by_batch = 0.05, least_rate_by_sample = 0.2;
-  double least_dropped_rows = 32;  // the rate times the records
+/// The products of one weight matrix in one call.
+struct MaskedProducts {
+  Masks masks;
+  Index steps, batch;
+  Index columns;  // of the weights, that go with one mask
+  bool paired;
 
-  /// For the products of one weight matrix. It goes by shape and rate alone, so threads and lengths change no bit.
-  [[nodiscard]] Skipping choose(Masks masks, Index steps, Index batch, const OperandFormat& format) const {
-    if (masks.empty() || masks[0].cols() < least_terms || steps * batch == 0) return Skipping::none;
-    double rate = 1;
-    bool shared = true;
-    for (const DropoutMask& mask : masks) {
-      rate = std::min(rate, MaskAccess::rate(mask));
-      shared = shared && mask.rows() == 1;
-    }
-    const double dropped_rows = rate * static_cast<double>(format.words(steps * batch));
-    if (shared && rate >= least_rate_by_batch && dropped_rows >= least_dropped_rows) return Skipping::by_batch;
-    // A list cannot take the terms of a pair apart.
-    if (!format.paired && rate >= least_rate_by_sample && steps >= least_steps) return Skipping::by_sample;
-    return Skipping::none;
+  /// The way that these masks allow.
+  [[nodiscard]] Skipping possible_skipping() const {
+    if (masks.empty() || steps * batch == 0) return Skipping::none;
+    return is_shared() ? Skipping::by_batch : by_sample();
   }
+
+  /// The way that pays. It goes by shape and rate alone, so threads and lengths change no bit.
+  [[nodiscard]] Skipping best_skipping() const {
+    constexpr Index least_terms = 32;
+    if (possible_skipping() == Skipping::none || masks[0].cols() < least_terms) return Skipping::none;
+    double rate = 1;
+    for (const DropoutMask& mask : masks) rate = std::min(rate, MaskAccess::rate(mask));
+
+    // The rates at which each way was measured to break even. Packing the kept weights is repaid over the records,
+    // listing a sample's terms over its steps, and gathering an operand over the columns.
+    const auto per = [](double cost, Index count) { return cost / static_cast<double>(count); };
+    if (is_shared() && rate >= 0.03 + per(paired ? 48 : 24, steps * batch) + per(6, columns)) return Skipping::by_batch;
+    return rate >= 0.14 + per(2.4, steps) + per(22, columns) ? by_sample() : Skipping::none;
+  }
+
+ private:
+  [[nodiscard]] bool is_shared() const {
+    return std::all_of(masks.begin(), masks.end(), [](const DropoutMask& mask) { return mask.rows() == 1; });
+  }
+
+  /// A list cannot take the terms of a pair apart.
+  [[nodiscard]] Skipping by_sample() const { return paired ? Skipping::none : Skipping::by_sample; }
 };
 
 /// For each of some rows of masks, the columns that it keeps, in order.

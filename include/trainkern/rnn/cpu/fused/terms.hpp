@@ -22,8 +22,7 @@ struct Terms {
   const Term* terms;
   Index count, offset;
 
-  /// Null past the last.
-  const float* operator[](Index k) const { return k < count ? terms[k].record + offset : nullptr; }
+  const float* operator[](Index k) const { return terms[k].record + offset; }
 
   /// What to fetch while term k is packed. Records lie too far apart for the CPU to see the next one coming.
   [[nodiscard]] const float* coming(Index k) const {

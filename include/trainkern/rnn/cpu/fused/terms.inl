@@ -1,11 +1,13 @@
 template <class T>
-void pack_left_terms(Target target, const Terms& terms, Index size, const Masking& masking, bool paired, Rows<T> staged,
+void pack_left_terms(Target target, const Terms terms, Index size, const Masking masking, bool paired, Rows<T> staged,
                      const Panels<T> panels) {
   const Index per_word = paired ? 2 : 1;
   for (Index top = 0; top < panels.depth; top += left_pack_terms) {
     const Index bottom = std::min(panels.depth, top + left_pack_terms), first = top * per_word;
-    for (Index k = first; k < std::min(terms.count, bottom * per_word); ++k)
-      make_operand_row<false>(masking, terms.terms[k].sample, terms[k], terms.coming(k), size, staged[k - first]);
+    for (Index k = first; k < std::min(terms.count, bottom * per_word); ++k) {
+      const Index bytes_ahead = (terms.coming(k) - terms[k]) * size_of<T>;
+      make_operand_row<false>(masking, terms.terms[k].sample, terms[k], bytes_ahead, size, staged[k - first]);
+    }
     if (paired) {
       for (Index k = 0; k < bottom - top; ++k) {
         const bool has_second = first + 2 * k + 1 < terms.count;
@@ -22,7 +24,8 @@ template <class T>
 void pack_right_terms(Target /*target*/, const Terms terms, bool paired, const Panels<T> panels) {
   if (paired) {
     for (Index k = 0; k < terms.count; k += 2)
-      pack_right_pair({terms[k], terms[k + 1]}, {terms.coming(k), terms.coming(k + 1)}, k / 2, panels);
+      pack_right_pair({terms[k], k + 1 < terms.count ? terms[k + 1] : nullptr}, {terms.coming(k), terms.coming(k + 1)},
+                      k / 2, panels);
   } else {
     for (Index k = 0; k < terms.count; ++k) pack_right_row(terms[k], terms.coming(k), k, panels);
   }

@@ -24,6 +24,9 @@ struct RowsFor {
   T* operator()(Index r, Place place) const {
     return data + r * record_stride + place.step * step_stride + place.sample * sample_stride;
   }
+
+  /// In bytes, to a row that is likely to come soon. Rows lie too far apart for the CPU to see that.
+  [[nodiscard]] Index prefetch_distance() const { return 2 * (record_stride + sample_stride) * size_of<T>; }
 };
 
 using Source = RowsFor<const float>;
@@ -31,7 +34,7 @@ using Sink = RowsFor<float>;
 
 /// What a row passes through: its sample's row of a mask, if there is one.
 struct Masking {
-  const DropoutMask* mask = nullptr;
+  MaskRows mask = {};
   bool compact = false;  // on the product's side, a row holds the kept elements alone
 };
 

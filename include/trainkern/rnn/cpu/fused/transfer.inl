@@ -17,22 +17,21 @@ TRAINKERN_DETAIL_INLINE void for_each_expanded(const MaskRows& mask, Index sampl
   });
 }
 
-/// Makes one row of a left operand, whose last word is filled up with zero. Starts to fetch the row `coming`.
+/// Makes one row of a left operand, whose last word is filled up with zero. Starts to fetch the row so many bytes on.
 template <bool paired, class T>
-TRAINKERN_DETAIL_INLINE void make_operand_row(const Masking& masking, Index sample, const T* row, const T* coming,
+TRAINKERN_DETAIL_INLINE void make_operand_row(const Masking& masking, Index sample, const T* row, Index bytes_ahead,
                                               Index size, float* words) {
-  const MaskRows mask = MaskAccess::rows(masking.mask);
   if (!masking.compact) {
-    return for_each_passed(mask, sample, row, size, [=](Index i, auto /*count*/, F32 v) {
-      prefetch(coming + i);
+    return for_each_passed(masking.mask, sample, row, size, [=](Index i, auto /*count*/, F32 v) {
+      prefetch(row + i, bytes_ahead);
       store_terms<paired>(words, i, v);
     });
   }
-  const F32 scale = splat_as<float>(mask.scale);
+  const F32 scale = splat_as<float>(masking.mask.scale);
   Index place = 0;
   for_each_vector<T>(size, [&](Index i, auto count) {
-    prefetch(coming + i);
-    const unsigned bits = kept_lanes(mask, sample, i);
+    prefetch(row + i, bytes_ahead);
+    const unsigned bits = kept_lanes(masking.mask, sample, i);
     store_terms<paired>(words, place, compress(load(row + i, count) * scale, bits));
     place += std::popcount(bits);
   });
@@ -40,33 +39,29 @@ TRAINKERN_DETAIL_INLINE void make_operand_row(const Masking& masking, Index samp
 }
 
 template <bool paired, class From>
-void make_operand_rows(Target /*target*/, const Records& records, const OperandTransfer<From>& job) {
+void make_operand_rows(Target /*target*/, const Records records, const OperandTransfer<From> job) {
   for (Index r = 0; r < records.count; ++r) {
     const Place place = records.places[r];
-    const Index coming = std::min(r + 2, records.count - 1);
-    make_operand_row<paired>(job.masking, place.sample, job.from(r, place), job.from(coming, records.places[coming]),
-                             job.size, job.to[r]);
+    make_operand_row<paired>(job.masking, place.sample, job.from(r, place), job.from.prefetch_distance(), job.size,
+                             job.to[r]);
   }
 }
 
 template <bool accumulate, class From, class To>
-void transfer_rows(Target /*target*/, const Records& records, const Transfer<From, To>& job) {
-  const MaskRows mask = MaskAccess::rows(job.masking.mask);
-  const Index size = job.size;
+void transfer_rows(Target /*target*/, const Records records, const Transfer<From, To> job) {
+  const Index from_ahead = job.from.prefetch_distance(), to_ahead = job.to.prefetch_distance();
   for (Index r = 0; r < records.count; ++r) {
     const Place place = records.places[r];
-    // Rows of a tape or a sequence lie too far apart for the CPU to see the next one coming.
-    const Index next = std::min(r + 2, records.count - 1);
-    const auto put = [to = job.to(r, place), next_to = job.to(next, records.places[next]),
-                      next_from = job.from(next, records.places[next])](Index i, auto count, F32 v) {
-      prefetch(next_to + i);
-      prefetch(next_from, i * size_of<From>);
+    const From* const from = job.from(r, place);
+    const auto put = [=, to = job.to(r, place)](Index i, auto count, F32 v) {
+      prefetch(from, i * size_of<From> + from_ahead);
+      prefetch(to + i, to_ahead);
       store(to + i, accumulate ? load(to + i, count) + v : v, count);
     };
     if (job.masking.compact) {
-      for_each_expanded(mask, place.sample, job.from(r, place), size, put);
+      for_each_expanded(job.masking.mask, place.sample, from, job.size, put);
     } else {
-      for_each_passed(mask, place.sample, job.from(r, place), size, put);
+      for_each_passed(job.masking.mask, place.sample, from, job.size, put);
     }
   }
 }

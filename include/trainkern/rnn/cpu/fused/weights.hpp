@@ -16,7 +16,7 @@ struct FusedCell {
 
   Layout layout;
   OperandFormat format;
-  SkippingRule skipping_rule;
+  bool always_skips = false;  // for tests: also where it does not pay
   Packed kernel{Packed::Form::plain}, recurrent_kernel{Packed::Form::plain};
   Packed kernel_transposed{Packed::Form::transposed}, recurrent_kernel_transposed{Packed::Form::transposed};
   Buffer<T> biases;
@@ -42,7 +42,12 @@ struct FusedCell {
   }
 
   [[nodiscard]] Skipping skipping(Masks masks, Index steps, Index batch) const {
-    return skipping_rule.choose(masks, steps, batch, format);
+    const MaskedProducts products{.masks = masks,
+                                  .steps = steps,
+                                  .batch = batch,
+                                  .columns = gates_per_mask(layout.all_gates(), masks) * layout.units,
+                                  .paired = format.paired};
+    return always_skips ? products.possible_skipping() : products.best_skipping();
   }
 
   /// The multiply-adds of one valid step of one sample.
