@@ -173,11 +173,15 @@ void fused_backward(Phase phase, const FusedCell<Compute<T>>& cell, const RnnBac
                                  tape.batch);
   SampleProducts by_sample(cell, tape.steps, tape.batch);
 
-  const std::array matrices = matrix_gradients(cell, tape, arguments.d_weights);
+  std::array matrices = matrix_gradients(cell, tape, arguments.d_weights);
   const bool learns = arguments.d_weights.kernel.given() && tape.visits.size() > 0;
-  const std::span<const MatrixGradient> wanted(matrices.data(), learns ? matrices.size() : 0);
-  BatchGradients batch_gradients(cell, tape, wanted, context);
-  SampleGradients sample_gradients(cell, tape, wanted, context);
+  const auto end = learns ? matrices.end() : matrices.begin();
+  const auto middle =
+      std::partition(matrices.begin(), end, [](const MatrixGradient& m) { return m.skipping != Skipping::by_sample; });
+  BatchGradients<Compute<T>> batch_gradients{
+      .cell = cell, .tape = tape, .gradients = {matrices.begin(), middle}, .context = context};
+  SampleGradients<Compute<T>> sample_gradients{
+      .cell = cell, .tape = tape, .gradients = {middle, end}, .context = context};
 
   LoopScratch scratch;
   const auto for_loops = [&](Arena& arena) {

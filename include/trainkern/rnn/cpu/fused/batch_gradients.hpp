@@ -4,9 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <span>
-#include <utility>
 
-#include "trainkern/rnn/cpu/fused/terms.hpp"
+#include "trainkern/rnn/cpu/fused/gradient_products.hpp"
 
 namespace trainkern::detail {
 
@@ -15,121 +14,79 @@ namespace trainkern::detail {
 /// Threads share out the columns, and take the records by step and sample wherever the groups put them, so the order of
 /// each sum does not depend on the number of threads. Masks are applied while the operands are packed.
 template <class T>
-class BatchGradients {
- public:
-  BatchGradients(const FusedCell<T>& cell, Recording<T>& tape, std::span<const MatrixGradient> gradients,
-                 const Context& context)
-      : layout_(cell.layout),
-        format_(cell.format),
-        tape_(tape),
-        context_(context),
-        tiling_(Tiling::of<T>(context.isa)),
-        columns_(cell, tape, context),
-        products_(cell, context.isa) {
-    for (const MatrixGradient& gradient : gradients) {
-      if (gradient.skipping != Skipping::by_sample) parts_[part_count_++].gradient = &gradient;
-    }
-  }
+struct BatchGradients {
+  const FusedCell<T>& cell;
+  Recording<T>& tape;
+  std::span<const MatrixGradient> gradients;
+  Context context;
+
+  GradientColumns columns{cell, tape, context};
+  GradientProducts<T> products{cell, context.isa, columns.tasks()};
+  Index most_cols = 0;
+  Term* terms = nullptr;
+  std::array<Rows<T>, 2> operand_room = {};  // by gradient and task
+  std::array<KeptLists, 2> kept = {};        // by gradient and gate
 
   void allocate(Arena& arena) {
-    if (part_count_ == 0) return;
-    const Index depth = std::min(format_.words(tape_.visits.size()), max_block_depth), tasks = columns_.tasks();
-    terms_ = arena.take<Term>(tape_.visits.size());
-    products_.allocate(arena, depth);
-    block_cols_ = std::min(columns_.per_gate(), block_cols<T>(depth, tiling_));
-    d_sums_ = room_for<T>(arena, tasks, Panels<T>{.depth = depth, .count = block_cols_, .width = tiling_.cols}.size());
-    staged_ = room_for<T>(arena, tasks * staged_terms, operand_stride(std::max(layout_.inputs, layout_.units)));
-    for (Part& part : std::span(parts_.data(), part_count_)) {
-      const Index size = part.gradient->d_weights.rows();
-      part.operands = room_for<T>(arena, tasks, Panels<T>{.depth = depth, .count = size, .width = tiling_.rows}.size());
-      if (part.skips()) part.kept = KeptLists(arena, layout_.gate_count, size);
+    if (gradients.empty()) return;
+    const Index most_terms = std::min(tape.visits.size(), max_block_depth * cell.format.terms_per_word());
+    most_cols = std::min(columns.per_gate(), block_cols<T>(cell.format.words(most_terms), products.tiling()));
+    terms = arena.take<Term>(tape.visits.size());
+    products.allocate(arena, most_terms, most_cols);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      operand_room[i] = room_for<T>(arena, columns.tasks(), products.operands(most_terms, gradients[i].rows()).size());
+      if (gradients[i].skips()) kept[i] = KeptLists(arena, cell.layout.gate_count, gradients[i].rows());
     }
   }
 
   void accumulate() const {
-    if (part_count_ == 0) return;
-    for (const Part& part : parts()) {
-      if (!part.skips()) continue;
-      for (int g = 0; g < layout_.gate_count; ++g) part.kept.assign(g, *mask_of(part.gradient->masks, g), 0);
+    if (gradients.empty()) return;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].skips()) continue;
+      for (int g = 0; g < cell.layout.gate_count; ++g) kept[i].assign(g, *mask_of(gradients[i].masks, g), 0);
     }
     const Index count = list_terms();
-    const Index per_block = block_depth(format_.words(count)) * format_.terms_per_word();
-    for_each_share(context_, columns_.sharing(layout_.all_gates()), [&](Share cols) {
+    const Index per_block = block_depth(cell.format.words(count)) * cell.format.terms_per_word();
+    for_each_share(context, columns.sharing(cell.layout.all_gates()), [&](Share cols) {
       const FlushSubnormals flush;
-      for (Index k = 0; k < count; k += per_block) add_block(terms_ + k, std::min(per_block, count - k), cols);
+      for (Index k = 0; k < count; k += per_block) add_block({terms + k, terms + std::min(count, k + per_block)}, cols);
     });
   }
 
  private:
-  struct Part {
-    const MatrixGradient* gradient = nullptr;
-    Rows<T> operands;  // room for the panels of each task
-    KeptLists kept;    // by gate, if it skips
-
-    [[nodiscard]] bool skips() const { return gradient->skipping == Skipping::by_batch; }
-  };
-
-  [[nodiscard]] std::span<const Part> parts() const { return {parts_.data(), part_count_}; }
-
   [[nodiscard]] Index list_terms() const {
-    const Rows<T> records = tape_.rows(layout_);
+    const Rows<T> records = tape.rows(cell.layout);
     Index count = 0;
-    for (Index i = 0; i < tape_.visits.size(); ++i) {
-      const Visit& visit = tape_.visits[i];
-      if (visit.valid) terms_[count++] = {.record = records[visit.record], .sample = i % tape_.batch};
+    for (Index i = 0; i < tape.visits.size(); ++i) {
+      const Visit& visit = tape.visits[i];
+      if (visit.valid) terms[count++] = {.record = records[visit.record], .sample = i % tape.batch};
     }
     return count;
   }
 
-  void add_block(const Term* terms, Index count, Share cols) const {
-    const Index depth = format_.words(count);
-    const auto operands_of = [&](const Part& part, int g) {
-      const Index rows = part.skips() ? std::ssize(part.kept[g]) : part.gradient->d_weights.rows();
-      return Panels<T>{.data = part.operands[cols.task], .depth = depth, .count = rows, .width = tiling_.rows};
+  void add_block(std::span<const Term> block, Share cols) const {
+    const auto operands = [&](std::size_t i, int g) {
+      const Index rows = gradients[i].skips() ? std::ssize(kept[i][g]) : gradients[i].rows();
+      return products.operands(std::ssize(block), rows, operand_room[i][cols.task]);
     };
     bool is_first_gate = true;
-    columns_.for_each_gate(layout_.all_gates(), cols, [&](int g, Range units) {
-      for (const Part& part : parts()) {
-        const MatrixGradient& gradient = *part.gradient;
-        if (!is_first_gate && !gradient.has_new_operand(g)) continue;
-        products_.pack_operands({terms, count, gradient.operand_offset(g)}, gradient.d_weights.rows(),
-                                {.mask = MaskAccess::rows(mask_of(gradient.masks, g)), .compact = part.skips()},
-                                staged_.from(cols.task * staged_terms), operands_of(part, g));
+    columns.for_each_gate(cell.layout.all_gates(), cols, [&](int g, Range units) {
+      for (std::size_t i = 0; i < gradients.size(); ++i) {
+        if (is_first_gate || gradients[i].has_new_operand(g))
+          products.pack_operands(gradients[i], g, block, operands(i, g), cols.task);
       }
       is_first_gate = false;
 
-      for (Index u = units.begin; u < units.end; u += block_cols_) {
-        const Panels<T> d_sums{.data = d_sums_[cols.task],
-                               .depth = depth,
-                               .count = std::min(block_cols_, units.end - u),
-                               .width = tiling_.cols};
-        const Index column = g * layout_.units + u;
-        Index packed_offset = -1;
-        for (const Part& part : parts()) {
-          const MatrixGradient& gradient = *part.gradient;
-          const Index offset = gradient.d_sums_offset(g) + u;
-          if (std::exchange(packed_offset, offset) != offset) products_.pack_d_sums({terms, count, offset}, d_sums);
-          products_.add(operands_of(part, g), d_sums, rows_in(gradient.d_weights).from(0, column),
-                        part.skips() ? part.kept[g].data() : nullptr);
-          products_.add_to_bias(d_sums, gradient.d_bias, column);
-        }
+      for (Index u = units.begin; u < units.end; u += most_cols) {
+        const Range some_units{u, std::min(units.end, u + most_cols)};
+        products.for_each_gradient(
+            gradients, g, some_units, block, cols.task, [&](std::size_t i, const Panels<T>& d_sums) {
+              const Rows<T> out = rows_in(gradients[i].d_weights).from(0, g * cell.layout.units + u);
+              products.add(operands(i, g), d_sums, out, gradients[i].skips() ? kept[i][g].data() : nullptr);
+            });
       }
     });
   }
-
-  const Layout& layout_;
-  OperandFormat format_;
-  Recording<T>& tape_;
-  Context context_;
-  Tiling tiling_;
-  GradientColumns columns_;
-  TermProducts<T> products_;
-  std::array<Part, 2> parts_;
-  std::size_t part_count_ = 0;
-
-  Index block_cols_ = 0;
-  Term* terms_ = nullptr;
-  Rows<T> d_sums_, staged_;  // by task
 };
 
 }  // namespace trainkern::detail

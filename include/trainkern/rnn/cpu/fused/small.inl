@@ -10,7 +10,7 @@ template <class Body>
 TRAINKERN_DETAIL_INLINE void for_each_small_vector(Index units, const Body& body) {
   TRAINKERN_DETAIL_UNROLL
   for (Index u = 0; u < most_small_units; u += lanes<float>) {
-    if (u + lanes < float >> units) break;
+    if (units - u < lanes<float>) break;
     body(u, Whole{});
   }
   const Index rest = units & (lanes<float> - 1);
@@ -106,8 +106,9 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const FusedCell<Compute<X>>& c
                                                   Index b) {
   const Layout& layout = cell.layout;
   const Index units = layout.units, steps = arguments.x.steps();
-  const SmallStep<Equations, wiring> step{
-      .strips = {cell.small.strips.data(), cell.small.strip_size}, .inputs = layout.inputs, .units = units};
+  const SmallStep<Equations, wiring> step{.strips = {cell.small_weights.strips.data(), cell.small_weights.strip_size},
+                                          .inputs = layout.inputs,
+                                          .units = units};
   SmallSample<wiring> sample;
   float converted_x[std::is_same_v<X, float> ? 1 : max_block_depth];
   const auto clear = [&] {

@@ -20,7 +20,7 @@ struct FusedCell {
   Packed kernel{Packed::Form::plain}, recurrent_kernel{Packed::Form::plain};
   Packed kernel_transposed{Packed::Form::transposed}, recurrent_kernel_transposed{Packed::Form::transposed};
   Buffer<T> biases;
-  SmallWeights<T> small;  // if the cell is
+  SmallWeights<T> small_weights;  // of a small cell only
   GateKernel forward_gates = nullptr, backward_gates = nullptr;
 
   template <class Equations>
@@ -32,9 +32,9 @@ struct FusedCell {
     layout = sizes;
     layout.block = round_up(layout.units, Tiling::of<T>(context.isa).lanes);
     combine_biases(layout, weights, biases);
-    if (is_small(layout)) small.reserve(layout, context.isa);
+    if (is_small(layout)) small_weights.reserve(layout, context.isa);
     pack(weights, context);
-    if (is_small(layout)) small.pack(layout, weights, biases.data(), context.isa);
+    if (is_small(layout)) small_weights.pack(layout, weights, biases.data(), context.isa);
   }
 
   [[nodiscard]] GateJob gate_job(const Records& step, Rows<T> states, const Stage& stage) const {
