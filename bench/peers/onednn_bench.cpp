@@ -5,7 +5,9 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <initializer_list>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <random>
@@ -23,16 +25,18 @@ using Layout = memory::format_tag;
 
 constexpr auto left_to_right = dnnl::rnn_direction::unidirectional_left2right;
 
-memory::desc floats(const memory::dims& shape, Layout layout) { return {shape, memory::data_type::f32, layout}; }
+using Type = memory::data_type;
+
+memory::desc floats(const memory::dims& shape, Layout layout) { return {shape, Type::f32, layout}; }
 
 /// The shapes of one layer. Initial and final states are absent, as in the benchmarks of our cells.
 struct Layer {
-  Layer(const benchmark::State& state, memory::dim gates, memory::dim biases)
+  Layer(const benchmark::State& state, memory::dim gates, memory::dim biases, Type type)
       : units(state.range(3)),
-        x(floats({state.range(0), state.range(1), state.range(2)}, Layout::tnc)),
-        y(floats({state.range(0), state.range(1), units}, Layout::tnc)),
-        kernel(floats({1, 1, state.range(2), gates, units}, Layout::any)),
-        recurrent_kernel(floats({1, 1, units, gates, units}, Layout::any)),
+        x({state.range(0), state.range(1), state.range(2)}, type, Layout::tnc),
+        y({state.range(0), state.range(1), units}, type, Layout::tnc),
+        kernel({1, 1, state.range(2), gates, units}, type, Layout::any),
+        recurrent_kernel({1, 1, units, gates, units}, type, Layout::any),
         bias(floats({1, 1, biases, units}, Layout::ldgo)) {
     omp_set_num_threads(static_cast<int>(state.range(4)));
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -40,12 +44,16 @@ struct Layer {
 
   memory::dim units;
   memory::desc x, y, kernel, recurrent_kernel, bias, none;
+  // Gradients are float, whatever the type.
+  memory::desc d_x = floats(x.get_dims(), Layout::tnc), d_y = floats(y.get_dims(), Layout::tnc);
+  memory::desc d_kernel = floats(kernel.get_dims(), Layout::any);
+  memory::desc d_recurrent_kernel = floats(recurrent_kernel.get_dims(), Layout::any);
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::primitive_attr attributes;
 };
 
 struct Lstm : Layer {
-  explicit Lstm(const benchmark::State& state) : Layer(state, 4, 4) {}
+  Lstm(const benchmark::State& state, Type type) : Layer(state, 4, 4, type) {}
 
   [[nodiscard]] dnnl::lstm_forward::primitive_desc forward(dnnl::prop_kind kind) const {
     return {engine, kind, left_to_right, x, none, none, kernel, recurrent_kernel, bias, y, none, none, attributes};
@@ -55,14 +63,14 @@ struct Lstm : Layer {
     // clang-format off
     return {engine, dnnl::prop_kind::backward, left_to_right,
             x, none, none, kernel, recurrent_kernel, bias, y, none, none,
-            x, none, none, kernel, recurrent_kernel, bias, y, none, none,
+            d_x, none, none, d_kernel, d_recurrent_kernel, bias, d_y, none, none,
             forward(dnnl::prop_kind::forward_training), attributes};
     // clang-format on
   }
 };
 
 struct Gru : Layer {
-  explicit Gru(const benchmark::State& state) : Layer(state, 3, 4) {}
+  Gru(const benchmark::State& state, Type type) : Layer(state, 3, 4, type) {}
 
   [[nodiscard]] dnnl::lbr_gru_forward::primitive_desc forward(dnnl::prop_kind kind) const {
     return {engine, kind, left_to_right, x, none, kernel, recurrent_kernel, bias, y, none, attributes};
@@ -72,7 +80,7 @@ struct Gru : Layer {
     // clang-format off
     return {engine, dnnl::prop_kind::backward, left_to_right,
             x, none, kernel, recurrent_kernel, bias, y, none,
-            x, none, kernel, recurrent_kernel, bias, y, none,
+            d_x, none, d_kernel, d_recurrent_kernel, bias, d_y, none,
             forward(dnnl::prop_kind::forward_training), attributes};
     // clang-format on
   }
@@ -83,8 +91,13 @@ memory filled(const Layer& layer, const memory::desc& shape, float limit) {
   memory result(shape, layer.engine);
   std::minstd_rand random(1);
   std::uniform_real_distribution<float> uniform(-1, 1);
-  std::generate_n(static_cast<float*>(result.get_data_handle()), shape.get_size() / sizeof(float),
-                  [&] { return limit * uniform(random); });
+  const auto draw = [&] { return limit * uniform(random); };
+  if (shape.get_data_type() == Type::bf16) {
+    std::generate_n(static_cast<std::uint16_t*>(result.get_data_handle()), shape.get_size() / 2,
+                    [&] { return static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(draw()) >> 16); });
+  } else {
+    std::generate_n(static_cast<float*>(result.get_data_handle()), shape.get_size() / sizeof(float), draw);
+  }
   return result;
 }
 
@@ -139,9 +152,9 @@ void measure(benchmark::State& state, dnnl::stream& stream, const Step& step) {
 }
 
 /// Weight reorders, forward and backward. The weights' gradients accumulate, and stay in oneDNN's layout.
-template <class Cell>
+template <class Cell, Type type = Type::f32>
 void train(benchmark::State& state) {
-  const Cell cell(state);
+  const Cell cell(state, type);
   dnnl::stream stream(cell.engine);
   Arguments shared = weights_of(cell);
   const Pass forward(cell, cell.forward(dnnl::prop_kind::forward_training),
@@ -164,7 +177,7 @@ void train(benchmark::State& state) {
 /// Forward alone, with weights that were reordered beforehand.
 template <class Cell>
 void infer(benchmark::State& state) {
-  const Cell cell(state);
+  const Cell cell(state, Type::f32);
   dnnl::stream stream(cell.engine);
   Arguments shared = weights_of(cell);
   const Pass forward(
@@ -174,9 +187,21 @@ void infer(benchmark::State& state) {
   measure(state, stream, [&] { forward.run(stream); });
 }
 
+/// oneDNN has no recurrent bf16 below AVX-512.
+bool add_bf16_benchmarks() {
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core);
+  if ((static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) != needed) return false;
+  benchmark::RegisterBenchmark("onednn_lstm_train_bf16", train<Lstm, Type::bf16>)
+      ->Apply(trainkern::bench::rnn_dropout_shapes);
+  benchmark::RegisterBenchmark("onednn_gru_train_bf16", train<Gru, Type::bf16>)
+      ->Apply(trainkern::bench::rnn_dropout_shapes);
+  return true;
+}
+[[maybe_unused]] const bool has_bf16 = add_bf16_benchmarks();
+
 }  // namespace
 
-BENCHMARK(train<Lstm>)->Name("onednn_lstm_train")->Apply(trainkern::bench::rnn_training_shapes);
-BENCHMARK(train<Gru>)->Name("onednn_gru_train")->Apply(trainkern::bench::rnn_training_shapes);
+BENCHMARK(train<Lstm>)->Name("onednn_lstm_train")->Apply(trainkern::bench::rnn_dropout_shapes);
+BENCHMARK(train<Gru>)->Name("onednn_gru_train")->Apply(trainkern::bench::rnn_dropout_shapes);
 BENCHMARK(infer<Lstm>)->Name("onednn_lstm_infer")->Apply(trainkern::bench::rnn_inference_shapes);
 BENCHMARK(infer<Gru>)->Name("onednn_gru_infer")->Apply(trainkern::bench::rnn_inference_shapes);

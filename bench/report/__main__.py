@@ -85,7 +85,8 @@ def measure(arguments: argparse.Namespace, tables: list[Table], results: Results
 def main() -> None:
     arguments = parse_arguments()
     wide = "avx512vl" in cpu_field("flags").split()
-    tables = targets.all_tables(wider_than_avx2=wide)
+    fast_bf16 = "avx512_bf16" in cpu_field("flags").split() and cpu_field("vendor_id") == "AuthenticAMD"
+    tables = targets.all_tables(wider_than_avx2=wide, fast_bf16=fast_bf16)
     kept = arguments.results and arguments.results.exists()
     results: Results = json.loads(arguments.results.read_text()) if kept else {}
     if arguments.rounds > 0:

@@ -1,53 +1,18 @@
-"""Every comparison of the report, with its target."""
+"""Every comparison of the report, with its target. Those of the cells are in rnn_targets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from report.model import Goal, Pair, Row, Table, at_least, at_most
+from report import rnn_targets
+from report.model import Pair, Row, Table, at_least, at_most
+from report.rnn_targets import CELLS, INFERENCE_SHAPES, TRAINING_SHAPES
+from report.rows import Shape, compare, each, run
 from report.runners import HELD_TO_AVX2
-
-Shape = tuple[int, ...]
 
 # rows, cols
 SMALL, MEDIUM, LARGE = DROPOUT_SHAPES = (64, 768), (2048, 1024), (8192, 4096)
 # rows, cols, ids
 ADAM_SHAPES = (4_000_000, 16, 65536), (2_000_000, 64, 65536), (1_000_000, 128, 8192)
-# steps, batch, inputs, units
-TRAINING_SHAPES = (
-    (100, 1, 64, 64),
-    (100, 16, 64, 128),
-    (35, 20, 200, 200),
-    (50, 64, 256, 256),
-    (35, 20, 650, 650),
-    (50, 64, 1024, 1024),
-)
-INFERENCE_SHAPES = (
-    (100, 1, 64, 64),
-    (50, 1, 256, 256),
-    (50, 1, 1024, 1024),
-    (100, 64, 64, 128),
-    (50, 64, 256, 256),
-    (50, 64, 1024, 1024),
-)
-TYPICAL = 50, 64, 256, 256
 CUBE = 1024, 1024, 1024
-CELLS = "lstm", "gru"
-
-
-def run(kernel: str, shape: Shape, threads: int | str = "{t}") -> str:
-    return "/".join(map(str, [kernel, *shape, threads]))
-
-
-def compare(ours: str, other: str, shape: Shape, goal: Goal | None, prefix: str = "") -> Row:
-    label = " x ".join(map(str, shape))
-    return Row(f"{prefix} {label}".strip(), [Pair(run(ours, shape), run(other, shape))], goal)
-
-
-def each(ours: str, other: str, shapes: Iterable[Shape], goal: Goal | None, prefix: str = "") -> list[Row]:
-    return [compare(ours, other, shape, goal, prefix) for shape in shapes]
-
-
-def with_mean(rows: Sequence[Row], label: str, goal: Goal) -> list[Row]:
-    return [*rows, Row(f"{label} geometric mean", [pair for row in rows for pair in row.pairs], goal)]
 
 
 def dropout_tables() -> list[Table]:
@@ -71,82 +36,6 @@ def dropout_tables() -> list[Table]:
         Table(
             f"`{kernel}_backward` with `d_bias`: time over that of a plain copy",
             [compare(f"{kernel}_backward", "plain_copy", LARGE, at_most(1.5))],
-        ),
-    ]
-
-
-def training_rows(peer: str, floor: Goal | None, means: dict[str, float], held: str = "") -> list[Row]:
-    rows = []
-    for cell, mean in means.items():
-        ours, other = f"{held}{cell}_train_masked", f"{held}{peer}_{cell}_train"
-        rows += with_mean(
-            each(ours, other, TRAINING_SHAPES, floor, cell.upper()), cell.upper(), at_least(mean)
-        )
-    return rows
-
-
-def onednn_tables(held: str) -> list[Table]:
-    note = ", both held to AVX2" if held else ""
-    inference = [
-        compare(f"{held}{cell}_infer", f"{held}onednn_{cell}_infer", shape, at_least(1), cell.upper())
-        for cell in CELLS
-        for shape in INFERENCE_SHAPES
-    ]
-    return [
-        Table(
-            f"Recurrent training step with per-gate masks: times faster than oneDNN without dropout{note}",
-            training_rows("onednn", at_least(0.9), {"lstm": 1.2, "gru": 1.2}, held),
-            speedup=True,
-            chart_title="" if held else "Training with dropout, against oneDNN without",
-        ),
-        Table(
-            f"Recurrent inference: times faster than oneDNN{note}",
-            inference,
-            speedup=True,
-            chart_title="" if held else "Inference, against oneDNN",
-        ),
-    ]
-
-
-def rnn_tables() -> list[Table]:
-    def longer(label: str, kernel: str, bound: float, counter: str) -> Row:
-        pair = Pair(run(kernel, (10_000, 8, 32, 32)), run(kernel, (1000, 8, 32, 32)))
-        return Row(label, [pair], at_most(bound), counter=counter)
-
-    def against_plain(variant: str, goal: Goal) -> list[Row]:
-        return [
-            compare(f"{cell}_train_{variant}", f"{cell}_train", TYPICAL, goal, cell.upper()) for cell in CELLS
-        ]
-
-    return [
-        Table(
-            "Recurrent training step with per-gate masks: times faster than PyTorch without dropout",
-            training_rows("torch", None, {"lstm": 1.2, "gru": 2.5}),
-            speedup=True,
-            chart_title="Training with dropout, against PyTorch without",
-        ),
-        Table(
-            "Recurrent training step: time with masks over time without",
-            against_plain("masked", at_most(1.15)),
-        ),
-        Table(
-            "Recurrent training step: time with evenly spread lengths over time with full ones",
-            against_plain("ragged", at_most(0.7)),
-        ),
-        Table(
-            "Recurrent training step: `fused`, times faster than `standard`",
-            [compare("lstm_train", "lstm_train_standard", TYPICAL, at_least(3), "LSTM")],
-            speedup=True,
-            threads=[1],
-        ),
-        Table(
-            "LSTM on long sequences: 10,000 steps over 1,000",
-            [
-                longer("Time of a training step", "lstm_train_long", 12, "seconds"),
-                longer("Size of the tape", "lstm_train_long", 10, "tape_bytes"),
-                longer("Scratch in inference", "lstm_infer_long", 1, "scratch_bytes"),
-            ],
-            threads=[1],
         ),
     ]
 
@@ -394,12 +283,15 @@ def scaling_table() -> Table:
     return Table("Two threads: times faster than one, on the worst shape", rows, speedup=True, threads=[2])
 
 
-def all_tables(wider_than_avx2: bool) -> list[Table]:
+def all_tables(wider_than_avx2: bool, fast_bf16: bool) -> list[Table]:
     return [
         *dropout_tables(),
-        *onednn_tables(""),
-        *(onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
-        *rnn_tables(),
+        *rnn_targets.onednn_tables(""),
+        *(rnn_targets.onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
+        *rnn_targets.rnn_tables(),
+        *rnn_targets.skipping_tables(),
+        *rnn_targets.small_cell_tables(),
+        *rnn_targets.bf16_tables(fast_bf16),
         *sparse_tables(),
         *optimizer_tables(),
         *nn_tables(),

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <vector>
 
 #include "shapes.hpp"
@@ -38,16 +37,12 @@ void lazy_adam_check_cost(benchmark::State& state) {
   LazyAdam<float> adam(shape.rows, shape.cols);
   FreshIds ids(shape.rows, shape.ids);
   Threads threads(shape.threads);
-  const auto seconds = [&](bool checked) {
+  const auto step = [&](bool checked) {
     adam.set_options({.check_finite = checked});
-    const auto start = std::chrono::steady_clock::now();
     adam.step(table.view(), ids.next(), grads.view(), threads.context());
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  std::vector<double> ratios;
-  measure(state, [&] { ratios.push_back(seconds(true) / seconds(false)); });
-  std::sort(ratios.begin(), ratios.end());
-  state.counters["ratio"] = ratios[ratios.size() / 2];
+  measure_against(
+      state, [&] { step(true); }, [&] { step(false); });
 }
 
 /// Adds 1 to each element of the named rows of three arrays, whose rows are whole cache lines.

@@ -2,6 +2,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -53,6 +55,29 @@ void measure(benchmark::State& state, Step step) {
     step();
     benchmark::ClobberMemory();
   }
+}
+
+/// Times step(), and runs other() in turn with it. The counter "ratio" is the median of step's time over other's,
+/// which a machine's drift hardly touches.
+template <class Step, class Other>
+void measure_against(benchmark::State& state, Step step, Other other) {
+  const auto seconds = [](auto& call) {
+    const auto start = std::chrono::steady_clock::now();
+    call();
+    benchmark::ClobberMemory();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  other();
+  step();
+  std::vector<double> ratios;
+  for ([[maybe_unused]] auto iteration : state) {
+    state.PauseTiming();
+    const double other_time = seconds(other);
+    state.ResumeTiming();
+    ratios.push_back(seconds(step) / other_time);
+  }
+  std::sort(ratios.begin(), ratios.end());
+  state.counters["ratio"] = (ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2;
 }
 
 inline void count_flops(benchmark::State& state, Index per_call) {

@@ -27,6 +27,18 @@ inline void rnn_training_shapes(benchmark::internal::Benchmark* family) {
                           {50, 64, 1024, 1024}});
 }
 
+/// Those, and two with longer sequences.
+inline void rnn_dropout_shapes(benchmark::internal::Benchmark* family) {
+  rnn_training_shapes(family);
+  add_rnn_shapes(family, {{100, 32, 128, 384}, {70, 16, 512, 512}});
+}
+
+/// One sample with one input, on one thread.
+inline void rnn_stream_shapes(benchmark::internal::Benchmark* family) {
+  for (const int units : {16, 32, 64}) family->Args({4096, 1, 1, units, 1});
+  family->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
 inline void rnn_inference_shapes(benchmark::internal::Benchmark* family) {
   add_rnn_shapes(family, {{100, 1, 64, 64},
                           {50, 1, 256, 256},
