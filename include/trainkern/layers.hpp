@@ -3,6 +3,7 @@
 // Modules over the kernels, and Adam over a Module. See docs/layers.md.
 
 #include "trainkern/layers/embedding/embedding.hpp"
+#include "trainkern/layers/embedding/embedding_bags_layer.hpp"
 #include "trainkern/layers/embedding/hash_embedding_layer.hpp"
 #include "trainkern/layers/initializers.hpp"
 #include "trainkern/layers/recurrent/bidirectional.hpp"

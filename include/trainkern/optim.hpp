@@ -7,6 +7,8 @@
 #include "trainkern/optim/adam.hpp"
 #include "trainkern/optim/clip_by_value.hpp"
 #include "trainkern/optim/gradients.hpp"
+#include "trainkern/optim/lazy_optimizer.hpp"
+#include "trainkern/optim/rowwise_adagrad.hpp"
 #include "trainkern/optim/schedules.hpp"
 #include "trainkern/optim/sgd.hpp"
 #include "trainkern/tracking.hpp"

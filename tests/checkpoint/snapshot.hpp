@@ -26,7 +26,7 @@ inline void write_bytes(const std::filesystem::path& path, std::string_view byte
 /// The bytes of each tensor that a checkpoint would hold.
 using Snapshot = std::map<std::string, std::string>;
 
-inline Snapshot snapshot(const Module& model, const detail::Optimizer* optimizer = nullptr) {
+inline Snapshot snapshot(const Module& model, const detail::SavedOptimizers& optimizer = {}) {
   Snapshot all;
   for (const auto& [name, dtype, shape, unit_bytes, fill] : detail::checkpoint_tensors(model, optimizer)) {
     const Index size = detail::byte_size("snapshot", name, dtype, shape);

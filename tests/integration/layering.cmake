@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.22...3.31)
 set(folders core simd matmul dropout rnn sparse nn tracking module optim layers checkpoint mpi)
 
 # What gives names that programs may have for themselves, and the only files that may include it.
-set(opt_in "optim[.]hpp=^$" "optim/(sgd|schedules|clip_by_value)[.]hpp=^optim[.]hpp$" "sparse/sgd_rule=^optim/sgd[.]hpp$"
+set(opt_in "optim[.]hpp=^$" "optim/(sgd|rowwise_adagrad|lazy_optimizer|schedules|clip_by_value)[.]hpp=^optim[.]hpp$" "sparse/sgd_rule=^optim/sgd[.]hpp$"
   "nn[.]hpp=^$" "(nn/|layers/nn/|matmul/packed_matrix)=^(layers/)?nn[./]")
 
 # The only part that may include each outside header.

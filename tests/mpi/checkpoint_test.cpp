@@ -344,5 +344,26 @@ TEST_F(ShardedCheckpoint, ATableOfOtherRanksIsRefused) {
   EXPECT_REFUSED("other ranks", save_sharded(path, model, nullptr, MPI_COMM_SELF));
 }
 
+TEST_F(ShardedCheckpoint, SightingsCountOverAllRanksAndSurviveResharding) {
+  using Table = ShardedEmbedding<float, RowwiseAdagradOptions>;
+  const auto see = [](Table& table, const Keys& keys) {
+    Matrix<float> out(std::ssize(keys), 2);
+    table.forward(keys, out);
+  };
+  Table table(world.comm, 2, {.padding_key = 0, .admit_after = 3, .admission_bytes = 1 << 16});
+  see(table, world.last() ? Keys{0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 4, 5, 5, 6} : Keys{});
+  see(table, world.rank == 0 ? Keys{2} : Keys{});
+  EXPECT_EQ(table.total_size(), 2);
+  save_sharded(path, table, nullptr, world.comm);
+
+  for (const int ranks : {1, 2, 3}) {
+    const Team team(ranks);
+    Table loaded(team.comm, 2);
+    load_sharded(path, loaded, nullptr, team.comm);
+    see(loaded, team.rank == 0 ? Keys{0, 3, 4, 5, 6} : Keys{});
+    EXPECT_EQ(loaded.total_size(), 4);
+  }
+}
+
 }  // namespace
 }  // namespace trainkern::test

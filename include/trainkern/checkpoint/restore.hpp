@@ -70,10 +70,14 @@ class Restore final : public LoadPlan {
     for (const auto position : tensors_.under(path)) position->second.claimed = true;
   }
 
+  [[nodiscard]] bool is_mismatched(const std::string& name, const Shape& shape) const override {
+    const auto found = tensors_.table().find(name);
+    return options_.skip_mismatched && found != tensors_.table().end() && !has_shape(*found->second.tensor, shape);
+  }
+
   bool skips(const std::string& name, const Shape& shape) override {
-    NamedTensors::Entry* const entry = tensors_.find(name);
-    if (!options_.skip_mismatched || entry == nullptr || has_shape(*entry->tensor, shape)) return false;
-    entry->claimed = true;
+    if (!is_mismatched(name, shape)) return false;
+    tensors_.find(name)->claimed = true;
     if (!lies_under(name, slots_path)) skipped_.push_back(name);  // slots go without saying with their weight
     return true;
   }

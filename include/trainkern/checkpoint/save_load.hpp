@@ -1,12 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/optimizers.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/state/tree.hpp"
@@ -32,17 +33,7 @@ struct TensorDescription {
 
 namespace detail {
 
-/// The path, in the model, of the module that `optimizer` steps. Throws Error if it has none.
-inline std::string stepped_path(std::string_view function, const Module& model, const Optimizer& optimizer) {
-  std::optional<std::string> found;
-  model.for_each_module([&](const std::string& path, const Module& module) {
-    if (&module == &optimizer.module()) found = path;
-  });
-  if (!found) fail(function, "the optimizer was made for a module that is not part of this model");
-  return *found;
-}
-
-inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const Optimizer* optimizer,
+inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
                                                       bool weights_only = false) {
   OutgoingTensors tensors;
   tensors.omits.slots = weights_only;
@@ -50,31 +41,34 @@ inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const
   ModuleState::save(model, writer);
   for (const OutgoingTensor& tensor : tensors.list)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
-  if (optimizer != nullptr && !weights_only) {
-    const std::string module_path = stepped_path("save", model, *optimizer);
-    OptimizerState::save(*optimizer, writer.under(settings_path), writer.under(slots_path).under(module_path),
-                         module_path);
+  if (weights_only) return std::move(tensors.list);
+  const std::vector<std::string> paths = stepped_paths("save", model, optimizers);
+  for (std::size_t i = 0; i < optimizers.size(); ++i) {
+    OptimizerState::save(optimizers[i], writer.under(settings_path_of(i)), writer.under(slots_path).under(paths[i]),
+                         paths[i]);
   }
   return std::move(tensors.list);
 }
 
 /// All of a load but its commit. Throws Error if the file does not fit.
-inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) {
+inline void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optimizers) {
   const std::string& prefix = restore.options().prefix;
   const std::string slots = join_path(slots_path, prefix);
 
   const StateReader reader(restore);
   ModuleState::load(model, reader.under(prefix));
-  const bool loads_optimizer = optimizer != nullptr && !restore.options().weights_only;
-  if (optimizer != nullptr) {
-    const std::string module_path = join_path(prefix, stepped_path("load", model, *optimizer));
+  const bool loads_optimizer = !optimizers.empty() && !restore.options().weights_only;
+  const std::vector<std::string> paths = stepped_paths("load", model, optimizers);
+  for (std::size_t i = 0; i < optimizers.size(); ++i) {
+    Optimizer* const optimizer = &optimizers[i];
+    const std::string module_path = join_path(prefix, paths[i]);
     if (!loads_optimizer) {
       reader.on_commit([optimizer] { OptimizerState::start_afresh(*optimizer); });
     } else if (restore.options().strict && !restore.has_any_under(std::string(optimizer_path))) {
       reader.refuse(optimizer_path,
                     "is missing: the file has no optimizer, so load it without one, or with weights_only");
     } else {
-      OptimizerState::load(*optimizer, reader.under(settings_path), reader.under(slots_path).under(module_path),
+      OptimizerState::load(*optimizer, reader.under(settings_path_of(i)), reader.under(slots_path).under(module_path),
                            module_path);
     }
   }
@@ -87,24 +81,26 @@ inline void prepare_load(Restore& restore, Module& model, Optimizer* optimizer) 
 }  // namespace detail
 
 /// Writes all that a bit-exact resume needs to a safetensors file: parameters, saved state and, if given, the
-/// optimizer, which is an Adam or an Sgd. Gradients, tapes and trainable flags are not saved.
+/// optimizer: `&adam`, or several for separate parts of the model, `{&adam, &adagrad}`. Gradients, tapes and trainable
+/// flags are not saved.
 ///
 /// The path keeps its earlier file until the new one is whole and on disk. Throws Error if the file cannot be
 /// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
-inline void save(const std::filesystem::path& path, const Module& model, const detail::Optimizer* optimizer = nullptr,
+inline void save(const std::filesystem::path& path, const Module& model, const detail::SavedOptimizers& optimizer = {},
                  const SaveOptions& options = {}) {
   detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer, options.weights_only),
                             options.metadata);
 }
 
 /// Restores a model that has been built with the same structure and, if given, its optimizer, options and
-/// groups included. Without `optimizer`, an optimizer in the file is passed over.
+/// groups included. Without `optimizer`, an optimizer in the file is passed over. Several come in the order of the
+/// save.
 ///
 /// `path` is a safetensors file, the JSON index of several, or the manifest of save_sharded, whose shards are joined.
 /// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor that is
 /// missing, unexpected or misshapen. Only a file that changes or fails during its second reading can leave the model
 /// half loaded, and then the message says so.
-inline void load(const std::filesystem::path& path, Module& model, detail::Optimizer* optimizer = nullptr,
+inline void load(const std::filesystem::path& path, Module& model, const detail::LoadedOptimizers& optimizer = {},
                  const LoadOptions& options = {}) {
   detail::run_load("load", path, options,
                    [&](detail::Restore& restore) { detail::prepare_load(restore, model, optimizer); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cfenv>
 
 #include "trainkern/core/context.hpp"
@@ -57,6 +58,17 @@ template <class Work>
 void for_each_share(const Context& context, const Sharing& sharing, const Work& work) {
   run_tasks(context, sharing.tasks, [&](Index task) {
     work(Share{split(sharing.size, sharing.tasks, task, sharing.grain), task});
+  });
+}
+
+/// Calls work(job, task) for each job below `jobs`, for jobs of unequal cost: each task takes the next that is left.
+///
+/// Task i starts with job i, so that of as many jobs as tasks each stays near its cached data.
+template <class Work>
+void share_jobs(const Context& context, Index tasks, Index jobs, const Work& work) {
+  std::atomic<Index> next = tasks;
+  run_tasks(context, std::min(tasks, jobs), [&](Index task) {
+    for (Index job = task; job < jobs; job = next.fetch_add(1, std::memory_order_relaxed)) work(job, task);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "trainkern/core/buffer.hpp"
@@ -39,21 +40,20 @@ class SparseGradient {
     const auto view = detail::read_ids(ids);
     for (Index i = 0; i < view.size(); ++i)
       check.that(view[i] >= detail::no_row, "ids[", i, "] is ", view[i], ", but must be -1 or more");
-    add(check, view, detail::view_of<MatrixView<const T>>(grads), MinusOne::skipped);
+    add(check, view, detail::view_of<MatrixView<const T>>(grads), rows_but(detail::no_row));
   }
 
   /// As accumulate, for the keys of a HashEmbedding: every value is a key, -1 too.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void accumulate_keys(const Keys& keys, const Grads& grads) {
-    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), detail::view_of<MatrixView<const T>>(grads),
-        MinusOne::is_a_key);
+    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), detail::view_of<MatrixView<const T>>(grads), {});
   }
 
   /// Adds another gradient of the same width. Throws Error otherwise.
   void merge(const SparseGradient& other) {
     if (&other == this) return scale(2);
     if (!other.received_) return detail::Check{"SparseGradient::merge"}.shape("grads", other.values(), 0, cols_);
-    add({"SparseGradient::merge"}, other.ids(), other.values(), MinusOne::is_a_key);
+    add({"SparseGradient::merge"}, other.ids(), other.values(), {});
   }
 
   /// The L2 norm of the dense gradient that this stands for, and its square, summed in double.
@@ -83,17 +83,24 @@ class SparseGradient {
  private:
   friend struct detail::SparseGradientAccess;
 
-  enum class MinusOne { skipped, is_a_key };
+  /// The ids that get no gradient.
+  struct Skipped {
+    bool minus_one = false;
+    std::optional<std::int64_t> padding = {};
+
+    [[nodiscard]] bool has(std::int64_t id) const { return (minus_one && id == detail::no_row) || padding == id; }
+  };
+  static Skipped rows_but(Index padding_row) { return {.minus_one = true, .padding = padding_row}; }
 
   template <class Id>
-  void add(const detail::Check& check, VectorView<const Id> ids, MatrixView<const T> grads, MinusOne minus_one) {
+  void add(const detail::Check& check, VectorView<const Id> ids, MatrixView<const T> grads, Skipped skipped) {
     check.given("ids", ids);
     check.required("grads", grads, ids.size(), cols_);
     check.apart({{"grads", grads}}, {{"the gradient", values()}});
     check.apart({{"ids", ids}}, {{"the gradient", this->ids()}});
     reserve(ids.size());
     Index first_unwritten = size();  // new rows come up in order
-    const Index* places = find_places(ids, minus_one);
+    const Index* places = find_places(ids, skipped);
     for (Index i = 0; i < ids.size(); ++i) {
       if (places[i] == detail::no_row) continue;
       T* const sum = values_.data() + places[i] * cols_;
@@ -126,15 +133,15 @@ class SparseGradient {
     return {slots_.data(), slots_.size()};
   }
 
-  /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped -1.
+  /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped one.
   template <class Id>
-  const Index* find_places(VectorView<const Id> ids, MinusOne minus_one) {
+  const Index* find_places(VectorView<const Id> ids, Skipped skipped) {
     detail::KeyIndex index = reserve_index(ids.size());
     Index new_size = size();
     for (Index i = 0; i < ids.size(); ++i) {
       const auto id = static_cast<std::int64_t>(ids[i]);
       places_[i] = detail::no_row;
-      if (minus_one == MinusOne::skipped && id == detail::no_row) continue;
+      if (skipped.has(id)) continue;
 
       places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
       if (places_[i] == new_size) ids_[new_size++] = id;
@@ -163,11 +170,18 @@ namespace detail {
 struct SparseGradientAccess {
   /// Gives each new id a row of zeros, for the backward of a lookup to add into. Returns the row of each id.
   template <class T, class Id>
-  static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids) {
+  static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row = no_row) {
     const Index old_size = gradient.values_.size();
-    const Index* const places = gradient.find_places(ids, SparseGradient<T>::MinusOne::skipped);
+    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(padding_row));
     std::fill(gradient.values_.data() + old_size, gradient.values_.data() + gradient.values_.size(), T{0});
     return places;
+  }
+
+  /// accumulate_keys, for all but a table's padding key.
+  template <class T, class Key>
+  static void accumulate_keys(SparseGradient<T>& gradient, VectorView<const Key> keys, MatrixView<const T> grads,
+                              std::optional<std::int64_t> padding_key) {
+    gradient.add({"SparseGradient::accumulate_keys"}, keys, grads, {.padding = padding_key});
   }
 
   /// Lets ranks fail before any of them has added.

@@ -21,11 +21,11 @@ inline constexpr Index bucket_bytes = Index{4} << 20;
 template <class Transfer>
 void pass_through_bucket(const VectorView<std::byte>* arrays, Index array_count, std::byte* bucket,
                          const Transfer& transfer) {
-  struct Position {
+  struct Cursor {
     Index array = 0, offset = 0;
   };
   // Calls copy(own bytes, their place in the bucket, count) until the bucket is full, and returns the bytes used.
-  const auto walk = [&](Position& at, const auto& copy) {
+  const auto walk = [&](Cursor& at, const auto& copy) {
     Index used = 0;
     while (at.array < array_count && used < bucket_bytes) {
       const VectorView<std::byte> bytes = arrays[at.array];
@@ -39,7 +39,7 @@ void pass_through_bucket(const VectorView<std::byte>* arrays, Index array_count,
   };
   const auto pack = [](const std::byte* own, std::byte* sent, Index count) { std::copy_n(own, count, sent); };
   const auto unpack = [](std::byte* own, const std::byte* received, Index count) { std::copy_n(received, count, own); };
-  for (Position packed, unpacked; packed.array < array_count;) {
+  for (Cursor packed, unpacked; packed.array < array_count;) {
     const Index used = walk(packed, pack);
     if (used > 0) transfer(bucket, used);
     walk(unpacked, unpack);

@@ -38,7 +38,7 @@ class Route {
       wanted_.allocate(arena, ranks);
       cursors_ = arena.take<int>(ranks.size());
     });
-    groups_.group(batch_.data(), keys.size(), any_id);
+    groups_.group(batch_.data(), keys.size());
     message_count(ranks.check, groups_.size(), "keys");
     // Short loops, so that no load waits for the address of a store that waits for a hash.
     const Index count = groups_.size();
@@ -56,6 +56,14 @@ class Route {
     laid_ = true;
   }
 
+  /// On all ranks, once it is laid: how often each key of the first part came in the batch of the rank that asked.
+  const std::int64_t* send_repeats(const Ranks& ranks) {
+    ranks.together([&] { repeats_.resize(size()); });
+    for (Index group = 0; group < groups_.size(); ++group) repeats_[targets_[group]] = groups_.count(group);
+    to_owners(ranks, repeats_.data(), 1);
+    return repeats_.data();
+  }
+
   /// The keys of the first part, and the number of all places.
   [[nodiscard]] VectorView<const std::int64_t> owned_keys() const { return {keys_.data(), owned_size_}; }
   [[nodiscard]] Index size() const { return keys_.size(); }
@@ -63,7 +71,7 @@ class Route {
   [[nodiscard]] const IdGroups& groups() const { return groups_; }
   [[nodiscard]] VectorView<const Index> places() const { return {places_, batch_.size()}; }
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
-  [[nodiscard]] Index bytes() const { return batch_.bytes() + keys_.bytes() + scratch_.bytes(); }
+  [[nodiscard]] Index bytes() const { return batch_.bytes() + keys_.bytes() + repeats_.bytes() + scratch_.bytes(); }
 
   /// `rows` has `cols` elements for each place. One sends the second part and fills the first; the other answers.
   template <class T>
@@ -96,7 +104,7 @@ class Route {
     for (Index group = 0; group < groups.size(); ++group) {
       const Index place = targets_[group];
       keys_[place] = groups.id(group);
-      for (Index i = groups.first(group); i != no_row; i = groups.next(i)) places_[i] = place;
+      groups.for_each_position(group, [&](Index i) { places_[i] = place; });
     }
   }
 
@@ -109,7 +117,7 @@ class Route {
     for (int rank = 0; rank < ranks.size(); ++rank) bytes_sent_ += sent.counts[rank] * row_bytes;
   }
 
-  Buffer<std::int64_t> batch_, keys_;
+  Buffer<std::int64_t> batch_, keys_, repeats_;
   Workspace scratch_;
   IdGroups groups_;
   Index* places_ = nullptr;

@@ -25,14 +25,16 @@ struct TableOnRanks {
 ///
 /// The constructor, forward, lookup, backward and total_size are collective: all ranks call them in the same
 /// order, if need be with an empty batch. Bad input on one rank throws Error on all, with that rank's message
-/// and with nothing changed. As a Module it is a HashEmbeddingLayer: Adam, or step(), updates the local keys.
-template <class T>
-class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRanks {
+/// and with nothing changed. As a Module it is a HashEmbeddingLayer: an optimizer, or step(), updates the local keys.
+template <class T, class Options = AdamOptions>
+class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::TableOnRanks {
   using C = Compute<T>;
+  using TableOptions = detail::HashOptionsFor<Options>;
 
  public:
-  /// All ranks give the same arguments; max_rows holds for each. The communicator must outlive the calls.
-  ShardedEmbedding(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options = {})
+  /// All ranks give the same arguments; max_rows and admission_bytes hold for each.
+  /// The communicator must outlive the calls.
+  ShardedEmbedding(MPI_Comm communicator, Index cols, const TableOptions& options = {})
       : ShardedEmbedding(agree(communicator, cols, options), cols, options) {}
 
   /// For training: out.row(i) = the weights of keys[i], which its owner inserts if need be.
@@ -65,7 +67,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
         },
         signature(this->trainable()));
     if (!this->trainable()) return;
-    if (ranks.size() == 1) return this->own_gradient().accumulate_keys(batch, grads);
+    if (ranks.size() == 1) return this->collect(batch, grads);
 
     // After a forward on the same keys everywhere, the owners know them already.
     if (ranks.sum(route_.serves(batch) ? 0 : 1) > 0) {
@@ -80,7 +82,7 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
     });
     merge(grads, merged, context);
     route_.to_owners(ranks, merged.data(), this->cols());
-    this->own_gradient().accumulate_keys(owned, MatrixView<C>(merged.data(), owned.size(), this->cols()));
+    this->collect(owned, MatrixView<const C>(merged.data(), owned.size(), this->cols()));
     share_largest_gradient(ranks, context);
   }
 
@@ -108,21 +110,24 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
     std::int64_t identity;
   };
 
-  ShardedEmbedding(const Agreement& agreement, Index cols, const HashEmbeddingOptions& options)
-      : detail::HashModule<T>(cols, options, agreement.shard) {
+  ShardedEmbedding(const Agreement& agreement, Index cols, const TableOptions& options)
+      : detail::HashModule<T, Options>(cols, options, agreement.shard) {
     comm = agreement.comm;
     identity = agreement.identity;
   }
 
   /// A table's identity is the time at which rank 0 made it.
-  static Agreement agree(MPI_Comm communicator, Index cols, const HashEmbeddingOptions& options) {
+  static Agreement agree(MPI_Comm communicator, Index cols, const TableOptions& options) {
     const detail::Ranks ranks("ShardedEmbedding", communicator);
-    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range, options.check_finite);
-    const AdamOptions adam = detail::adam_options_of(options);
-    detail::AdamRule::for_each_option(adam, [&](const char* /*name*/, auto field) { signature.add(field); });
+    using Rule = detail::RuleFor<Options>;
+    const Options update = detail::rule_options_of(options);
+    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range, update.check_finite);
+    signature.add(Rule::kind.name, options.padding_key.has_value(), options.padding_key.value_or(0));
+    signature.add(options.admit_after, options.admission_bytes);
+    Rule::for_each_option(update, [&](const char* /*name*/, auto field) { signature.add(field); });
     ranks.together(
         [&] {
-          const HashEmbedding<T> trial(cols, options);
+          const HashEmbedding<T, Options> trial(cols, options);
           detail::message_count(ranks.check, cols * detail::size_of<C>, "bytes a row");
         },
         signature);
@@ -132,7 +137,8 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
   }
 
   [[nodiscard]] detail::Signature signature(bool training) const {
-    return detail::Signature(identity, this->table().options().seed, training);
+    const TableOptions& options = this->table().options();
+    return detail::Signature(identity, options.seed, options.admit_after, training);
   }
 
   template <class Key, class U>
@@ -176,11 +182,13 @@ class ShardedEmbedding : public detail::HashModule<T>, public detail::TableOnRan
   /// The route's rows, with the first part filled. No shard takes a key until every shard has room for its own.
   MatrixView<T> serve(const detail::Ranks& ranks, bool insert, const Context& context) {
     const auto owned = route_.owned_keys();
+    const bool counts = insert && this->table().options().admit_after > 1;
+    const std::int64_t* const times = counts ? route_.send_repeats(ranks) : nullptr;
     detail::PlannedInserts planned;
     MatrixView<T> rows;
     ranks.together([&] {
       rows = make_rows<T>();
-      if (insert) planned = detail::HashEmbeddingAccess::plan(this->table(), ranks.check, owned, context);
+      if (insert) planned = detail::HashEmbeddingAccess::plan(this->table(), ranks.check, owned, times, context);
     });
     const MatrixView<T> served(rows.data(), owned.size(), this->cols());
     if (insert) {

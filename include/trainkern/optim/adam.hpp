@@ -6,15 +6,11 @@
 namespace trainkern {
 namespace detail {
 
-inline constexpr OptimizerKind adam_kind{.name = "Adam",
+inline constexpr OptimizerKind adam_kind{.rule = AdamRule::kind,
                                          .step = "Adam::step",
                                          .set_options = "Adam::set_options",
                                          .set_learning_rate = "Adam::set_learning_rate",
-                                         .set_group = "Adam::set_group",
-                                         .slots = {"momentum", "velocity"},
-                                         .slot_count = 2,
-                                         .always_has_slots = true,
-                                         .has_row_counts = true};
+                                         .set_group = "Adam::set_group"};
 
 TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<AdamRule>);
 

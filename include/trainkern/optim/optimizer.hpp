@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,16 +16,13 @@ namespace trainkern::detail {
 
 struct OptimizerState;
 
-/// What an optimizer calls itself in an Error, and how a checkpoint holds its slots.
+/// An optimizer's rule, and what its functions call themselves in an Error.
 struct OptimizerKind {
-  std::string_view name, step, set_options, set_learning_rate, set_group;
-  std::array<std::string_view, max_slots> slots;
-  std::size_t slot_count;
-  bool always_has_slots;
-  bool has_row_counts;
+  RuleKind rule;
+  std::string_view step, set_options, set_learning_rate, set_group;
 };
 
-/// What Adam and Sgd are whatever their rule: a module, groups of its weights, and slots for its parameters.
+/// What an optimizer is whatever its rule: a module, groups of its weights, and slots for its parameters.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -115,7 +111,7 @@ class Optimizer {
   /// A parameter without any gets slots that hold nothing yet.
   TRAINKERN_DETAIL_COLD ParameterSlots& slots_for(const AnyParameter& parameter) {
     const auto& storage = storage_of(parameter);
-    return slots_.try_emplace(storage.get(), storage).first->second;
+    return slots_.try_emplace(storage.get(), storage, kind_->rule).first->second;
   }
 
   [[nodiscard]] const ParameterSlots* find_slots(const AnyParameter& parameter) const {

@@ -20,7 +20,7 @@ namespace trainkern::detail {
 struct OptimizerState {
   static void save(const Optimizer& optimizer, const StateWriter& settings, const StateWriter& slots,
                    const std::string& module_path) {
-    if (optimizer.kind_->name != unnamed_kind) write_text(settings, "name", std::string(optimizer.kind_->name));
+    if (name_of(optimizer) != unnamed_rule) write_text(settings, "name", std::string(name_of(optimizer)));
     optimizer.save_options(settings);
     save_groups(optimizer.groups_, module_path, settings.under("groups"));
 
@@ -37,10 +37,9 @@ struct OptimizerState {
   static void load(Optimizer& optimizer, const StateReader& settings, const StateReader& slots,
                    const std::string& module_path) {
     const bool found = settings.contains("learning_rate");  // a partial load may find no optimizer at all
-    const std::string name = settings.contains("name") ? read_text(settings, "name") : std::string(unnamed_kind);
-    if (found && name != optimizer.kind_->name)
-      return settings.refuse("",
-                             "are those of " + name + ", but the optimizer is " + std::string(optimizer.kind_->name));
+    const std::string name = settings.contains("name") ? read_text(settings, "name") : std::string(unnamed_rule);
+    if (found && name != name_of(optimizer))
+      return settings.refuse("", "are those of " + name + ", but the optimizer is " + std::string(name_of(optimizer)));
 
     const auto groups = std::make_shared<Groups>(optimizer.groups_);
     if (found) *groups = load_groups(optimizer.module(), module_path, settings.under("groups"));
@@ -53,8 +52,12 @@ struct OptimizerState {
     const auto listing = Listing::of(optimizer.module());
     StateAccess::merge_paths(slots, *listing);
     std::vector<std::int64_t> step_counts(listing->trainables.size());
-    for (const auto& entry : listing->parameters)
-      step_counts[entry.trainable] = load_slots(optimizer, entry, slots.under(listing->path_of(entry)));
+    for (const auto& entry : listing->parameters) {
+      const std::string& path = listing->path_of(entry);
+      const bool skipped =
+          StateAccess::plan(slots).is_mismatched(join_path(module_path, path), entry.parameter->shape());
+      step_counts[entry.trainable] = load_slots(optimizer, entry, slots.under(path), skipped);
+    }
     if (!found) return;
     for (std::size_t i = 0; i < step_counts.size(); ++i) {
       const auto& [path, weight] = listing->trainables[i];
@@ -62,7 +65,7 @@ struct OptimizerState {
     }
   }
 
-  static std::string_view name_of(const Optimizer& optimizer) { return optimizer.kind_->name; }
+  static std::string_view name_of(const Optimizer& optimizer) { return optimizer.kind_->rule.name; }
 
   /// As before its first step, with its options and groups as they are.
   static void start_afresh(Optimizer& optimizer) {
@@ -70,23 +73,21 @@ struct OptimizerState {
   }
 
  private:
-  /// The optimizer of a file that names none.
-  static constexpr std::string_view unnamed_kind = "Adam";
-
   /// A lazy parameter shows by its row counts, or by a mark where the rule has none.
-  static std::string_view lazy_mark(const OptimizerKind& kind) { return kind.has_row_counts ? "row_counts" : "lazy"; }
+  static std::string_view lazy_mark(const RuleKind& kind) { return kind.has_row_counts ? "row_counts" : "lazy"; }
 
   /// Every parameter has a step count, which this returns. Its slots follow only if that is above 0.
   static std::int64_t save_slots(const Optimizer& optimizer, const Listing::ParameterEntry& entry,
                                  const StateWriter& writer) {
-    const OptimizerKind& kind = *optimizer.kind_;
+    const RuleKind& kind = optimizer.kind_->rule;
     const ParameterSlots* const slots = optimizer.find_slots(*entry.parameter);
     const std::int64_t step_count = slots != nullptr ? slots->step_count : 0;
     write_setting(writer, "step_count", step_count);
     if (step_count == 0) return 0;
 
     with_compute_type(entry.dtype, [&]<class C>(C /*zero*/) {
-      for (std::size_t slot = 0; slot < slots->count(); ++slot) writer.write(kind.slots[slot], slots->view<C>(slot));
+      for (std::size_t slot = 0; slot < slots->count(); ++slot)
+        writer.write(kind.slot_names[slot], slots->view<C>(slot));
     });
     if (!slots->dense && kind.has_row_counts) writer.write(lazy_mark(kind), slots->row_counts());
     if (!slots->dense && !kind.has_row_counts) write_setting(writer, lazy_mark(kind), true);
@@ -94,12 +95,12 @@ struct OptimizerState {
   }
 
   /// Slots that are there are overwritten in place. New ones are zeros until the commit, which is as good as none.
-  static std::int64_t load_slots(Optimizer& optimizer, const Listing::ParameterEntry& entry,
-                                 const StateReader& reader) {
-    const OptimizerKind& kind = *optimizer.kind_;
+  static std::int64_t load_slots(Optimizer& optimizer, const Listing::ParameterEntry& entry, const StateReader& reader,
+                                 bool weight_is_skipped) {
+    const RuleKind& kind = optimizer.kind_->rule;
     ParameterSlots& slots = optimizer.slots_for(*entry.parameter);
     const ParameterStorage& parameter = *storage_of(*entry.parameter);
-    if (StateAccess::skips(reader, kind.slots[0], {parameter.rows, parameter.cols})) {
+    if (weight_is_skipped) {
       StateAccess::pass_over(reader, "");
       return slots.step_count;
     }
@@ -113,10 +114,11 @@ struct OptimizerState {
     }
 
     const bool dense = !reader.contains(lazy_mark(kind));
-    if (kind.always_has_slots || reader.contains(kind.slots[0])) {
-      slots.reserve(kind.slot_count, dense);
+    if (!kind.slots_are_optional || reader.contains(kind.slot_names[0])) {
+      slots.reserve(kind.most_slots, dense);
       with_compute_type(entry.dtype, [&]<class C>(C /*zero*/) {
-        for (std::size_t slot = 0; slot < kind.slot_count; ++slot) reader.read(kind.slots[slot], slots.view<C>(slot));
+        for (std::size_t slot = 0; slot < kind.most_slots; ++slot)
+          reader.read(kind.slot_names[slot], slots.view<C>(slot));
       });
     } else {
       reader.on_commit([&slots] { slots.start_afresh(); });

@@ -4,6 +4,7 @@
 
 #include "trainkern/core/context.hpp"
 #include "trainkern/module/trainable.hpp"
+#include "trainkern/optim/groups.hpp"
 
 namespace trainkern::detail {
 
@@ -17,19 +18,31 @@ class OwnSlots {
   ~OwnSlots() = default;
 };
 
-/// The step of an optimizer that has these Options, while it collects its weights.
-template <class Options>
-class StepWith : public WeightCollector {
+/// The step of any optimizer, while it collects its weights.
+class OptimizerStep : public WeightCollector {
  public:
-  /// The optimizer's, within the group of the weight at hand.
-  [[nodiscard]] virtual Options options_in_group() const = 0;
+  /// That of the weight at hand.
+  [[nodiscard]] virtual GroupOptions group() const = 0;
   /// The weight is updated once all have been collected without a fault.
   virtual void defer(OwnSlots& weight) = 0;
 
   const Context& context;
 
  protected:
-  StepWith(std::string_view function, const Context& step_context) : WeightCollector(function), context(step_context) {}
+  OptimizerStep(std::string_view function, const Context& step_context)
+      : WeightCollector(function), context(step_context) {}
+  ~OptimizerStep() = default;
+};
+
+/// The step of an optimizer that has these Options.
+template <class Options>
+class StepWith : public OptimizerStep {
+ public:
+  /// The optimizer's, within the group of the weight at hand.
+  [[nodiscard]] virtual Options options_in_group() const = 0;
+
+ protected:
+  using OptimizerStep::OptimizerStep;
   ~StepWith() = default;
 };
 

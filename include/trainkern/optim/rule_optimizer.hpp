@@ -14,7 +14,7 @@
 
 namespace trainkern::detail {
 
-/// An update rule over a whole Module: the public face of Adam and Sgd.
+/// An update rule over a whole Module: the public face of Adam, Sgd and RowwiseAdagrad.
 template <class Rule>
 class RuleOptimizer : public Optimizer {
   using Options = typename Rule::Options;
@@ -148,7 +148,7 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
     ParameterUpdate& update = *new (updates_ + update_count_) ParameterUpdate(storage, slots.dense);
     const bool dense = update.gradient.dense;
     slots.reserve(rule_.slot_count(), dense);
-    if (!dense && optimizer_.kind_->has_row_counts) slots.reserve_row_counts();
+    if (!dense && Rule::kind.has_row_counts) slots.reserve_row_counts();
 
     const Options options = options_in_group();
     update.step = {.learning_rate = options.learning_rate,
@@ -161,6 +161,7 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
     }
     for (std::size_t slot = 0; slot < rule_.slot_count(); ++slot) update.slots[slot] = slots.data(slot);
     update.slot_stride = slots.row_stride();
+    update.whole_rows = Rule::kind.slots_are_per_row;
     if (!dense && rule_.counts_rows()) update.row_counts = slots.row_counts().data();
     update.lay_out(total_cost_);
     total_cost_ = update.place.end;
@@ -172,8 +173,10 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
 
   void defer(OwnSlots& weight) override { new (deferred_ + deferred_count_++) Deferred{&weight}; }
 
-  [[nodiscard]] Options options_in_group() const override {
-    return binding_->group != nullptr ? in_group(rule_.options(), binding_->group->options) : rule_.options();
+  [[nodiscard]] Options options_in_group() const override { return in_group(rule_.options(), group()); }
+
+  [[nodiscard]] GroupOptions group() const override {
+    return binding_->group != nullptr ? binding_->group->options : GroupOptions{};
   }
 
   RuleOptimizer& optimizer_;
@@ -189,7 +192,7 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
 template <class Rule>
 RuleOptimizer<Rule>::RuleOptimizer(Module& module, const Options& options, const OptimizerKind& kind)
     : Optimizer(module, kind), rule_(options) {
-  Rule::check_options({kind.name}, options);
+  Rule::check_options({kind.rule.name}, options);
 }
 
 template <class Rule>

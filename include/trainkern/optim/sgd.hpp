@@ -6,15 +6,11 @@
 namespace trainkern {
 namespace detail {
 
-inline constexpr OptimizerKind sgd_kind{.name = "Sgd",
+inline constexpr OptimizerKind sgd_kind{.rule = SgdRule::kind,
                                         .step = "Sgd::step",
                                         .set_options = "Sgd::set_options",
                                         .set_learning_rate = "Sgd::set_learning_rate",
-                                        .set_group = "Sgd::set_group",
-                                        .slots = {"momentum"},
-                                        .slot_count = 1,
-                                        .always_has_slots = false,
-                                        .has_row_counts = false};
+                                        .set_group = "Sgd::set_group"};
 
 TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<SgdRule>);
 
@@ -23,7 +19,8 @@ TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<SgdRule>);
 /// Gradient descent over a whole Module, as torch.optim.SGD: with momentum, Nesterov's momentum and weight decay.
 ///
 /// It has the functions of Adam, and chooses weights as Adam does. An embedding steps lazily: a row without a gradient
-/// keeps its weights and its momentum. A step throws Error, with nothing changed, on a hash table that is not frozen.
+/// keeps its weights and its momentum. A step throws Error, with nothing changed, on a hash table with Adam's slots
+/// that is not frozen.
 class Sgd : public detail::RuleOptimizer<detail::SgdRule> {
  public:
   /// Throws Error on an option out of range.

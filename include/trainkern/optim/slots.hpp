@@ -5,15 +5,16 @@
 #include <memory>
 
 #include "trainkern/module/storage.hpp"
+#include "trainkern/sparse/rule.hpp"
 
 namespace trainkern::detail {
 
 /// What an optimizer holds for a parameter: its step count, and its rule's slots in the parameter's Compute type.
 class ParameterSlots {
  public:
-  explicit ParameterSlots(const std::shared_ptr<ParameterStorage>& parameter)
+  ParameterSlots(const std::shared_ptr<ParameterStorage>& parameter, const RuleKind& rule)
       : rows_(parameter->rows),
-        cols_(parameter->cols),
+        cols_(rule.slot_cols(parameter->cols)),
         element_bytes_(compute_bytes(parameter->dtype)),
         parameter_(parameter) {}
 

@@ -36,9 +36,10 @@ TRAINKERN_DETAIL_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe
 }
 
 /// The same for bytes that may start anywhere in a line.
+template <CacheLevel level = CacheLevel::first>
 TRAINKERN_DETAIL_INLINE void prefetch_bytes(const void* data, Index count) {
-  for (Index byte = 0; byte < count; byte += cache_line) prefetch(data, byte);
-  prefetch(data, count - 1);
+  for (Index byte = 0; byte < count; byte += cache_line) prefetch<level>(data, byte);
+  prefetch<level>(data, count - 1);
 }
 
 /// A row stride of at least `count` elements: an odd number of cache lines, so that rows use all cache sets.

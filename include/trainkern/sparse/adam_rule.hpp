@@ -45,6 +45,8 @@ class AdamRule {
  public:
   using Options = AdamOptions;
   enum Slot : std::size_t { momentum, velocity };
+  static constexpr RuleKind kind{
+      .name = "Adam", .slot_names = {"momentum", "velocity"}, .most_slots = 2, .has_row_counts = true};
 
   /// 1 - beta1^t, and the square root of 1 - beta2^t.
   struct BiasFactors {
@@ -84,6 +86,11 @@ class AdamRule {
  private:
   AdamOptions options_;
   PowerComplement first_, second_;
+};
+
+template <>
+struct RuleWith<AdamOptions> {
+  using type = AdamRule;
 };
 
 }  // namespace trainkern::detail

@@ -8,10 +8,24 @@
 
 namespace trainkern {
 
-/// How the rows of a bag become one. A mean does not count id -1.
-enum class Pooling { sum, mean };
+/// How the rows of a bag become one. Id -1 and the padding row count for none of them.
+enum class Pooling { sum, mean, max };
+
+/// C is the table's Compute type.
+template <class C>
+struct PoolOptions {
+  Pooling pooling = Pooling::sum;
+  VectorView<const C> weights = {};  ///< One an id, for a sum only.
+  VectorView<C> d_weights = {};      ///< Overwritten by the backward, if given.
+  Index padding_row = -1;            ///< An id that is skipped as -1 is: PyTorch's padding_idx.
+};
 
 namespace detail {
+
+inline void check_padding_row(const Check& check, Index padding_row, Index rows) {
+  check.that(padding_row >= no_row && padding_row < rows, "padding_row is ", padding_row,
+             ", but must be -1 or a row of a table with ", rows, " rows");
+}
 
 /// Ids in bags. Without offsets each id is a bag of its own.
 template <class C, class Id, class Offset = std::int64_t>
@@ -20,45 +34,92 @@ struct Bags {
   VectorView<const Offset> offsets = {};
   VectorView<const C> weights = {};
   Pooling pooling = Pooling::sum;
+  Index padding_row = no_row;
 
   [[nodiscard]] Index size() const { return offsets.given() ? offsets.size() - 1 : ids.size(); }
   [[nodiscard]] Index start(Index bag) const { return offsets.given() ? offsets[bag] : bag; }
+  [[nodiscard]] Range positions() const { return {start(0), start(size())}; }
   [[nodiscard]] C weight(Index i) const { return weights.given() ? weights[i] : C{1}; }
+  [[nodiscard]] bool skips(Index i) const { return ids[i] == no_row || ids[i] == padding_row; }
 
   [[nodiscard]] C divisor(Index bag) const {
-    if (pooling == Pooling::sum) return 1;
-    const Index skipped = std::count(ids.data() + start(bag), ids.data() + start(bag + 1), no_row);
-    return static_cast<C>(std::max<Index>(start(bag + 1) - start(bag) - skipped, 1));
+    if (pooling != Pooling::mean) return 1;
+    Index counted = 0;
+    for (Index i = start(bag); i < start(bag + 1); ++i) counted += skips(i) ? 0 : 1;
+    return static_cast<C>(std::max<Index>(counted, 1));
   }
 
-  /// The bags that start within a share of the ids. The last share also gets the empty ones at the end.
-  [[nodiscard]] Range starting_in(Range positions, bool last) const {
-    const auto first_from = [&](Index i) {
-      return std::lower_bound(offsets.begin(), offsets.end(), i) - offsets.begin();
-    };
-    return {first_from(positions.begin), last ? size() : first_from(positions.end)};
+  /// `count` of the bags, from `first` on. Their positions stay those of all the ids.
+  [[nodiscard]] Bags slice(Index first, Index count) const {
+    Bags some = *this;
+    some.offsets = {offsets.data() + first, count + 1};
+    return some;
+  }
+
+  /// The rows that a pass over the first `bags` reads or writes.
+  [[nodiscard]] Index rows_before(Index bags) const { return start(bags) - start(0) + bags; }
+
+  /// The first bag with at least that many rows before it, or size().
+  [[nodiscard]] Index bag_after(Index rows) const {
+    const auto too_early = [&](const Offset& offset) { return rows_before(&offset - offsets.data()) < rows; };
+    return std::partition_point(offsets.begin(), offsets.end() - 1, too_early) - offsets.begin();
+  }
+
+  /// `place_of(i)` is the text that tells, in an Error, where offset i belongs.
+  template <class PlaceOf>
+  void check_offsets(const Check& check, const PlaceOf& place_of) const {
+    check.given("offsets", offsets);
+    check.that(offsets.size() > 0, "offsets is empty, but must have bags + 1 elements");
+    if (offsets[0] != 0) fail(check.function, "offsets[0]", place_of(0), " is ", offsets[0], ", but must be 0");
+    if (ascends_to(offsets, ids.size())) return;
+    for (Index i = 1; i < size(); ++i) {
+      if (offsets[i] > ids.size())
+        fail(check.function, "offsets[", i, "]", place_of(i), " is ", offsets[i], ", but there are ", ids.size(),
+             " ids, and offsets[", i + 1, "] is ", offsets[i + 1]);
+      check_ascent(check, i, place_of);
+    }
+    if (size() > 0) check_ascent(check, size(), place_of);
+    fail(check.function, "the last of offsets", place_of(size()), " is ", offsets[size()], ", but there are ",
+         ids.size(), " ids");
   }
 
   void check_pooling(const Check& check) const {
-    check.given("offsets", offsets);
-    check.that(offsets.size() > 0, "offsets is empty, but must have bags + 1 elements");
-    check.that(offsets[0] == 0, "offsets[0] is ", offsets[0], ", but must be 0");
-    for (Index i = 1; i < offsets.size(); ++i) {
-      check.that(offsets[i] >= offsets[i - 1], "offsets[", i, "] is ", offsets[i],
-                 ", but must not be below the one before, ", offsets[i - 1]);
-    }
-    check.that(offsets[size()] == ids.size(), "the last of offsets is ", offsets[size()], ", but there are ",
-               ids.size(), " ids");
-    check.that(pooling == Pooling::sum || pooling == Pooling::mean, "pooling is ", static_cast<int>(pooling),
-               ", but must be sum or mean");
-    check.that(pooling == Pooling::sum || !weights.given(), "weights are given, but pooling is mean, not sum");
+    check.that(pooling == Pooling::sum || pooling == Pooling::mean || pooling == Pooling::max, "pooling is ",
+               static_cast<int>(pooling), ", but must be sum or mean or max");
+    check.that(pooling == Pooling::sum || !weights.given(), "weights are given, but pooling is ",
+               pooling == Pooling::mean ? "mean" : "max", ", not sum");
     check.shape("weights", weights, ids.size());
   }
 
   void check_apart(const Check& check, std::initializer_list<Argument> outputs) const {
     check.apart(outputs, {{"ids", ids}, {"offsets", offsets}, {"weights", weights}});
   }
+
+ private:
+  template <class PlaceOf>
+  void check_ascent(const Check& check, Index i, const PlaceOf& place_of) const {
+    if (offsets[i] >= offsets[i - 1]) return;
+    fail(check.function, "offsets[", i, "]", place_of(i), " is ", offsets[i],
+         ", but must not be below the one before, ", offsets[i - 1]);
+  }
+
+  static bool ascends_to(VectorView<const Offset> values, Index last) {
+    const auto descent = [values](Index i) {
+      const auto next = static_cast<std::uint64_t>(values[i + 1]);
+      return next | (next - static_cast<std::uint64_t>(values[i]));
+    };
+    return none_negative(values.size() - 1, descent) && values[values.size() - 1] == last;
+  }
 };
+
+template <class C, class Id, class Offset>
+Bags<C, Id, Offset> bags_of(VectorView<const Id> ids, VectorView<const Offset> offsets, const PoolOptions<C>& options) {
+  return {.ids = ids,
+          .offsets = offsets,
+          .weights = options.weights,
+          .pooling = options.pooling,
+          .padding_row = options.padding_row};
+}
 
 }  // namespace detail
 }  // namespace trainkern

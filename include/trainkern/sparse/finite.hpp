@@ -2,6 +2,7 @@
 
 // What a step checks, unless check_finite is off, so that its weights and slots stay finite.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -9,12 +10,19 @@
 #include <type_traits>
 
 #include "trainkern/core/check.hpp"
+#include "trainkern/sparse/rule.hpp"
 
 namespace trainkern::detail {
 
 /// The largest value of C whose square is finite.
 template <class C>
 inline constexpr double largest_gradient = std::is_same_v<C, float> ? 0x1.fffffep63 : 0x1.fffffffffffffp511;
+
+/// The largest gradient that a step on weights of T can take.
+template <class Rule, class T>
+double gradient_limit(const RuleStep& step) {
+  return std::min(largest_gradient<Compute<T>>, Rule::gradient_limit(step, largest_value<T>()));
+}
 
 /// The check of one weight's step.
 struct FiniteCheck {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,39 +18,47 @@
 namespace trainkern {
 namespace detail {
 
-TRAINKERN_DETAIL_PRECOMPILED(void update_groups<float>(const AdamRule&, const RuleStep&, const GroupedGradients<float>&,
-                                                       const KeyedSlots<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const RuleStep&, const SparseBatch<float>&,
+                                                      const KeyedSlots<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixView<float>, const Context&));
 
 }  // namespace detail
 
-/// An embedding table that maps any 64-bit key to a row, and grows together with its lazy Adam slots.
+/// An embedding table that maps any 64-bit key to a row, and grows together with the slots of its rule.
+///
+/// Options chooses the rule: AdamOptions, with HashEmbeddingOptions, or else with HashTableOptions<Options>.
 ///
 /// Lookups and steps go by key, so a gradient cannot reach another key that took over a row. Initial weights
 /// and rounding depend on the seed and the key alone. Keys are integers of 32 or 64 bits, signed or not.
 /// A table moves but does not copy. A call that throws Error leaves it as it was.
-template <class T>
+template <class T, class Options = AdamOptions>
 class HashEmbedding {
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   using C = Compute<T>;
-  using Rule = detail::AdamRule;
+  using Rule = detail::RuleFor<Options>;
+  using TableOptions = detail::HashOptionsFor<Options>;
   using Head = detail::RecordHead;
 
  public:
   /// Throws Error on a bad option, or if cols is negative or too large.
-  explicit HashEmbedding(Index cols, const HashEmbeddingOptions& options = {})
+  explicit HashEmbedding(Index cols, const TableOptions& options = {})
       : options_(detail::checked_for<T>({"HashEmbedding"}, options)),
-        rule_(detail::adam_options_of(options)),
-        records_(cols) {}
+        rule_(detail::rule_options_of(options)),
+        records_(cols, Rule::kind, rule_.slot_count()),
+        sightings_(options.admit_after, options.admission_bytes) {}
 
   /// The key's row, or -1. A key keeps its row number until it is erased or evicted.
   [[nodiscard]] Index find(std::int64_t key) const { return records_.find(key); }
   [[nodiscard]] bool contains(std::int64_t key) const { return find(key) != detail::no_row; }
 
-  /// The key's row; a new key gets initial weights and zero moments. Throws Error if the table cannot grow.
+  /// The key's row; a new key gets initial weights and zero slots, without waiting for admission.
+  ///
+  /// Throws Error if the table cannot grow, and on the padding key.
   Index find_or_insert(std::int64_t key) {
     if (const Index row = find(key); row != detail::no_row) return row;
-    make_room({"HashEmbedding::find_or_insert"}, 1);
+    const detail::Check check{"HashEmbedding::find_or_insert"};
+    check_not_padding(check, key);
+    make_room(check, 1);
     const Index row = records_.insert(key, step_count_);
     initialize(row);
     return row;
@@ -76,16 +85,18 @@ class HashEmbedding {
   }
 
   /// As lookup, but inserts the keys that are not there: all, or none if the table cannot grow.
+  ///
+  /// Under admit_after, each position counts as a sighting of its key, and a key that still waits reads as zeros.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void lookup_or_insert(const Keys& keys, Out&& out, const Context& context = {}) {
     const detail::Check check{"HashEmbedding::lookup_or_insert"};
     const auto from = detail::read_keys(keys);
     const auto to = detail::write_matrix<T>(std::forward<Out>(out));
     check_lookup(check, from, to, context);
-    insert_and_gather(plan_inserts(check, from, context), to, context);
+    insert_and_gather(plan_inserts(check, from, admission(), context), to, context);
   }
 
-  /// One step of lazy Adam, as LazyAdam::step. grads is keys x cols, in Compute<T>.
+  /// One lazy step, as LazyAdam::step. grads is keys x cols, in Compute<T>.
   ///
   /// A key that is not there, for example one evicted since its lookup, is skipped. Throws Error on a shape mismatch,
   /// and NonFiniteGradient if the sum for any key, or its square, is not finite.
@@ -102,13 +113,19 @@ class HashEmbedding {
   /// Whether the key was there. Its row goes to a later key.
   bool erase(std::int64_t key) { return records_.erase(key); }
 
-  /// Erases every key, and keeps the memory and the step count.
-  void clear() { records_.clear(); }
+  /// Erases every key and every sighting, and keeps the memory and the step count.
+  void clear() {
+    records_.clear();
+    forget_sightings();
+  }
+
+  /// Keys that wait for admission start again from zero. In an endless stream, call it before the counts fill up.
+  void forget_sightings() { sightings_.clear(); }
 
   /// Erases the keys that no step from `step` on has touched, and returns their number.
   Index evict_before(std::int64_t step) {
     const Index old_size = size();
-    for_each_row({0, row_limit()}, [&](const Head* head) {
+    records_.for_each_head({0, row_limit()}, [&](const Head* head) {
       if (head->last_touched < step) erase(head->key);
     });
     return old_size - size();
@@ -123,7 +140,7 @@ class HashEmbedding {
     using Age = std::array<std::int64_t, 2>;
     detail::Buffer<Age> ages(size());
     Age* end = ages.data();
-    for_each_row({0, row_limit()}, [&](const Head* head) { *end++ = {head->last_touched, head->key}; });
+    records_.for_each_head({0, row_limit()}, [&](const Head* head) { *end++ = {head->last_touched, head->key}; });
     std::nth_element(ages.data(), ages.data() + excess, end);
     std::sort(ages.data(), ages.data() + excess);
     for (Index i = 0; i < excess; ++i) erase(ages[i][1]);
@@ -135,50 +152,23 @@ class HashEmbedding {
   [[nodiscard]] HashRows<T> export_rows(Index first_row = 0, Index rows = std::numeric_limits<Index>::max()) const {
     detail::Check{"HashEmbedding::export_rows"}.that(first_row >= 0 && rows >= 0, "first_row and rows are ", first_row,
                                                      " and ", rows, ", but must not be negative");
-    const detail::Range range{first_row, first_row + std::min(rows, row_limit() - first_row)};
-    const auto most = static_cast<std::size_t>(std::clamp<Index>(range.size(), 0, size()));
-    HashRows<T> out;
-    for (auto* values : {&out.keys, &out.counts, &out.last_touched}) values->reserve(most);
-    for (auto* values : {&out.momentum, &out.velocity}) values->reserve(most * static_cast<std::size_t>(cols()));
-    out.weights.reserve(most * static_cast<std::size_t>(cols()));
-    for_each_row(range, [&](Head* head) {
-      const detail::TableRow<T> row = records_.parts(head);
-      out.keys.push_back(head->key);
-      out.weights.insert(out.weights.end(), row.weights, row.weights + cols());
-      out.momentum.insert(out.momentum.end(), row.slots[Rule::momentum], row.slots[Rule::momentum] + cols());
-      out.velocity.insert(out.velocity.end(), row.slots[Rule::velocity], row.slots[Rule::velocity] + cols());
-      out.counts.push_back(head->count);
-      out.last_touched.push_back(head->last_touched);
-    });
-    return out;
+    return detail::copy_hash_rows(records_, Rule::kind,
+                                  {first_row, first_row + std::min(rows, row_limit() - first_row)});
   }
 
   /// Inserts the keys, or overwrites those that are there. The step count is not part of it.
   ///
-  /// Throws Error on a size mismatch, a negative count, a key that comes twice, or if the table cannot grow; and
-  /// under check_finite, on a value that is not finite or a negative velocity.
+  /// Throws Error on a size mismatch, a negative count, a key that comes twice or pads, or if the table cannot grow;
+  /// and under check_finite, on a value that is not finite or a negative velocity or accumulator.
   void import_rows(const HashRows<T>& rows) {
     const detail::Check check{"HashEmbedding::import_rows"};
-    detail::check_hash_rows(check, rows, cols(), workspace_);
-    if (options_.check_finite) detail::check_finite_rows(check, rows, cols());
-    const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {});
-    for (std::size_t i = 0; i < rows.keys.size(); ++i) {
-      const Index found = batch.rows[i];
-      Head* const head = records_.at(found != detail::no_row ? found : records_.insert(rows.keys[i], 0));
-      const auto copy_or_zero = [&]<class U>(const std::vector<U>& values, U* to) {
-        if (values.empty()) {
-          std::fill_n(to, cols(), U{0});
-        } else {
-          std::copy_n(values.data() + static_cast<Index>(i) * cols(), cols(), to);
-        }
-      };
-      const detail::TableRow<T> row = records_.parts(head);
-      copy_or_zero(rows.weights, row.weights);
-      copy_or_zero(rows.momentum, row.slots[Rule::momentum]);
-      copy_or_zero(rows.velocity, row.slots[Rule::velocity]);
-      head->count = rows.counts.empty() ? 0 : rows.counts[i];
-      head->last_touched = rows.last_touched.empty() ? step_count_ : rows.last_touched[i];
-    }
+    detail::check_hash_rows(check, rows, records_, Rule::kind, workspace_);
+    if (rule_.options().check_finite) detail::check_finite_rows(check, rows, cols());
+    for (const std::int64_t key : rows.keys) check_not_padding(check, key);
+    const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {}, {});
+    batch.commit(records_, sightings_, step_count_);
+    for (Index i = 0; i < std::ssize(rows.keys); ++i)
+      detail::write_hash_row(rows, i, Rule::kind, step_count_, records_, records_.at(batch.rows()[i]));
   }
 
   /// Makes room for `rows` keys in all. Throws Error if that passes max_rows or cannot be allocated.
@@ -192,50 +182,57 @@ class HashEmbedding {
   /// The state of a row, by its number. Each throws Error if no key has that row.
   [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
   [[nodiscard]] VectorView<const T> weights(Index row) const { return {records_.parts(head(row)).weights, cols()}; }
-  [[nodiscard]] VectorView<const C> momentum(Index row) const {
-    return {records_.parts(head(row)).slots[Rule::momentum], cols()};
+  /// "momentum", "velocity" or "accumulator". It also throws Error if the table keeps no such slot.
+  [[nodiscard]] VectorView<const C> slot(Index row, std::string_view name) const {
+    const std::size_t slot = Rule::kind.find_slot(name);
+    detail::Check{"HashEmbedding"}.that(slot < records_.slot_count(), "the table keeps no slot \"", name, "\"");
+    return {records_.parts(head(row)).slots[slot], records_.slot_cols()};
   }
-  [[nodiscard]] VectorView<const C> velocity(Index row) const {
-    return {records_.parts(head(row)).slots[Rule::velocity], cols()};
-  }
+  [[nodiscard]] VectorView<const C> momentum(Index row) const { return slot(row, "momentum"); }
+  [[nodiscard]] VectorView<const C> velocity(Index row) const { return slot(row, "velocity"); }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
   /// The step count after the row's last update, or at its insertion.
   [[nodiscard]] std::int64_t last_touched(Index row) const { return head(row)->last_touched; }
 
-  /// Each throws Error on a value out of range; max_rows must not be below size().
-  void set_options(const HashEmbeddingOptions& options) {
+  /// Each throws Error on a value out of range. max_rows must not be below size(), the padding key must not have a row,
+  /// and a table that was made without momentum cannot gain it. Counts of another size or width start from zero.
+  void set_options(const TableOptions& options) {
     const detail::Check check{"HashEmbedding::set_options"};
     detail::checked_for<T>(check, options);
     check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(), " keys");
+    check.that(!options.padding_key || !contains(*options.padding_key), "the padding key has a row: erase it first");
+    check_slots(check, options);
+    if (!sightings_.has_layout_of(options.admit_after, options.admission_bytes))
+      sightings_ = detail::Sightings(options.admit_after, options.admission_bytes);
     take_options(options);
   }
   void set_learning_rate(double learning_rate) {
-    const AdamOptions adam = detail::with_learning_rate(rule_.options(), learning_rate);
-    rule_ = Rule(detail::checked({"HashEmbedding::set_learning_rate"}, adam));
-    options_.learning_rate = learning_rate;
+    const Options changed = detail::with_learning_rate(rule_.options(), learning_rate);
+    Rule::check_options({"HashEmbedding::set_learning_rate"}, changed);
+    take_options(detail::with_rule_options(options_, changed));
   }
   void set_step_count(std::int64_t count) {
     step_count_ = detail::checked_step_count({"HashEmbedding::set_step_count"}, count);
   }
 
-  [[nodiscard]] const HashEmbeddingOptions& options() const { return options_; }
+  [[nodiscard]] const TableOptions& options() const { return options_; }
   [[nodiscard]] std::int64_t step_count() const { return step_count_; }
   /// The number of keys.
   [[nodiscard]] Index size() const { return records_.size(); }
   [[nodiscard]] Index cols() const { return records_.cols(); }
   /// Every row number lies below this.
   [[nodiscard]] Index row_limit() const { return records_.row_limit(); }
-  /// All the memory held: rows, index and scratch.
-  [[nodiscard]] Index bytes() const { return records_.bytes() + workspace_.bytes(); }
+  /// All the memory held: rows, index, sightings and scratch.
+  [[nodiscard]] Index bytes() const { return records_.bytes() + sightings_.bytes() + workspace_.bytes(); }
 
  private:
   friend struct detail::HashEmbeddingAccess;
   using Batch = detail::PlannedInserts;
 
-  void take_options(const HashEmbeddingOptions& options) {
+  void take_options(const TableOptions& options) {
     options_ = options;
-    rule_ = Rule(detail::adam_options_of(options));
+    rule_ = Rule(detail::rule_options_of(options));
   }
 
   [[nodiscard]] Head* head(Index row) const {
@@ -243,11 +240,15 @@ class HashEmbedding {
     return records_.at(row);
   }
 
-  template <class Visit>
-  void for_each_row(detail::Range rows, const Visit& visit) const {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      if (records_.live(row)) visit(records_.at(row));
+  void check_slots(const detail::Check& check, const TableOptions& options) const {
+    if constexpr (Rule::kind.slots_are_optional) {
+      check.that(Rule(detail::rule_options_of(options)).slot_count() <= records_.slot_count(),
+                 "the options need the slot ", Rule::kind.slot_names[0], ", but the table was made without it");
     }
+  }
+
+  void check_not_padding(const detail::Check& check, std::int64_t key) const {
+    check.that(options_.padding_key != key, "the key ", key, " is the padding key, which gets no row");
   }
 
   template <class Key, class Out>
@@ -270,75 +271,59 @@ class HashEmbedding {
     Head* const head = records_.at(row);
     detail::fill_uniform(records_.parts(head).weights, cols(), options_.initial_range, options_.seed,
                          static_cast<std::uint64_t>(head->key));
-    std::fill_n(records_.parts(head).slots[Rule::momentum], 2 * cols(), C{0});
+    records_.zero_slots(head);
+  }
+
+  [[nodiscard]] detail::Admission admission(const std::int64_t* times = nullptr) const {
+    return {.padding_key = options_.padding_key, .threshold = options_.admit_after, .times = times};
   }
 
   /// All of a batch insert that can fail. It changes no key.
   template <class Key>
-  Batch plan_inserts(const detail::Check& check, VectorView<const Key> keys, const Context& context) {
-    Batch batch;
-    std::int64_t* missing_keys = nullptr;
-    detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
-      batch.rows = arena.take<Index>(keys.size());
-      batch.missing_positions = arena.take<Index>(keys.size());
-      batch.missing.allocate(arena, keys.size());
-      missing_keys = arena.take<std::int64_t>(keys.size());
-    });
-    detail::for_each_share(context, detail::row_sharing(context, keys.size(), cols()), [&](detail::Range share) {
-      records_.find_all(keys.data() + share.begin, share.size(), records_.weight_bytes(), batch.rows + share.begin);
-    });
-    Index count = 0;
-    for (Index i = 0; i < keys.size(); ++i) {
-      if (batch.rows[i] != detail::no_row) continue;
-      missing_keys[count] = static_cast<std::int64_t>(keys[i]);
-      batch.missing_positions[count++] = i;
-    }
-    batch.missing.group(missing_keys, count, detail::any_id);
-    make_room(check, batch.missing.size());
+  Batch plan_inserts(const detail::Check& check, VectorView<const Key> keys, const detail::Admission& admission,
+                     const Context& context) {
+    if (!sightings_.has_layout_of(options_.admit_after, options_.admission_bytes))  // after a move
+      sightings_ = detail::Sightings(options_.admit_after, options_.admission_bytes);
+    const Batch batch(records_, records_.weight_bytes(), sightings_, admission, keys,
+                      detail::row_sharing(context, keys.size(), cols()), workspace_, context);
+    make_room(check, batch.new_keys());
     return batch;
   }
 
   template <class Out>
   void insert_and_gather(const Batch& batch, MatrixView<Out> out, const Context& context) {
-    const detail::IdGroups& missing = batch.missing;
-    for (Index group = 0; group < missing.size(); ++group) {
-      const Index row = records_.insert(missing.id(group), step_count_);
-      for (Index i = missing.first(group); i != detail::no_row; i = missing.next(i))
-        batch.rows[batch.missing_positions[i]] = row;
-    }
-    detail::for_each_share(context, detail::row_sharing(context, missing.size(), cols()), [&](detail::Range share) {
-      for (Index group = share.begin; group < share.end; ++group)
-        initialize(batch.rows[batch.missing_positions[missing.first(group)]]);
+    batch.commit(records_, sightings_, step_count_);
+    detail::for_each_share(context, detail::row_sharing(context, batch.missing(), cols()), [&](detail::Range share) {
+      for (Index group = share.begin; group < share.end; ++group) {
+        if (batch.row_of_missing(group) != detail::no_row) initialize(batch.row_of_missing(group));
+      }
     });
-    detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows}, out, context);
+    detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows()}, out, context);
   }
 
   /// All of a step with these options that can fail. It changes no key.
   template <class Key>
-  detail::PlannedStep<C> plan_step(const detail::FiniteCheck& finite, const HashEmbeddingOptions& options,
+  detail::PlannedStep<C> plan_step(const detail::FiniteCheck& finite, const TableOptions& options,
                                    VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
                                    const Context& context) {
     const detail::Check check{finite.function};
+    const Options update = detail::rule_options_of(options);
     detail::next_step(check, step_count_);
-    detail::PlannedStep<C> planned{.gradients = {.rows = grads}};
+    if (update.check_finite) detail::check_decay(check, update.learning_rate, update.weight_decay);
+    detail::PlannedStep<C> planned;
     detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
-      planned.gradients.allocate(arena, context);
+      planned.batch = detail::allocate_batch(arena, grads, unique_keys, context);
       planned.guessed_rows = arena.take<Index>(grads.rows());
     });
-    planned.gradients.groups.group(keys.data(), keys.size(), detail::any_id, unique_keys);
-    if (options.check_finite) {
-      detail::check_decay(check, options.learning_rate, options.weight_decay);
-      planned.gradients.check_sums(finite, context);
-    }
+    const auto trained = [padding_key = options.padding_key](std::int64_t key) { return padding_key != key; };
+    detail::fill_batch(planned.batch, keys.data(), trained, grads, update.check_finite ? &finite : nullptr, context);
     return planned;
   }
 
   void commit_step(const detail::PlannedStep<C>& planned, const Context& context) {
     ++step_count_;
-    const auto& [gradients, guessed_rows] = planned;
-    const detail::KeyedSlots<T> rows{
-        .records = &records_, .keys = gradients.groups.ids(), .guesses = guessed_rows, .step = step_count_};
-    detail::update_groups<T>(rule_, detail::step_of(rule_, step_count_), gradients, rows, context);
+    const detail::KeyedSlots<T> rows{.records = &records_, .guesses = planned.guessed_rows, .step = step_count_};
+    detail::update_batch<T>(rule_, detail::step_of(rule_, step_count_), planned.batch, rows, context);
   }
 
   template <class Key>
@@ -347,14 +332,16 @@ class HashEmbedding {
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.required("grads", grads, keys.size(), cols());
-    const detail::FiniteCheck finite{.function = check.function, .limit = detail::largest_gradient<C>};
+    const detail::FiniteCheck finite{.function = check.function,
+                                     .limit = detail::gradient_limit<Rule, T>(detail::step_of(rule_, 1))};
     commit_step(plan_step(finite, options_, keys, grads, unique_keys, context), context);
   }
 
-  HashEmbeddingOptions options_;
+  TableOptions options_;
   Rule rule_;
   std::int64_t step_count_ = 0;
   detail::TypedRecords<T> records_;
+  detail::Sightings sightings_;
   Workspace workspace_;
 };
 

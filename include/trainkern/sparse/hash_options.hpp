@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
+#include <type_traits>
 
-#include "trainkern/sparse/adam_options.hpp"
+#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/sparse/cpu/sightings.hpp"
 
 namespace trainkern {
 
@@ -21,13 +24,42 @@ struct HashEmbeddingOptions {
   BiasCorrection bias_correction = BiasCorrection::per_row;
   EpsilonMode epsilon_mode = AdamOptions{}.epsilon_mode;
   bool check_finite = AdamOptions{}.check_finite;
+  std::optional<std::int64_t> padding_key = {};  ///< It never gets a row or a gradient, and reads as zeros.
+  std::int64_t admit_after = 1;                  ///< A key gets a row once it has been seen this often. At most 65536.
+  Index admission_bytes = Index{32} << 20;       ///< For the counts of keys that wait, if admit_after is above 1.
 
   bool operator==(const HashEmbeddingOptions&) const = default;
 };
 
+/// The same for a table under another rule, whose Options stand in `update`. `seed` replaces their rounding_seed.
+template <class Options>
+struct HashTableOptions {
+  std::uint64_t seed = HashEmbeddingOptions{}.seed;
+  double initial_range = HashEmbeddingOptions{}.initial_range;
+  Index max_rows = HashEmbeddingOptions{}.max_rows;
+  Options update = {};
+  std::optional<std::int64_t> padding_key = {};
+  std::int64_t admit_after = HashEmbeddingOptions{}.admit_after;
+  Index admission_bytes = HashEmbeddingOptions{}.admission_bytes;
+
+  bool operator==(const HashTableOptions&) const = default;
+};
+
 namespace detail {
 
-inline AdamOptions adam_options_of(const HashEmbeddingOptions& options) {
+/// The options of a hash table whose rule has these.
+template <class Options>
+using HashOptionsFor =
+    std::conditional_t<std::is_same_v<Options, AdamOptions>, HashEmbeddingOptions, HashTableOptions<Options>>;
+
+template <class Options>
+Options rule_options_of(const HashTableOptions<Options>& options) {
+  Options rule = options.update;
+  rule.rounding_seed = options.seed;
+  return rule;
+}
+
+inline AdamOptions rule_options_of(const HashEmbeddingOptions& options) {
   return {.learning_rate = options.learning_rate,
           .beta1 = options.beta1,
           .beta2 = options.beta2,
@@ -40,7 +72,14 @@ inline AdamOptions adam_options_of(const HashEmbeddingOptions& options) {
 }
 
 /// The rounding seed is not taken over.
-inline HashEmbeddingOptions with_adam_options(HashEmbeddingOptions table, const AdamOptions& adam) {
+template <class Options>
+HashTableOptions<Options> with_rule_options(HashTableOptions<Options> table, Options rule) {
+  rule.rounding_seed = table.update.rounding_seed;
+  table.update = rule;
+  return table;
+}
+
+inline HashEmbeddingOptions with_rule_options(HashEmbeddingOptions table, const AdamOptions& adam) {
   table.learning_rate = adam.learning_rate;
   table.beta1 = adam.beta1;
   table.beta2 = adam.beta2;
@@ -53,13 +92,19 @@ inline HashEmbeddingOptions with_adam_options(HashEmbeddingOptions table, const 
 }
 
 /// For a table of T.
-template <class T>
-HashEmbeddingOptions checked_for(const Check& check, const HashEmbeddingOptions& options) {
+template <class T, class TableOptions>
+TableOptions checked_for(const Check& check, const TableOptions& options) {
   const double widest_range = std::min(largest_value<T>(), largest_value<float>());
   check.that(options.initial_range >= 0 && options.initial_range <= widest_range, "initial_range is ",
              options.initial_range, ", but must be finite and not negative, and at most ", widest_range);
   check.that(options.max_rows >= 0, "max_rows is ", options.max_rows, ", but must not be negative");
-  checked(check, adam_options_of(options));
+  check.that(options.admit_after >= 1 && options.admit_after <= Sightings::highest_threshold, "admit_after is ",
+             options.admit_after, ", but must lie in [1, ", Sightings::highest_threshold, "]");
+  check.that(options.admission_bytes >= Sightings::block_bytes && options.admission_bytes <= Sightings::most_bytes,
+             "admission_bytes is ", options.admission_bytes, ", but must lie in [", Sightings::block_bytes, ", ",
+             Sightings::most_bytes, "]");
+  const auto rule_options = rule_options_of(options);
+  RuleFor<std::remove_const_t<decltype(rule_options)>>::check_options(check, rule_options);
   return options;
 }
 

@@ -5,52 +5,53 @@
 #include <cstdint>
 
 #include "trainkern/sparse/cpu/batch_update.hpp"
+#include "trainkern/sparse/hash_inserts.hpp"
 #include "trainkern/sparse/hash_options.hpp"
 
 namespace trainkern::detail {
 
-/// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
-struct PlannedInserts {
-  Index* rows = nullptr;
-  Index* missing_positions = nullptr;
-  IdGroups missing = {};
-};
-
 /// The scratch of a step.
 template <class C>
 struct PlannedStep {
-  GroupedGradients<C> gradients;
+  SparseBatch<C> batch;
   Index* guessed_rows = nullptr;
 };
 
 /// What the Modules over a table need of it beyond its public face.
 struct HashEmbeddingAccess {
   /// The two halves of lookup_or_insert, so that ranks can agree between them. Only the first can fail.
+  ///
+  /// `times` is as in Admission.
   static PlannedInserts plan(auto& table, const Check& check, VectorView<const std::int64_t> keys,
-                             const Context& context) {
-    return table.plan_inserts(check, keys, context);
+                             const std::int64_t* times, const Context& context) {
+    return table.plan_inserts(check, keys, table.admission(times), context);
   }
   static void insert_and_gather(auto& table, const PlannedInserts& batch, auto out, const Context& context) {
     table.insert_and_gather(batch, out, context);
   }
 
   /// The two halves of a step with other options than the table's, which it takes over in the second.
-  static auto plan_step(auto& table, const FiniteCheck& check, const HashEmbeddingOptions& options,
-                        const auto& gradient, const Context& context) {
+  static auto plan_step(auto& table, const FiniteCheck& check, const auto& options, const auto& gradient,
+                        const Context& context) {
     return table.plan_step(check, options, gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
   }
-  static void commit_step(auto& table, const HashEmbeddingOptions& options, const auto& planned,
-                          const Context& context) {
+  static void commit_step(auto& table, const auto& options, const auto& planned, const Context& context) {
     take_options(table, options);
     table.commit_step(planned, context);
   }
 
-  /// For options that have been checked.
-  static void take_options(auto& table, const HashEmbeddingOptions& options) {
+  /// Throws Error if the records lack the slots that these options need.
+  static void check_slots(const auto& table, const Check& check, const auto& options) {
+    table.check_slots(check, options);
+  }
+
+  /// For options that have been checked, and that the sightings have the layout for.
+  static void take_options(auto& table, const auto& options) {
     if (options != table.options()) table.take_options(options);
   }
 
   static auto& records(auto& table) { return table.records_; }
+  static auto& sightings(auto& table) { return table.sightings_; }
 
   /// For a row that another rule than the table's has updated in the present step.
   static void touch(auto& table, Index row) { table.head(row)->last_touched = table.step_count(); }

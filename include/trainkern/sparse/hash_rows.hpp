@@ -1,30 +1,43 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/key_index.hpp"
 #include "trainkern/core/workspace.hpp"
-#include "trainkern/simd/cache.hpp"
+#include "trainkern/sparse/cpu/typed_records.hpp"
 
 namespace trainkern {
 
 /// Rows of a HashEmbedding with all their state. weights and the moments are keys x cols, row by row.
 ///
-/// For an import, any of the last four may be empty: zero moments, count 0, touched at the present step.
+/// Slots that the table does not keep are empty. For an import, all but keys and weights may be: zero slots, count 0,
+/// touched at the present step.
 template <class T>
 struct HashRows {
   std::vector<std::int64_t> keys = {};
   std::vector<T> weights = {};
   std::vector<Compute<T>> momentum = {}, velocity = {};
   std::vector<std::int64_t> counts = {}, last_touched = {};
+  std::vector<Compute<T>> accumulator = {};  ///< Of row-wise Adagrad: one a key.
 };
 
 namespace detail {
+
+inline constexpr std::array<std::string_view, 3> hash_slot_names{"momentum", "velocity", "accumulator"};
+
+/// The field of some HashRows for a slot.
+template <class Rows>
+auto& slot_field(Rows& rows, std::string_view name) {
+  if (name == "momentum") return rows.momentum;
+  return name == "velocity" ? rows.velocity : rows.accumulator;
+}
 
 inline void check_count(const Check& check, std::int64_t count) {
   check.that(count >= 0, "a count is ", count, ", but must not be negative");
@@ -48,36 +61,80 @@ inline void check_distinct(const Check& check, const std::vector<std::int64_t>& 
   index_distinct(check, read_vector(keys), KeyIndex(slots, slot_count));
 }
 
-/// A negative velocity would become NaN in its square root.
+/// A negative velocity or accumulator would become NaN in its square root.
 template <class T>
 void check_finite_rows(const Check& check, const HashRows<T>& rows, Index cols) {
-  const auto check_values = [&](const char* name, const auto& values, double least) {
+  const auto check_values = [&](const char* name, const auto& values, Index row_size, double least) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto value = static_cast<Compute<T>>(values[i]);
       if (std::isfinite(value) && value >= least) continue;
-      fail(check.function, name, " has ", value, " for the key ", rows.keys[i / static_cast<std::size_t>(cols)],
+      fail(check.function, name, " has ", value, " for the key ", rows.keys[i / static_cast<std::size_t>(row_size)],
            ", but must be finite", least == 0 ? " and not negative" : "");
     }
   };
-  check_values("weights", rows.weights, -HUGE_VAL);
-  check_values("momentum", rows.momentum, -HUGE_VAL);
-  check_values("velocity", rows.velocity, 0);
+  check_values("weights", rows.weights, cols, -HUGE_VAL);
+  check_values("momentum", rows.momentum, cols, -HUGE_VAL);
+  check_values("velocity", rows.velocity, cols, 0);
+  check_values("accumulator", rows.accumulator, 1, 0);
 }
 
 template <class T>
-void check_hash_rows(const Check& check, const HashRows<T>& rows, Index cols, Workspace& scratch) {
+void check_hash_rows(const Check& check, const HashRows<T>& rows, const TypedRecords<T>& records, const RuleKind& rule,
+                     Workspace& scratch) {
   const auto count = static_cast<Index>(rows.keys.size());
-  const Index elements = checked_product(check.function, count, cols);
-  const auto absent_or = [&](const char* name, const auto& values, Index size) {
+  const Index elements = checked_product(check.function, count, records.cols());
+  const auto absent_or = [&](std::string_view name, const auto& values, Index size) {
     if (!values.empty()) check.shape(name, read_vector(values), size);
   };
   check.shape("weights", read_vector(rows.weights), elements);
-  absent_or("momentum", rows.momentum, elements);
-  absent_or("velocity", rows.velocity, elements);
+  for (const std::string_view name : hash_slot_names) {
+    const bool kept = rule.find_slot(name) < records.slot_count();
+    check.that(kept || slot_field(rows, name).empty(), name, " is given, but the table keeps no such slot");
+    absent_or(name, slot_field(rows, name), count * records.slot_cols());
+  }
   absent_or("counts", rows.counts, count);
   absent_or("last_touched", rows.last_touched, count);
   for (const std::int64_t row_count : rows.counts) check_count(check, row_count);
   check_distinct(check, rows.keys, scratch);
+}
+
+/// The keys whose row numbers lie in `range`.
+template <class T>
+HashRows<T> copy_hash_rows(const TypedRecords<T>& records, const RuleKind& rule, Range range) {
+  const Index most = std::clamp<Index>(range.size(), 0, records.size());
+  HashRows<T> out;
+  for (auto* values : {&out.keys, &out.counts, &out.last_touched}) values->reserve(static_cast<std::size_t>(most));
+  out.weights.reserve(static_cast<std::size_t>(most * records.cols()));
+  for (std::size_t slot = 0; slot < records.slot_count(); ++slot)
+    slot_field(out, rule.slot_names[slot]).reserve(static_cast<std::size_t>(most * records.slot_cols()));
+
+  records.for_each_head(range, [&](RecordHead* head) {
+    const TableRow<T> row = records.parts(head);
+    out.keys.push_back(head->key);
+    out.weights.insert(out.weights.end(), row.weights, row.weights + records.cols());
+    for (std::size_t slot = 0; slot < records.slot_count(); ++slot) {
+      auto& values = slot_field(out, rule.slot_names[slot]);
+      values.insert(values.end(), row.slots[slot], row.slots[slot] + records.slot_cols());
+    }
+    out.counts.push_back(head->count);
+    out.last_touched.push_back(head->last_touched);
+  });
+  return out;
+}
+
+/// Writes the i-th of some checked rows to its record.
+template <class T>
+void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std::int64_t step,
+                    const TypedRecords<T>& records, RecordHead* head) {
+  const TableRow<T> row = records.parts(head);
+  std::copy_n(rows.weights.begin() + i * records.cols(), records.cols(), row.weights);
+  records.zero_slots(head);
+  for (std::size_t slot = 0; slot < records.slot_count(); ++slot) {
+    const auto& values = slot_field(rows, rule.slot_names[slot]);
+    if (!values.empty()) std::copy_n(values.begin() + i * records.slot_cols(), records.slot_cols(), row.slots[slot]);
+  }
+  head->count = rows.counts.empty() ? 0 : rows.counts.begin()[i];
+  head->last_touched = rows.last_touched.empty() ? step : rows.last_touched.begin()[i];
 }
 
 }  // namespace detail

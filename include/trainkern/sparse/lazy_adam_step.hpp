@@ -7,7 +7,7 @@
 
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/sparse/adam_rule.hpp"
-#include "trainkern/sparse/cpu/batch_update.hpp"
+#include "trainkern/sparse/table_step.hpp"
 
 namespace trainkern {
 
@@ -24,71 +24,11 @@ struct LazyAdamStep {
 
 namespace detail {
 
-/// A table and its slots.
-template <class T>
-struct AdamTable {
-  MatrixView<T> weights;
-  MatrixView<Compute<T>> momentum, velocity;
-  VectorView<std::int64_t> counts;
-};
-
-/// The rows of a table that a batch's groups name, for update_groups.
-template <class T>
-struct NamedTableRows {
-  AdamTable<T> table;
-  const std::int64_t* ids;
-  bool counted;
-
-  void prepare(Range /*groups*/) const {}
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index group) const { return peek(group); }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> peek(Index group) const {
-    const Index r = ids[group];
-    return {.weights = row_data(table.weights, r),
-            .slots = {row_data(table.momentum, r), row_data(table.velocity, r)},
-            .count = counted ? &table.counts[r] : nullptr};
-  }
-};
-
-template <class Id>
-void check_padding_rows(const Check& check, VectorView<const Id> padding_rows, Index rows) {
-  for (const Id row : padding_rows)
-    check.that(row >= 0 && row < rows, "a padding row is ", row, ", but the table has ", rows, " rows");
-}
-
-/// Checks the batch, then steps. The options, the padding rows and the shapes of the slots are known to be good.
-template <class T, class Id>
-void step_table(const Check& check, const AdamTable<T>& table, VectorView<const Id> ids,
-                MatrixView<const Compute<T>> grads, const LazyAdamStep& step, const AdamRule& rule,
-                Workspace& workspace, const Context& context) {
-  check_context(check.function, context);
-  check_ids(check, ids, table.weights.rows());
-  check.required("grads", grads, ids.size(), table.weights.cols());
-  check.apart({{"table", table.weights},
-               {"momentum", table.momentum},
-               {"velocity", table.velocity},
-               {"row_counts", table.counts},
-               {"grads", grads}});
-  GroupedGradients<Compute<T>> gradients{grads};
-  Arena::allocate(workspace, [&](Arena& arena) { gradients.allocate(arena, context); });
-
-  const auto trained = [padding = step.padding_rows](std::int64_t id) {
-    return id != no_row && (padding.size() == 0 || !std::binary_search(padding.begin(), padding.end(), id));
-  };
-  gradients.groups.group(ids.data(), ids.size(), trained, step.unique_ids);
-  if (rule.options().check_finite) {
-    check_decay(check, rule.options().learning_rate, rule.options().weight_decay);
-    gradients.check_sums({.function = check.function, .limit = largest_gradient<Compute<T>>}, context);
-  }
-
-  const NamedTableRows<T> rows{.table = table, .ids = gradients.groups.ids(), .counted = rule.counts_rows()};
-  update_groups<T>(rule, step_of(rule, step.step), gradients, rows, context);
-}
-
-TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float>&, VectorView<const std::int32_t>,
-                                             MatrixView<const float>, const LazyAdamStep&, const AdamRule&, Workspace&,
+TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const SlottedTable<float>&, VectorView<const std::int32_t>,
+                                             MatrixView<const float>, const TableStep&, const AdamRule&, Workspace&,
                                              const Context&));
-TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const AdamTable<float>&, VectorView<const std::int64_t>,
-                                             MatrixView<const float>, const LazyAdamStep&, const AdamRule&, Workspace&,
+TRAINKERN_DETAIL_PRECOMPILED(void step_table(const Check&, const SlottedTable<float>&, VectorView<const std::int64_t>,
+                                             MatrixView<const float>, const TableStep&, const AdamRule&, Workspace&,
                                              const Context&));
 
 }  // namespace detail
@@ -106,14 +46,15 @@ void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, con
   using Moments = MatrixView<Compute<T>>;
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   const detail::Check check{"lazy_adam_step"};
-  const detail::AdamTable<T> slots{.weights = detail::write_matrix(std::forward<Table>(table)),
-                                   .momentum = detail::view_of<Moments>(std::forward<Momentum>(momentum)),
-                                   .velocity = detail::view_of<Moments>(std::forward<Velocity>(velocity)),
-                                   .counts = step.row_counts};
-  const Index rows = slots.weights.rows();
-  check.given("table", slots.weights);
-  check.required("momentum", slots.momentum, rows, slots.weights.cols());
-  check.required("velocity", slots.velocity, rows, slots.weights.cols());
+  const MatrixView<T> weights = detail::write_matrix(std::forward<Table>(table));
+  const detail::SlottedTable<T> slotted{.weights = weights,
+                                        .slots = {detail::view_of<Moments>(std::forward<Momentum>(momentum)),
+                                                  detail::view_of<Moments>(std::forward<Velocity>(velocity))},
+                                        .counts = step.row_counts};
+  const Index rows = weights.rows();
+  check.given("table", weights);
+  check.required("momentum", slotted.slots[detail::AdamRule::momentum], rows, weights.cols());
+  check.required("velocity", slotted.slots[detail::AdamRule::velocity], rows, weights.cols());
   if (step.options.bias_correction == BiasCorrection::per_row) check.given("row_counts", step.row_counts);
   check.shape("row_counts", step.row_counts, rows);
   check.that(step.step >= 1, "step is ", step.step, ", but must be 1 or more");
@@ -121,8 +62,9 @@ void lazy_adam_step(Table&& table, Momentum&& momentum, Velocity&& velocity, con
   check.that(std::is_sorted(step.padding_rows.begin(), step.padding_rows.end()),
              "padding_rows must be in ascending order");
   Workspace own;
-  detail::step_table(check, slots, detail::read_ids(ids), detail::view_of<MatrixView<const Compute<T>>>(grads), step,
-                     detail::AdamRule(detail::checked(check, step.options)), detail::workspace_or(context, own),
+  const detail::TableStep next{.number = step.step, .padding_rows = step.padding_rows, .unique_ids = step.unique_ids};
+  detail::step_table(check, slotted, detail::read_ids(ids), detail::view_of<MatrixView<const Compute<T>>>(grads), next,
+                     detail::checked_rule<detail::AdamRule>(check, step.options), detail::workspace_or(context, own),
                      context);
 }
 

@@ -8,14 +8,6 @@
 
 namespace trainkern {
 
-/// C is the table's Compute type.
-template <class C>
-struct PoolOptions {
-  Pooling pooling = Pooling::sum;
-  VectorView<const C> weights = {};  ///< One an id, for a sum only.
-  VectorView<C> d_weights = {};      ///< Overwritten by the backward, if given.
-};
-
 namespace detail {
 
 template <class T, class Other>
@@ -42,25 +34,63 @@ void check_out(const Check& check, MatrixView<const T> table, const Bags<Compute
   bags.check_apart(check, {{"out", out}});
 }
 
-template <class C, class Id, class Offset>
-Bags<C, Id, Offset> checked_bags(const Check& check, VectorView<const Id> ids, VectorView<const Offset> offsets,
-                                 const PoolOptions<C>& options) {
-  const Bags<C, Id, Offset> bags{
-      .ids = ids, .offsets = offsets, .weights = options.weights, .pooling = options.pooling};
+template <class T, class Id, class Offset>
+Bags<Compute<T>, Id, Offset> checked_bags(const Check& check, const NamedRows<T, Id>& rows,
+                                          VectorView<const Offset> offsets, const PoolOptions<Compute<T>>& options) {
+  const auto bags = bags_of(rows.ids, offsets, options);
+  bags.check_offsets(check, [](Index /*offset*/) { return ""; });
   bags.check_pooling(check);
+  check_padding_row(check, bags.padding_row, rows.table.rows());
   return bags;
 }
 
-/// Checks d_out against the table and the gradient, then adds it to the gradient.
+template <class C, class Id, class Offset>
+void check_d_weights(const Check& check, const Bags<C, Id, Offset>& bags, VectorView<C> d_weights) {
+  check.that(!d_weights.given() || bags.weights.given(), "d_weights is given, but weights is absent");
+  check.shape("d_weights", d_weights, bags.ids.size());
+  bags.check_apart(check, {{"d_weights", d_weights}});
+}
+
+/// Checks d_out against the table and the gradient.
 template <class T, class D, class Id, class Offset>
-void run_lookup_backward(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
-                         MatrixView<const D> d_out, SparseGradient<Compute<T>>& d_table, const Context& context) {
+void check_d_out(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
+                 MatrixView<const D> d_out, const SparseGradient<Compute<T>>& d_table) {
   assert_lookup_types<T, D>();
   check.required("d_out", d_out, bags.size(), table.cols());
   check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());
   check.apart({{"d_table", d_table.values()}}, {{"d_out", d_out}});
   bags.check_apart(check, {{"d_table", d_table.values()}, {"d_table", d_table.ids()}});
-  add_bag_gradients(bags, d_out, table.rows(), d_table, context);
+}
+
+/// gather_backward, where `padding_row` gets no gradient.
+template <class T, class Id, class D>
+void run_gather_backward(MatrixView<const T> table, VectorView<const Id> ids, Index padding_row,
+                         MatrixView<const D> d_out, SparseGradient<Compute<T>>& d_table, const Context& context) {
+  const Check check{"gather_backward"};
+  checked_rows(check, table, ids, context);
+  const Bags<Compute<T>, Id> bags{.ids = ids, .padding_row = padding_row};
+  check_d_out(check, table, bags, d_out, d_table);
+  add_bag_gradients(bags, d_out, {}, table.rows(), d_table, context);
+}
+
+/// pooled_lookup_backward on checked arguments. `scratch` holds the winners of a max pooling.
+///
+/// d_table is null for a frozen table.
+template <class T, class D, class Bags>
+void run_pooled_backward(MatrixView<const T> table, const Bags& bags, MatrixView<const D> d_out,
+                         SparseGradient<Compute<T>>* d_table, VectorView<Compute<T>> d_weights, Workspace& scratch,
+                         const Context& context) {
+  MatrixView<Index> winners;
+  if (bags.pooling == Pooling::max && d_table != nullptr) {
+    Index* memory = nullptr;
+    Arena::allocate(scratch, [&](Arena& arena) { memory = arena.take<Index>(d_out.size()); });
+    winners = {memory, d_out.rows(), d_out.cols()};
+    for_all_bags(bags, table.cols(), context, [&](Range range) { find_winners(table, bags, range, winners); });
+  }
+  if (d_table != nullptr) add_bag_gradients(bags, d_out, winners, table.rows(), *d_table, context);
+  if (!d_weights.given()) return;
+  for_all_bags(bags, table.cols(), context,
+               [&](Range range) { dot_range(table, bags, range, d_out, d_weights.data(), context.isa); });
 }
 
 template <class Table>
@@ -88,35 +118,33 @@ void gather(const Table& table, const Ids& ids, Out&& out, const Context& contex
 template <class Table = detail::Absent, class Ids = detail::Absent, class DOut = detail::Absent>
 void gather_backward(const Table& table, const Ids& ids, const DOut& d_out,
                      SparseGradient<detail::ComputeOf<Table>>& d_table, const Context& context = {}) {
-  const detail::Check check{"gather_backward"};
-  const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
-  using Bags = detail::Bags<detail::ComputeOf<Table>, detail::ScalarOf<decltype(rows.ids)>>;
-  detail::run_lookup_backward(check, rows.table, Bags{rows.ids}, detail::read_matrix<detail::ScalarOf<Table>>(d_out),
-                              d_table, context);
+  detail::run_gather_backward(detail::read_matrix(table), detail::read_ids(ids), detail::no_row,
+                              detail::read_matrix<detail::ScalarOf<Table>>(d_out), d_table, context);
 }
 
-/// out.row(b) = the sum or mean of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1], in that order.
+/// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1], in that order.
 ///
 /// ids and offsets are int32 or int64. offsets has bags + 1 elements, ascending from 0 to the number of ids;
-/// out is bags x cols. Id -1 is skipped, and an empty bag gives zeros. Throws Error on a bad shape, id or
-/// offset, on weights with a mean, or if out overlaps an input, before anything is written.
+/// out is bags x cols. Id -1 and the padding row are skipped, and an empty bag gives zeros. Throws Error on a bad
+/// shape, id or offset, on weights without a sum, or if out overlaps an input, before anything is written.
 template <class Table = detail::Absent, class Ids = detail::Absent, class Offsets = detail::Absent,
           class Out = detail::Absent>
 void pooled_lookup(const Table& table, const Ids& ids, const Offsets& offsets, Out&& out,
                    const PoolOptions<detail::ComputeOf<Table>>& options = {}, const Context& context = {}) {
   const detail::Check check{"pooled_lookup"};
   const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
-  const auto bags = detail::checked_bags(check, rows.ids, detail::read_ids(offsets), options);
+  const auto bags = detail::checked_bags(check, rows, detail::read_ids(offsets), options);
   const auto to = detail::write_matrix<detail::ScalarOf<Table>>(std::forward<Out>(out));
   detail::check_out(check, rows.table, bags, to);
   detail::for_all_bags(bags, to.cols(), context,
-                       [&](auto target, detail::Range range) { pool_rows(target, rows, bags, range, to); });
+                       [&](detail::Range range) { detail::pool_range(rows.table, bags, range, to, context.isa); });
 }
 
 /// Adds the table's gradient to d_table, a row for each distinct id, and overwrites options.d_weights.
 ///
 /// d_out is bags x cols; the rest is as in pooled_lookup. d_weights needs weights, has an element an id and
-/// must overlap no input. Throws Error as pooled_lookup does, with nothing changed.
+/// must overlap no input. A max needs the table as it was in the forward, and scratch from the context's workspace.
+/// Throws Error as pooled_lookup does, with nothing changed.
 template <class Table = detail::Absent, class Ids = detail::Absent, class Offsets = detail::Absent,
           class DOut = detail::Absent>
 void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& offsets, const DOut& d_out,
@@ -124,18 +152,15 @@ void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& o
                             const PoolOptions<detail::ComputeOf<Table>>& options = {}, const Context& context = {}) {
   const detail::Check check{"pooled_lookup_backward"};
   const auto rows = detail::checked_rows(check, detail::read_matrix(table), detail::read_ids(ids), context);
-  const auto bags = detail::checked_bags(check, rows.ids, detail::read_ids(offsets), options);
+  const auto bags = detail::checked_bags(check, rows, detail::read_ids(offsets), options);
   const auto from = detail::read_matrix<detail::ScalarOf<Table>>(d_out);
-  const auto& d_weights = options.d_weights;
-  check.that(!d_weights.given() || options.weights.given(), "d_weights is given, but weights is absent");
-  check.shape("d_weights", d_weights, rows.ids.size());
-  check.apart({{"d_weights", d_weights}}, {{"table", rows.table}, {"d_out", from}, {"d_table", d_table.values()}});
-  bags.check_apart(check, {{"d_weights", d_weights}});
-  detail::run_lookup_backward(check, rows.table, bags, from, d_table, context);
-  if (!d_weights.given()) return;
-  detail::for_all_bags(bags, from.cols(), context, [&](auto target, detail::Range range) {
-    dot_rows(target, rows, bags, range, from, d_weights.data());
-  });
+  detail::check_d_weights(check, bags, options.d_weights);
+  check.apart({{"d_weights", options.d_weights}},
+              {{"table", rows.table}, {"d_out", from}, {"d_table", d_table.values()}});
+  detail::check_d_out(check, rows.table, bags, from, d_table);
+  Workspace own;
+  detail::run_pooled_backward(rows.table, bags, from, &d_table, options.d_weights, detail::workspace_or(context, own),
+                              context);
 }
 
 }  // namespace trainkern

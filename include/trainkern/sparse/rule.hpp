@@ -3,19 +3,63 @@
 // What the loops over rows know of an update rule.
 //
 // A rule is a class with its Options and whatever follows from them, such as AdamRule, and a specialisation of
-// Equations in a file like adam.inl. Beside each weight it keeps some values from step to step, its slots.
+// Equations in a file like adam.inl. Beside each weight, or each row, it keeps some values from step to step: its
+// slots.
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 #include "trainkern/core/check.hpp"
 
 namespace trainkern::detail {
 
 inline constexpr std::size_t max_slots = 2;
+
+/// What holds for a rule whatever its options.
+struct RuleKind {
+  std::string_view name;
+  std::array<std::string_view, max_slots> slot_names = {};
+  std::size_t most_slots = 0;
+  bool slots_are_optional = false;  ///< Under some options it keeps none.
+  bool slots_are_per_row = false;   ///< A slot has one value for a row, and not one for each weight.
+  bool has_row_counts = false;
+
+  [[nodiscard]] constexpr Index slot_cols(Index cols) const { return slots_are_per_row ? 1 : cols; }
+  /// Weights and slots.
+  [[nodiscard]] constexpr Index elements_per_row(Index cols) const {
+    return cols + static_cast<Index>(most_slots) * slot_cols(cols);
+  }
+
+  /// most_slots if there is none of that name.
+  [[nodiscard]] constexpr std::size_t find_slot(std::string_view slot_name) const {
+    std::size_t slot = 0;
+    while (slot < most_slots && slot_names[slot] != slot_name) ++slot;
+    return slot;
+  }
+  [[nodiscard]] std::size_t slot_named(const Check& check, std::string_view slot_name) const {
+    check.that(find_slot(slot_name) < most_slots, name, " has no slot \"", slot_name, "\"");
+    return find_slot(slot_name);
+  }
+};
+
+/// Each rule specialises this, so that users choose a rule by the type of its options.
+template <class Options>
+struct RuleWith {
+  static_assert(sizeof(Options) == 0, "the options of a rule are AdamOptions, RowwiseAdagradOptions or SgdOptions");
+};
+
+template <class Options>
+using RuleFor = typename RuleWith<Options>::type;
+
+template <class Rule>
+Rule checked_rule(const Check& check, const typename Rule::Options& options) {
+  Rule::check_options(check, options);
+  return Rule(options);
+}
 
 /// One step of one table or parameter. A group of an optimizer may change the two rates.
 struct RuleStep {

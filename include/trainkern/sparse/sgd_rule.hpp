@@ -28,6 +28,8 @@ class SgdRule {
  public:
   using Options = SgdOptions;
   enum Slot : std::size_t { momentum };
+  static constexpr RuleKind kind{
+      .name = "Sgd", .slot_names = {"momentum"}, .most_slots = 1, .slots_are_optional = true};
 
   explicit SgdRule(const SgdOptions& options) : options_(options) {}
 
@@ -59,6 +61,11 @@ class SgdRule {
 
  private:
   SgdOptions options_;
+};
+
+template <>
+struct RuleWith<SgdOptions> {
+  using type = SgdRule;
 };
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "trainkern/core/philox.hpp"
+#include "trainkern/core/seed_generator.hpp"
 #include "trainkern/core/types.hpp"
 
 namespace trainkern::detail {
@@ -23,6 +24,12 @@ void fill_uniform(T* values, Index count, double range, std::uint64_t seed, std:
       values[i + k] = static_cast<T>(static_cast<Compute<T>>(value));
     }
   }
+}
+
+/// The initial weights of a table, as in Keras.
+template <class T>
+void fill_as_embedding(T* values, Index count, RandomKey key) {
+  fill_uniform(values, count, 0.05, key.seed, key.stream);
 }
 
 }  // namespace trainkern::detail

@@ -20,14 +20,22 @@ class Embedding : public Module, public detail::TorchLayer {
 
   /// The weights start uniform within +-0.05, as in Keras. Throws Error on a negative size.
   Embedding(Index rows, Index cols, SeedGenerator seeds) : embeddings(*this, "embeddings", rows, cols) {
-    const RandomKey key = seeds.next();
-    detail::fill_uniform(embeddings.edit().data(), embeddings.size(), 0.05, key.seed, key.stream);
+    detail::fill_as_embedding(embeddings.edit().data(), embeddings.size(), seeds.next());
     static_cast<void>(embeddings.sparse_grad());
     detail::TrainableAccess::gradient(embeddings).belongs_to_embedding();
   }
 
   [[nodiscard]] Index rows() const { return embeddings.rows(); }
   [[nodiscard]] Index cols() const { return embeddings.cols(); }
+
+  /// PyTorch's padding_idx: forward gives this row as it is stored, and backward gives it no gradient. -1 is none.
+  ///
+  /// Throws Error unless it is -1 or a row. Checkpoints do not hold it.
+  void set_padding_row(Index row) {
+    detail::check_padding_row({"Embedding::set_padding_row"}, row, rows());
+    padding_row_ = row;
+  }
+  [[nodiscard]] Index padding_row() const { return padding_row_; }
 
   /// gather on this table: out is ids x cols, and id -1 gives zeros.
   template <class Ids = detail::Absent, class Out = detail::Absent>
@@ -38,13 +46,17 @@ class Embedding : public Module, public detail::TorchLayer {
   /// gather_backward into the table's gradient, with the ids of the forward. Does nothing while frozen.
   template <class Ids = detail::Absent, class DOut = detail::Absent>
   void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
-    if (embeddings.trainable()) gather_backward(embeddings.value(), ids, d_out, embeddings.sparse_grad(), context);
+    if (!embeddings.trainable()) return;
+    detail::run_gather_backward(embeddings.value(), detail::read_ids(ids), padding_row_, detail::read_matrix<T>(d_out),
+                                embeddings.sparse_grad(), context);
   }
 
  private:
   void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
     names.add(embeddings, {.name = "weight"});
   }
+
+  Index padding_row_ = detail::no_row;
 };
 
 }  // namespace trainkern

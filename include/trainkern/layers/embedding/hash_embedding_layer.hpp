@@ -7,17 +7,18 @@
 
 namespace trainkern {
 
-/// A HashEmbedding as part of a Module: Adam steps it, clipping counts it and checkpoints hold it.
+/// A HashEmbedding as part of a Module: an optimizer steps it, clipping counts it and checkpoints hold it.
 ///
-/// Adam's options replace the table's, all but bias_correction and the seed. table() gives the HashEmbedding, to evict
-/// or export; gradient() is what backward has collected. A frozen table gains no keys and no gradient, and
-/// one in evaluation gains no keys.
-template <class T>
-class HashEmbeddingLayer : public detail::HashModule<T> {
+/// An optimizer of the table's rule gives it its options, all but bias_correction and the seed. Under any other, a
+/// table with Adam's slots is refused, and the rest step with their own rule and options. table() gives the
+/// HashEmbedding, to evict or export; gradient() is what backward has collected. A frozen table gains no keys and no
+/// gradient, and one in evaluation gains no keys.
+template <class T, class Options = AdamOptions>
+class HashEmbeddingLayer : public detail::HashModule<T, Options> {
  public:
   /// Throws Error as HashEmbedding does.
-  explicit HashEmbeddingLayer(Index cols, const HashEmbeddingOptions& options = {})
-      : detail::HashModule<T>(cols, options, std::nullopt) {}
+  explicit HashEmbeddingLayer(Index cols, const detail::HashOptionsFor<Options>& options = {})
+      : detail::HashModule<T, Options>(cols, options, std::nullopt) {}
 
   /// For training: HashEmbedding::lookup_or_insert. out is keys x cols.
   template <class Keys = detail::Absent, class Out = detail::Absent>
@@ -35,7 +36,7 @@ class HashEmbeddingLayer : public detail::HashModule<T> {
   template <class Keys = detail::Absent, class DOut = detail::Absent>
   void backward(const Keys& keys, const DOut& d_out, const Context& context = {}) {
     detail::check_context("HashEmbeddingLayer::backward", context);
-    if (this->trainable()) this->own_gradient().accumulate_keys(keys, d_out);
+    if (this->trainable()) this->collect(detail::read_keys(keys), detail::view_of<MatrixView<const Compute<T>>>(d_out));
   }
 };
 

@@ -14,18 +14,23 @@
 #include <vector>
 
 #include "trainkern/layers/embedding/stored_keys.hpp"
-#include "trainkern/module/state/settings.hpp"
+#include "trainkern/layers/embedding/stored_rule.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
 
-template <class T>
+template <class T, class Options>
 class HashLoad {
   using C = Compute<T>;
+  using Rule = RuleFor<Options>;
 
  public:
-  HashLoad(HashEmbedding<T>& table, const std::optional<Shard>& shard)
-      : table_(table), cols_(table.cols()), options_(table.options()), keys_(shard) {}
+  HashLoad(HashEmbedding<T, Options>& table, const std::optional<Shard>& shard)
+      : table_(table),
+        cols_(table.cols()),
+        slot_cols_(Rule::kind.slot_cols(cols_)),
+        options_(table.options()),
+        keys_(shard) {}
 
   /// Does all that can fail. False, with the faults noted, if there is nothing to commit.
   bool prepare(const StateReader& reader) {
@@ -33,13 +38,12 @@ class HashLoad {
     const bool file_has_slots =
         std::any_of(slot_names.begin(), slot_names.end(), [&](const char* name) { return reader.contains(name); });
     with_slots_ = file_has_slots && !skipped && !StateAccess::plan(reader).omits.slots;
-    if (with_slots_) {
-      read_settings(reader);
-    } else {
+    const bool refused = with_slots_ && !read_settings(reader);
+    if (!with_slots_ || refused) {
       for (const char* name : slot_names) StateAccess::pass_over(reader, name);
     }
-    if (skipped) {
-      for (const char* name : {"keys", shard_mark}) StateAccess::pass_over(reader, name);
+    if (skipped || refused) {
+      for (const char* name : {"keys", "weights", shard_mark}) StateAccess::pass_over(reader, name);
       return false;
     }
     if (!find_rows(reader)) return false;
@@ -48,19 +52,24 @@ class HashLoad {
     index_ = Buffer<std::uint64_t>(slots_for_keys(keys.size()));
     const bool good = passes(reader, "", [&](const Check& check) {
       checked_for<C>(check, options_);
-      checked_step_count(check, step_count_);
+      HashEmbeddingAccess::check_slots(table_, check, options_);
+      check.that(
+          !options_.padding_key || std::count(keys.data(), keys.data() + keys.size(), *options_.padding_key) == 0,
+          "it has a row for the padding key");
       check.that(keys.size() <= options_.max_rows, "it has ", keys.size(), " keys, but max_rows is ",
                  options_.max_rows);
       check_counts(check);
       index_distinct(check, {keys.data(), keys.size()}, KeyIndex(index_.data(), index_.size()));
     });
-    if (good) records().reserve_records(keys.size());
-    return good;
+    if (!good || !read_sightings()) return false;
+    records().reserve_records(keys.size());
+    return true;
   }
 
   /// Should the file turn out to have changed, the table is left empty.
   void commit() {
     records().clear();
+    HashEmbeddingAccess::sightings(table_) = std::move(sightings_);
     HashEmbeddingAccess::take_options(table_, options_);
     table_.set_step_count(step_count_);
     Index row = 0;
@@ -79,25 +88,67 @@ class HashLoad {
 
  private:
   /// What a file of weights alone lacks.
-  static constexpr std::array slot_names{"momentum", "velocity", "row_counts", "last_touched", "step_count", "options"};
+  static constexpr std::array slot_names{"momentum",     "velocity",   "accumulator", "row_counts",
+                                         "last_touched", "step_count", "options",     "sightings"};
 
   /// One file's. All but the weights are absent without slots.
   struct StoredRows {
     std::optional<StoredTensor<T>> weights = {};
-    std::optional<StoredTensor<C>> momentum = {}, velocity = {};
+    std::array<std::optional<StoredTensor<C>>, max_slots> slots = {};
     std::optional<StoredTensor<std::int64_t>> counts = {}, last_touched = {};
   };
 
   TypedRecords<T>& records() { return HashEmbeddingAccess::records(table_); }
 
-  /// All but max_rows and check_finite.
-  void read_settings(const StateReader& reader) {
-    const AdamOptions adam = read_options<AdamRule>(reader.under("options"), adam_options_of(options_));
-    options_ = with_adam_options(options_, adam);
-    options_.seed = adam.rounding_seed;
-    read_setting(reader, "options.initial_range", options_.initial_range);
+  /// All but max_rows and check_finite. A padding key or an admission that the file lacks stays the table's.
+  bool read_settings(const StateReader& reader) {
+    Options update = rule_options_of(options_);
     step_count_ = table_.step_count();
-    read_setting(reader, "step_count", step_count_);
+    if (!read_rule<Rule>(reader, update, step_count_)) return false;
+    options_ = with_rule_options(options_, update);
+    options_.seed = update.rounding_seed;
+    read_setting(reader, "options.initial_range", options_.initial_range);
+    if (reader.contains("options.padding_key"))
+      read_setting(reader, "options.padding_key", options_.padding_key.emplace());
+    with_sightings_ = reader.contains("options.admit_after");
+    if (with_sightings_) {
+      std::int64_t bytes = options_.admission_bytes;
+      read_setting(reader, "options.admit_after", options_.admit_after);
+      read_setting(reader, "options.admission_bytes", bytes);
+      options_.admission_bytes = bytes;
+    }
+    return true;
+  }
+
+  /// Each key was counted on one rank, so the larger of two cells serves the keys of both.
+  bool read_sightings() {
+    const Index words = with_sightings_ ? Sightings::words_for(options_.admit_after, options_.admission_bytes) : 0;
+    std::vector<StoredTensor<std::uint64_t>> stored;
+    for (std::size_t file = 0; with_sightings_ && file < keys_.files.size(); ++file) {
+      const StateReader& reader = keys_.files[file].reader;
+      const auto found = reader.find<std::uint64_t>("sightings", {words});
+      if (!found) {
+        refuse_as_not_whole(reader);
+        return false;
+      }
+      stored.push_back(*found);
+    }
+    sightings_ = Sightings(options_.admit_after, options_.admission_bytes);
+    Buffer<std::uint64_t> piece(std::min(words, level2_bytes() / 2 / size_of<std::uint64_t>));
+    for (const auto& tensor : stored) {
+      for (Index first = 0; first < words; first += piece.size()) {
+        const Index count = std::min(piece.size(), words - first);
+        tensor.read_rows(first, count, piece.data());
+        sightings_.merge(first, piece.data(), count);
+      }
+    }
+    return true;
+  }
+
+  /// Those that the table keeps, unless the rule can do without and the file has none.
+  [[nodiscard]] std::size_t slots_in(const StateReader& reader) const {
+    if (Rule::kind.slots_are_optional && !reader.contains(Rule::kind.slot_names[0])) return 0;
+    return HashEmbeddingAccess::records(table_).slot_count();
   }
 
   bool find_rows(const StateReader& reader) {
@@ -109,7 +160,8 @@ class HashLoad {
     }
     for (const StoredKeys::File& file : keys_.files) {
       const StoredRows& rows = rows_.emplace_back(find_tensors(file.reader, std::ssize(file.taken)));
-      const bool has_slots = rows.momentum && rows.velocity && rows.counts && rows.last_touched;
+      bool has_slots = rows.counts && rows.last_touched;
+      for (std::size_t slot = 0; slot < slots_in(file.reader); ++slot) has_slots = has_slots && rows.slots[slot];
       if (rows.weights && has_slots == with_slots_) continue;
       refuse_as_not_whole(file.reader);
       return false;
@@ -124,8 +176,8 @@ class HashLoad {
   [[nodiscard]] StoredRows find_tensors(const StateReader& reader, Index size) const {
     StoredRows rows{.weights = reader.find<T>("weights", {size, cols_})};
     if (!with_slots_) return rows;
-    rows.momentum = reader.find<C>("momentum", {size, cols_});
-    rows.velocity = reader.find<C>("velocity", {size, cols_});
+    for (std::size_t slot = 0; slot < slots_in(reader); ++slot)
+      rows.slots[slot] = reader.find<C>(Rule::kind.slot_names[slot], {size, slot_cols_});
     rows.counts = reader.find<std::int64_t>("row_counts", {size});
     rows.last_touched = reader.find<std::int64_t>("last_touched", {size});
     return rows;
@@ -135,11 +187,11 @@ class HashLoad {
   void allocate_pieces() {
     Index most_rows = 1;
     for (const StoredKeys::File& file : keys_.files) most_rows = std::max(most_rows, std::ssize(file.taken));
-    const Index row_bytes = 3 * cols_ * size_of<C> + 2 * size_of<std::int64_t>;
+    const Index row_bytes = Rule::kind.elements_per_row(cols_) * size_of<C> + 2 * size_of<std::int64_t>;
     piece_rows_ = std::min(most_rows, ceil_div(level2_bytes() / 2, row_bytes));
     weights_ = Buffer<T>(piece_rows_ * cols_);
-    momentum_ = Buffer<C>(piece_rows_ * cols_);
-    velocity_ = Buffer<C>(piece_rows_ * cols_);
+    for (std::size_t slot = 0; slot < records().slot_count(); ++slot)
+      slots_[slot] = Buffer<C>(piece_rows_ * slot_cols_);
     counts_ = Buffer<std::int64_t>(piece_rows_);
     last_touched_ = Buffer<std::int64_t>(piece_rows_);
   }
@@ -160,8 +212,7 @@ class HashLoad {
       if (tensor) tensor->read_rows(first, count, piece.data());
     };
     read(rows.weights, weights_);
-    read(rows.momentum, momentum_);
-    read(rows.velocity, velocity_);
+    for (std::size_t slot = 0; slot < max_slots; ++slot) read(rows.slots[slot], slots_[slot]);
     read(rows.counts, counts_);
     read(rows.last_touched, last_touched_);
   }
@@ -175,29 +226,30 @@ class HashLoad {
         RecordHead{.count = counts_[i], .last_touched = last_touched_[i], .key = keys_.keys[row]};
     const TableRow<T> parts = records().parts(head);
     std::copy_n(weights_.data() + i * cols_, cols_, parts.weights);
-    std::copy_n(momentum_.data() + i * cols_, cols_, parts.slots[AdamRule::momentum]);
-    std::copy_n(velocity_.data() + i * cols_, cols_, parts.slots[AdamRule::velocity]);
+    for (std::size_t slot = 0; slot < records().slot_count(); ++slot)
+      std::copy_n(slots_[slot].data() + i * slot_cols_, slot_cols_, parts.slots[slot]);
   }
 
-  HashEmbedding<T>& table_;
-  Index cols_;
-  HashEmbeddingOptions options_;
+  HashEmbedding<T, Options>& table_;
+  Index cols_, slot_cols_;
+  HashOptionsFor<Options> options_;
+  Sightings sightings_{1, 0};
   std::int64_t step_count_ = 0;
-  bool with_slots_ = false;
+  bool with_slots_ = false, with_sightings_ = false;
   StoredKeys keys_;
   std::vector<StoredRows> rows_;  // one for each file of keys_
   Buffer<std::uint64_t> index_;   // it gives the i-th key the row i
 
   Index piece_rows_ = 0;
   Buffer<T> weights_;
-  Buffer<C> momentum_, velocity_;
+  std::array<Buffer<C>, max_slots> slots_;
   Buffer<std::int64_t> counts_, last_touched_;
 };
 
 /// Replaces the table by the stored rows that belong to `shard`, or by all.
-template <class T>
-void load_hash_table(HashEmbedding<T>& table, const std::optional<Shard>& shard, const StateReader& reader) {
-  const auto load = std::make_shared<HashLoad<T>>(table, shard);
+template <class T, class Options>
+void load_hash_table(HashEmbedding<T, Options>& table, const std::optional<Shard>& shard, const StateReader& reader) {
+  const auto load = std::make_shared<HashLoad<T, Options>>(table, shard);
   if (load->prepare(reader)) reader.on_commit([load] { load->commit(); });
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "trainkern/layers/embedding/hash_load.hpp"
@@ -14,12 +15,14 @@
 namespace trainkern::detail {
 
 /// A HashEmbedding and its gradient as a Trainable, which stands at its owner's path.
-template <class T>
+template <class T, class Options>
 class HashWeight final : public ModuleMember, public Trainable, private OwnSlots {
   using C = Compute<T>;
+  using Rule = RuleFor<Options>;
+  using TableOptions = HashOptionsFor<Options>;
 
  public:
-  HashWeight(Module& owner, Index cols, const HashEmbeddingOptions& options, const std::optional<Shard>& place)
+  HashWeight(Module& owner, Index cols, const TableOptions& options, const std::optional<Shard>& place)
       : ModuleMember(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
     gradient.sparse();
     gradient.belongs_to_embedding();
@@ -40,7 +43,7 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
     gradient.largest_on_any_rank = 0;
   }
 
-  HashEmbedding<T> table;
+  HashEmbedding<T, Options> table;
   Gradient<C> gradient;
   std::optional<Shard> shard;  ///< Absent unless the table is spread over MPI ranks.
 
@@ -67,28 +70,47 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
 
   void join_step(WeightCollector& step) override {
     if (!trainable()) return;
-    auto* const adam = dynamic_cast<StepWith<AdamOptions>*>(&step);
-    if (adam == nullptr)
-      fail(step.check.function, "the hash table \"", step.path, "\" has Adam's slots: step it with Adam, or freeze it");
+    const auto* const same_rule = dynamic_cast<StepWith<Options>*>(&step);
+    if (same_rule == nullptr && std::is_same_v<Options, AdamOptions>) {
+      fail(step.check.function, "the hash table \"", step.path,
+           "\" has Adam's slots: step it with Adam, or freeze it, or give it another rule");
+    }
     if (!takes_step()) return;
-    // The table takes the options over, but for its own bias correction and seed.
-    HashEmbeddingOptions options = with_adam_options(table.options(), adam->options_in_group());
-    options.bias_correction = table.options().bias_correction;
-    plan_step(step.check.function, step.path, options, adam->context);
-    adam->defer(*this);
+    auto& optimizer = static_cast<OptimizerStep&>(step);
+    if (same_rule != nullptr) {
+      plan_step(step.check.function, step.path, taken_over(same_rule->options_in_group()), optimizer.context);
+      kept_options_ = planned_options_;
+    } else {
+      const Options own = in_group(rule_options_of(table.options()), optimizer.group());
+      Rule::check_options(step.check, own);
+      plan_step(step.check.function, step.path, with_rule_options(table.options(), own), optimizer.context);
+    }
+    optimizer.defer(*this);
   }
 
-  void plan_step(std::string_view function, std::string_view path, const HashEmbeddingOptions& options,
+  /// The table's options with an optimizer's, but for its own bias correction and seed.
+  [[nodiscard]] TableOptions taken_over(const Options& options) const {
+    TableOptions taken = with_rule_options(table.options(), options);
+    if constexpr (std::is_same_v<Options, AdamOptions>) taken.bias_correction = table.options().bias_correction;
+    return taken;
+  }
+
+  void plan_step(std::string_view function, std::string_view path, const TableOptions& options,
                  const Context& context) {
-    const FiniteCheck check{.function = function, .path = path, .limit = largest_gradient<C>};
+    const Options update = rule_options_of(options);
+    const double limit = gradient_limit<Rule, T>({.learning_rate = update.learning_rate});
+    const FiniteCheck check{.function = function, .path = path, .limit = limit};
+    HashEmbeddingAccess::check_slots(table, {function}, options);
     planned_options_ = options;
+    kept_options_ = table.options();
     planned_ = HashEmbeddingAccess::plan_step(table, check, options, std::as_const(gradient).sparse(), context);
-    if (options.check_finite && !check.passes(gradient.largest_on_any_rank))
+    if (update.check_finite && !check.passes(gradient.largest_on_any_rank))
       check.refuse(gradient.largest_on_any_rank, " on another rank");
   }
 
   void commit_step(const Context& context) override {
     HashEmbeddingAccess::commit_step(table, planned_options_, planned_, context);
+    HashEmbeddingAccess::take_options(table, kept_options_);
     gradient.note_step(/*dense=*/false);
   }
 
@@ -100,23 +122,23 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
 
   const Module& owner_;
   PlannedStep<C> planned_;
-  HashEmbeddingOptions planned_options_;
+  TableOptions planned_options_, kept_options_;  // of the planned step, and of the table after it
 };
 
 /// A HashEmbedding as a Module, whichever way its keys reach it.
-template <class T>
+template <class T, class Options>
 class HashModule : public Module {
  public:
-  [[nodiscard]] HashEmbedding<T>& table() { return weight_.table; }
-  [[nodiscard]] const HashEmbedding<T>& table() const { return weight_.table; }
+  [[nodiscard]] HashEmbedding<T, Options>& table() { return weight_.table; }
+  [[nodiscard]] const HashEmbedding<T, Options>& table() const { return weight_.table; }
   [[nodiscard]] const SparseGradient<Compute<T>>& gradient() const { return weight_.gradient.sparse(); }
   [[nodiscard]] Index cols() const { return table().cols(); }
 
-  /// For use without an Adam: one step with the table's own options, which uses the gradient up.
+  /// For use without an optimizer: one step with the table's own options, which uses the gradient up.
   void step(const Context& context = {}) { weight_.step(context); }
 
  protected:
-  HashModule(Index cols, const HashEmbeddingOptions& options, const std::optional<Shard>& place)
+  HashModule(Index cols, const HashOptionsFor<Options>& options, const std::optional<Shard>& place)
       : weight_(*this, cols, options, place) {}
 
   /// Whether a forward gives new keys a row.
@@ -133,6 +155,12 @@ class HashModule : public Module {
 
   [[nodiscard]] SparseGradient<Compute<T>>& own_gradient() { return weight_.gradient.sparse(); }
 
+  /// Adds to the gradient of each key but the padding key.
+  template <class Key>
+  void collect(VectorView<const Key> keys, MatrixView<const Compute<T>> grads) {
+    SparseGradientAccess::accumulate_keys(own_gradient(), keys, grads, table().options().padding_key);
+  }
+
   void set_largest_gradient_on_any_rank(Compute<T> magnitude) { weight_.gradient.largest_on_any_rank = magnitude; }
 
   [[nodiscard]] Shard shard() const { return weight_.shard.value_or(Shard{}); }
@@ -141,9 +169,9 @@ class HashModule : public Module {
   void load_state(StateReader& reader) override { load_hash_table(table(), weight_.shard, reader); }
 
  private:
-  HashWeight<T> weight_;
+  HashWeight<T, Options> weight_;
 };
 
-TRAINKERN_DETAIL_PRECOMPILED(class HashWeight<float>);
+TRAINKERN_DETAIL_PRECOMPILED(class HashWeight<float, AdamOptions>);
 
 }  // namespace trainkern::detail

@@ -5,20 +5,21 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "trainkern/layers/embedding/stored_keys.hpp"
-#include "trainkern/module/state/access.hpp"
-#include "trainkern/module/state/settings.hpp"
+#include "trainkern/layers/embedding/stored_rule.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
 
 /// A shard says which it is, so that no load takes it for the whole table.
-template <class T>
-void save_hash_table(const HashEmbedding<T>& table, const Shard& shard, const StateWriter& writer) {
+template <class T, class Options>
+void save_hash_table(const HashEmbedding<T, Options>& table, const Shard& shard, const StateWriter& writer) {
+  using Rule = RuleFor<Options>;
   const TypedRecords<T>& records = HashEmbeddingAccess::records(table);
   // part_of(head) points to one row's elements of a tensor.
-  const auto write = [&]<class U>(const char* name, const Shape& shape, U /*element*/, auto part_of) {
+  const auto write = [&]<class U>(std::string_view name, const Shape& shape, U /*element*/, auto part_of) {
     const Index width = row_size_of(shape);
     auto fill = [&records, part_of, width, row = Index{0}](Index /*first*/, Index count, U* out) mutable {
       constexpr Index ahead = 16;
@@ -45,16 +46,22 @@ void save_hash_table(const HashEmbedding<T>& table, const Shard& shard, const St
   }
   const bool with_slots = !StateAccess::omissions(writer).slots;
   if (with_slots) {
-    write_options<AdamRule>(writer.under("options"), adam_options_of(table.options()));
-    write_setting(writer, "options.initial_range", table.options().initial_range);
-    write_setting(writer, "step_count", table.step_count());
+    const auto& options = table.options();
+    write_rule<Rule>(writer, rule_options_of(options), table.step_count());
+    write_setting(writer, "options.initial_range", options.initial_range);
+    if (options.padding_key) write_setting(writer, "options.padding_key", *options.padding_key);
+    if (options.admit_after > 1) {
+      write_setting(writer, "options.admit_after", options.admit_after);
+      write_setting<std::int64_t>(writer, "options.admission_bytes", options.admission_bytes);
+      writer.write("sightings", HashEmbeddingAccess::sightings(table).words());
+    }
   }
   const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
   write("keys", numbers, std::int64_t{}, [](RecordHead* head) { return &head->key; });
   write("weights", vectors, T{}, [&records](RecordHead* head) { return records.parts(head).weights; });
   if (!with_slots) return;
-  write("momentum", vectors, Compute<T>{}, slot(AdamRule::momentum));
-  write("velocity", vectors, Compute<T>{}, slot(AdamRule::velocity));
+  for (std::size_t which = 0; which < records.slot_count(); ++which)
+    write(Rule::kind.slot_names[which], {table.size(), records.slot_cols()}, Compute<T>{}, slot(which));
   write("row_counts", numbers, std::int64_t{}, [](RecordHead* head) { return &head->count; });
   write("last_touched", numbers, std::int64_t{}, [](RecordHead* head) { return &head->last_touched; });
 }

@@ -19,6 +19,9 @@ struct StateAccess {
   static bool skips(const StateReader& reader, std::string_view name, const Shape& shape) {
     return reader.plan_->skips(reader.full(name), shape);
   }
+  static bool is_mismatched(const StateReader& reader, std::string_view name, const Shape& shape) {
+    return reader.plan_->is_mismatched(reader.full(name), shape);
+  }
   static StateReader of_rank(const StateReader& reader, int rank) {
     return StateReader(reader.plan_->of_rank(rank), reader.path_);
   }

@@ -43,6 +43,8 @@ class LoadPlan {
   /// Claims all that lies under a path, and reads none of it.
   virtual void pass_over(const std::string& path) = 0;
   /// Whether this tensor is there, and is passed over for having another shape.
+  [[nodiscard]] virtual bool is_mismatched(const std::string& name, const Shape& shape) const = 0;
+  /// The same, and then it claims the tensor and reports it.
   virtual bool skips(const std::string& name, const Shape& shape) = 0;
   /// What the file has under a second path is from now on found under the first. Both lie under `root`.
   virtual void merge_paths(const std::string& root, const std::vector<SecondPath>& paths) = 0;

@@ -25,6 +25,9 @@ TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_v
   if (const auto stored = reader.find<StoredNumber<T>>(name, {})) value = static_cast<T>(stored->value());
 }
 
+/// The rule of a file that names none.
+inline constexpr std::string_view unnamed_rule = "Adam";
+
 /// The options of an update rule.
 template <class Rule>
 void write_options(const StateWriter& writer, const typename Rule::Options& options) {

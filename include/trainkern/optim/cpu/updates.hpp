@@ -35,12 +35,14 @@ struct ParameterUpdate {
   std::array<void*, max_slots> slots = {};
   Index slot_stride = 0;
   std::int64_t* row_counts = nullptr;  ///< Null unless the rule counts.
+  bool whole_rows = false;             ///< The rule needs a row's gradient in one piece.
   Range place;                         ///< Among the costs of all updates.
 
   static constexpr Index dense_piece = 1024;
 
-  [[nodiscard]] Index piece_cols() const { return gradient.dense ? std::min(cols, dense_piece) : cols; }
-  [[nodiscard]] Index pieces_per_row() const { return gradient.dense ? ceil_div(cols, dense_piece) : 1; }
+  [[nodiscard]] bool cuts_rows() const { return gradient.dense && !whole_rows; }
+  [[nodiscard]] Index piece_cols() const { return cuts_rows() ? std::min(cols, dense_piece) : cols; }
+  [[nodiscard]] Index pieces_per_row() const { return cuts_rows() ? ceil_div(cols, dense_piece) : 1; }
   [[nodiscard]] Index piece_count() const { return gradient.count * pieces_per_row(); }
   /// In elements.
   [[nodiscard]] Index piece_cost() const { return piece_cols() + row_miss_cost; }
@@ -48,7 +50,7 @@ struct ParameterUpdate {
   /// Puts the pieces after those that end at `start`. A dense parameter becomes one row if nothing depends on its
   /// rows, as the rounding of 16-bit weights does.
   void lay_out(Index start) {
-    if (gradient.dense && slot_stride == cols && info_of(dtype).bytes > 2) {
+    if (cuts_rows() && slot_stride == cols && info_of(dtype).bytes > 2) {
       cols *= gradient.count;
       gradient.count = 1;
     }
@@ -70,9 +72,7 @@ struct ParameterUpdate {
   /// Once the step is set.
   template <class Rule>
   void set_gradient_limit() {
-    with_real_type(dtype, [&]<class T>(T /*zero*/) {
-      gradient_limit = std::min(largest_gradient<Compute<T>>, Rule::gradient_limit(step, largest_value<T>()));
-    });
+    with_real_type(dtype, [&]<class T>(T /*zero*/) { gradient_limit = detail::gradient_limit<Rule, T>(step); });
   }
 
   /// Whether a share's part of the gradient lies within the limit.

@@ -2,66 +2,74 @@
 
 // A lazy step on a batch whose ids may repeat.
 
-#include <algorithm>
+#include <cstddef>
 
-#include "trainkern/core/elements.hpp"
 #include "trainkern/sparse/cpu/id_groups.hpp"
 #include "trainkern/sparse/cpu/magnitude.hpp"
+#include "trainkern/sparse/cpu/sparse_batch.hpp"
 #include "trainkern/sparse/cpu/update.hpp"
 #include "trainkern/sparse/finite.hpp"
-
-namespace trainkern::detail {
-
-/// The gradients of a batch, and a row of scratch for each task to sum those of equal ids in.
-template <class C>
-struct GroupedGradients {
-  MatrixView<const C> rows;
-  IdGroups groups = {};
-  C* sums = nullptr;
-
-  void allocate(Arena& arena, const Context& context) {
-    groups.allocate(arena, rows.rows());
-    sums = arena.take<C>(row_sharing(context, rows.rows(), rows.cols()).tasks * sum_stride());
-  }
-  /// The gap keeps a core's prefetcher off the next task's row.
-  [[nodiscard]] Index sum_stride() const { return spread_stride<C>(rows.cols() + 256); }
-
-  /// Throws NonFiniteGradient unless each group's sum passes. Rows that are in no group may hold anything.
-  void check_sums(const FiniteCheck& check, const Context& context) const {
-    // No sum of elements this small can fail, even as it is rounded.
-    const double harmless = check.limit / (4 * static_cast<double>(rows.rows() + 1));
-    if (!all_within(rows, harmless, context)) check_each_sum(check);
-  }
-
- private:
-  TRAINKERN_DETAIL_COLD void check_each_sum(const FiniteCheck& check) const {
-    for (Index group = 0; group < groups.size(); ++group) {
-      std::fill_n(sums, rows.cols(), C{0});
-      for (Index i = groups.first(group); i != no_row; i = groups.next(i))
-        add_elements(sums, row_data(rows, i), rows.cols());
-      check.row(groups.id(group), sums, rows.cols());
-    }
-  }
-};
-
-}  // namespace trainkern::detail
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/batch_update.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {
 
-/// Updates the TableRow<T> rows.touch(g) of each group g. rows.peek(g) is what to prefetch for it, and a task
-/// first calls rows.prepare(its range of groups).
-template <class T, class Rule, class Rows>
-void update_groups(const Rule& rule, const RuleStep& step, const GroupedGradients<Compute<T>>& gradients,
-                   const Rows& rows, const Context& context) {
-  for_each_share(context, row_sharing(context, gradients.groups.size(), gradients.rows.cols()), [&](Share share) {
+/// Whether `rows` are so small that no sum of `terms` of them can fail the check, even as it is rounded.
+template <class C>
+bool sums_are_safe(const FiniteCheck& check, MatrixView<const C> rows, double terms, const Context& context) {
+  return all_within(rows, check.limit / (4 * (terms + 1)), context);
+}
+
+/// Throws NonFiniteGradient unless the sum for each id of a table passes. Rows that no id takes may hold anything.
+template <class C>
+TRAINKERN_DETAIL_COLD void check_each_sum(const FiniteCheck& check, const SparseBatch<C>& batch, Index table) {
+  const auto& [ids, gradients] = batch.table(table);
+  const MergeScratch<C> scratch = batch.scratch(0);
+  for (Index number = 0; number < ids.parts(); ++number) {
+    const IdPart part = ids.part(number);
+    check_group_sums(portable::Target{}, check, part, scratch.chains_of(part, ids.unique()), gradients, scratch.sum);
+  }
+}
+
+/// The batch of one table with a row of `grads` for each id. It lives in the arena.
+template <class C>
+SparseBatch<C> allocate_batch(Arena& arena, MatrixView<const C> grads, bool unique_ids, const Context& context) {
+  const auto shape_of = [&](Index /*table*/) { return BatchShape{.ids = grads.rows(), .cols = grads.cols()}; };
+  SparseBatch<C> batch;
+  batch.allocate(arena, 1, shape_of, unique_ids, context);
+  return batch;
+}
+
+/// Fills such a batch with the ids for which keep(id) holds. Throws NonFiniteGradient if `finite` is given and fails.
+template <class C, class Id, class Keep>
+void fill_batch(const SparseBatch<C>& batch, const Id* ids, const Keep& keep, MatrixView<const C> grads,
+                const FiniteCheck* finite, const Context& context) {
+  batch.table(0).gradients = {.rows = grads};
+  batch.deal([ids](Index /*table*/) { return ids; }, keep, context);
+  if (finite != nullptr && !sums_are_safe(*finite, grads, static_cast<double>(grads.rows()), context))
+    check_each_sum(*finite, batch, 0);
+}
+
+/// Updates each row that the batch names.
+///
+/// tables.rows_of(table, part) gives the rows of a part: touch(entry) is the TableRow<T> to update, and peek(entry)
+/// what to prefetch for it. Each table rounds with a seed of its own, and table 0 with that of `step`.
+template <class T, class Rule, class Tables>
+void update_batch(const Rule& rule, const RuleStep& step, const SparseBatch<Compute<T>>& batch, const Tables& tables,
+                  const Context& context) {
+  batch.for_each_job(context, [&](auto job, Index task) {
     const FlushSubnormals flush;
-    Compute<T>* const scratch = gradients.sums + share.task * gradients.sum_stride();
-    rows.prepare(share);
-    dispatch(context.isa,
-             [&](auto target) { update_group_range<T>(target, rule, step, gradients, rows, share, scratch); });
+    const TableBatch<Compute<T>>& table = batch.table(job.table);
+    const IdPart part = table.ids.part(job.part);
+    const MergeScratch<Compute<T>> scratch = batch.scratch(task);
+    const IdChains chains = scratch.chains_of(part, table.ids.unique());
+    const auto rows = tables.rows_of(job.table, part);
+    RuleStep table_step = step;
+    table_step.rounding_seed ^= hash_key(job.table);
+    dispatch(context.isa, [&](auto target) {
+      update_part<T>(target, rule, table_step, part, chains, table.gradients, rows, scratch.sum);
+    });
   });
 }
 

@@ -1,14 +1,31 @@
 // The update of the rows that a batch names, on the sums of their gradients.
 
-/// The sum of a group's gradients, in input order: in `sum`, unless there is only one.
+/// The sum of the gradients of a group of ids, in input order: in `sum`, unless it is one row as it stands.
+///
+/// `positions` leads from the entries of the chains to the positions of the batch, or is null if those are the same.
 template <class C>
-TRAINKERN_DETAIL_INLINE const C* group_sum(const MatrixView<const C>& rows, const IdGroups& groups, Index group,
-                                           C* sum) {
-  Index position = groups.first(group);
-  if (groups.next(position) == no_row) return row_data(rows, position);
-  copy_row(sum, row_data(rows, position), rows.cols());
-  for (position = groups.next(position); position != no_row; position = groups.next(position))
-    add_row(sum, row_data(rows, position), C{1}, rows.cols());
+TRAINKERN_DETAIL_INLINE const C* group_sum(const PositionGradients<C>& gradients, const IdChains& chains,
+                                           const Position* positions, Position first, C* sum) {
+  const Index cols = gradients.rows.cols();
+  const auto position_of = [positions](Position entry) { return positions != nullptr ? positions[entry] : entry; };
+  Position entry = first;
+  if (gradients.plain()) {
+    const C* const row = row_data(gradients.rows, gradients.row_of(position_of(entry)));
+    entry = chains.next(entry);
+    if (entry == IdChains::end) return row;
+    copy_row(sum, row, cols);
+  } else {
+    for_each_vector<C>(cols, [&](Index c, auto count) { store(sum + c, splat(C{0}), count); });
+  }
+  for (; entry != IdChains::end; entry = chains.next(entry)) {
+    const Position position = position_of(entry);
+    const Index r = gradients.row_of(position);
+    if (gradients.winners.given()) {
+      add_won_elements(sum, row_data(gradients.rows, r), row_data(gradients.winners, r), position, cols);
+    } else {
+      add_row(sum, row_data(gradients.rows, r), gradients.factors != nullptr ? gradients.factors[position] : 1, cols);
+    }
+  }
   return sum;
 }
 
@@ -16,28 +33,58 @@ TRAINKERN_DETAIL_INLINE const C* group_sum(const MatrixView<const C>& rows, cons
 template <class C>
 void sum_groups(Target /*target*/, const MatrixView<const C> rows, const IdGroups groups, const Range range,
                 const Index* places, const MatrixView<C> sums) {
+  const PositionGradients<C> gradients{.rows = rows};
   for (Index group = range.begin; group < range.end; ++group) {
     C* const to = row_data(sums, places[groups.first(group)]);
-    const C* const sum = group_sum(rows, groups, group, to);
+    const C* const sum = group_sum(gradients, groups.chains(), nullptr, groups.first(group), to);
     if (sum != to) copy_row(to, sum, rows.cols());
   }
 }
 
-// The arguments are copies, which no store to a row can alias.
+/// Throws NonFiniteGradient unless each group's sum passes.
+template <class C>
+TRAINKERN_DETAIL_COLD void check_group_sums(Target /*target*/, const FiniteCheck& check, const IdPart& part,
+                                            IdChains chains, const PositionGradients<C>& gradients, C* scratch) {
+  for (Position first = chains.next_group(); first != IdChains::end; first = chains.next_group())
+    check.row(part.ids[first], group_sum(gradients, chains, part.positions, first, scratch), gradients.rows.cols());
+}
+
+/// Groups are found some way ahead of their update, so the search costs little: it runs while earlier rows are fetched.
+/// The arguments are copies, which no store to a row can alias.
 template <class T, class Rule, class Rows>
-void update_group_range(Target /*target*/, const Rule& rule, const RuleStep& step,
-                        const GroupedGradients<Compute<T>> gradients, const Rows rows, const Range range,
-                        Compute<T>* scratch) {
+void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, const IdPart part, IdChains chains,
+                 const PositionGradients<Compute<T>> gradients, const Rows rows, Compute<T>* scratch) {
+  using C = Compute<T>;
   const Index cols = gradients.rows.cols();
-  const Index ahead = rows_ahead(3 * cols * size_of<Compute<T>>);
-  RowUpdate<Rule, Compute<T>> update(rule);
+  const Index ahead = rows_ahead(Rule::kind.elements_per_row(cols) * size_of<C>);
+  RowUpdate<Rule, C> update(rule);
   update.start(step);
-  for (Index group = range.begin; group < range.end; ++group) {
-    const TableRow<T> row = rows.touch(group);
-    const TableRow<T> coming = rows.peek(std::min(group + ahead, range.end - 1));
+
+  // The CPU fetches rows that lie in order by itself.
+  const bool gradients_are_scattered = gradients.bags != nullptr || part.size < gradients.rows.rows() * 3 / 4;
+
+  constexpr std::size_t ring_size = 2 * most_rows_ahead;
+  Position ring[ring_size];  // the first entries of the groups that wait for their update
+  std::size_t found = 0;
+  Position latest = 0;
+  const auto find_group = [&] {
+    const Position first = chains.next_group();
+    if (first == IdChains::end) return;
+    ring[found++ % ring_size] = first;
+    latest = first;
+  };
+  for (Index i = 0; i < ahead; ++i) find_group();
+
+  for (std::size_t done = 0; done < found; ++done) {
+    find_group();
+    const Position first = ring[done % ring_size];
+    const TableRow<T> row = rows.touch(first);
+    const TableRow<T> coming = rows.peek(latest);
     if (coming.count != nullptr) prefetch(coming.count);
+    if (gradients_are_scattered)
+      prefetch_table_row<CacheLevel::second>(row_data(gradients.rows, gradients.row_of(part.positions[latest])), cols);
     if (row.weights == nullptr) continue;
-    const Compute<T>* const sum = group_sum(gradients.rows, gradients.groups, group, scratch);
-    update.apply(row, coming.weights != nullptr ? coming : row, sum, {0, cols}, gradients.groups.id(group));
+    const C* const sum = group_sum(gradients, chains, part.positions, first, scratch);
+    update.apply(row, coming.weights != nullptr ? coming : row, sum, {0, cols}, part.ids[first]);
   }
 }

@@ -14,7 +14,7 @@
 
 namespace trainkern::detail {
 
-/// The head of a row's record. Its weights and its two moments follow, so that a key costs one run of memory.
+/// The head of a row's record. Its weights and its slots follow, so that a key costs one run of memory.
 struct RecordHead {
   std::int64_t count;         ///< Of updates; negative in a free record.
   std::int64_t last_touched;  ///< In a free record, the next free row.
@@ -47,6 +47,14 @@ class HashRecords {
   [[nodiscard]] RecordHead* at(Index row) const {
     const Index within = row & ((Index{1} << block_shift_) - 1);
     return reinterpret_cast<RecordHead*>(blocks_[row >> block_shift_].start + within * record_bytes_);
+  }
+
+  /// Calls visit(head) for each of those rows that has a key.
+  template <class Visit>
+  void for_each_head(Range rows, const Visit& visit) const {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      if (live(row)) visit(at(row));
+    }
   }
 
   [[nodiscard]] Index bytes() const {

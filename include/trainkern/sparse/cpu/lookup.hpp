@@ -11,6 +11,8 @@
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/lookup.inl"
 #include "trainkern/simd/for_each_isa.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/pool.inl"
+#include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {
 
@@ -33,35 +35,78 @@ void gather_all(const RowOf& row_of, MatrixView<Out> out, const Context& context
   });
 }
 
-/// Calls kernel(target, a range of bags) for all bags. The ranges have about equally many ids.
-template <class Bags, class Kernel>
-void for_all_bags(const Bags& bags, Index cols, const Context& context, const Kernel& kernel) {
-  const Sharing sharing = row_sharing(context, bags.ids.size(), cols);
-  for_each_share(context, sharing, [&](Share share) {
-    const Range range = bags.starting_in(share, share.task + 1 == sharing.tasks);
-    dispatch(context.isa, [&](auto target) { kernel(target, range); });
+/// Calls work(a range of bags) for all bags. The ranges have about equally many rows.
+template <class Bags, class Work>
+void for_all_bags(const Bags& bags, Index cols, const Context& context, const Work& work) {
+  for_each_share(context, row_sharing(context, bags.rows_before(bags.size()), cols), [&](Range share) {
+    work(Range{bags.bag_after(share.begin), bags.bag_after(share.end)});
   });
 }
 
+/// out.row(b) = the pooled rows of bag b, for the bags of `range`.
+template <class T, class Out, class Bags>
+void pool_range(MatrixView<const T> table, const Bags& bags, Range range, MatrixView<Out> out, Isa isa) {
+  dispatch(isa, [&](auto target) {
+    if (bags.pooling == Pooling::max) {
+      pool_bags<true>(target, table, bags, range, out);
+    } else {
+      pool_bags<false>(target, table, bags, range, out);
+    }
+  });
+}
+
+/// d_weights[i] = the row of ids[i] . d_out.row(the bag of i), for the bags of `range`.
+template <class T, class D, class Id, class Offset>
+void dot_range(MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags, Range range,
+               MatrixView<const D> d_out, Compute<T>* d_weights, Isa isa) {
+  const NamedRows<T, Id> rows{.table = table, .ids = bags.ids};
+  dispatch(isa, [&](auto target) { dot_rows(target, rows, bags, range, d_out, d_weights); });
+}
+
+/// For each column of the bags of `range`, the first position whose row is the largest there, or no_row. Positions
+/// count from the first of all the bags.
+template <class T, class Bags>
+void find_winners(MatrixView<const T> table, const Bags& bags, Range range, MatrixView<Index> winners) {
+  using C = Compute<T>;
+  const Index first = bags.start(0);
+  for (Index bag = range.begin; bag < range.end; ++bag) {
+    Index* const best = row_data(winners, bag);
+    std::fill_n(best, table.cols(), no_row);
+    for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
+      if (bags.skips(i)) continue;
+      for (Index c = 0; c < table.cols(); ++c) {
+        const auto value_at = [&](Index position) { return static_cast<C>(table(bags.ids[position], c)); };
+        if (best[c] == no_row || value_at(i) > value_at(first + best[c])) best[c] = i - first;
+      }
+    }
+  }
+}
+
 /// Adds each bag's row of d_out to the gradients of its ids, which name rows of a table with `table_rows`.
+///
+/// `winners` is given for a max pooling.
 template <class C, class D, class Id, class Offset>
-void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_out, Index table_rows,
-                       SparseGradient<C>& d_table, const Context& context) {
+void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_out, MatrixView<const Index> winners,
+                       Index table_rows, SparseGradient<C>& d_table, const Context& context) {
+  const VectorView<const Id> ids(bags.ids.data() + bags.start(0), bags.positions().size());
   // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
-  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table_rows));
-  const Index* const places = SparseGradientAccess::touch(d_table, bags.ids);
+  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(ids.size(), table_rows));
+  const Index* const places = SparseGradientAccess::touch(d_table, ids, bags.padding_row);
   // Each task reads all ids, so it needs more work to repay it than others do.
-  const Index tasks = task_count(context, bags.ids.size() * d_table.cols(), 4 * row_task_size);
+  const Index tasks = task_count(context, ids.size() * d_table.cols(), 4 * row_task_size);
   for_each_share(context, {.size = d_table.size(), .tasks = tasks}, [&](Range owned) {
-    dispatch(context.isa, [&](auto target) { spread_rows(target, bags, d_out, places, owned, d_table.values()); });
+    dispatch(context.isa,
+             [&](auto target) { spread_rows(target, bags, d_out, winners, places, owned, d_table.values()); });
   });
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const NamedRows<float, std::int32_t>&, MatrixView<float>, const Context&));
-TRAINKERN_DETAIL_PRECOMPILED(void add_bag_gradients(const Bags<float, std::int32_t>&, MatrixView<const float>, Index,
-                                                    SparseGradient<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void add_bag_gradients(const Bags<float, std::int32_t>&, MatrixView<const float>,
+                                                    MatrixView<const Index>, Index, SparseGradient<float>&,
+                                                    const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const NamedRows<float, std::int64_t>&, MatrixView<float>, const Context&));
-TRAINKERN_DETAIL_PRECOMPILED(void add_bag_gradients(const Bags<float, std::int64_t>&, MatrixView<const float>, Index,
-                                                    SparseGradient<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void add_bag_gradients(const Bags<float, std::int64_t>&, MatrixView<const float>,
+                                                    MatrixView<const Index>, Index, SparseGradient<float>&,
+                                                    const Context&));
 
 }  // namespace trainkern::detail

@@ -13,40 +13,26 @@ void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const
   }
 }
 
-/// Sums in pieces of Compute<Out> on the stack, so a 16-bit result is rounded once.
-template <class Out, class RowOf, class Id, class Offset>
-void pool_rows(Target /*target*/, const RowOf row_of, const Bags<Compute<Out>, Id, Offset> bags, const Range range,
-               const MatrixView<Out> out) {
-  using C = Compute<Out>;
-  constexpr Index piece = 512;
-  const Index end = bags.start(range.end);
-  for (Index first = 0; first < out.cols(); first += piece) {
-    const Index cols = std::min(piece, out.cols() - first), ahead = rows_ahead(cols * size_of<Out>);
-    for (Index bag = range.begin; bag < range.end; ++bag) {
-      C sum[piece];
-      std::fill_n(sum, round_up(cols, lanes<C>), C{0});
-      for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-        if (i + ahead < end && row_of(i + ahead) != nullptr) prefetch_table_row(row_of(i + ahead) + first, cols);
-        if (const auto* row = row_of(i)) add_row(sum, row + first, bags.weight(i), cols);
-      }
-      const Vec<C> divisor = splat(bags.divisor(bag));
-      Out* const to = row_data(out, bag) + first;
-      for_each_vector<C>(cols, [&](Index c, auto count) { store(to + c, load(sum + c) / divisor, count); });
-    }
-  }
-}
-
 /// Adds each bag's row of d_out to the rows places[i] of `values`, for the places in `owned`.
 ///
-/// A task owns rows rather than bags, so each sum runs in input order on any number of threads.
+/// A task owns rows rather than bags, so each sum runs in input order on any number of threads. `places` starts at the
+/// first position of the bags, and `winners` counts from there too.
 template <class C, class D, class Id, class Offset>
 void spread_rows(Target /*target*/, const Bags<C, Id, Offset> bags, const MatrixView<const D> d_out,
-                 const Index* places, const Range owned, const MatrixView<C> values) {
+                 const MatrixView<const Index> winners, const Index* places, const Range owned,
+                 const MatrixView<C> values) {
+  const Index first = bags.start(0);
   for (Index bag = 0; bag < d_out.rows(); ++bag) {
     const C share = 1 / bags.divisor(bag);
     for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-      if (places[i] < owned.begin || places[i] >= owned.end) continue;
-      add_row(row_data(values, places[i]), row_data(d_out, bag), share * bags.weight(i), values.cols());
+      const Index place = places[i - first];
+      if (place < owned.begin || place >= owned.end) continue;
+      C* const to = row_data(values, place);
+      if (winners.given()) {
+        add_won_elements(to, row_data(d_out, bag), row_data(winners, bag), i - first, values.cols());
+      } else {
+        add_row(to, row_data(d_out, bag), share * bags.weight(i), values.cols());
+      }
     }
   }
 }
@@ -61,7 +47,8 @@ void dot_rows(Target /*target*/, const RowOf row_of, const Bags<C, Id, Offset> b
     for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
       if (i + ahead < end) prefetch_table_row(row_of(i + ahead), cols);
       Vec<C> sum = splat(C{0});
-      if (const auto* row = row_of(i)) {
+      if (!bags.skips(i)) {
+        const auto* const row = row_of(i);
         for_each_vector<C>(
             cols, [&](Index c, auto count) { sum = mul_add(load(row + c, count), load(gradient + c, count), sum); });
       }

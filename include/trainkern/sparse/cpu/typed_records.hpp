@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -8,34 +9,49 @@
 
 namespace trainkern::detail {
 
-/// Records that hold, after the head, `cols` weights in T and then two moments in Compute<T>.
+/// Records that hold, after the head, `cols` weights in T and then `slot_count` slots of a rule in Compute<T>.
 template <class T>
 class TypedRecords : public HashRecords {
   using C = Compute<T>;
 
  public:
-  explicit TypedRecords(Index cols) : HashRecords(record_bytes_for(cols)), cols_(cols) {}
+  TypedRecords(Index cols, const RuleKind& rule, std::size_t slot_count)
+      : HashRecords(record_bytes_for(cols, rule, slot_count)),
+        cols_(cols),
+        slot_cols_(rule.slot_cols(cols)),
+        slot_count_(slot_count) {}
 
   [[nodiscard]] Index cols() const { return cols_; }
+  [[nodiscard]] Index slot_cols() const { return slot_cols_; }
+  [[nodiscard]] std::size_t slot_count() const { return slot_count_; }
   [[nodiscard]] Index weight_bytes() const { return weight_bytes_for(cols_); }
 
+  /// A slot that is not kept must not be followed.
   [[nodiscard]] TableRow<T> parts(RecordHead* head) const {
     auto* const weights = reinterpret_cast<std::byte*>(head + 1);
-    auto* const momentum = reinterpret_cast<C*>(weights + weight_bytes());
-    return {.weights = reinterpret_cast<T*>(weights), .slots = {momentum, momentum + cols_}, .count = &head->count};
+    auto* const first_slot = reinterpret_cast<C*>(weights + weight_bytes());
+    return {.weights = reinterpret_cast<T*>(weights),
+            .slots = {first_slot, slot_count_ > 1 ? first_slot + slot_cols_ : nullptr},
+            .count = &head->count};
+  }
+
+  void zero_slots(RecordHead* head) const {
+    std::fill_n(parts(head).slots[0], static_cast<Index>(slot_count_) * slot_cols_, C{0});
   }
 
  private:
-  /// 16-bit weights are padded to an even number, which aligns the moments.
+  /// 16-bit weights are padded to an even number, which aligns the slots.
   static Index weight_bytes_for(Index cols) { return (SixteenBit<T> ? cols + (cols & 1) : cols) * size_of<T>; }
 
-  static Index record_bytes_for(Index cols) {
+  static Index record_bytes_for(Index cols, const RuleKind& rule, std::size_t slot_count) {
     Check{"HashEmbedding"}.that(cols >= 0, "cols is ", cols, ", but must not be negative");
     checked_product("HashEmbedding", cols, 4 * size_of<C>);
-    return round_up(size_of<RecordHead> + weight_bytes_for(cols) + 2 * cols * size_of<C>, alignof(RecordHead));
+    const Index slot_bytes = static_cast<Index>(slot_count) * rule.slot_cols(cols) * size_of<C>;
+    return round_up(size_of<RecordHead> + weight_bytes_for(cols) + slot_bytes, alignof(RecordHead));
   }
 
-  Index cols_;
+  Index cols_, slot_cols_;
+  std::size_t slot_count_;
 };
 
 /// The weights of some rows, for gather_all.
@@ -49,22 +65,25 @@ struct KeyedWeights {
   }
 };
 
-/// The rows of a step's keys, for update_groups. A guess is confirmed only once its record has been fetched.
+/// The rows of a step's keys, for update_batch. A guess is confirmed only once its record has been fetched.
 template <class T>
 struct KeyedSlots {
   const TypedRecords<T>* records;
-  const std::int64_t* keys;
   Index* guesses;
   std::int64_t step;
+  const std::int64_t* keys = nullptr;
 
-  void prepare(Range groups) const { records->guess_all(keys + groups.begin, groups.size(), guesses + groups.begin); }
-
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> peek(Index group) const {
-    return guesses[group] == no_row ? TableRow<T>{} : records->parts(records->at(guesses[group]));
+  [[nodiscard]] KeyedSlots rows_of(Index /*table*/, const IdPart& part) const {
+    records->guess_all(part.ids, part.size, guesses + part.offset);
+    return {.records = records, .guesses = guesses + part.offset, .step = step, .keys = part.ids};
   }
 
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index group) const {
-    const Index row = records->confirm(keys[group], guesses[group]);
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> peek(Index entry) const {
+    return guesses[entry] == no_row ? TableRow<T>{} : records->parts(records->at(guesses[entry]));
+  }
+
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index entry) const {
+    const Index row = records->confirm(keys[entry], guesses[entry]);
     if (row == no_row) return {};
     RecordHead* const head = records->at(row);
     head->last_touched = step;

@@ -33,13 +33,17 @@ class RowUpdate {
 
   /// Updates some columns of a row, and starts to fetch the same of `coming`. `key` names the row for its rounding.
   ///
-  /// A row that is counted must be updated in one call.
+  /// A row that is counted, or has slots for the whole row, must be updated in one call.
   template <class T>
   TRAINKERN_DETAIL_INLINE void apply(TableRow<T> row, TableRow<T> coming, const C* gradient, Range cols,
                                      [[maybe_unused]] std::int64_t key) {
     if (row.count != nullptr) {
       *row.count = next_count(*row.count);
       equations_.set_row_count(*row.count);
+    }
+    if constexpr (Rule::kind.slots_are_per_row) {
+      prefetch(coming.slots[0]);
+      equations_.start_row(*row.slots[0], gradient, cols.end);
     }
     if constexpr (SixteenBit<T>) {
       for (Index first = cols.begin; first < cols.end; first += StagedWeights::most_cols) {

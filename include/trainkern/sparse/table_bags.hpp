@@ -1,0 +1,124 @@
+#pragma once
+
+// The bags of many tables in one call: their checks, and their lookup.
+//
+// `tables` is anything with size(), and with an operator[] that gives a MatrixView of a table's weights.
+
+#include <algorithm>
+#include <string>
+
+#include "trainkern/sparse/lookup.hpp"
+
+namespace trainkern::detail {
+
+/// Each table has equally many bags. Those of table 0 come first.
+template <class C, class Id, class Offset>
+struct TableBags {
+  Bags<C, Id, Offset> all;
+  Index bags_per_table = 0;
+
+  [[nodiscard]] Bags<C, Id, Offset> of(Index table) const { return all.slice(table * bags_per_table, bags_per_table); }
+};
+
+template <class Tables>
+Index total_cols(const Tables& tables) {
+  Index cols = 0;
+  for (Index table = 0; table < tables.size(); ++table) cols += tables[table].cols();
+  return cols;
+}
+
+/// Some of a matrix's columns.
+template <class T>
+MatrixView<T> col_block(MatrixView<T> matrix, Index first, Index cols) {
+  if (matrix.size() == 0) return {matrix.data(), matrix.rows(), cols};
+  return {matrix.data() + first, matrix.rows(), cols, matrix.row_stride()};
+}
+
+/// Checks all that a call on many tables reads. `rows` is its out or d_out, and `name` says which.
+template <class Tables, class Id, class Offset, class C, class U>
+TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
+                                            VectorView<const Offset> offsets, const char* name, MatrixView<U> rows,
+                                            const PoolOptions<C>& options, const Context& context) {
+  check_context(check.function, context);
+  check.given("ids", ids);
+  check.given("offsets", offsets);
+  check.required(name, rows, rows.rows(), total_cols(tables));
+  const Index bag_count = checked_product(check.function, tables.size(), rows.rows());
+  check.that(offsets.size() - 1 == bag_count, "offsets has ", offsets.size(), " elements, but must have ",
+             bag_count + 1, ": one for each of ", rows.rows(), " bags in ", tables.size(), " tables, and the end");
+
+  const TableBags<C, Id, Offset> bags{.all = bags_of(ids, offsets, options), .bags_per_table = rows.rows()};
+  bags.all.check_offsets(check, [&](Index i) -> std::string {
+    if (bag_count == 0) return "";
+    if (i == bag_count) return " (the end of table " + std::to_string(tables.size() - 1) + ")";
+    return " (table " + std::to_string(i / rows.rows()) + ", bag " + std::to_string(i % rows.rows()) + ")";
+  });
+  bags.all.check_pooling(check);
+  for (Index table = 0; table < tables.size(); ++table) {
+    const auto weights = tables[table];
+    check_padding_row(check, options.padding_row, weights.rows());
+    check.apart({{name, rows}}, {{"a table", weights}});
+    const Range positions = bags.of(table).positions();
+    const Index bad = find_bad_id(ids.data(), positions, weights.rows());
+    if (bad == no_row) continue;
+    const std::string place =
+        " (table " + std::to_string(table) + ", position " + std::to_string(bad - positions.begin) + ")";
+    refuse_id(check, bad, place, ids[bad], weights.rows());
+  }
+  return bags;
+}
+
+/// The same for a backward or a step.
+template <class Tables, class Id, class Offset, class C, class D>
+TableBags<C, Id, Offset> checked_for_gradients(const Check& check, const Tables& tables, VectorView<const Id> ids,
+                                               VectorView<const Offset> offsets, MatrixView<const D> d_out,
+                                               const PoolOptions<C>& options, const Context& context) {
+  const auto bags = checked_table_bags(check, tables, ids, offsets, "d_out", d_out, options, context);
+  check_d_weights(check, bags.all, options.d_weights);
+  if (!options.d_weights.given()) return bags;
+  for (Index table = 0; table < tables.size(); ++table)
+    check.apart({{"d_weights", options.d_weights}}, {{"a table", tables[table]}, {"d_out", d_out}});
+  return bags;
+}
+
+/// Calls work(table, a range of its bags, its first column) for all bags, on the context's threads.
+///
+/// The tables lie end to end, each as long as its cost. A thread takes a stretch of them at a time, and there are
+/// several for each, since a table that fits the cache costs less than its size says.
+template <class Tables, class AnyTableBags, class Work>
+void for_all_table_bags(const Tables& tables, const AnyTableBags& bags, const Context& context, const Work& work) {
+  const auto row_cost = [&](Index table) { return tables[table].cols() + row_miss_cost; };
+  const auto cost_of = [&](Index table) { return bags.of(table).rows_before(bags.bags_per_table) * row_cost(table); };
+  Index total_cost = 0;
+  for (Index table = 0; table < tables.size(); ++table) total_cost += cost_of(table);
+  const Index tasks = task_count(context, total_cost, row_task_size);
+  const Index stretches = tasks == 1 ? 1 : 4 * tasks;
+
+  share_jobs(context, tasks, stretches, [&](Index job, Index /*task*/) {
+    const Range stretch = split(total_cost, stretches, job);
+    Index start = 0;
+    Index first_col = 0;
+    for (Index table = 0; table < tables.size() && start < stretch.end; ++table) {
+      const auto bag_at = [&](Index cost) { return bags.of(table).bag_after(ceil_div(cost - start, row_cost(table))); };
+      const Index end = start + cost_of(table);
+      if (end > stretch.begin) work(table, Range{bag_at(stretch.begin), bag_at(stretch.end)}, first_col);
+      start = end;
+      first_col += tables[table].cols();
+    }
+  });
+}
+
+/// EmbeddingBags::lookup, on tables of T.
+template <class T, class Tables, class Id, class Offset, class Out>
+void look_up_bags(const Check& check, const Tables& tables, VectorView<const Id> ids, VectorView<const Offset> offsets,
+                  MatrixView<Out> out, const PoolOptions<Compute<T>>& options, const Context& context) {
+  assert_lookup_types<T, Out>();
+  const auto bags = checked_table_bags(check, tables, ids, offsets, "out", out, options, context);
+  bags.all.check_apart(check, {{"out", out}});
+  for_all_table_bags(tables, bags, context, [&](Index table, Range range, Index first_col) {
+    const MatrixView<const T> weights = tables[table];
+    pool_range(weights, bags.of(table), range, col_block(out, first_col, weights.cols()), context.isa);
+  });
+}
+
+}  // namespace trainkern::detail
