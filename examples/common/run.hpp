@@ -53,7 +53,8 @@ class Checkpoints {
     add_number(flags, "--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
   }
 
-  /// The flag of a number or a switch that shapes the run. A resumed run takes it from the file, and refuses another.
+  /// The flag of a number, a word or a switch that shapes the run. A resumed run takes it from the file, and refuses
+  /// another.
   template <class T>
   void keep(const std::string& flag, T& value) {
     const auto text = [&value] {
@@ -104,20 +105,22 @@ class Checkpoints {
   }
 
   /// `renamed` leads from the names of an earlier release's tensors to the model's paths.
-  void resume(trainkern::Module& model, trainkern::Adam& adam,
+  template <class Optimizer>
+  void resume(trainkern::Module& model, Optimizer& optimizer,
               const std::map<std::string, std::string>& renamed = {}) const {
     resume([&](const std::string& path) {
       trainkern::LoadOptions options;
       for (const auto& tensor : trainkern::read_tensors(path)) {
         if (const auto found = renamed.find(tensor.name); found != renamed.end()) options.rename.insert(*found);
       }
-      trainkern::load(path, model, &adam, options);
+      trainkern::load(path, model, &optimizer, options);
     });
   }
 
-  void save(const RunOptions& run, int epoch, const trainkern::Module& model, const trainkern::Adam& adam) const {
+  template <class Optimizer>
+  void save(const RunOptions& run, int epoch, const trainkern::Module& model, const Optimizer& optimizer) const {
     save(run, epoch, [&](const std::string& path, const trainkern::SaveOptions& options) {
-      trainkern::save(path, model, &adam, options);
+      trainkern::save(path, model, &optimizer, options);
     });
   }
 

@@ -2,33 +2,23 @@
 
 #include <cmath>
 #include <cstdio>
+#include <string>
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
 #include "common/threads.hpp"
 #include "model.hpp"
+#include "rules.hpp"
 
 namespace recommender {
 namespace {
 
-void train(int argc, char** argv) {
-  DataOptions data_options;
-  example::RunOptions run{.epochs = default_epochs};
-  CLI::App flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
-  data_options.add_to(flags);
-  run.add_to(flags);
-  example::Checkpoints checkpoints(flags);
-  if (!example::parse(flags, argc, argv)) return;
-
-  const auto executor = example::make_executor(run.threads);
-  tk::Workspace workspace;
-  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
-
-  Dataset data(data_options);
-  data.prepare(checkpoints, run, data_options);
-  Model<tk::HashEmbeddingLayer<float>> model(data, tk::SeedGenerator(run.seed));
-  tk::Adam adam(model);
-  checkpoints.resume(model, adam);
+template <class Rule>
+void train(const Dataset& data, const example::RunOptions& run, const example::Checkpoints& checkpoints,
+           const tk::Context& context) {
+  Model<tk::HashEmbeddingLayer<float, typename Rule::Options>> model(data, tk::SeedGenerator(run.seed));
+  typename Rule::Optimizer optimizer(model);
+  checkpoints.resume(model, optimizer);
   std::printf("%zu ratings train, %zu test\n", data.training.size(), data.test.size());
   if (!data.columns.empty()) std::printf("%s\n", data.columns.c_str());
 
@@ -41,11 +31,11 @@ void train(int argc, char** argv) {
       const Batch batch = batches[i];
       tk::zero_grads(model);
       const double squares = model.learn(batch, batch.size(), context);
-      adam.set_learning_rate(run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
-      adam.step(context);
+      optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
+      optimizer.step(context);
       progress.advance(std::ssize(batch), squares / static_cast<double>(batch.size()));
     }
-    checkpoints.save(run, epoch, model, adam);
+    checkpoints.save(run, epoch, model, optimizer);
   }
 
   double squares = 0;
@@ -53,9 +43,29 @@ void train(int argc, char** argv) {
   std::printf("test RMSE: %.4f\n", std::sqrt(squares / static_cast<double>(data.test.size())));
 }
 
+void run_program(int argc, char** argv) {
+  DataOptions data_options;
+  example::RunOptions run{.epochs = default_epochs};
+  CLI::App flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
+  data_options.add_to(flags);
+  run.add_to(flags);
+  example::Checkpoints checkpoints(flags);
+  std::string optimizer;
+  add_optimizer_flag(flags, checkpoints, optimizer);
+  if (!example::parse(flags, argc, argv)) return;
+
+  const auto executor = example::make_executor(run.threads);
+  tk::Workspace workspace;
+  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
+
+  Dataset data(data_options);
+  data.prepare(checkpoints, run, data_options);
+  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(data, run, checkpoints, context); });
+}
+
 }  // namespace
 }  // namespace recommender
 
 int main(int argc, char** argv) {
-  return example::report_errors("recommender", [&] { recommender::train(argc, argv); });
+  return example::report_errors("recommender", [&] { recommender::run_program(argc, argv); });
 }

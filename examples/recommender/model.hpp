@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <trainkern/layers.hpp>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "data.hpp"
@@ -17,20 +19,21 @@ namespace tk = trainkern;
 
 constexpr tk::Index factor_count = 64;
 constexpr int default_epochs = 10;
-constexpr double peak_learning_rate = 0.01;
 constexpr float l2 = 0.1F;  // on the factors, once for each rating that touches them
 
 /// The users, or the items: two hash tables, and the rows of them that one batch names.
 template <class Table>
 struct Side : tk::Module {
+  using Options = std::remove_cvref_t<decltype(std::declval<Table>().table().options())>;
+
   tk::Tracked<Table> bias_table, factor_table;
   std::vector<std::int64_t> keys;
   tk::Matrix<float> biases, factors;
 
   template <class... TableArguments>
   explicit Side(std::uint64_t seed, const TableArguments&... first)
-      : bias_table(*this, "biases", first..., 1, tk::HashEmbeddingOptions{.initial_range = 0}),
-        factor_table(*this, "factors", first..., factor_count, tk::HashEmbeddingOptions{.seed = seed}) {}
+      : bias_table(*this, "biases", first..., 1, Options{.initial_range = 0}),
+        factor_table(*this, "factors", first..., factor_count, Options{.seed = seed}) {}
 
   /// In training a new key gets a row. Otherwise it reads as zeros, and the tables stay as they are.
   void forward(Batch batch, std::int64_t Rating::*key, bool training, const tk::Context& context) {

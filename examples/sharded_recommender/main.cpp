@@ -14,6 +14,7 @@
 #include "common/run.hpp"
 #include "common/threads.hpp"
 #include "recommender/model.hpp"
+#include "recommender/rules.hpp"
 
 namespace recommender {
 namespace {
@@ -50,13 +51,49 @@ struct World {
   }
 };
 
-void train(int argc, char** argv, const World& world) {
+template <class Rule>
+void train(const Dataset& data, const example::RunOptions& run, const example::Checkpoints& checkpoints,
+           const World& world, const tk::Context& context) {
+  Model<tk::ShardedEmbedding<float, typename Rule::Options>> model(data, tk::SeedGenerator(run.seed), world.comm);
+  typename Rule::Optimizer optimizer(model);
+  checkpoints.resume([&](const auto& file) { load_sharded(file, model, &optimizer, world.comm); });
+  std::printf("%zu ratings train, %zu test; ranks: %d\n", data.training.size(), data.test.size(), world.size);
+  if (!data.columns.empty()) std::printf("%s\n", data.columns.c_str());
+
+  example::Progress progress("ratings", data.training.size(), run.epochs);
+  for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
+    progress.start_epoch(epoch);
+    const std::vector<Rating> order = data.shuffled(run.seed, epoch);
+    const std::vector<Batch> batches = batches_of(order);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      const Batch batch = batches[i];
+      tk::zero_grads(model);
+      // The owners sum the ranks' gradients, so each rank divides by the size of the whole batch. A model
+      // with dense parameters would call tk::sum_grads next.
+      const double squares = model.learn(world.share_of(batch), batch.size(), context);
+      optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
+      optimizer.step(context);
+      progress.advance(std::ssize(batch), world.sum(squares) / static_cast<double>(batch.size()));
+    }
+    checkpoints.save(run, epoch, [&](const auto& file, const auto& options) {
+      save_sharded(file, model, &optimizer, world.comm, options);
+    });
+  }
+
+  double squares = 0;
+  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(world.share_of(batch), context);
+  std::printf("test RMSE: %.4f\n", std::sqrt(world.sum(squares) / static_cast<double>(data.test.size())));
+}
+
+void run_program(int argc, char** argv, const World& world) {
   DataOptions data_options;
   example::RunOptions run{.epochs = default_epochs};
   CLI::App flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
   data_options.add_to(flags);
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
+  std::string optimizer;
+  add_optimizer_flag(flags, checkpoints, optimizer);
 
   // A flag may be wrong, or a file missing, on one machine alone, and the others must not be left waiting.
   bool trains = false;
@@ -75,40 +112,13 @@ void train(int argc, char** argv, const World& world) {
   world.agree_on("--save", flags.count("--save") > 0);
   world.agree_on("--resume", flags.count("--resume") > 0);
   world.agree_on("the checkpoint to resume", checkpoints.first_epoch());
+  world.agree_on("--optimizer", optimizer);
   world.agree_on("--seed", run.seed);
   world.agree_on("--epochs", run.epochs);
   world.agree_on("--stop-after", checkpoints.end_epoch(run));
 
   const tk::Context context{.executor = executor.get()};
-  Model<tk::ShardedEmbedding<float>> model(*data, tk::SeedGenerator(run.seed), world.comm);
-  tk::Adam adam(model);
-  checkpoints.resume([&](const auto& file) { load_sharded(file, model, &adam, world.comm); });
-  std::printf("%zu ratings train, %zu test; ranks: %d\n", data->training.size(), data->test.size(), world.size);
-  if (!data->columns.empty()) std::printf("%s\n", data->columns.c_str());
-
-  example::Progress progress("ratings", data->training.size(), run.epochs);
-  for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
-    progress.start_epoch(epoch);
-    const std::vector<Rating> order = data->shuffled(run.seed, epoch);
-    const std::vector<Batch> batches = batches_of(order);
-    for (std::size_t i = 0; i < batches.size(); ++i) {
-      const Batch batch = batches[i];
-      tk::zero_grads(model);
-      // The owners sum the ranks' gradients, so each rank divides by the size of the whole batch. A model
-      // with dense parameters would call tk::sum_grads next.
-      const double squares = model.learn(world.share_of(batch), batch.size(), context);
-      adam.set_learning_rate(run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
-      adam.step(context);
-      progress.advance(std::ssize(batch), world.sum(squares) / static_cast<double>(batch.size()));
-    }
-    checkpoints.save(run, epoch, [&](const auto& file, const auto& options) {
-      save_sharded(file, model, &adam, world.comm, options);
-    });
-  }
-
-  double squares = 0;
-  for (const Batch batch : batches_of(data->test)) squares += model.squared_error(world.share_of(batch), context);
-  std::printf("test RMSE: %.4f\n", std::sqrt(world.sum(squares) / static_cast<double>(data->test.size())));
+  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(*data, run, checkpoints, world, context); });
 }
 
 }  // namespace
@@ -122,7 +132,8 @@ int main(int argc, char** argv) {
   for (std::FILE* stream : {stdout, stderr}) {
     if (world.rank != 0 && std::freopen("/dev/null", "w", stream) == nullptr) MPI_Abort(world.comm, 1);
   }
-  const int status = example::report_errors("sharded_recommender", [&] { recommender::train(argc, argv, world); });
+  const int status =
+      example::report_errors("sharded_recommender", [&] { recommender::run_program(argc, argv, world); });
   MPI_Finalize();
   return status;
 }
