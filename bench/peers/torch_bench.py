@@ -1,21 +1,11 @@
-"""Times PyTorch on the work that our benchmarks do, and prints the median seconds of a call.
+"""Times PyTorch on the work that our benchmarks do. serve.py has the command line."""
 
-A name is KERNEL/SIZE/.../THREADS, as in torch_lstm_train/50/64/256/256/1. Without names it answers
-those on its standard input, one a line, so that the report imports PyTorch once.
-"""
-
-import argparse
-import statistics
-import sys
-import time
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 
 import torch
+from serve import Step, serve
 from torch.nn import functional
-
-Step = Callable[[], object]
 
 
 def bias_dropout_add(rows: int, cols: int) -> Step:
@@ -125,26 +115,5 @@ KERNELS: dict[str, Callable[..., Step]] = {
 }
 
 
-def seconds_of(name: str, min_time: float) -> float:
-    kernel, *sizes, threads = name.split("/")
-    torch.set_num_threads(int(threads))
-    step = KERNELS[kernel](*map(int, sizes))
-    step()
-    marks = [time.perf_counter()]
-    while marks[-1] - marks[0] < min_time:
-        step()
-        marks.append(time.perf_counter())
-    return statistics.median(end - start for start, end in pairwise(marks))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Kernels: {', '.join(KERNELS)}")
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--min-time", type=float, default=0.3, help="seconds to spend on each name")
-    arguments = parser.parse_args()
-    for name in arguments.names or sys.stdin:
-        print(seconds_of(name.strip(), arguments.min_time), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(KERNELS)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from report import chart, markdown, schedule, targets
 from report.model import Results, Sample, Table
-from report.runners import Compiler, GoogleBenchmarks, LanguageModels, RunError, Runner, Torch
+from report.runners import Compiler, GoogleBenchmarks, LanguageModels, PythonPeer, RunError, Runner
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -18,6 +18,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, required=True, help="the CMake build folder")
     parser.add_argument("--onednn", action="store_true", help="compare with the build's onednn_bench")
     parser.add_argument("--torch", metavar="PYTHON", help="compare with the PyTorch of this interpreter")
+    parser.add_argument("--fbgemm", metavar="PYTHON", help="compare with the FBGEMM of this interpreter")
     parser.add_argument(
         "--language-model",
         nargs=2,
@@ -54,7 +55,9 @@ def runners_for(arguments: argparse.Namespace) -> list[Runner]:
     ]
     runners: list[Runner] = [GoogleBenchmarks(programs, arguments.min_time), Compiler(arguments.build)]
     if arguments.torch:
-        runners.append(Torch(arguments.torch, arguments.min_time))
+        runners.append(PythonPeer("torch", arguments.torch, arguments.min_time))
+    if arguments.fbgemm:
+        runners.append(PythonPeer("fbgemm", arguments.fbgemm, arguments.min_time))
     if arguments.language_model:
         runners.append(LanguageModels(arguments.build, arguments.torch, *arguments.language_model))
     return runners

@@ -14,6 +14,11 @@ from typing import Protocol
 from report.model import Sample
 
 HELD_TO_AVX2 = "avx2:"
+# As on our side, large arrays get huge pages, and a warm step takes no new pages from the system.
+PEER_MEMORY = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184",
+}
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
@@ -67,27 +72,29 @@ class GoogleBenchmarks:
         return counters | {"seconds": record["real_time"] * SECONDS[record["time_unit"]]}
 
 
-class Torch:
-    """One process answers every name, since PyTorch takes seconds to import."""
+class PythonPeer:
+    """bench/peers/PEER_bench.py. One process answers every name, since PyTorch takes seconds to import."""
 
-    def __init__(self, python: str, min_time: float) -> None:
-        script = Path(__file__).parents[1] / "peers" / "torch_bench.py"
+    def __init__(self, peer: str, python: str, min_time: float) -> None:
+        self.peer = peer
+        script = Path(__file__).parents[1] / "peers" / f"{peer}_bench.py"
         self.process = subprocess.Popen(
-            [python, script, f"--min-time={min_time}"],
+            [python, "-B", script, f"--min-time={min_time}"],
+            env=os.environ | PEER_MEMORY,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
 
     def has(self, name: str) -> bool:
-        return name.startswith("torch_")
+        return name.startswith(f"{self.peer}_")
 
     def run(self, name: str) -> Sample:
         assert self.process.stdin and self.process.stdout
         print(name, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
-            raise RunError(f"PyTorch stopped at {name}")
+            raise RunError(f"{self.peer} stopped at {name}")
         return {"seconds": float(answer)}
 
 

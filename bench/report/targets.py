@@ -56,7 +56,12 @@ def sparse_tables() -> list[Table]:
     return [
         Table(
             "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
-            each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, at_most(1.3)),
+            [
+                *each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, at_most(1.3)),
+                *each(
+                    "lazy_adam_unchecked", "row_and_gradient_traffic", ADAM_SHAPES, None, "And the gradients,"
+                ),
+            ],
         ),
         Table(
             "`LazyAdam::step`: time with the check for finite gradients over time without",
@@ -87,6 +92,48 @@ def sparse_tables() -> list[Table]:
         Table(
             "`HashEmbedding`: bytes a key, beyond its weights and moments",
             [Row("10 million keys", [fill], at_most(48), counter="overhead_bytes")],
+            threads=[1],
+        ),
+    ]
+
+
+def bags_tables() -> list[Table]:
+    # tables, rows, cols, bags, ids a bag
+    shapes = {
+        "26 tables of width 16": (26, 200_000, 16, 2048, 1),
+        "26 tables of width 64": (26, 200_000, 64, 2048, 1),
+        "8 tables, bags of 20": (8, 500_000, 64, 1024, 20),
+        "26 tables of 10 to 10M rows": (26, 0, 32, 2048, 1),
+    }
+
+    def against_fbgemm(kernel: str, bound: float) -> list[Row]:
+        return [
+            Row(
+                f"{label}, {ids}",
+                [Pair(run(f"{kernel}{suffix}", shape), run(f"fbgemm_{kernel}{suffix}", shape))],
+                at_least(bound),
+            )
+            for label, shape in shapes.items()
+            for ids, suffix in (("uniform", ""), ("Zipf", "_zipf"))
+        ]
+
+    once = Pair(run("admission", (10_000_000, 16, 10_000)))
+    return [
+        Table(
+            "`EmbeddingBags::lookup`: times faster than FBGEMM",
+            against_fbgemm("bags_lookup", 1),
+            speedup=True,
+            chart_title="Pooled lookups, against FBGEMM",
+        ),
+        Table(
+            "`EmbeddingBags` lookup and step with row-wise Adagrad: times faster than FBGEMM",
+            against_fbgemm("bags_train", 1.3),
+            speedup=True,
+            chart_title="Lookup and step, against FBGEMM",
+        ),
+        Table(
+            "Admission at 2 with 32 MB: the share of keys seen once that get a row",
+            [Row("10 million keys", [once], at_most(0.02), counter="row_share")],
             threads=[1],
         ),
     ]
@@ -293,6 +340,7 @@ def all_tables(wider_than_avx2: bool, fast_bf16: bool) -> list[Table]:
         *rnn_targets.small_cell_tables(),
         *rnn_targets.bf16_tables(fast_bf16),
         *sparse_tables(),
+        *bags_tables(),
         *optimizer_tables(),
         *nn_tables(),
         *checkpoint_tables(),

@@ -45,11 +45,13 @@ void lazy_adam_check_cost(benchmark::State& state) {
       state, [&] { step(true); }, [&] { step(false); });
 }
 
-/// Adds 1 to each element of the named rows of three arrays, whose rows are whole cache lines.
+/// Adds to each element of the named rows of three arrays, whose rows are whole cache lines. The addends of one id
+/// lie `addend_stride` after those of the last.
 #if defined(__x86_64__) && !defined(__clang__)
 [[gnu::target_clones("avx512f", "avx2", "default")]]
 #endif
-void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int64_t* ids, Index count) {
+void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int64_t* ids, Index count,
+                const float* __restrict addends, Index addend_stride) {
   constexpr Index line = 16;
   const Index ahead = detail::rows_ahead(3 * cols * detail::size_of<float>);
   for (Index i = 0; i < count; ++i) {
@@ -57,15 +59,16 @@ void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int6
       for (Index c = 0; c < cols; c += line) {
         if (i + ahead < count) __builtin_prefetch(array + ids[i + ahead] * cols + c, 1);
         float* const values = array + ids[i] * cols + c;
-        for (Index k = 0; k < line; ++k) values[k] += 1;
+        for (Index k = 0; k < line; ++k) values[k] += addends[i * addend_stride + c + k];
       }
     }
   }
 }
 
-/// The limit: no gradients, no merging and next to no arithmetic.
-void row_traffic(benchmark::State& state) {
+void time_row_traffic(benchmark::State& state, bool reads_gradients) {
   const SparseShape shape(state);
+  Array grads(shape.ids, shape.cols);
+  const Index stride = reads_gradients ? shape.cols : 0;
   Array weights(shape.rows, shape.cols), momentum(shape.rows, shape.cols), velocity(shape.rows, shape.cols);
   const std::array arrays{weights.view().data(), momentum.view().data(), velocity.view().data()};
   FreshIds ids(shape.rows, shape.ids);
@@ -75,15 +78,22 @@ void row_traffic(benchmark::State& state) {
     // Two threads may meet in a row, as they would not after merging; the values are never read.
     detail::run_tasks(threads.context(), shape.threads, [&](Index task) {
       const detail::Range share = detail::split(shape.ids, shape.threads, task);
-      touch_rows(arrays, shape.cols, batch + share.begin, share.size());
+      touch_rows(arrays, shape.cols, batch + share.begin, share.size(), grads.view().data() + share.begin * stride,
+                 stride);
     });
   });
 }
+
+/// The limit: one cached row for all gradients, no merging and next to no arithmetic.
+void row_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_gradients=*/false); }
+/// The same with a gradient row for each id, which no step can do without.
+void row_and_gradient_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_gradients=*/true); }
 
 BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_unchecked)->Apply(table_shapes);
 BENCHMARK(lazy_adam_check_cost)->Apply(table_shapes);
 BENCHMARK(row_traffic)->Apply(table_shapes)->Apply(scaling_shapes);
+BENCHMARK(row_and_gradient_traffic)->Apply(table_shapes);
 BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
 BENCHMARK(lazy_adam_repeated)->Apply(base_shape);
 BENCHMARK(lazy_adam_per_row)->Apply(table_shapes);

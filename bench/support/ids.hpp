@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <span>
 
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/philox.hpp"
@@ -18,10 +19,16 @@ class FreshIds {
  public:
   /// Each id is a row's number times `spacing`.
   FreshIds(Index rows, Index batch, Draw draw = Draw::uniform, std::int64_t spacing = 1, std::uint64_t stream = 0)
-      : ids_(detail::round_up(Index{1} << 22, batch)), batch_(batch) {
-    const auto size = static_cast<double>(rows);
+      : FreshIds(std::span(&rows, 1), batch, draw, spacing, stream) {}
+
+  /// A batch has `per_table` ids for each table in turn.
+  FreshIds(std::span<const Index> table_rows, Index per_table, Draw draw, std::int64_t spacing = 1,
+           std::uint64_t stream = 0)
+      : batch_(per_table * std::ssize(table_rows)), ids_(detail::round_up(Index{1} << 22, batch_)) {
     for (Index i = 0; i < ids_.size(); ++i) {
-      const auto block = static_cast<std::uint64_t>(draw == Draw::repeated ? i / batch : i);
+      const Index rows = table_rows.begin()[i % batch_ / per_table];
+      const auto size = static_cast<double>(rows);
+      const auto block = static_cast<std::uint64_t>(draw == Draw::repeated ? i / batch_ : i);
       const double unit = detail::unit_interval(detail::philox(2, stream, block)[0]);
       const Index row = draw == Draw::zipf ? static_cast<Index>(std::pow(size, unit)) * 1000003 % rows
                                            : static_cast<Index>(unit * size);
@@ -35,8 +42,8 @@ class FreshIds {
   }
 
  private:
-  detail::Buffer<std::int64_t> ids_;
   Index batch_, first_ = 0;
+  detail::Buffer<std::int64_t> ids_;
 };
 
 }  // namespace trainkern::bench

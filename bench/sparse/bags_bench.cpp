@@ -1,0 +1,100 @@
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "shapes.hpp"
+#include "trainkern/sparse.hpp"
+
+namespace trainkern::bench {
+namespace {
+
+/// Tables under row-wise Adagrad, and batches for them. bench/peers/fbgemm_bench.py makes the same.
+class Tables {
+ public:
+  Tables(const benchmark::State& state, Draw draw)
+      : threads_(state.range(5)),
+        shapes_(shapes_for(state.range(0), state.range(1), state.range(2))),
+        tables_(shapes_, SeedGenerator(1)),
+        out_(state.range(3), tables_.cols()),
+        d_out_(state.range(3), tables_.cols()),
+        ids_(rows_of(shapes_), state.range(3) * state.range(4), draw) {
+    for (Index bag = 0; bag <= state.range(0) * state.range(3); ++bag) offsets_.push_back(bag * state.range(4));
+  }
+
+  void look_up() { tables_.lookup(ids_.next(), offsets_, out_.view(), {}, threads_.context()); }
+
+  void train() {
+    const auto ids = ids_.next();
+    tables_.lookup(ids, offsets_, out_.view(), {}, threads_.context());
+    tables_.step(ids, offsets_, d_out_.view(), {}, threads_.context());
+  }
+
+ private:
+  /// Rows of 0 stand for sizes from 10 to 10 million, in equal ratios.
+  static std::vector<TableShape> shapes_for(Index tables, Index rows, Index cols) {
+    std::vector<TableShape> shapes;
+    for (Index table = 0; table < tables; ++table) {
+      const double exponent = 1 + 6 * static_cast<double>(table) / static_cast<double>(tables - 1);
+      shapes.push_back({.rows = rows > 0 ? rows : std::lround(std::pow(10, exponent)), .cols = cols});
+    }
+    return shapes;
+  }
+
+  static std::vector<Index> rows_of(const std::vector<TableShape>& shapes) {
+    std::vector<Index> rows;
+    rows.reserve(shapes.size());
+    for (const TableShape& shape : shapes) rows.push_back(shape.rows);
+    return rows;
+  }
+
+  Threads threads_;
+  std::vector<TableShape> shapes_;
+  EmbeddingBags<float, RowwiseAdagradOptions> tables_;
+  Array<float> out_, d_out_;
+  FreshIds ids_;
+  std::vector<std::int64_t> offsets_;
+};
+
+void time_bags(benchmark::State& state, Draw draw, void (Tables::*call)()) {
+  Tables tables(state, draw);
+  measure(state, [&] { (tables.*call)(); });
+}
+
+void bags_lookup(benchmark::State& state) { time_bags(state, Draw::uniform, &Tables::look_up); }
+void bags_lookup_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Tables::look_up); }
+void bags_train(benchmark::State& state) { time_bags(state, Draw::uniform, &Tables::train); }
+void bags_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Tables::train); }
+
+/// Tables, rows, columns, bags, ids a bag and threads.
+void bag_shapes(benchmark::internal::Benchmark* family) {
+  for (const int threads : {1, 2}) {
+    family->Args({26, 200'000, 16, 2048, 1, threads})->Args({26, 200'000, 64, 2048, 1, threads});
+    family->Args({8, 500'000, 64, 1024, 20, threads})->Args({26, 0, 32, 2048, 1, threads});
+  }
+  family->UseRealTime()->Unit(benchmark::kMicrosecond)->Iterations(100);
+}
+
+/// Keys that come once, under admission at 2. row_share is the part of them that got a row all the same.
+void admission(benchmark::State& state) {
+  const SparseShape shape(state);
+  Array out(shape.ids, shape.cols);
+  std::vector<std::int64_t> keys(static_cast<std::size_t>(shape.ids));
+  for ([[maybe_unused]] auto iteration : state) {
+    HashEmbedding<float> table(shape.cols, {.admit_after = 2, .admission_bytes = 32'000'000});
+    for (std::int64_t first = 0; first < shape.rows; first += shape.ids) {
+      std::iota(keys.begin(), keys.end(), first);
+      table.lookup_or_insert(keys, out.view());
+    }
+    state.counters["row_share"] = static_cast<double>(table.size()) / static_cast<double>(shape.rows);
+  }
+}
+
+BENCHMARK(bags_lookup)->Apply(bag_shapes);
+BENCHMARK(bags_lookup_zipf)->Apply(bag_shapes);
+BENCHMARK(bags_train)->Apply(bag_shapes);
+BENCHMARK(bags_train_zipf)->Apply(bag_shapes);
+BENCHMARK(admission)->Args({10'000'000, 16, 10'000, 1})->UseRealTime()->Unit(benchmark::kMillisecond)->Iterations(1);
+
+}  // namespace
+}  // namespace trainkern::bench
