@@ -94,6 +94,18 @@ TEST_F(TablesInCheckpoints, ATableOfAnotherWidthIsSkippedWithItsAccumulator) {
   EXPECT_FALSE(snapshot(wider).contains("slots.1.accumulator"));
 }
 
+TEST_F(TablesInCheckpoints, ATableThatIsSavedUnderAnotherPathKeepsItsSlots) {
+  struct Tied : Module {
+    Parameter<float> head{*this, "head", 4, 1};
+    Tracked<FusedLayer> layer{*this, "layer", Shapes{{.rows = 4, .cols = 1}}, SeedGenerator(1)};
+    Tied() { head.tie(layer->table(0)); }
+  } saved, loaded;
+  saved.layer->step(Keys{2}, Keys{0, 1}, column_of({3.0F}));
+  save(file, saved);
+  load(file, loaded);
+  EXPECT_EQ(snapshot(loaded), snapshot(saved));
+}
+
 TEST(EmbeddingBagsLayer, TheFusedStepLeavesFrozenTablesAndRefusesTiedOnes) {
   FusedLayer layer({{4, 1}, {4, 1}}, SeedGenerator(1));
   const Matrix<float> before = converted<float>(layer.table(0).value());

@@ -47,7 +47,7 @@ TEST(Rules, EachGivesTheSameBitsOnEveryKindOfTable) {
   expect_the_same_bits_from_every_kind_of_table<float, RowwiseAdagrad>(adagrad);
   expect_the_same_bits_from_every_kind_of_table<Eigen::bfloat16, RowwiseAdagrad>(adagrad);
   expect_the_same_bits_from_every_kind_of_table<float, Sgd>(SgdOptions{.learning_rate = 0.1});
-  expect_the_same_bits_from_every_kind_of_table<float, Sgd>(SgdOptions{.momentum = 0.5, .nesterov = true});
+  expect_the_same_bits_from_every_kind_of_table<double, Sgd>(SgdOptions{.momentum = 0.5, .nesterov = true});
 }
 
 ISA_SUITE(RowwiseAdagradRule);

@@ -90,6 +90,7 @@ class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail
 
   void load_state(StateReader& reader) override {
     using detail::StateAccess;
+    if (!is_in_file(reader)) return;
     const bool with_slots = reader.contains("step_count") && !StateAccess::plan(reader).omits.slots;
     Options options = this->options();
     std::int64_t step_count = 0;
@@ -97,22 +98,15 @@ class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail
     if (!loads_slots) {
       for (const char* name : {"options", "step_count", "slots"}) StateAccess::pass_over(reader, name);
     }
-    const auto is_loaded = [&](std::size_t table) {
-      const std::string name = std::to_string(table);
-      return reader.contains(name) && !StateAccess::is_mismatched(reader, name, tables_[table].shape());
-    };
-    bool any_loaded = loads_slots;
     for (std::size_t table = 0; table < tables_.size(); ++table) {
-      detail::TableSlots<C>& slots = this->slots_[table];
-      if (!is_loaded(table)) {
+      if (StateAccess::is_mismatched(reader, std::to_string(table), tables_[table].shape())) {
         StateAccess::pass_over(reader, slots_name(table));
         continue;
       }
-      any_loaded = true;
+      detail::TableSlots<C>& slots = this->slots_[table];
       reader.on_commit([&slots] { slots.zero(); });
       if (loads_slots) detail::read_slots(reader.under(slots_name(table)), Rule::kind, slots);
     }
-    if (!any_loaded) return;
     reader.on_commit([this, options, step_count] {
       this->rule_ = Rule(options);
       this->step_count_ = step_count;
@@ -134,6 +128,14 @@ class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail
   };
 
   static std::string slots_name(std::size_t table) { return "slots." + std::to_string(table); }
+
+  /// A partial load may have nothing for this layer. A table that is tied may stand under another path.
+  [[nodiscard]] bool is_in_file(const StateReader& reader) const {
+    for (std::size_t table = 0; table < tables_.size(); ++table) {
+      if (reader.contains(std::to_string(table))) return true;
+    }
+    return reader.contains("step_count");
+  }
 
   /// Two threads would write the same rows.
   void check_untied(const detail::Check& check) const {
