@@ -46,15 +46,6 @@ class KeyIndex {
     return entry_in(slot);
   }
 
-  /// Gives the key a new entry, and returns its old one or no_row.
-  template <class KeyOf>
-  Index exchange(std::int64_t key, Index entry, const KeyOf& key_of) {
-    Slot& slot = slots_[locate(key, key_of)];
-    const Index old = entry_in(slot);
-    slot = pack(key, entry);
-    return old;
-  }
-
   /// For a key that is known to be new.
   void add(std::int64_t key, Index entry) {
     slots_[probe(key, [](Index) { return false; })] = pack(key, entry);

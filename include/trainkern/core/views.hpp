@@ -246,5 +246,12 @@ T* row_data(const MatrixView<T>& matrix, Index r) {
   return matrix.data() + r * matrix.row_stride();
 }
 
+/// An absent view gives an absent view.
+template <class T>
+MatrixView<T> columns_of(const MatrixView<T>& view, Range range) {
+  if (!view.given()) return {};
+  return {view.data() + (view.size() > 0 ? range.begin : 0), view.rows(), range.size(), view.row_stride()};
+}
+
 }  // namespace detail
 }  // namespace trainkern

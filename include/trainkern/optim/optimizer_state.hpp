@@ -20,7 +20,7 @@ namespace trainkern::detail {
 struct OptimizerState {
   static void save(const Optimizer& optimizer, const StateWriter& settings, const StateWriter& slots,
                    const std::string& module_path) {
-    if (name_of(optimizer) != unnamed_rule) write_text(settings, "name", std::string(name_of(optimizer)));
+    write_rule_name(settings, name_of(optimizer));
     optimizer.save_options(settings);
     save_groups(optimizer.groups_, module_path, settings.under("groups"));
 
@@ -37,7 +37,7 @@ struct OptimizerState {
   static void load(Optimizer& optimizer, const StateReader& settings, const StateReader& slots,
                    const std::string& module_path) {
     const bool found = settings.contains("learning_rate");  // a partial load may find no optimizer at all
-    const std::string name = settings.contains("name") ? read_text(settings, "name") : std::string(unnamed_rule);
+    const std::string name = read_rule_name(settings);
     if (found && name != name_of(optimizer))
       return settings.refuse("", "are those of " + name + ", but the optimizer is " + std::string(name_of(optimizer)));
 

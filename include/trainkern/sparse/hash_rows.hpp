@@ -128,10 +128,13 @@ void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std:
                     const TypedRecords<T>& records, RecordHead* head) {
   const TableRow<T> row = records.parts(head);
   std::copy_n(rows.weights.begin() + i * records.cols(), records.cols(), row.weights);
-  records.zero_slots(head);
   for (std::size_t slot = 0; slot < records.slot_count(); ++slot) {
     const auto& values = slot_field(rows, rule.slot_names[slot]);
-    if (!values.empty()) std::copy_n(values.begin() + i * records.slot_cols(), records.slot_cols(), row.slots[slot]);
+    if (values.empty()) {
+      std::fill_n(row.slots[slot], records.slot_cols(), Compute<T>{0});
+    } else {
+      std::copy_n(values.begin() + i * records.slot_cols(), records.slot_cols(), row.slots[slot]);
+    }
   }
   head->count = rows.counts.empty() ? 0 : rows.counts.begin()[i];
   head->last_touched = rows.last_touched.empty() ? step : rows.last_touched.begin()[i];

@@ -27,13 +27,6 @@ Index total_cols(const Tables& tables) {
   return cols;
 }
 
-/// Some of a matrix's columns.
-template <class T>
-MatrixView<T> col_block(MatrixView<T> matrix, Index first, Index cols) {
-  if (matrix.size() == 0) return {matrix.data(), matrix.rows(), cols};
-  return {matrix.data() + first, matrix.rows(), cols, matrix.row_stride()};
-}
-
 /// Checks all that a call on many tables reads. `rows` is its out or d_out, and `name` says which.
 template <class Tables, class Id, class Offset, class C, class U>
 TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
@@ -81,7 +74,7 @@ TableBags<C, Id, Offset> checked_for_gradients(const Check& check, const Tables&
   return bags;
 }
 
-/// Calls work(table, a range of its bags, its first column) for all bags, on the context's threads.
+/// Calls work(table, a range of its bags, its columns) for all bags, on the context's threads.
 ///
 /// The tables lie end to end, each as long as its cost. A thread takes a stretch of them at a time, and there are
 /// several for each, since a table that fits the cache costs less than its size says.
@@ -97,13 +90,13 @@ void for_all_table_bags(const Tables& tables, const AnyTableBags& bags, const Co
   share_jobs(context, tasks, stretches, [&](Index job, Index /*task*/) {
     const Range stretch = split(total_cost, stretches, job);
     Index start = 0;
-    Index first_col = 0;
+    Range cols;
     for (Index table = 0; table < tables.size() && start < stretch.end; ++table) {
       const auto bag_at = [&](Index cost) { return bags.of(table).bag_after(ceil_div(cost - start, row_cost(table))); };
       const Index end = start + cost_of(table);
-      if (end > stretch.begin) work(table, Range{bag_at(stretch.begin), bag_at(stretch.end)}, first_col);
+      cols = {cols.end, cols.end + tables[table].cols()};
+      if (end > stretch.begin) work(table, Range{bag_at(stretch.begin), bag_at(stretch.end)}, cols);
       start = end;
-      first_col += tables[table].cols();
     }
   });
 }
@@ -115,9 +108,8 @@ void look_up_bags(const Check& check, const Tables& tables, VectorView<const Id>
   assert_lookup_types<T, Out>();
   const auto bags = checked_table_bags(check, tables, ids, offsets, "out", out, options, context);
   bags.all.check_apart(check, {{"out", out}});
-  for_all_table_bags(tables, bags, context, [&](Index table, Range range, Index first_col) {
-    const MatrixView<const T> weights = tables[table];
-    pool_range(weights, bags.of(table), range, col_block(out, first_col, weights.cols()), context.isa);
+  for_all_table_bags(tables, bags, context, [&](Index table, Range range, Range cols) {
+    pool_range(tables[table], bags.of(table), range, columns_of(out, cols), context.isa);
   });
 }
 

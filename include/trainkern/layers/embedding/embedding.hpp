@@ -35,7 +35,6 @@ class Embedding : public Module, public detail::TorchLayer {
     detail::check_padding_row({"Embedding::set_padding_row"}, row, rows());
     padding_row_ = row;
   }
-  [[nodiscard]] Index padding_row() const { return padding_row_; }
 
   /// gather on this table: out is ids x cols, and id -1 gives zeros.
   template <class Ids = detail::Absent, class Out = detail::Absent>

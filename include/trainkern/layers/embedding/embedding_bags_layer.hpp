@@ -70,12 +70,12 @@ class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail
         detail::checked_for_gradients({"EmbeddingBagsLayer::backward"}, Weights{tables_}, detail::read_ids(ids),
                                       detail::read_ids(offsets), from, pool, context);
     Index number = 0;
-    Index first_col = 0;
+    detail::Range cols;
     for (Parameter<T>& table : tables_) {
-      detail::run_pooled_backward(table.value(), bags.of(number++), detail::col_block(from, first_col, table.cols()),
+      cols = {cols.end, cols.end + table.cols()};
+      detail::run_pooled_backward(table.value(), bags.of(number++), detail::columns_of(from, cols),
                                   table.trainable() ? &table.sparse_grad() : nullptr, pool.d_weights, this->workspace_,
                                   context);
-      first_col += table.cols();
     }
   }
 

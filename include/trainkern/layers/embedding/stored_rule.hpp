@@ -9,14 +9,13 @@
 
 #include "trainkern/module/state/access.hpp"
 #include "trainkern/module/state/settings.hpp"
-#include "trainkern/module/state/text.hpp"
 #include "trainkern/sparse/table_slots.hpp"
 
 namespace trainkern::detail {
 
 template <class Rule>
 void write_rule(const StateWriter& writer, const typename Rule::Options& options, std::int64_t step_count) {
-  if (Rule::kind.name != unnamed_rule) write_text(writer, "options.name", std::string(Rule::kind.name));
+  write_rule_name(writer.under("options"), Rule::kind.name);
   write_options<Rule>(writer.under("options"), options);
   write_setting(writer, "step_count", step_count);
 }
@@ -24,8 +23,7 @@ void write_rule(const StateWriter& writer, const typename Rule::Options& options
 /// False, with the fault noted, if the file has another rule or a value out of range.
 template <class Rule>
 bool read_rule(const StateReader& reader, typename Rule::Options& options, std::int64_t& step_count) {
-  const std::string name =
-      reader.contains("options.name") ? read_text(reader, "options.name") : std::string(unnamed_rule);
+  const std::string name = read_rule_name(reader.under("options"));
   if (name != Rule::kind.name) {
     reader.refuse("options", "are those of " + name + ", but the table has the slots of " +
                                  std::string(Rule::kind.name) + ": load it with weights_only");

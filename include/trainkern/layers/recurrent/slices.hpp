@@ -30,18 +30,12 @@ class ViewBuffer {
   Buffer<T> memory_;
 };
 
-// In the three functions below, an absent view gives an absent view.
+// In the two functions below, an absent view gives an absent view.
 
 template <class T>
 SequenceView<T> one_step(const MatrixView<T>& view) {
   if (!view.given()) return {};
   return {view.data(), 1, view.rows(), view.cols(), 0, view.row_stride()};
-}
-
-template <class T>
-MatrixView<T> columns_of(const MatrixView<T>& view, Range range) {
-  if (!view.given()) return {};
-  return {view.data() + (view.size() > 0 ? range.begin : 0), view.rows(), range.size(), view.row_stride()};
 }
 
 template <class T>

@@ -3,10 +3,12 @@
 // Small values, such as options, that a load must check before it commits.
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <type_traits>
 
 #include "trainkern/module/state/reader.hpp"
+#include "trainkern/module/state/text.hpp"
 #include "trainkern/module/state/writer.hpp"
 
 namespace trainkern::detail {
@@ -27,6 +29,15 @@ TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_v
 
 /// The rule of a file that names none.
 inline constexpr std::string_view unnamed_rule = "Adam";
+
+/// A rule's name stands beside its options.
+inline void write_rule_name(const StateWriter& options, std::string_view name) {
+  if (name != unnamed_rule) write_text(options, "name", std::string(name));
+}
+
+inline std::string read_rule_name(const StateReader& options) {
+  return options.contains("name") ? read_text(options, "name") : std::string(unnamed_rule);
+}
 
 /// The options of an update rule.
 template <class Rule>

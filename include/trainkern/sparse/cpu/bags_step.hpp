@@ -31,7 +31,7 @@ class BagsStep {
     const auto trained = [padding = bags.all.padding_row](std::int64_t id) { return id != no_row && id != padding; };
     batch_.deal(ids_of, trained, context);
     for_all_table_bags(tables_, bags_, context_,
-                       [&](Index table, Range range, Index first_col) { trace_bags(table, range, first_col); });
+                       [&](Index table, Range range, Range cols) { trace_bags(table, range, cols); });
   }
 
   /// Throws NonFiniteGradient unless the sum for each id of each table passes.
@@ -49,9 +49,8 @@ class BagsStep {
 
   /// It reads the tables, so it comes before the update.
   void write_d_weights(C* d_weights) const {
-    for_all_table_bags(tables_, bags_, context_, [&](Index table, Range range, Index first_col) {
-      const MatrixView<const T> weights = tables_[table];
-      dot_range(weights, bags_.of(table), range, col_block(d_out_, first_col, weights.cols()), d_weights, context_.isa);
+    for_all_table_bags(tables_, bags_, context_, [&](Index table, Range range, Range cols) {
+      dot_range(tables_[table], bags_.of(table), range, columns_of(d_out_, cols), d_weights, context_.isa);
     });
   }
 
@@ -87,26 +86,26 @@ class BagsStep {
     }
   }
 
-  [[nodiscard]] MatrixView<Index> winners_of(Index table, Index first_col) const {
+  [[nodiscard]] MatrixView<Index> winners_of(Range cols) const {
     if (bags_.all.pooling != Pooling::max) return {};
-    return col_block(MatrixView<Index>(winners_, d_out_.rows(), d_out_.cols()), first_col, tables_[table].cols());
+    return columns_of(MatrixView<Index>(winners_, d_out_.rows(), d_out_.cols()), cols);
   }
 
   void describe_gradients() {
     const C* const factors = bags_.all.pooling == Pooling::mean ? shares_ : bags_.all.weights.data();
-    Index first_col = 0;
+    Range cols;
     for (Index table = 0; table < tables_.size(); ++table) {
+      cols = {cols.end, cols.end + tables_[table].cols()};
       const Index first = bags_.of(table).start(0);
-      batch_.table(table).gradients = {.rows = col_block(d_out_, first_col, tables_[table].cols()),
+      batch_.table(table).gradients = {.rows = columns_of(d_out_, cols),
                                        .bags = bag_of_ + first,
                                        .factors = factors != nullptr ? factors + first : nullptr,
-                                       .winners = winners_of(table, first_col)};
-      first_col += tables_[table].cols();
+                                       .winners = winners_of(cols)};
     }
   }
 
   /// Writes what leads from the positions of some bags back to their gradients.
-  void trace_bags(Index table, Range range, Index first_col) const {
+  void trace_bags(Index table, Range range, Range cols) const {
     const auto bags = bags_.of(table);
     for (Index bag = range.begin; bag < range.end; ++bag)
       std::fill(bag_of_ + bags.offsets[bag], bag_of_ + bags.offsets[bag + 1], static_cast<Position>(bag));
@@ -114,7 +113,7 @@ class BagsStep {
       for (Index bag = range.begin; bag < range.end; ++bag)
         std::fill(shares_ + bags.offsets[bag], shares_ + bags.offsets[bag + 1], 1 / bags.divisor(bag));
     }
-    if (bags.pooling == Pooling::max) find_winners<T>(tables_[table], bags, range, winners_of(table, first_col));
+    if (bags.pooling == Pooling::max) find_winners<T>(tables_[table], bags, range, winners_of(cols));
   }
 
   const Tables& tables_;

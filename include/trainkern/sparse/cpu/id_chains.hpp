@@ -1,6 +1,6 @@
 #pragma once
 
-// How equal ids find each other. Every merge of ids rests on this.
+// How the equal ids of one batch find each other.
 
 #include <algorithm>
 #include <bit>

@@ -40,7 +40,6 @@ class IdParts {
     cursors_ = arena.take<Position>(by_hash() ? parts * parts : 0);
   }
 
-  [[nodiscard]] Index count() const { return count_; }
   [[nodiscard]] Index parts() const { return parts_; }
   [[nodiscard]] bool unique() const { return unique_; }
   /// Otherwise there is nothing to count or to place.

@@ -100,7 +100,6 @@ class SparseBatch {
     buckets_ = arena.take<Position>(tasks_ * bucket_count_);
   }
 
-  [[nodiscard]] Index tables() const { return table_count_; }
   [[nodiscard]] TableBatch<C>& table(Index number) const { return tables_[number]; }
   [[nodiscard]] MergeScratch<C> scratch(Index task) const {
     return {
