@@ -94,6 +94,21 @@ TEST_F(TablesInCheckpoints, ATableOfAnotherWidthIsSkippedWithItsAccumulator) {
   EXPECT_FALSE(snapshot(wider).contains("slots.1.accumulator"));
 }
 
+TEST_F(TablesInCheckpoints, ASkippedWeightThatIsSavedUnderAnotherPathKeepsItsStepCount) {
+  struct Tied : Module {
+    explicit Tied(Index rows) : head(*this, "head", rows, 1), table(*this, "table", rows, 1, SeedGenerator(1)) {
+      head.tie(table->embeddings);
+    }
+    Parameter<float> head, bias{*this, "bias", 1};
+    Tracked<Embedding<float>> table;
+  } saved(4), loaded(5);
+  Adam stepped(*saved.table), fresh(*loaded.table);
+  stepped.step();
+  save(file, saved, &stepped);
+  load(file, loaded, &fresh, {.skip_mismatched = true});
+  EXPECT_EQ(fresh.step_count(loaded.head), 0);
+}
+
 TEST_F(TablesInCheckpoints, ATableThatIsSavedUnderAnotherPathKeepsItsSlots) {
   struct Tied : Module {
     Parameter<float> head{*this, "head", 4, 1};

@@ -100,7 +100,9 @@ struct OptimizerState {
     const RuleKind& kind = optimizer.kind_->rule;
     ParameterSlots& slots = optimizer.slots_for(*entry.parameter);
     const ParameterStorage& parameter = *storage_of(*entry.parameter);
-    if (weight_is_skipped) {
+    // A tied weight may stand under another path, and then only its slots tell.
+    if (weight_is_skipped ||
+        StateAccess::skips(reader, kind.slot_names[0], {parameter.rows, kind.slot_cols(parameter.cols)})) {
       StateAccess::pass_over(reader, "");
       return slots.step_count;
     }
