@@ -45,13 +45,12 @@ void lazy_adam_check_cost(benchmark::State& state) {
       state, [&] { step(true); }, [&] { step(false); });
 }
 
-/// Adds to each element of the named rows of three arrays, whose rows are whole cache lines. The addends of one id
-/// lie `addend_stride` after those of the last.
+/// Adds 1, or else each id's row of `grads`, to the named rows of three arrays, whose rows are whole cache lines.
 #if defined(__x86_64__) && !defined(__clang__)
 [[gnu::target_clones("avx512f", "avx2", "default")]]
 #endif
 void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int64_t* ids, Index count,
-                const float* __restrict addends, Index addend_stride) {
+                const float* __restrict grads) {
   constexpr Index line = 16;
   const Index ahead = detail::rows_ahead(3 * cols * detail::size_of<float>);
   for (Index i = 0; i < count; ++i) {
@@ -59,7 +58,11 @@ void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int6
       for (Index c = 0; c < cols; c += line) {
         if (i + ahead < count) __builtin_prefetch(array + ids[i + ahead] * cols + c, 1);
         float* const values = array + ids[i] * cols + c;
-        for (Index k = 0; k < line; ++k) values[k] += addends[i * addend_stride + c + k];
+        if (grads == nullptr) {
+          for (Index k = 0; k < line; ++k) values[k] += 1;
+        } else {
+          for (Index k = 0; k < line; ++k) values[k] += grads[i * cols + c + k];
+        }
       }
     }
   }
@@ -68,7 +71,6 @@ void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int6
 void time_row_traffic(benchmark::State& state, bool reads_gradients) {
   const SparseShape shape(state);
   Array grads(shape.ids, shape.cols);
-  const Index stride = reads_gradients ? shape.cols : 0;
   Array weights(shape.rows, shape.cols), momentum(shape.rows, shape.cols), velocity(shape.rows, shape.cols);
   const std::array arrays{weights.view().data(), momentum.view().data(), velocity.view().data()};
   FreshIds ids(shape.rows, shape.ids);
@@ -78,13 +80,13 @@ void time_row_traffic(benchmark::State& state, bool reads_gradients) {
     // Two threads may meet in a row, as they would not after merging; the values are never read.
     detail::run_tasks(threads.context(), shape.threads, [&](Index task) {
       const detail::Range share = detail::split(shape.ids, shape.threads, task);
-      touch_rows(arrays, shape.cols, batch + share.begin, share.size(), grads.view().data() + share.begin * stride,
-                 stride);
+      const float* const own_grads = reads_gradients ? grads.view().data() + share.begin * shape.cols : nullptr;
+      touch_rows(arrays, shape.cols, batch + share.begin, share.size(), own_grads);
     });
   });
 }
 
-/// The limit: one cached row for all gradients, no merging and next to no arithmetic.
+/// The limit: no gradients, no merging and next to no arithmetic.
 void row_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_gradients=*/false); }
 /// The same with a gradient row for each id, which no step can do without.
 void row_and_gradient_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_gradients=*/true); }
