@@ -1,7 +1,7 @@
-# find_package(trainkern [COMPONENTS openmp checkpoint mpi precompiled])
+# find_package(trainkern [COMPONENTS openmp checkpoint mpi cuda precompiled])
 #
 # Defines trainkern::trainkern and trainkern::<component>. With no component named, it defines all those
-# whose dependencies it finds.
+# whose dependencies it finds; cuda only if that language is enabled.
 
 cmake_policy(VERSION 3.22...3.31)
 include(${CMAKE_CURRENT_LIST_DIR}/trainkern-dependencies.cmake)
@@ -15,6 +15,9 @@ include(${CMAKE_CURRENT_LIST_DIR}/trainkern-targets.cmake)
 
 if(NOT trainkern_FIND_COMPONENTS)
   set(trainkern_FIND_COMPONENTS openmp checkpoint mpi precompiled)
+  if(CMAKE_CUDA_COMPILER_LOADED)
+    list(APPEND trainkern_FIND_COMPONENTS cuda)
+  endif()
 endif()
 foreach(trainkern_component IN LISTS trainkern_FIND_COMPONENTS)
   trainkern_find_component(${trainkern_component})
@@ -32,6 +35,6 @@ foreach(trainkern_component IN LISTS trainkern_FIND_COMPONENTS)
       "The component ${trainkern_component} needs ${trainkern_${trainkern_component}_NEEDS}, which was not found. ")
   else()
     string(APPEND trainkern_NOT_FOUND_MESSAGE
-      "There is no component ${trainkern_component}: there are openmp, checkpoint, mpi and precompiled. ")
+      "There is no component ${trainkern_component}: there are openmp, checkpoint, mpi, cuda and precompiled. ")
   endif()
 endforeach()

@@ -12,7 +12,7 @@ namespace trainkern::test {
 inline bool plain_kept(const Dropout& options, Index cols, Index r, Index c) {
   const auto i =
       static_cast<std::uint64_t>(options.offset + r * (options.row_pitch == 0 ? cols : options.row_pitch) + c);
-  const std::uint32_t word = detail::philox(options.key.seed, options.key.stream, i / 8).at(i % 8 / 2);
+  const std::uint32_t word = detail::philox(options.key.seed, options.key.stream, i / 8)[i % 8 / 2];
   return !options.training || (i % 2 == 0 ? word & 0xFFFF : word >> 16) >= std::floor(options.rate * 65536 + 0.5);
 }
 

@@ -1,25 +1,18 @@
 // Dropout against NumPy's masks and PyTorch's results.
 
 #include "dropout/plain.hpp"
-#include "support/reference_case.hpp"
+#include "support/case_options.hpp"
 
 namespace trainkern::test {
 namespace {
 
 ISA_SUITE(DropoutReference);
 
-Dropout options_of(const ReferenceCase& c) {
-  return {.rate = c.real("rate"),
-          .key = {c.natural("seed"), c.natural("stream")},
-          .offset = c.integer("offset"),
-          .row_pitch = c.integer("row_pitch")};
-}
-
 TEST_P(DropoutReference, MasksAreEqual) {
   const auto cases = reference_cases("dropout_mask");
   if (cases.empty()) GTEST_SKIP() << no_cases;
   for (const ReferenceCase& c : cases) {
-    const DropoutMask mask(c.integer("rows"), c.integer("cols"), options_of(c), context());
+    const DropoutMask mask(c.integer("rows"), c.integer("cols"), dropout_of_case(c), context());
     EXPECT_TRUE(same_bits(kept_of(mask), c.matrix<bool>("expected.kept"))) << c.name();
   }
 }
@@ -32,8 +25,8 @@ void expect_pytorch_results(const ReferenceCase& c, const Context& context, doub
   Matrix<C> out = nans<C>(rows, cols), d_bias = Matrix<C>::Zero(1, cols);
   Matrix<X> d_x = nans<X>(rows, cols);
   bias_dropout_add(c.matrix<X>("x"), c.has("bias") ? VectorView<const X>(bias) : VectorView<const X>(),
-                   c.matrix<C>("residual"), out, options_of(c), context);
-  bias_dropout_add_backward(c.matrix<C>("d_out"), d_x, d_bias, options_of(c), context);
+                   c.matrix<C>("residual"), out, dropout_of_case(c), context);
+  bias_dropout_add_backward(c.matrix<C>("d_out"), d_x, d_bias, dropout_of_case(c), context);
   EXPECT_TRUE(close(out, c.matrix("expected.out"), tolerance));
   EXPECT_TRUE(close(d_x, c.matrix("expected.d_x"), tolerance + rounding));
   if (c.has("bias")) {

@@ -1,7 +1,10 @@
-# Runs the example PROGRAM, called NAME, as a user would, in a folder of its own.
+# Runs the example PROGRAM, called NAME, as a user would, in a folder of its own, or in FOLDER.
 cmake_minimum_required(VERSION 3.22)
 
-set(folder ${CMAKE_CURRENT_BINARY_DIR}/${NAME})
+if(NOT FOLDER)
+  set(FOLDER ${NAME})
+endif()
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/${FOLDER})
 file(REMOVE_RECURSE ${folder})
 file(MAKE_DIRECTORY ${folder})
 

@@ -23,7 +23,7 @@ function(add_run_test name target)
   set_tests_properties(${name}.Runs PROPERTIES FIXTURES_REQUIRED ${target})
 endfunction()
 
-# Links the components whose headers `source` includes. Sets `missing` to those that were not found.
+# Links the components whose headers `source` includes; for the GPU's, the test bed. Sets `missing` to those that were not found.
 function(link_components target source)
   set(missing "")
   foreach(component IN ITEMS openmp checkpoint mpi)
@@ -35,6 +35,11 @@ function(link_components target source)
       list(APPEND missing ${component})
     endif()
   endforeach()
+  if(source MATCHES "trainkern/cuda[.]hpp" AND TARGET cuda_bed)
+    target_link_libraries(${target} PRIVATE cuda_bed)
+  elseif(source MATCHES "trainkern/cuda[.]hpp")
+    list(APPEND missing "test bed")
+  endif()
   set(missing ${missing} PARENT_SCOPE)
 endfunction()
 
@@ -74,7 +79,7 @@ include(flags.cmake)
 include(refusals.cmake)
 
 foreach(way IN ITEMS find_package precompiled cpack fetch_content add_subdirectory pkg_config include_path examples
-                     missing_dependencies)
+                     cuda missing_dependencies)
   add_test(NAME WayIn.${way} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/way-in ${way})
   set_tests_properties(WayIn.${way} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
     "CMAKE=${CMAKE_COMMAND};CXX=${CMAKE_CXX_COMPILER};Eigen3_DIR=${Eigen3_DIR};VERSION=${PROJECT_VERSION}")

@@ -1,15 +1,18 @@
-# cmake -DLIBRARY=include/trainkern -P layering.cmake: fails on an include that points the wrong way.
+# cmake -DLIBRARY=include/trainkern -P layering.cmake: fails on an include that points the wrong way, and on
+# an assignment that nvcc would get wrong.
 cmake_minimum_required(VERSION 3.22...3.31)
 
 # A folder may include itself and those before it. It includes none of the public headers, which gather the folders.
 set(folders core simd matmul dropout rnn sparse nn tracking module optim layers checkpoint mpi)
 
 # What gives names that programs may have for themselves, and the only files that may include it.
-set(opt_in "optim[.]hpp=^$" "optim/(sgd|rowwise_adagrad|lazy_optimizer|schedules|clip_by_value)[.]hpp=^optim[.]hpp$" "sparse/sgd_rule=^optim/sgd[.]hpp$"
-  "nn[.]hpp=^$" "(nn/|layers/nn/|matmul/packed_matrix)=^(layers/)?nn[./]")
+set(opt_in "optim[.]hpp=^$" "optim/(sgd|rowwise_adagrad|lazy_optimizer|schedules|clip_by_value)[.]hpp=^optim[.]hpp$" "sparse/sgd_rule=^optim/(sgd|cuda/lazy_optimizer)[.]hpp$"
+  "nn[.]hpp=^$" "(nn/|layers/nn/|matmul/packed_matrix)=^((layers/)?nn[./]|cuda[.]hpp$)"
+  "cuda[.]hpp=^$" "[a-z]+/cuda/=(^|/)cuda[./]")
 
 # The only part that may include each outside header.
-set(outside "nlohmann/=^checkpoint" "omp[.]h=^openmp" "mpi[.]h=^mpi" "[a-z0-9]*intrin[.]h=^simd" "arm_neon[.]h=^simd")
+set(outside "nlohmann/=^checkpoint" "omp[.]h=^openmp" "mpi[.]h=^mpi" "[a-z0-9]*intrin[.]h=^simd" "arm_neon[.]h=^simd"
+  "(cuda_|cublas|cub/)=/cuda/")
 
 # Fails if `line` includes something that `rules` keep from `file`. Each rule is HEADER=FILES, two regular expressions.
 function(check_owners file line prefix rules)
@@ -49,4 +52,10 @@ foreach(file IN LISTS files)
     check_owners(${file} "${line}" "trainkern/" "${opt_in}")
     check_owners(${file} "${line}" "<" "${outside}")
   endforeach()
+
+  # In a template, nvcc 13 drops the names from `x = {.b = 1}`, which then sets the first field.
+  file(STRINGS ${LIBRARY}/${file} assignments REGEX "^ *[^ .{][^{]* = [{][.]")
+  if(assignments)
+    message(SEND_ERROR "${file} must name the type that it assigns: ${assignments}")
+  endif()
 endforeach()

@@ -3,10 +3,10 @@
 #include <string>
 
 #include "support/allocations.hpp"
+#include "support/case_options.hpp"
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
 #include "support/plain_adam.hpp"
-#include "support/reference_case.hpp"
 #include "trainkern/sparse.hpp"
 
 namespace trainkern::test {
@@ -18,13 +18,7 @@ template <class T>
 void check_adam_case(const ReferenceCase& reference, double tolerance, const Context& context) {
   SCOPED_TRACE(reference.name());
   Matrix<T> table = reference.matrix<T>("table");
-  const bool per_row = reference.text("bias_correction") == "per_row";
-  const bool torch = reference.text("epsilon_mode") == "torch_adam";
-  LazyAdam<T> adam(
-      table.rows(), table.cols(),
-      {reference.real("learning_rate"), reference.real("beta1"), reference.real("beta2"), reference.real("epsilon"),
-       reference.real("weight_decay"), per_row ? BiasCorrection::per_row : BiasCorrection::global,
-       torch ? EpsilonMode::torch_adam : EpsilonMode::tensorflow});
+  LazyAdam<T> adam(table.rows(), table.cols(), adam_of_case(reference));
   adam.set_padding_rows(reference.vector<std::int64_t>("padding_rows"));
   for (Index step = 0; step < reference.integer("steps"); ++step) {
     const std::string n = std::to_string(step);

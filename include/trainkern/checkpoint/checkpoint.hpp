@@ -43,7 +43,7 @@ class Checkpoint {
     const Manifest& set = set_.value();
     SafetensorsFile& file = files_.emplace_back(InputFile(function_, set.find_file(function_, path_, rank)));
     if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
-    place_ = {.rank = rank, .ranks = static_cast<int>(set.ranks)};
+    place_ = Shard{.rank = rank, .ranks = static_cast<int>(set.ranks)};
     take_whole(file);
   }
 

@@ -97,7 +97,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     if (in_metadata()) {
       header_.metadata[field_] = std::move(text);
     } else if (field_ == "dtype") {
-      const auto* found = std::find_if(dtypes.begin(), dtypes.end(), [&](auto dtype) { return dtype.name == text; });
+      const auto found = std::find_if(dtypes.begin(), dtypes.end(), [&](auto dtype) { return dtype.name == text; });
       if (found == dtypes.end()) fail(label_, name_, " has the unknown dtype \"", text, "\"");
       tensor_.dtype = static_cast<Dtype>(found - dtypes.begin());
     } else {
@@ -225,18 +225,18 @@ inline std::string format_header(std::string_view label, const Header& header) {
   };
   std::string text = "{\"";
   text.append(metadata_key).append("\":{");
-  const auto next = [&]() -> std::string& {
+  const auto next = [&] {
     const bool first_item = text.back() == '{' || text.back() == '[';
     if (!first_item) text += ',';
-    return text;
+    return &text;
   };
-  for (const auto& [key, value] : header.metadata) next().append(quote(key)).append(":").append(quote(value));
+  for (const auto& [key, value] : header.metadata) next()->append(quote(key)).append(":").append(quote(value));
   text += '}';
   for (const auto& [name, tensor] : header.tensors) {
-    next().append(quote(name)).append(R"(:{"dtype":")").append(info_of(tensor.dtype).name).append(R"(","shape":[)");
-    for (const Index size : tensor.shape) next().append(std::to_string(size));
+    next()->append(quote(name)).append(R"(:{"dtype":")").append(info_of(tensor.dtype).name).append(R"(","shape":[)");
+    for (const Index size : tensor.shape) next()->append(std::to_string(size));
     text.append(R"(],"data_offsets":[)").append(std::to_string(tensor.begin));
-    next().append(std::to_string(tensor.end)).append("]}");
+    next()->append(std::to_string(tensor.end)).append("]}");
   }
   text += '}';
   text.resize(static_cast<std::size_t>(round_up(std::ssize(text), header_length_bytes)), ' ');

@@ -104,7 +104,7 @@ class SafetensorsFile final : public TensorFile {
     Reading& reading = readings_[tensor.number];
     if (first == 0 && count > 0) {
       if (reading.bytes_done > 0) read_out_of_order_ = true;
-      reading = {.first = reading.first};
+      reading = Reading{.first = reading.first};
     }
     const bool in_order = first == reading.bytes_done;
     for (Index done = 0; done < count; done += file_piece_bytes) {

@@ -31,7 +31,7 @@ TRAINKERN_DETAIL_NOINLINE T activate(Activation activation, T x) {
 
 /// The slope of an activation where its value is y.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE T slope(Activation activation, T y) {
+TRAINKERN_DETAIL_HOST_DEVICE T slope(Activation activation, T y) {
   switch (activation) {
     case Activation::tanh:
       return 1 - y * y;

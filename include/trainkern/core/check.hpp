@@ -60,6 +60,9 @@ struct Check {
   }
 
   /// No output overlaps itself, another output or an input, unless it is the very view that it may replace.
+  ///
+  /// Unless this is a template, nvcc 13 garbles the braces of a call to it from one.
+  template <class = void>
   TRAINKERN_DETAIL_NOINLINE void apart(std::initializer_list<Argument> outputs,
                                        std::initializer_list<Argument> inputs = {}) const {
     for (const Argument& output : outputs) {

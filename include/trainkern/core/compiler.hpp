@@ -14,6 +14,13 @@
 #define TRAINKERN_DETAIL_COLD
 #endif
 
+// For what the GPU's kernels call too. It may not call the standard library's constexpr functions, such as std::min.
+#if defined(__CUDACC__)
+#define TRAINKERN_DETAIL_HOST_DEVICE __host__ __device__
+#else
+#define TRAINKERN_DETAIL_HOST_DEVICE
+#endif
+
 // Names an instance of a template that the library trainkern::precompiled holds. A program that links it does not
 // compile that instance again. Compilers still instantiate what they might inline, so the large members of such a
 // class are defined outside it.

@@ -24,7 +24,7 @@ class EitherVector {
 
   [[nodiscard]] bool given() const { return narrow_.given() || wide_.given(); }
   [[nodiscard]] Index size() const { return narrow_.size() + wide_.size(); }
-  Wide operator[](Index i) const { return narrow_.given() ? narrow_[i] : wide_[i]; }
+  TRAINKERN_DETAIL_HOST_DEVICE Wide operator[](Index i) const { return narrow_.given() ? narrow_[i] : wide_[i]; }
   operator Footprint() const { return narrow_.given() ? Footprint(narrow_) : Footprint(wide_); }
 
   /// Absent if the elements are of the other type.

@@ -48,16 +48,16 @@ class SequenceView {
         batch_stride_(other.batch_stride()),
         given_(other.given()) {}
 
-  [[nodiscard]] bool given() const { return given_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool given() const { return given_; }
   [[nodiscard]] T* data() const { return data_; }
-  [[nodiscard]] Index steps() const { return steps_; }
-  [[nodiscard]] Index batch() const { return batch_; }
-  [[nodiscard]] Index features() const { return features_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index steps() const { return steps_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index batch() const { return batch_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index features() const { return features_; }
   [[nodiscard]] Index step_stride() const { return step_stride_; }
   [[nodiscard]] Index batch_stride() const { return batch_stride_; }
 
   /// Indices are not checked.
-  T& operator()(Index t, Index sample, Index feature) const {
+  TRAINKERN_DETAIL_HOST_DEVICE T& operator()(Index t, Index sample, Index feature) const {
     return data_[t * step_stride_ + sample * batch_stride_ + feature];
   }
 

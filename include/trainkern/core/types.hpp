@@ -1,18 +1,16 @@
 #pragma once
 
-#include <Eigen/Core>
 #include <concepts>
 #include <limits>
 #include <string_view>
 #include <type_traits>
 
+#include "trainkern/core/eigen.hpp"
 #include "trainkern/core/error.hpp"
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "trainkern needs IEEE arithmetic for its exact results and NaN checks: compile this file without -ffast-math"
 #endif
-
-static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "trainkern needs Eigen 3.4 or later");
 
 namespace trainkern {
 
@@ -38,10 +36,28 @@ inline constexpr Index size_of = static_cast<Index>(sizeof(T));
 
 struct Range {
   Index begin = 0, end = 0;
-  [[nodiscard]] Index size() const { return end - begin; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const { return end - begin; }
 };
 
-constexpr Index ceil_div(Index n, Index divisor) { return n / divisor + (n % divisor > 0 ? 1 : 0); }
+/// std::min, std::max and std::numeric_limits, for equations that a GPU compiles too.
+template <class T>
+TRAINKERN_DETAIL_HOST_DEVICE constexpr T min_of(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+TRAINKERN_DETAIL_HOST_DEVICE constexpr T max_of(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+struct Limits {
+  static constexpr T smallest_normal = std::numeric_limits<T>::min(), epsilon = std::numeric_limits<T>::epsilon();
+  static constexpr T lowest = std::numeric_limits<T>::lowest(), largest = std::numeric_limits<T>::max();
+  static constexpr T infinity = std::numeric_limits<T>::infinity();
+};
+
+TRAINKERN_DETAIL_HOST_DEVICE constexpr Index ceil_div(Index n, Index divisor) {
+  return n / divisor + (n % divisor > 0 ? 1 : 0);
+}
 constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple) * multiple; }
 
 /// a * b for sizes that are not negative. Throws Error if that overflows.

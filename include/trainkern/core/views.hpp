@@ -87,15 +87,15 @@ class MatrixView {
         row_stride_(other.row_stride()),
         given_(other.given()) {}
 
-  [[nodiscard]] bool given() const { return given_; }
-  [[nodiscard]] T* data() const { return data_; }
-  [[nodiscard]] Index rows() const { return rows_; }
-  [[nodiscard]] Index cols() const { return cols_; }
-  [[nodiscard]] Index row_stride() const { return row_stride_; }
-  [[nodiscard]] Index size() const { return rows_ * cols_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool given() const { return given_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE T* data() const { return data_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index rows() const { return rows_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index cols() const { return cols_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index row_stride() const { return row_stride_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const { return rows_ * cols_; }
 
   /// Indices are not checked.
-  T& operator()(Index r, Index c) const { return data_[r * row_stride_ + c]; }
+  TRAINKERN_DETAIL_HOST_DEVICE T& operator()(Index r, Index c) const { return data_[r * row_stride_ + c]; }
   [[nodiscard]] auto row(Index r) const;
 
   [[nodiscard]] auto eigen() const {
@@ -145,14 +145,14 @@ class VectorView {
   requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)VectorView(const VectorView<Mutable>& other)
       : data_(other.data()), size_(other.size()), given_(other.given()) {}
 
-  [[nodiscard]] bool given() const { return given_; }
-  [[nodiscard]] T* data() const { return data_; }
-  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool given() const { return given_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE T* data() const { return data_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const { return size_; }
   [[nodiscard]] T* begin() const { return data_; }
   [[nodiscard]] T* end() const { return data_ + size_; }
 
   /// The index is not checked.
-  T& operator[](Index i) const { return data_[i]; }
+  TRAINKERN_DETAIL_HOST_DEVICE T& operator[](Index i) const { return data_[i]; }
 
   /// A row vector.
   [[nodiscard]] auto eigen() const {
@@ -242,7 +242,7 @@ auto read_keys(const Source& source) {
 
 /// The address of a row, without the checks of a new view.
 template <class T>
-T* row_data(const MatrixView<T>& matrix, Index r) {
+TRAINKERN_DETAIL_HOST_DEVICE T* row_data(const MatrixView<T>& matrix, Index r) {
   return matrix.data() + r * matrix.row_stride();
 }
 

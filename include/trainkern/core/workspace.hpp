@@ -29,10 +29,19 @@ class Arena {
   /// Calls layout(arena) twice: first to add up what it takes, then, with room made, to hand out the memory.
   template <class Layout>
   static void allocate(Workspace& workspace, Layout&& layout) {
+    const auto make_room = [&](Index bytes) {
+      workspace.memory_.resize_for_overwrite(bytes);
+      return workspace.memory_.data();
+    };
+    allocate_from(make_room, layout);
+  }
+
+  /// The same in the memory that make_room(bytes) returns.
+  template <class MakeRoom, class Layout>
+  static void allocate_from(const MakeRoom& make_room, Layout&& layout) {
     Arena arena;
     layout(arena);
-    workspace.memory_.resize_for_overwrite(arena.used_);
-    arena.base_ = workspace.memory_.data();
+    arena.base_ = make_room(arena.used_);
     arena.used_ = 0;
     layout(arena);
   }

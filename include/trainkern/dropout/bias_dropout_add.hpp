@@ -7,46 +7,24 @@
 namespace trainkern {
 namespace detail {
 
-template <class X, class Bias, class Residual>
-void check_dropout_inputs(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
-                          MatrixView<const Residual> residual, const Context& context) {
-  check_context(check.function, context);
-  check.given("x", x);
-  check.that(!bias.given() || bias.size() == x.cols(), "bias has ", bias.size(), " elements, but x has ", x.cols(),
-             " columns");
-  check.shape("residual", residual, x.rows(), x.cols());
-}
-
 template <class X, class Bias, class Residual, class Out>
 void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
                  MatrixView<const Residual> residual, MatrixView<Out> out, const Dropout& dropout,
                  const Context& context) {
-  require_mixable<X, Bias, Residual, Out>();
-  check_dropout_inputs(check, x, bias, residual, context);
-  check.required("out", out, x.rows(), x.cols());
-  check.apart({{.name = "out", .bytes = out, .may_be = {"x", "residual"}}},
-              {{"x", x}, {"residual", residual}, {"bias", bias}});
-  const MaskRule rule = mask_rule(check, dropout, x.rows(), x.cols());
-  forward_pass<X, Bias, Residual, Out>({.x = x, .bias = bias, .residual = residual, .out = out, .rule = rule}, context);
+  check_context(check.function, context);
+  forward_pass(checked_dropout(check, x, bias, residual, out, dropout), context);
 }
 
 template <class DOut, class DX, class DBias>
 void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, VectorView<DBias> d_bias,
                           const Dropout& dropout, const Context& context) {
-  require_mixable<DOut, DX, DBias>();
   const Check check{"bias_dropout_add_backward"};
-  const Index rows = d_out.rows(), cols = d_out.cols();
   check_context(check.function, context);
-  check.given("d_out", d_out);
-  check.shape("d_x", d_x, rows, cols);
-  check.that(!d_bias.given() || d_bias.size() == cols, "d_bias has ", d_bias.size(), " elements, but d_out has ", cols,
-             " columns");
-  check.apart({{.name = "d_x", .bytes = d_x, .may_be = {"d_out"}}, {"d_bias", d_bias}}, {{"d_out", d_out}});
-  const MaskRule rule = mask_rule(check, dropout, rows, cols);
+  const DropoutBackward<DOut, DX> job = checked_dropout_backward(check, d_out, d_x, d_bias, dropout);
   if (d_bias.given()) {
-    backward_pass<DOut, DX>({.d_out = d_out, .d_x = d_x, .rule = rule}, d_bias, context);
+    backward_pass(job, d_bias, context);
   } else if (d_x.given()) {
-    forward_pass<DOut, DOut, DX, DX>({.x = d_out, .out = d_x, .rule = rule}, context);
+    forward_pass<DOut, DOut, DX, DX>({.x = d_out, .out = d_x, .rule = job.rule}, context);
   }
 }
 

@@ -2,11 +2,7 @@
 
 /// scale * x, but exactly zero where an element's 16-bit draw is below the threshold.
 TRAINKERN_DETAIL_INLINE F32 dropout_of(F32 x, F32 scale, U32 draws, U32 threshold) {
-  return where_less(draws, threshold, splat(0.0F), x * scale);
-}
-
-TRAINKERN_DETAIL_INLINE F64 dropout_of(F64 x, F64 scale, U32 draws, U32 threshold) {
-  return keep(x * scale, ~less_bits(draws, threshold));
+  return where_less(draws, threshold, splat(0.0F), rounded_product(x, scale));
 }
 
 template <class V>

@@ -8,7 +8,17 @@
 namespace trainkern {
 namespace detail {
 struct MaskAccess;
+
+/// For a mask of rows x cols.
+template <class X, class Out>
+void check_mask_application(const Check& check, Index rows, Index cols, MatrixView<const X> x, MatrixView<Out> out) {
+  require_mixable<X, Out>();
+  check.required("x", x, rows == 1 ? x.rows() : rows, cols);
+  check.required("out", out, x.rows(), cols);
+  check.apart({{.name = "out", .bytes = out, .may_be = {"x"}}}, {{"x", x}});
 }
+
+}  // namespace detail
 
 /// A stored dropout mask, a bit an element, for one that is applied many times.
 class DropoutMask {
@@ -55,14 +65,11 @@ class DropoutMask {
   /// Throws Error on a shape mismatch or any other overlap.
   template <class X, class Out>
   void apply(const X& x, Out&& out, const Context& context = {}) const {
-    detail::require_mixable<detail::ScalarOf<X>, detail::ScalarOf<Out>>();
     const detail::Check check{"DropoutMask::apply"};
     const auto from = detail::read_matrix(x);
     const auto to = detail::write_matrix(std::forward<Out>(out));
     detail::check_context(check.function, context);
-    check.required("x", from, rows() == 1 ? from.rows() : rows(), cols_);
-    check.required("out", to, from.rows(), cols_);
-    check.apart({{.name = "out", .bytes = to, .may_be = {"x"}}}, {{"x", from}});
+    detail::check_mask_application(check, rows(), cols_, from, to);
     detail::apply_stored_mask(bits(), from, to, context);
   }
 
@@ -114,6 +121,8 @@ namespace detail {
 struct MaskAccess {
   /// Without a mask, they have no words.
   static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->bits() : MaskRows{}; }
+
+  static const Dropout& options(const DropoutMask& mask) { return mask.options_; }
 
   /// The share that the mask is meant to drop.
   static double rate(const DropoutMask& mask) { return mask.options_.training ? mask.options_.rate : 0; }

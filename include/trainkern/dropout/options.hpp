@@ -30,6 +30,15 @@ struct MaskRule {
   double scale = 1;
 };
 
+inline constexpr int mask_word_bits = 32;
+
+/// The rows of a mask: bit c % 32 of a row's word c / 32 tells whether column c is kept.
+struct MaskRows {
+  const std::uint32_t* words = nullptr;
+  Index stride = 0;  // 0 for a mask of one row, which stands for all
+  double scale = 1;
+};
+
 inline double kept_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
 
 inline MaskRule mask_rule(const Check& check, const Dropout& dropout, Index rows, Index cols) {

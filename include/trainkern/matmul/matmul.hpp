@@ -70,17 +70,23 @@ void run_product(const Product<T>& job, const Context& context) {
 }
 
 template <class T>
-void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out, const MatmulOptions& options,
-                const Context& context) {
-  const Check check{"matmul"};
-  check_context(check.function, context);
+Product<T> checked_matmul(const Check& check, MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
+                          const MatmulOptions& options) {
   check.given("b", b);
   const Index b_rows = options.transpose_b ? b.cols() : b.rows();
   const Index b_cols = options.transpose_b ? b.rows() : b.cols();
   Product<T> job = checked_product_of(check, a, b_rows, b_cols, out, options);
   check.apart({{"out", out}}, {{"b", b}});
   job.b = b;
-  run_product(job, context);
+  return job;
+}
+
+template <class T>
+void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out, const MatmulOptions& options,
+                const Context& context) {
+  const Check check{"matmul"};
+  check_context(check.function, context);
+  run_product(checked_matmul(check, a, b, out, options), context);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void run_product(const Product<float>&, const Context&));

@@ -48,7 +48,7 @@ class AnyGradient {
   }
 
   void clear() {
-    history_ = {.cleared = true};
+    history_ = GradientHistory{.cleared = true};
     reset();
   }
 

@@ -40,11 +40,11 @@ inline void sum_grads(Module& module, MPI_Comm comm, const Context& context = {}
 /// The squared norm of the whole model's gradient: rank 0's dense part, and every rank's shards.
 ///
 /// Call it after average_grads or sum_grads. Every rank gets the same bits.
-inline double squared_grad_norm(const Module& module, MPI_Comm comm) {
+inline double squared_grad_norm(const Module& model, MPI_Comm comm) {
   const detail::Ranks ranks("squared_grad_norm", comm);
   double own = 0, sum = 0;
   ranks.together([&] {
-    module.for_each_trainable([&](const Trainable& weight) {
+    model.for_each_trainable([&](const Trainable& weight) {
       const bool counts_here = ranks.rank() == 0 || detail::TrainableAccess::is_shard(weight);
       if (weight.trainable() && counts_here) own += weight.squared_grad_norm();
     });
@@ -59,7 +59,7 @@ inline double squared_grad_norm(const Module& module, MPI_Comm comm) {
 inline double clip_grad_norm(Module& module, double max_norm, MPI_Comm comm) {
   const double norm = std::sqrt(squared_grad_norm(module, comm));
   const detail::Ranks ranks("clip_grad_norm", comm);
-  ranks.together([&] { detail::check_max_norm(max_norm); }, detail::Signature(max_norm));
+  ranks.together([&] { detail::check_max_norm({"clip_grad_norm"}, max_norm); }, detail::Signature(max_norm));
   return detail::clip_to(module, norm, max_norm);
 }
 

@@ -33,7 +33,7 @@ void pass_through_bucket(const VectorView<std::byte>* arrays, Index array_count,
       copy(bytes.data() + at.offset, bucket + used, count);
       used += count;
       at.offset += count;
-      if (at.offset == bytes.size()) at = {.array = at.array + 1};
+      if (at.offset == bytes.size()) at = Cursor{.array = at.array + 1};
     }
     return used;
   };

@@ -72,9 +72,9 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
     ranks.check.that(manifest.has_filename(), path.native(), ": the path does not name a file");
     remove_dead_generations(manifest);
     earlier = Manifest::read_if_any(manifest);
-    set = {.generation = claim_generation(manifest, earlier.generation, lock),
-           .ranks = ranks.size(),
-           .stamp = std::chrono::system_clock::now().time_since_epoch().count()};
+    set = Manifest{.generation = claim_generation(manifest, earlier.generation, lock),
+                   .ranks = ranks.size(),
+                   .stamp = std::chrono::system_clock::now().time_since_epoch().count()};
   };
   const auto write_own_file = [&] {
     own_file = set.file(manifest, ranks.rank());

@@ -12,52 +12,22 @@ template <class X, class Bias, class Residual, class Sum, class Out>
 void run_dropout_norm(const Check& check, MatrixView<const X> x, VectorView<const Bias> bias,
                       MatrixView<const Residual> residual, MatrixView<Sum> sum, MatrixView<Out> out,
                       const Dropout& dropout, const NormOptions<Compute<X>>& norm, const Context& context) {
-  require_mixable<X, Bias, Residual, Sum, Out>();
-  check_dropout_inputs(check, x, bias, residual, context);
-  check.shape("sum", sum, x.rows(), x.cols());
-  check.required("out", out, x.rows(), x.cols());
-  check_norm(check, norm, x.cols());
-  check.apart({{.name = "sum", .bytes = sum, .may_be = {"x", "residual"}},
-               {.name = "out", .bytes = out, .may_be = {"x", "residual"}}},
-              {{"x", x}, {"residual", residual}, {"bias", bias}, {"gamma", norm.gamma}, {"beta", norm.beta}});
-  if constexpr (std::same_as<Sum, Out>) {
-    if (!sum.given()) sum = out;
-  }
-  check.that(sum.given(), "sum is absent, so it must have the type of out");
-
-  const DropoutForward<X, Bias, Residual, Sum> first{
-      .x = x, .bias = bias, .residual = residual, .out = sum, .rule = mask_rule(check, dropout, x.rows(), x.cols())};
+  check_context(check.function, context);
+  const auto first = checked_dropout_norm(check, x, bias, residual, sum, out, dropout, norm);
   const auto write_sum = [&](auto target, Range band) {
     dropout_forward(target, first, {.rows = band, .cols = {0, x.cols()}});
   };
-  norm_forward_pass<Sum, Out>({.x = sum, .out = out, .norm = norm}, context, write_sum, x, residual);
+  norm_forward_pass<Sum, Out>({.x = first.out, .out = out, .norm = norm}, context, write_sum, x, residual);
 }
 
-/// `job` is the norm's part, whose x is the sum, and whose d_x is the residual's gradient.
 template <class DOut, class Sum, class DResidual, class DX, class DBias>
 void run_dropout_norm_backward(const Check& check, const NormBackward<DOut, Sum, DResidual>& job, MatrixView<DX> d_x,
                                VectorView<DBias> d_bias, const Dropout& dropout, const Context& context) {
-  require_mixable<DOut, Sum, DResidual, DX, DBias>();
-  const Index rows = job.x.rows(), cols = job.x.cols();
   check_context(check.function, context);
-  check.given("sum", job.x);
-  check.required("d_out", job.d_out, rows, cols);
-  check.shape("d_sum", job.addend, rows, cols);
-  check.required("d_residual", job.d_x, rows, cols);
-  check.shape("d_x", d_x, rows, cols);
-  check.shape("d_bias", d_bias, cols);
-  check_norm(check, job.norm, cols);
-  check.apart({{.name = "d_residual", .bytes = job.d_x, .may_be = {"d_out", "d_sum"}},
-               {.name = "d_x", .bytes = d_x, .may_be = {"d_out", "sum"}},
-               {"d_bias", d_bias},
-               {"d_gamma", job.norm.d_gamma},
-               {"d_beta", job.norm.d_beta}},
-              {{"d_out", job.d_out}, {"d_sum", job.addend}, {"sum", job.x}, {"gamma", job.norm.gamma}});
-
-  DropoutBackward<DResidual, DX> second{.d_out = job.d_x, .d_x = d_x, .rule = mask_rule(check, dropout, rows, cols)};
+  DropoutBackward<DResidual, DX> second = checked_dropout_norm_backward(check, job, d_x, d_bias, dropout);
   second.streaming = should_stream(second.rule, d_x, job.d_out, job.x);
   norm_backward_pass(job, d_bias, context, [&](auto target, Range band, Compute<Sum>* bias_sums) {
-    dropout_backward(target, second, {.rows = band, .cols = {0, cols}}, bias_sums);
+    dropout_backward(target, second, {.rows = band, .cols = {0, job.x.cols()}}, bias_sums);
   });
 }
 

@@ -3,6 +3,7 @@
 // What the losses share: their options, and their targets.
 
 #include <cmath>
+#include <cstdint>
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/either_vector.hpp"
@@ -27,7 +28,7 @@ inline constexpr Index ignored_target = -1;
 struct LossScales {
   double divisor = 1, gradient = 1;
 
-  LossScales(const CrossEntropyOptions& options, Index counted)
+  TRAINKERN_DETAIL_HOST_DEVICE LossScales(const CrossEntropyOptions& options, Index counted)
       : divisor(options.reduction == Reduction::mean && counted > 0 ? static_cast<double>(counted) : 1),
         gradient(options.grad_scale / divisor) {}
 };
@@ -38,15 +39,22 @@ inline void check_loss_options(const Check& check, const CrossEntropyOptions& op
   check.shape("row_losses", options.row_losses, rows);
 }
 
-/// Returns the number of targets that are not ignored.
-inline Index check_targets(const Check& check, const IdVector& targets, Index rows, Index classes) {
+inline void check_target_count(const Check& check, const IdVector& targets, Index rows) {
   check.given("targets", targets);
   check.that(targets.size() == rows, "targets has ", targets.size(), " elements, but there are ", rows, " rows");
+}
+
+[[noreturn]] inline void refuse_target(const Check& check, Index row, std::int64_t target, Index classes) {
+  fail(check.function, "targets[", row, "] is ", target, ", but must be -1 or one of ", classes, " classes");
+}
+
+/// Returns the number of targets that are not ignored.
+inline Index check_targets(const Check& check, const IdVector& targets, Index rows, Index classes) {
+  check_target_count(check, targets, rows);
   Index counted = 0;
   for (Index r = 0; r < rows; ++r) {
     if (targets[r] == ignored_target) continue;
-    check.that(targets[r] >= 0 && targets[r] < classes, "targets[", r, "] is ", targets[r],
-               ", but must be -1 or one of ", classes, " classes");
+    if (targets[r] < 0 || targets[r] >= classes) refuse_target(check, r, targets[r], classes);
     ++counted;
   }
   return counted;

@@ -8,18 +8,26 @@
 namespace trainkern {
 namespace detail {
 
+/// All but the values of the targets.
+template <class T, class D>
+void check_cross_entropy(const Check& check, MatrixView<const T> logits, const IdVector& targets,
+                         MatrixView<D> d_logits, const CrossEntropyOptions& options) {
+  require_mixable<T, D>();
+  check.given("logits", logits);
+  check.shape("d_logits", d_logits, logits.rows(), logits.cols());
+  check_loss_options(check, options, logits.rows());
+  check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
+              {{"logits", logits}, {"targets", targets}});
+  check_target_count(check, targets, logits.rows());
+}
+
 template <class T, class D>
 double run_cross_entropy(MatrixView<const T> logits, const IdVector& targets, MatrixView<D> d_logits,
                          const CrossEntropyOptions& options, const Context& context) {
-  require_mixable<T, D>();
   const Check check{"softmax_cross_entropy"};
   const Index rows = logits.rows(), classes = logits.cols();
   check_context(check.function, context);
-  check.given("logits", logits);
-  check.shape("d_logits", d_logits, rows, classes);
-  check_loss_options(check, options, rows);
-  check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
-              {{"logits", logits}, {"targets", targets}});
+  check_cross_entropy(check, logits, targets, d_logits, options);
   const LossScales scales(options, check_targets(check, targets, rows, classes));
 
   const CrossEntropyJob<T, D> job{.logits = logits,

@@ -10,7 +10,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 
 #include "trainkern/simd/activations.hpp"
 
@@ -18,7 +17,7 @@ namespace trainkern::detail {
 
 /// Of some classes of a row. Logits are taken from the largest, so that nothing overflows.
 struct SoftmaxSums {
-  double largest = std::numeric_limits<double>::lowest();
+  double largest = Limits<double>::lowest;
   double exponentials = 0;
   double unmasked = 0, shortfall = 0;  // for smoothing: the count, and the sum of shortfall_scale * (largest - z)
 };
@@ -43,7 +42,7 @@ struct SoftmaxLoss {
   double smoothing = 0, gradient_scale = 1;
   double scale_of_shortfalls = 1;
 
-  [[nodiscard]] double value(const SoftmaxSums& sums, double target_logit) const {
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double value(const SoftmaxSums& sums, double target_logit) const {
     double loss = std::log(sums.exponentials);
     if (smoothing < 1) loss += (1 - smoothing) * (sums.largest - target_logit);
     if (smoothing > 0) loss += smoothing * sums.shortfall / sums.unmasked / scale_of_shortfalls;
@@ -51,11 +50,13 @@ struct SoftmaxLoss {
   }
 
   /// d_z = factor * e^(z - largest) - spread, less on_target() at the target. A masked class gets no spread.
-  [[nodiscard]] double factor(const SoftmaxSums& sums) const { return gradient_scale / sums.exponentials; }
-  [[nodiscard]] double spread(const SoftmaxSums& sums) const {
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double factor(const SoftmaxSums& sums) const {
+    return gradient_scale / sums.exponentials;
+  }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double spread(const SoftmaxSums& sums) const {
     return smoothing > 0 ? gradient_scale * smoothing / sums.unmasked : 0;
   }
-  [[nodiscard]] double on_target() const { return gradient_scale * (1 - smoothing); }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double on_target() const { return gradient_scale * (1 - smoothing); }
 };
 
 }  // namespace trainkern::detail

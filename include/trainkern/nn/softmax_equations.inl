@@ -2,12 +2,12 @@
 
 template <class C>
 TRAINKERN_DETAIL_INLINE Vec<C> lowest_finite() {
-  return splat(std::numeric_limits<C>::lowest());
+  return splat(Limits<C>::lowest);
 }
 
 template <class C>
 TRAINKERN_DETAIL_INLINE Vec<C> masked_logit() {
-  return splat(-std::numeric_limits<C>::infinity());
+  return splat(-Limits<C>::infinity);
 }
 
 template <class C>

@@ -10,13 +10,13 @@ namespace trainkern {
 ///
 /// Equal ids, and the dense and sparse gradients of one weight, are summed first. Throws Error, with nothing changed,
 /// if limit is negative or NaN, or if a sparse gradient names a row that its parameter lacks.
-inline void clip_grad_value(Module& module, double limit) {
+inline void clip_grad_value(Module& model, double limit) {
   using Access = detail::TrainableAccess;
   const detail::Check check{"clip_grad_value"};
   check.that(limit >= 0, "limit is ", limit, ", but must not be negative");
-  module.for_each_trainable(
+  model.for_each_trainable(
       [&](const std::string& path, const Trainable& weight) { Access::gradient(weight).check_ids(check, path); });
-  module.for_each_trainable([&](Trainable& weight) { Access::gradient(weight).clamp(limit); });
+  model.for_each_trainable([&](Trainable& weight) { Access::gradient(weight).clamp(limit); });
 }
 
 }  // namespace trainkern

@@ -27,10 +27,10 @@ inline void save_groups(const Groups& groups, const std::string& module_path, co
 
 /// Patterns fit the paths of the module that they were set for. For another part of the model, each weight gets a
 /// group of its own, with the options that it had.
-inline Groups regroup(const Groups& saved, std::string_view saved_path, const Module& module,
+inline Groups regroup(const Groups& saved, std::string_view saved_path, const Module& model,
                       std::string_view module_path) {
   Groups groups;
-  module.for_each_trainable([&](const std::string& path, const Trainable& /*weight*/) {
+  model.for_each_trainable([&](const std::string& path, const Trainable& /*weight*/) {
     const std::string path_in_file = join_path(module_path, path);
     if (!lies_under(path_in_file, saved_path)) return;
     std::string_view path_then = std::string_view(path_in_file).substr(saved_path.size());

@@ -15,6 +15,7 @@
 namespace trainkern::detail {
 
 struct OptimizerState;
+struct SlotTransfer;
 
 /// An optimizer's rule, and what its functions call themselves in an Error.
 struct OptimizerKind {
@@ -45,6 +46,7 @@ class Optimizer {
 
  private:
   friend struct OptimizerState;
+  friend struct SlotTransfer;
   template <class Rule>
   friend class RuleOptimizer;
 

@@ -151,10 +151,10 @@ class RuleOptimizer<Rule>::Step final : public StepWith<Options> {
     if (!dense && Rule::kind.has_row_counts) slots.reserve_row_counts();
 
     const Options options = options_in_group();
-    update.step = {.learning_rate = options.learning_rate,
-                   .weight_decay = options.weight_decay,
-                   .number = number,
-                   .rounding_seed = options.rounding_seed ^ hash_key(position)};
+    update.step = RuleStep{.learning_rate = options.learning_rate,
+                           .weight_decay = options.weight_decay,
+                           .number = number,
+                           .rounding_seed = options.rounding_seed ^ hash_key(position)};
     if (options.check_finite) {
       check_decay(this->check, options.learning_rate, options.weight_decay);
       update.set_gradient_limit<Rule>();

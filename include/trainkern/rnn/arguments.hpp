@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <span>
 #include <type_traits>
 
@@ -31,7 +32,10 @@ struct RnnWeights {
   VectorView<T> bias = {};              ///< gates * units, or absent
   VectorView<T> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
 
-  operator RnnWeights<const T>() const { return {kernel, recurrent_kernel, bias, recurrent_bias}; }
+  template <std::same_as<const T> Const>
+  operator RnnWeights<Const>() const {
+    return {kernel, recurrent_kernel, bias, recurrent_bias};
+  }
 };
 
 /// The arguments of a forward pass. All but x may be absent. States are batch x units; c and c0 are the LSTM's.

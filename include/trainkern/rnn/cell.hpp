@@ -19,17 +19,6 @@ struct CellNames {
   std::string_view cell, set_weights, forward, backward;
 };
 
-/// A cell's current Snapshot. A copy of a cell is another cell, so it gets a token of its own.
-class OwnSnapshot : public Snapshot {
- public:
-  OwnSnapshot() = default;
-  OwnSnapshot(const OwnSnapshot& other) : Snapshot{other.token ? std::make_shared<const char>() : nullptr} {}
-  OwnSnapshot(OwnSnapshot&&) noexcept = default;
-  OwnSnapshot& operator=(const OwnSnapshot& other) { return *this = OwnSnapshot(other); }
-  OwnSnapshot& operator=(OwnSnapshot&&) noexcept = default;
-  ~OwnSnapshot() = default;
-};
-
 template <class T, class Cell>
 class RecurrentLayer;
 
@@ -114,19 +103,10 @@ class RnnCell {
 
 template <class T, class Equations>
 RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
-    : layout_{Equations::wiring(options)} {
+    : layout_(checked_layout({Equations::names.cell}, Equations::wiring(options), inputs, units, options)) {
   const Check check{Equations::names.cell};
-  check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
-  check.that(units >= 1, "units is ", units, ", but must be at least 1");
-  const Index largest_block = checked_product(check.function, std::max(inputs, units), units);
-  checked_product(check.function, largest_block, max_gates * cache_line);
   const std::string_view obstacle = obstacle_to_fusing(options);
   check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
-
-  layout_.inputs = inputs;
-  layout_.units = units;
-  layout_.block = units;
-  layout_.options = options;
   fused_ = options.backend != Backend::standard && obstacle.empty();
 }
 
@@ -147,7 +127,7 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
     if (&packing == &fresh) packed_ = std::move(fresh);
   }
   if (!fused_) standard_.set_weights(layout_, weights);
-  biases_ = {.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
+  biases_ = BiasesSet{.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
   isa_ = context.isa;
   snapshot_.token = std::move(token);
   ++snapshot_.version;
@@ -193,11 +173,7 @@ void RnnCell<T, Equations>::backward_in(Phase phase, const RnnBackward<T>& argum
   const Check check{Equations::names.backward};
   Recording<Compute<T>>& recording = tape.recording_;
   check_ready(check, context);
-  check.that(recording.weights.token != nullptr,
-             "the tape is empty or used up: each backward needs a training call of forward");
-  check.that(recording.weights.token == snapshot_.token, "the tape was filled by another cell");
-  check.that(recording.weights.version == snapshot_.version,
-             "the tape is stale: set_weights was called after it was filled");
+  snapshot_.check_tape(check, recording.weights);
   check_weight_gradients(check, layout_, biases_, arguments.d_weights);
   check_backward(check, layout_, has_c, recording, arguments);
   const TapeScratch::Loan loan(tape.scratch_, context);
@@ -220,7 +196,7 @@ template <class T, class Equations>
 void RnnCell<T, Equations>::check_ready(const Check& check, const Context& context) const {
   if (snapshot_.token != nullptr && context.isa == isa_) return;
   check_context(check.function, context);
-  check.that(snapshot_.token != nullptr, "the weights were never set: call set_weights first");
+  snapshot_.check_set(check);
   check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
              name_of(isa_));
 }

@@ -2,6 +2,7 @@
 
 // What the cells check before they write.
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -10,13 +11,28 @@
 
 namespace trainkern::detail {
 
-template <class T>
-void check_masks(const Check& check, const Layout& layout, const RnnForward<T>& a) {
+inline Layout checked_layout(const Check& check, const Wiring& wiring, Index inputs, Index units,
+                             const RnnOptions& options) {
+  check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
+  check.that(units >= 1, "units is ", units, ", but must be at least 1");
+  const Index largest_block = checked_product(check.function, std::max(inputs, units), units);
+  checked_product(check.function, largest_block, max_gates * cache_line);
+  Layout layout{wiring};
+  layout.inputs = inputs;
+  layout.units = units;
+  layout.block = units;
+  layout.options = options;
+  return layout;
+}
+
+/// The arguments are an RnnForward of the host or of the device.
+template <class Arguments>
+void check_masks(const Check& check, const Layout& layout, const Arguments& a) {
   const Index batch = a.x.batch();
-  const auto check_set = [&](std::string_view name, Masks masks, Index cols) {
+  const auto check_set = [&](std::string_view name, auto masks, Index cols) {
     check.that(masks.size() <= 1 || std::ssize(masks) == layout.gate_count, name, " has ", masks.size(),
                " masks, but must have none, 1 or one for each of the ", layout.gate_count, " gates");
-    for (const DropoutMask& mask : masks) {
+    for (const auto& mask : masks) {
       const bool fits = (mask.rows() == batch || mask.rows() == 1) && mask.cols() == cols;
       check.that(fits, name, " has a mask of ", mask.rows(), " x ", mask.cols(), ", but each must be ", batch, " x ",
                  cols, ", or have one row for the whole batch");
@@ -66,9 +82,10 @@ bool is_plain_step(const Layout& layout, bool has_c, const RnnForward<T>& a) {
   return !(meet(c, x) || meet(c, y) || meet(c, h0) || meet(c, h) || (c.begin != c0.begin && meet(c, c0)));
 }
 
+/// It reads no element.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE void check_any_forward(const Check& check, const Layout& layout, bool has_c,
-                                                 const RnnForward<T>& a) {
+TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const Layout& layout, bool has_c,
+                                                    const RnnForward<T>& a) {
   const Index steps = a.x.steps(), batch = a.x.batch();
   check.given("x", a.x);
   check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ", layout.inputs,
@@ -84,19 +101,23 @@ TRAINKERN_DETAIL_NOINLINE void check_any_forward(const Check& check, const Layou
   check.shape("lengths", a.lengths, batch);
   check.shape("valid", a.valid, steps, batch, 1);
   check.shape("reset", a.reset, steps, batch, 1);
-  for (Index i = 0; i < a.lengths.size(); ++i) {
-    check.that(a.lengths[i] >= 0 && a.lengths[i] <= steps, "lengths[", i, "] is ", a.lengths[i],
-               ", but must lie in [0, ", steps, "]");
-  }
   check.apart(
       {{"y", a.y}, {.name = "h", .bytes = a.h, .may_be = {"h0"}}, {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
       {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
 }
 
+[[noreturn]] inline void refuse_length(const Check& check, Index sample, std::int64_t length, Index steps) {
+  fail(check.function, "lengths[", sample, "] is ", length, ", but must lie in [0, ", steps, "]");
+}
+
 /// All but the masks.
 template <class T>
 void check_forward(const Check& check, const Layout& layout, bool has_c, const RnnForward<T>& a) {
-  if (!is_plain_step(layout, has_c, a)) check_any_forward(check, layout, has_c, a);
+  if (is_plain_step(layout, has_c, a)) return;
+  check_forward_shapes(check, layout, has_c, a);
+  for (Index i = 0; i < a.lengths.size(); ++i) {
+    if (a.lengths[i] < 0 || a.lengths[i] > a.x.steps()) refuse_length(check, i, a.lengths[i], a.x.steps());
+  }
 }
 
 /// Which of the optional weights a cell was given.
@@ -123,9 +144,9 @@ void check_weight_gradients(const Check& check, const Layout& layout, BiasesSet 
   check.shape("d_weights.recurrent_bias", d.recurrent_bias, width);
 }
 
-template <class T>
-void check_backward(const Check& check, const Layout& layout, bool has_c, const Recording<Compute<T>>& tape,
-                    const RnnBackward<T>& a) {
+/// Of the tape it takes the sizes.
+template <class T, class Tape>
+void check_backward(const Check& check, const Layout& layout, bool has_c, const Tape& tape, const RnnBackward<T>& a) {
   check.shape("d_y", a.d_y, tape.steps, tape.batch, layout.units);
   check.shape("d_x", a.d_x, tape.steps, tape.batch, layout.inputs);
   check.that(has_c || !(a.d_c0.given() || a.d_c.given()), "d_c0 or d_c is given, but this cell's only state is h");

@@ -57,17 +57,21 @@ struct Wiring {
 using Masks = std::span<const DropoutMask>;
 
 /// The mask of a gate, or null without dropout.
-inline const DropoutMask* mask_of(Masks masks, int gate) {
+template <class Mask>
+const Mask* mask_of(std::span<const Mask> masks, int gate) {
   if (masks.empty()) return nullptr;
   return &masks[masks.size() == 1 ? 0 : static_cast<std::size_t>(gate)];
 }
 
 /// How many of these gates, at a time, see their operand through the same mask.
-inline int gates_per_mask(Gates gates, Masks masks) { return masks.size() > 1 ? 1 : gates.size(); }
+template <class Mask>
+int gates_per_mask(Gates gates, std::span<const Mask> masks) {
+  return masks.size() > 1 ? 1 : gates.size();
+}
 
 /// Calls visit(some gates, their mask), so that an operand is masked once for all the gates that share the result.
-template <class Visit>
-void for_each_mask(Gates gates, Masks masks, const Visit& visit) {
+template <class Mask, class Visit>
+void for_each_mask(Gates gates, std::span<const Mask> masks, const Visit& visit) {
   const int count = gates_per_mask(gates, masks);
   for (int g = gates.begin; g < gates.end; g += count) visit(Gates{g, g + count}, mask_of(masks, g));
 }
@@ -85,7 +89,7 @@ struct Layout : Wiring {
   RnnOptions options = {};
 
   /// Where a block starts in a record or a state, and where the input starts in a record.
-  [[nodiscard]] Index offset_of(int block_number) const { return block_number * block; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index offset_of(int block_number) const { return block_number * block; }
   [[nodiscard]] Index input_offset() const { return offset_of(block_count); }
   template <class T>
   [[nodiscard]] Index record_size() const {
@@ -97,7 +101,9 @@ struct Layout : Wiring {
   }
 
   /// The step that is processed n-th.
-  [[nodiscard]] Index step_at(Index n, Index steps) const { return options.reverse ? steps - 1 - n : n; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index step_at(Index n, Index steps) const {
+    return options.reverse ? steps - 1 - n : n;
+  }
 };
 
 /// The biases laid out like a record's blocks, with zeros for those that are absent.

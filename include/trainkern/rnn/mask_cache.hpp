@@ -21,10 +21,11 @@ struct RnnDropout {
   bool shared_by_batch = false;               ///< Draws masks of one row, so that all samples drop the same units.
 };
 
-/// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
-///
-/// It serves the library's cells and those that users write. Each mask takes one key from the generator.
-class RnnMaskCache {
+namespace detail {
+
+/// All of an RnnMaskCache that is the same for the masks of the host and of the device.
+template <class Mask>
+class MaskCache {
  public:
   /// Marks one sequence. When it ends, also through an exception, the masks are forgotten.
   class Scope {
@@ -38,13 +39,13 @@ class RnnMaskCache {
     }
 
    private:
-    friend class RnnMaskCache;
-    explicit Scope(RnnMaskCache& cache) : cache_(&cache) { cache.in_sequence_ = true; }
-    RnnMaskCache* cache_;
+    friend class MaskCache;
+    explicit Scope(MaskCache& cache) : cache_(&cache) { cache.in_sequence_ = true; }
+    MaskCache* cache_;
   };
 
   /// Throws Error if a rate lies outside [0, 1] or mask_count is below 1.
-  RnnMaskCache(const RnnDropout& options, SeedGenerator seeds)
+  MaskCache(const RnnDropout& options, SeedGenerator seeds)
       : seeds_(std::move(seeds)),
         input_(make_masks("dropout", options.dropout, options.mask_count)),
         recurrent_(make_masks("recurrent_dropout", options.recurrent_dropout, options.mask_count)),
@@ -52,21 +53,8 @@ class RnnMaskCache {
 
   /// Opens a sequence; the cache must stay where it is until that ends. Throws Error if one is open already.
   [[nodiscard]] Scope sequence() {
-    if (in_sequence_) detail::fail("RnnMaskCache::sequence", "a sequence is open already");
+    if (in_sequence_) fail("RnnMaskCache::sequence", "a sequence is open already");
     return Scope(*this);
-  }
-
-  /// mask_count masks of batch x inputs, or of 1 x inputs if the batch shares them; none at rate 0.
-  ///
-  /// They are valid until they are next drawn.
-  /// Throws Error outside a sequence(), and if this sequence's masks have another shape.
-  std::span<const DropoutMask> input_masks(Index batch, Index inputs) {
-    return get({"RnnMaskCache::input_masks"}, input_, batch, inputs);
-  }
-
-  /// The same for the recurrent input: batch x units.
-  std::span<const DropoutMask> recurrent_masks(Index batch, Index units) {
-    return get({"RnnMaskCache::recurrent_masks"}, recurrent_, batch, units);
   }
 
   /// After these, the next request draws new masks.
@@ -80,49 +68,46 @@ class RnnMaskCache {
   [[nodiscard]] SeedGenerator& seeds() { return seeds_; }
   [[nodiscard]] const SeedGenerator& seeds() const { return seeds_; }
 
- private:
-  template <class, class>
-  friend class detail::RecurrentLayer;
-
+ protected:
   struct Masks {
     double rate = 0;
-    std::vector<DropoutMask> masks;
+    std::vector<Mask> masks;
     bool drawn = false;
   };
 
   TRAINKERN_DETAIL_NOINLINE static Masks make_masks(std::string_view rate_name, double rate, int count) {
-    const detail::Check check{"RnnMaskCache"};
+    const Check check{"RnnMaskCache"};
     check.rate(rate_name, rate);
     check.that(count >= 1, "mask_count is ", count, ", but must be at least 1");
-    return {.rate = rate, .masks = std::vector<DropoutMask>(rate > 0 ? static_cast<std::size_t>(count) : 0)};
+    return {.rate = rate, .masks = std::vector<Mask>(rate > 0 ? static_cast<std::size_t>(count) : 0)};
   }
 
   [[nodiscard]] Index rows_for(Index batch) const { return shared_by_batch_ ? 1 : batch; }
 
-  /// After this, drawing masks of that shape cannot fail. Returns blanks with the shape and the scale of those.
-  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> reserve(Masks& set, Index batch, Index cols) {
+  /// After this, drawing masks of that shape cannot fail.
+  template <class Access>
+  TRAINKERN_DETAIL_NOINLINE void reserve(Masks& set, Index batch, Index cols, const Access& access) {
     const std::uint64_t keys_left = UINT64_MAX - seeds_.state().stream;
     if (!set.masks.empty() && keys_left < input_.masks.size() + recurrent_.masks.size())
-      detail::fail("RnnMaskCache", "its generator was moved from, or has no keys left");
-    for (DropoutMask& mask : set.masks) detail::MaskAccess::reserve(mask, rows_for(batch), cols);
-    for (DropoutMask& mask : set.masks) detail::MaskAccess::clear(mask, rows_for(batch), cols, set.rate);
-    return set.masks;
+      fail("RnnMaskCache", "its generator was moved from, or has no keys left");
+    for (Mask& mask : set.masks) access.reserve(mask, rows_for(batch), cols);
   }
 
-  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> get(const detail::Check& check, Masks& set, Index batch,
-                                                             Index cols) {
+  /// `access` has the functions reserve and draw of MaskAccess.
+  template <class Access>
+  TRAINKERN_DETAIL_NOINLINE std::span<const Mask> get(const Check& check, Masks& set, Index batch, Index cols,
+                                                      const Access& access) {
     check.that(batch >= 0 && cols >= 0, "the shape ", batch, " x ", cols, " is negative");
     const Index rows = rows_for(batch);
     if (set.rate == 0) return {};
     check.that(!set.masks.empty(), "this cache was moved from");
     check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
-      reserve(set, batch, cols);
-      for (DropoutMask& mask : set.masks)
-        detail::MaskAccess::draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
+      reserve(set, batch, cols, access);
+      for (Mask& mask : set.masks) access.draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
       set.drawn = true;
     }
-    const DropoutMask& first = set.masks.front();
+    const Mask& first = set.masks.front();
     check.that(first.rows() == rows && first.cols() == cols, "asked for ", batch, " x ", cols,
                ", but this sequence's masks are ", first.rows(), " x ", first.cols());
     return set.masks;
@@ -131,6 +116,41 @@ class RnnMaskCache {
   SeedGenerator seeds_;
   Masks input_, recurrent_;
   bool shared_by_batch_, in_sequence_ = false;
+};
+
+}  // namespace detail
+
+/// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
+///
+/// It serves the library's cells and those that users write. Each mask takes one key from the generator. Its other
+/// functions are those above.
+class RnnMaskCache : public detail::MaskCache<DropoutMask> {
+ public:
+  using MaskCache::MaskCache;
+
+  /// mask_count masks of batch x inputs, or of 1 x inputs if the batch shares them; none at rate 0.
+  ///
+  /// They are valid until they are next drawn.
+  /// Throws Error outside a sequence(), and if this sequence's masks have another shape.
+  std::span<const DropoutMask> input_masks(Index batch, Index inputs) {
+    return get({"RnnMaskCache::input_masks"}, input_, batch, inputs, detail::MaskAccess{});
+  }
+
+  /// The same for the recurrent input: batch x units.
+  std::span<const DropoutMask> recurrent_masks(Index batch, Index units) {
+    return get({"RnnMaskCache::recurrent_masks"}, recurrent_, batch, units, detail::MaskAccess{});
+  }
+
+ private:
+  template <class, class>
+  friend class detail::RecurrentLayer;
+
+  /// Reserves masks of that shape, and returns blanks with the shape and the scale of those.
+  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> blanks(Masks& set, Index batch, Index cols) {
+    reserve(set, batch, cols, detail::MaskAccess{});
+    for (DropoutMask& mask : set.masks) detail::MaskAccess::clear(mask, rows_for(batch), cols, set.rate);
+    return set.masks;
+  }
 };
 
 }  // namespace trainkern

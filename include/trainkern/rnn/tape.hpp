@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdint>
-#include <memory>
 #include <utility>
 
 #include "trainkern/matmul/cpu/rows.hpp"
 #include "trainkern/rnn/layout.hpp"
+#include "trainkern/rnn/snapshot.hpp"
 
 namespace trainkern {
 namespace detail {
@@ -22,8 +21,8 @@ struct Visit {
 
   /// The sample's visit to step t, where `previous` is its visit to the step processed before.
   template <class T>
-  static Visit to(const RnnForward<T>& arguments, const RnnOptions& options, Index t, Index sample,
-                  const Visit& previous) {
+  TRAINKERN_DETAIL_HOST_DEVICE static Visit to(const RnnForward<T>& arguments, const RnnOptions& options, Index t,
+                                               Index sample, const Visit& previous) {
     const bool valid = is_valid(arguments, t, sample);
     const bool reset = arguments.reset.given() && arguments.reset(t, sample, 0);
     const bool repeats = options.padded_output == PaddedOutput::repeat && previous.output && !reset;
@@ -31,7 +30,7 @@ struct Visit {
   }
 
   template <class T>
-  static bool is_valid(const RnnForward<T>& arguments, Index t, Index sample) {
+  TRAINKERN_DETAIL_HOST_DEVICE static bool is_valid(const RnnForward<T>& arguments, Index t, Index sample) {
     if (arguments.lengths.given()) return t < arguments.lengths[sample];
     return !arguments.valid.given() || arguments.valid(t, sample, 0);
   }
@@ -51,12 +50,6 @@ class MaskCopies {
  private:
   std::array<DropoutMask, max_gates> masks_;
   std::size_t count_ = 0;
-};
-
-/// Names one set_weights call of one cell. Holding the token keeps its address from being reused.
-struct Snapshot {
-  std::shared_ptr<const char> token;
-  std::uint64_t version = 0;
 };
 
 /// What a forward pass leaves for backward.

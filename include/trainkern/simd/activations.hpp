@@ -7,3 +7,5 @@
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/simd/activations.inl"
 #include "trainkern/simd/for_each_isa.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/double_activations.inl"
+#include "trainkern/simd/for_each_isa.inl"

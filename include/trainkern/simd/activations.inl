@@ -1,7 +1,5 @@
 // Exponentials and activations. All pass NaN on. Sigmoid and tanh are finite for every other input, and reach 1
 // exactly.
-//
-// In double they are the standard library's, a lane at a time.
 
 /// e^x as scale * (1 + fraction), where scale is a power of two. Apart, they also give e^x - 1 without cancellation.
 struct Exponential {
@@ -41,10 +39,6 @@ TRAINKERN_DETAIL_INLINE F32 exp_of_negative(F32 x) {
   return where_less(x, splat(-87.0F), splat(0.0F), mul_add(e.scale, e.fraction, e.scale));
 }
 
-inline F64 exp_of_negative(F64 x) {
-  return each_lane<double>(x, [](double value) { return std::exp(value); });
-}
-
 /// log(1 + x) for x in [0, 1], with a relative error of at most 3e-7.
 TRAINKERN_DETAIL_INLINE F32 log1p_of_fraction(F32 x) {
   // The series of 2 atanh(s), where s is at most a third.
@@ -54,10 +48,6 @@ TRAINKERN_DETAIL_INLINE F32 log1p_of_fraction(F32 x) {
   TRAINKERN_DETAIL_UNROLL
   for (int power = 11; power > 0; power -= 2) series = mul_add(series, square, splat(2.0F / static_cast<float>(power)));
   return s * series;
-}
-
-inline F64 log1p_of_fraction(F64 x) {
-  return each_lane<double>(x, [](double value) { return std::log1p(value); });
 }
 
 TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
@@ -74,9 +64,4 @@ TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
       break;
   }
   return x;
-}
-
-inline F64 activate_lanes(Activation activation, F64 x) {
-  if (activation == Activation::linear) return x;
-  return each_lane<double>(x, [activation](double value) { return activate(activation, value); });
 }

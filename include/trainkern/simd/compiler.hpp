@@ -7,6 +7,11 @@
 
 #define TRAINKERN_DETAIL_PRAGMA(text) _Pragma(#text)
 
+// nvcc warns that it does not know GCC's pragmas, and then hands them on to the host's compiler.
+#if defined(__NVCC__)
+#pragma nv_diag_suppress 1675
+#endif
+
 #if defined(__GNUC__)
 // -O2 unrolls too little for an array of vectors to stay in registers.
 #define TRAINKERN_DETAIL_UNROLL TRAINKERN_DETAIL_PRAGMA(GCC unroll 32)

@@ -33,5 +33,7 @@ auto dispatch([[maybe_unused]] Isa isa, Call&& call) {
 
 }  // namespace trainkern::detail
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/arithmetic.inl"
+#include "trainkern/simd/for_each_isa.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/simd/vectors.inl"
 #include "trainkern/simd/for_each_isa.inl"

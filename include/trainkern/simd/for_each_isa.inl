@@ -5,6 +5,12 @@
 //
 // The kernel file includes nothing, and its entry points take a `Target` first, for `dispatch`.
 
+// nvcc takes an array of vectors for one that was never set.
+#if defined(__NVCC__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 549
+#endif
+
 namespace trainkern::detail::portable {
 #include TRAINKERN_DETAIL_KERNEL
 }
@@ -27,6 +33,10 @@ TRAINKERN_DETAIL_END_TARGET
 namespace trainkern::detail::neon {
 #include TRAINKERN_DETAIL_KERNEL
 }
+#endif
+
+#if defined(__NVCC__)
+#pragma nv_diagnostic pop
 #endif
 
 #undef TRAINKERN_DETAIL_KERNEL

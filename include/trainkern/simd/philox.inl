@@ -75,7 +75,7 @@ class Philox {
   TRAINKERN_DETAIL_INLINE void mix(U32 (&words)[chains][4], int round) const {
     TRAINKERN_DETAIL_UNROLL
     for (auto& word : words) {
-      const Product p = multiply(word[0], philox_multipliers[0]), q = multiply(word[2], philox_multipliers[1]);
+      const Product p = multiply(word[0], philox_first_multiplier), q = multiply(word[2], philox_second_multiplier);
       word[0] = q.high ^ (word[1] ^ keys_[round][0]);
       word[2] = p.high ^ (word[3] ^ keys_[round][1]);
       word[1] = q.low;

@@ -23,33 +23,16 @@ TRAINKERN_DETAIL_INLINE void store(Eigen::bfloat16* to, F32 v) {
   store_high(reinterpret_cast<std::uint16_t*>(to), round_to_high(v));
 }
 
-/// The vector that arithmetic on T is done in, and its number of lanes.
-template <class T>
-using Vec = std::conditional_t<std::is_same_v<Compute<T>, double>, F64, F32>;
 template <class T>
 inline constexpr Index lanes = Target::vector_bytes / size_of<Compute<T>>;
 
-/// A factor that was worked out in double, in every lane.
-template <class C>
-TRAINKERN_DETAIL_INLINE Vec<C> splat_as(double x) {
-  return splat(static_cast<C>(x));
+template <class V>
+TRAINKERN_DETAIL_INLINE auto first_lane(V v) {
+  return v[0];
 }
 
-/// Where either is NaN, these give a.
-template <class V>
-TRAINKERN_DETAIL_INLINE V larger(V a, V b) {
-  return where_less(a, b, b, a);
-}
-template <class V>
-TRAINKERN_DETAIL_INLINE V smaller(V a, V b) {
-  return where_less(b, a, b, a);
-}
-
-template <class C>
-TRAINKERN_DETAIL_INLINE Vec<C> magnitude(Vec<C> v) {
-  const U32 sign = as<U32>(splat(-C{0}));
-  return as<Vec<C>>((as<U32>(v) | sign) ^ sign);
-}
+/// a * b, for a product that must be rounded before it is added to. A GPU's compiler would fuse it through a choice.
+TRAINKERN_DETAIL_INLINE F32 rounded_product(F32 a, F32 b) { return a * b; }
 
 /// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.
 template <class T>

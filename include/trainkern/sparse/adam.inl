@@ -14,7 +14,7 @@ class Equations<AdamRule, C> {
         beta2_(splat_as<C>(rule.options().beta2)),
         gain2_(splat_as<C>(1 - rule.options().beta2)),
         rule_(rule),
-        lost_root_(std::sqrt(std::numeric_limits<C>::min() / (1 - rule.options().beta2))),
+        lost_root_(std::sqrt(Limits<C>::smallest_normal / (1 - rule.options().beta2))),
         per_row_(rule.counts_rows()) {}
 
   /// The rows that follow are of this step.
@@ -57,8 +57,8 @@ class Equations<AdamRule, C> {
     double epsilon = rule_.options().epsilon;
     if (rule_.options().epsilon_mode == EpsilonMode::torch_adam) epsilon *= bias_.root_of_second;
     // It stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
-    epsilon_ = splat(std::max(static_cast<C>(epsilon), std::numeric_limits<C>::min()));
-    epsilon_is_tiny_ = epsilon * std::numeric_limits<C>::epsilon() < lost_root_;
+    epsilon_ = splat(max_of(static_cast<C>(epsilon), Limits<C>::smallest_normal));
+    epsilon_is_tiny_ = epsilon * Limits<C>::epsilon < lost_root_;
   }
 
   V beta1_, gain1_, beta2_, gain2_, decay_{}, descent_{}, epsilon_{};

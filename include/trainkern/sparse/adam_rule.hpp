@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -26,7 +25,7 @@ class PowerComplement {
     }
   }
 
-  double operator()(std::uint64_t t) const {
+  TRAINKERN_DETAIL_HOST_DEVICE double operator()(std::uint64_t t) const {
     double result = combine(places_[0][t % 16], places_[1][t / 16 % 16]);
     for (std::size_t place = 2; place < 16 && t >> 4 * place != 0; ++place)
       result = combine(result, places_[place][(t >> 4 * place) % 16]);
@@ -35,9 +34,9 @@ class PowerComplement {
 
  private:
   /// 1 - x y, from 1 - x and 1 - y.
-  static double combine(double a, double b) { return a + b * (1 - a); }
+  TRAINKERN_DETAIL_HOST_DEVICE static double combine(double a, double b) { return a + b * (1 - a); }
 
-  std::array<std::array<double, 16>, 16> places_;
+  double places_[16][16];
 };
 
 /// Adam as an update rule: its options, and the scalars of its update, worked out in double.
@@ -58,11 +57,13 @@ class AdamRule {
 
   static void check_options(const Check& check, const AdamOptions& options) { checked(check, options); }
 
-  [[nodiscard]] const AdamOptions& options() const { return options_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE const AdamOptions& options() const { return options_; }
   [[nodiscard]] static std::size_t slot_count() { return 2; }
-  [[nodiscard]] bool counts_rows() const { return options_.bias_correction == BiasCorrection::per_row; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool counts_rows() const {
+    return options_.bias_correction == BiasCorrection::per_row;
+  }
 
-  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE BiasFactors bias_factors(std::int64_t t) const {
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE TRAINKERN_DETAIL_HOST_DEVICE BiasFactors bias_factors(std::int64_t t) const {
     const auto power = static_cast<std::uint64_t>(t);
     return {.t = t, .first = first_(power), .root_of_second = std::sqrt(second_(power))};
   }

@@ -36,17 +36,23 @@ struct Bags {
   Pooling pooling = Pooling::sum;
   Index padding_row = no_row;
 
-  [[nodiscard]] Index size() const { return offsets.given() ? offsets.size() - 1 : ids.size(); }
-  [[nodiscard]] Index start(Index bag) const { return offsets.given() ? offsets[bag] : bag; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const {
+    return offsets.given() ? offsets.size() - 1 : ids.size();
+  }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index start(Index bag) const {
+    return offsets.given() ? offsets[bag] : bag;
+  }
   [[nodiscard]] Range positions() const { return {start(0), start(size())}; }
-  [[nodiscard]] C weight(Index i) const { return weights.given() ? weights[i] : C{1}; }
-  [[nodiscard]] bool skips(Index i) const { return ids[i] == no_row || ids[i] == padding_row; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE C weight(Index i) const { return weights.given() ? weights[i] : C{1}; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool skips(Index i) const {
+    return ids[i] == no_row || ids[i] == padding_row;
+  }
 
-  [[nodiscard]] C divisor(Index bag) const {
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE C divisor(Index bag) const {
     if (pooling != Pooling::mean) return 1;
     Index counted = 0;
     for (Index i = start(bag); i < start(bag + 1); ++i) counted += skips(i) ? 0 : 1;
-    return static_cast<C>(std::max<Index>(counted, 1));
+    return static_cast<C>(max_of<Index>(counted, 1));
   }
 
   /// `count` of the bags, from `first` on. Their positions stay those of all the ids.
@@ -65,11 +71,15 @@ struct Bags {
     return std::partition_point(offsets.begin(), offsets.end() - 1, too_early) - offsets.begin();
   }
 
+  void check_offset_count(const Check& check) const {
+    check.given("offsets", offsets);
+    check.that(offsets.size() > 0, "offsets is empty, but must have bags + 1 elements");
+  }
+
   /// `place_of(i)` is the text that tells, in an Error, where offset i belongs.
   template <class PlaceOf>
   void check_offsets(const Check& check, const PlaceOf& place_of) const {
-    check.given("offsets", offsets);
-    check.that(offsets.size() > 0, "offsets is empty, but must have bags + 1 elements");
+    check_offset_count(check);
     if (offsets[0] != 0) fail(check.function, "offsets[0]", place_of(0), " is ", offsets[0], ", but must be 0");
     if (ascends_to(offsets, ids.size())) return;
     for (Index i = 1; i < size(); ++i) {

@@ -30,7 +30,7 @@ struct FiniteCheck {
   std::string_view path = {};  ///< Empty outside a Module.
   double limit = 0;            ///< Of a gradient's magnitude.
 
-  [[nodiscard]] bool passes(double gradient) const { return std::abs(gradient) <= limit; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool passes(double gradient) const { return std::abs(gradient) <= limit; }
 
   /// Throws NonFiniteGradient unless the whole row passes.
   template <class C>

@@ -52,9 +52,9 @@ void check_d_weights(const Check& check, const Bags<C, Id, Offset>& bags, Vector
 }
 
 /// Checks d_out against the table and the gradient.
-template <class T, class D, class Id, class Offset>
+template <class T, class D, class Id, class Offset, class Gradient>
 void check_d_out(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
-                 MatrixView<const D> d_out, const SparseGradient<Compute<T>>& d_table) {
+                 MatrixView<const D> d_out, const Gradient& d_table) {
   assert_lookup_types<T, D>();
   check.required("d_out", d_out, bags.size(), table.cols());
   check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());

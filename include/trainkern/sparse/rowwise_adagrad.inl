@@ -5,13 +5,12 @@
 template <class C>
 class Equations<RowwiseAdagradRule, C> {
   using V = Vec<C>;
-  using Limits = std::numeric_limits<C>;
 
  public:
   // Epsilon stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
   TRAINKERN_DETAIL_INLINE explicit Equations(const RowwiseAdagradRule& rule)
-      : epsilon_(std::max(static_cast<C>(rule.options().epsilon), 16 * Limits::min())),
-        epsilon_is_tiny_(epsilon_ * Limits::epsilon() < std::sqrt(Limits::min())) {}
+      : epsilon_(max_of(static_cast<C>(rule.options().epsilon), 16 * Limits<C>::smallest_normal)),
+        epsilon_is_tiny_(epsilon_ * Limits<C>::epsilon < std::sqrt(Limits<C>::smallest_normal)) {}
 
   TRAINKERN_DETAIL_INLINE void start(const RuleStep& step) {
     learning_rate_ = static_cast<C>(step.learning_rate);
@@ -22,18 +21,15 @@ class Equations<RowwiseAdagradRule, C> {
   TRAINKERN_DETAIL_INLINE static void set_row_count(std::int64_t /*count*/) {}
 
   /// The weights that follow are those of a row with this accumulator and this gradient.
-  TRAINKERN_DETAIL_INLINE void start_row(C& accumulator, const C* gradient, Index cols) {
+  template <class Row>
+  TRAINKERN_DETAIL_INLINE void start_row(C& accumulator, const Row& gradient) {
     // Each term is divided beforehand, so that the sum is finite whenever the squares are.
-    const V share = splat(1 / static_cast<C>(std::max<Index>(cols, 1)));
-    V mean_square = splat(C{0});
-    for_each_vector<C>(cols, [&](Index c, auto count) {
-      const V g = load(gradient + c, count);
-      mean_square = mul_add(share * g, g, mean_square);
-    });
-    accumulator = std::min(accumulator + total_of_lanes(mean_square)[0], Limits::max());
-    C root = sqrt(splat(accumulator))[0];
-    const bool may_have_underflowed = accumulator < Limits::min() / Limits::epsilon();
-    if (epsilon_is_tiny_ && may_have_underflowed) root = std::max(root, root_mean_square(gradient, cols));
+    const V share = splat(1 / static_cast<C>(max_of<Index>(gradient.cols, 1)));
+    const C mean_square = gradient.sum([share](V sum, V g) { return mul_add(share * g, g, sum); });
+    accumulator = min_of(accumulator + mean_square, Limits<C>::largest);
+    C root = first_lane(sqrt(splat(accumulator)));
+    const bool may_have_underflowed = accumulator < Limits<C>::smallest_normal / Limits<C>::epsilon;
+    if (epsilon_is_tiny_ && may_have_underflowed) root = max_of(root, root_mean_square(gradient));
     descent_ = splat(-learning_rate_ / (root + epsilon_));
   }
 
@@ -44,13 +40,12 @@ class Equations<RowwiseAdagradRule, C> {
 
  private:
   /// The root of the gradient's mean square, without its underflow. That shows once epsilon is too small to hide it.
-  TRAINKERN_DETAIL_COLD static C root_mean_square(const C* gradient, Index cols) {
-    C largest = 0;
-    for (Index c = 0; c < cols; ++c) largest = std::max(largest, std::abs(gradient[c]));
+  template <class Row>
+  TRAINKERN_DETAIL_COLD static C root_mean_square(const Row gradient) {
+    const C largest = gradient.largest_magnitude();
     if (largest == 0) return 0;
-    C sum = 0;
-    for (Index c = 0; c < cols; ++c) sum += (gradient[c] / largest) * (gradient[c] / largest);
-    return largest * std::sqrt(sum / static_cast<C>(cols));
+    const C squares = gradient.sum([largest](V sum, V g) { return mul_add(g / largest, g / largest, sum); });
+    return largest * std::sqrt(squares / static_cast<C>(gradient.cols));
   }
 
   V decay_{}, descent_{};

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <limits>
 
-#include "trainkern/simd/lanes.hpp"
 #include "trainkern/sparse/cpu/update.hpp"
 
 namespace trainkern {
@@ -40,7 +39,7 @@ class RowwiseAdagradRule {
     check.finite_and_not_negative("weight_decay", options.weight_decay);
   }
 
-  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE const Options& options() const { return options_; }
   [[nodiscard]] static std::size_t slot_count() { return 1; }
   [[nodiscard]] static bool counts_rows() { return false; }
 

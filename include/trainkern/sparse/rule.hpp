@@ -70,7 +70,7 @@ struct RuleStep {
 
 /// A step with the rule's own options.
 template <class Rule>
-RuleStep step_of(const Rule& rule, std::int64_t number) {
+TRAINKERN_DETAIL_HOST_DEVICE RuleStep step_of(const Rule& rule, std::int64_t number) {
   return {.learning_rate = rule.options().learning_rate,
           .weight_decay = rule.options().weight_decay,
           .number = number,
@@ -87,8 +87,8 @@ struct TableRow {
 
 /// Counts are the caller's to write, and checking them first would cost a pass of cache misses. So a negative
 /// one counts as 0, and the largest stays.
-constexpr std::int64_t next_count(std::int64_t count) {
-  return std::clamp<std::int64_t>(count, 0, std::numeric_limits<std::int64_t>::max() - 1) + 1;
+TRAINKERN_DETAIL_HOST_DEVICE constexpr std::int64_t next_count(std::int64_t count) {
+  return min_of(max_of<std::int64_t>(count, 0), Limits<std::int64_t>::largest - 1) + 1;
 }
 
 /// Not yet checked.

@@ -40,8 +40,8 @@ class SgdRule {
     check.finite_and_not_negative("weight_decay", options.weight_decay);
   }
 
-  [[nodiscard]] const SgdOptions& options() const { return options_; }
-  [[nodiscard]] std::size_t slot_count() const { return options_.momentum > 0 ? 1 : 0; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE const SgdOptions& options() const { return options_; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE std::size_t slot_count() const { return options_.momentum > 0 ? 1 : 0; }
   [[nodiscard]] static bool counts_rows() { return false; }
 
   /// Beyond this gradient a step alone overflows weights whose type ends at `largest_weight`.

@@ -59,6 +59,18 @@ struct TableStep {
   bool unique_ids = false;
 };
 
+/// `count` is that of the ids.
+template <class T>
+void check_grads(const Check& check, const RuleKind& kind, const SlottedTable<T>& table, Index count,
+                 MatrixView<const Compute<T>> grads) {
+  check.required("grads", grads, count, table.weights.cols());
+  check.apart({{"table", table.weights},
+               {kind.slot_names[0], table.slots[0]},
+               {kind.slot_names[1], table.slots[1]},
+               {"row_counts", table.counts},
+               {"grads", grads}});
+}
+
 /// Checks the batch, then steps. The options, the padding rows and the shapes of the slots are known to be good.
 template <class T, class Id, class Rule>
 void step_table(const Check& check, const SlottedTable<T>& table, VectorView<const Id> ids,
@@ -66,12 +78,7 @@ void step_table(const Check& check, const SlottedTable<T>& table, VectorView<con
                 const Context& context) {
   check_context(check.function, context);
   check_ids(check, ids, table.weights.rows());
-  check.required("grads", grads, ids.size(), table.weights.cols());
-  check.apart({{"table", table.weights},
-               {Rule::kind.slot_names[0], table.slots[0]},
-               {Rule::kind.slot_names[1], table.slots[1]},
-               {"row_counts", table.counts},
-               {"grads", grads}});
+  check_grads(check, Rule::kind, table, ids.size(), grads);
   const RuleStep rule_step = step_of(rule, step.number);
   const bool check_finite = rule.options().check_finite;
   if (check_finite) check_decay(check, rule_step.learning_rate, rule_step.weight_decay);

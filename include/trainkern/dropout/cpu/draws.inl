@@ -1,5 +1,10 @@
 // From a mask's rule to the 16-bit draw of each element.
 
+/// The dropout_of of equations.inl in double, where a vector of draws has more lanes than one of values.
+TRAINKERN_DETAIL_INLINE F64 dropout_of(F64 x, F64 scale, U32 draws, U32 threshold) {
+  return keep(x * scale, ~less_bits(draws, threshold));
+}
+
 /// Holds one Philox batch at a time, so that short rows share a batch and long ones stream through it.
 class Draws {
  public:

@@ -6,19 +6,6 @@
 
 #include "trainkern/dropout/cpu/draws.hpp"
 
-namespace trainkern::detail {
-
-inline constexpr int mask_word_bits = 32;
-
-/// The rows of a mask: bit c % 32 of a row's word c / 32 tells whether column c is kept.
-struct MaskRows {
-  const std::uint32_t* words = nullptr;
-  Index stride = 0;  // 0 for a mask of one row, which stands for all
-  double scale = 1;
-};
-
-}  // namespace trainkern::detail
-
 #define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/mask.inl"
 #include "trainkern/simd/for_each_isa.inl"
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 
+#include "trainkern/dropout/checks.hpp"
 #include "trainkern/dropout/cpu/draws.hpp"
 #include "trainkern/simd/streaming.hpp"
 
@@ -13,24 +14,6 @@ namespace trainkern::detail {
 
 template <class... T>
 inline constexpr bool all_bfloat16 = (std::is_same_v<T, Eigen::bfloat16> && ...);
-
-template <class X, class Bias, class Residual, class Out>
-struct DropoutForward {
-  MatrixView<const X> x = {};
-  VectorView<const Bias> bias = {};
-  MatrixView<const Residual> residual = {};
-  MatrixView<Out> out = {};
-  MaskRule rule = {};
-  bool streaming = false;
-};
-
-template <class DOut, class DX>
-struct DropoutBackward {
-  MatrixView<const DOut> d_out;
-  MatrixView<DX> d_x;
-  MaskRule rule;
-  bool streaming = false;
-};
 
 }  // namespace trainkern::detail
 

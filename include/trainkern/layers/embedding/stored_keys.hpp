@@ -126,7 +126,7 @@ class StoredKeys {
       file.reader.refuse(shard_mark, "must be a rank and a larger number of ranks");
       return false;
     }
-    file.mark = {.rank = static_cast<int>(rank), .ranks = static_cast<int>(ranks)};
+    file.mark = Shard{.rank = static_cast<int>(rank), .ranks = static_cast<int>(ranks)};
     return true;
   }
 

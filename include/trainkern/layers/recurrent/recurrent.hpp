@@ -246,8 +246,8 @@ SequenceView<const bool> RecurrentLayer<T, Cell>::resets_for(const SequenceView<
 template <class T, class Cell>
 void RecurrentLayer<T, Cell>::rehearse_cell(RnnForward<T>& call, Tape& tape, const Context& context) {
   if (call.training) {
-    call.input_masks = masks_.reserve(masks_.input_, call.x.batch(), inputs());
-    call.recurrent_masks = masks_.reserve(masks_.recurrent_, call.x.batch(), units());
+    call.input_masks = masks_.blanks(masks_.input_, call.x.batch(), inputs());
+    call.recurrent_masks = masks_.blanks(masks_.recurrent_, call.x.batch(), units());
   }
   cell(context).forward_in(Phase::rehearsal, call, tape, context);
 }

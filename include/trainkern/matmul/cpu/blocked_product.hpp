@@ -22,8 +22,8 @@ class BlockedProduct {
     // Packed rows are reused for every block of columns; this many make packing b again for them negligible.
     constexpr Index most_strips = 192;
     const Index packed_rows = job_.transpose_a ? std::min(rows, most_strips * tiling_.rows) : 0;
-    left_ = {.depth = depth, .count = packed_rows, .width = tiling_.rows};
-    right_ = {.depth = depth, .count = std::min(cols, block_cols<T>(depth, tiling_)), .width = tiling_.cols};
+    left_ = Panels<T>{.depth = depth, .count = packed_rows, .width = tiling_.rows};
+    right_ = Panels<T>{.depth = depth, .count = std::min(cols, block_cols<T>(depth, tiling_)), .width = tiling_.cols};
     if (job_.packed_b != nullptr) packed_ = PackedLayout<T>(depth_, job_.out.cols(), context.isa);
   }
 

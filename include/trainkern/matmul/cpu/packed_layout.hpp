@@ -15,7 +15,7 @@ class PackedLayout {
   PackedLayout() = default;
   TRAINKERN_DETAIL_NOINLINE PackedLayout(Index depth, Index cols, Isa isa)
       : isa_(isa), tiling_(Tiling::of<T>(isa)), depth_(depth) {
-    shape_ = {.depth = block_depth(depth), .count = cols, .width = tiling_.cols};
+    shape_ = Panels<T>{.depth = block_depth(depth), .count = cols, .width = tiling_.cols};
     blocks_ = ceil_div(depth, shape_.depth);
     block_size_ = shape_.size();
     block_cols_ = block_cols<T>(shape_.depth, tiling_);

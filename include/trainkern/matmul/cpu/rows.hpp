@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+
 #include "trainkern/core/views.hpp"
 
 namespace trainkern::detail {
@@ -13,7 +15,10 @@ struct Rows {
   T* operator[](Index r) const { return data + r * stride; }
   /// The rows from r on, without their first c elements.
   [[nodiscard]] Rows from(Index r, Index c = 0) const { return {data + r * stride + c, stride}; }
-  operator Rows<const T>() const { return {data, stride}; }
+  template <std::same_as<const T> Const>
+  operator Rows<Const>() const {
+    return {data, stride};
+  }
 };
 
 template <class T>

@@ -154,7 +154,7 @@ class StateReader {
 
   template <class T>
   void read(std::string_view name, VectorView<T> vector) const {
-    read_as(name, {vector.size()}, detail::strided_rows(vector.data(), 1));
+    read_as(name, Shape{vector.size()}, detail::strided_rows(vector.data(), 1));
   }
 
   template <class T>

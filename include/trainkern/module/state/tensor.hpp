@@ -51,7 +51,10 @@ enum class Dtype : std::uint8_t {
 struct DtypeInfo {
   std::string_view name;  // as safetensors spells it
   Index bits;
-  Index bytes = bits / 8;  // 0 for the packed types, which are only passed over or copied
+  Index bytes;  // 0 for the packed types, which are only passed over or copied
+
+  constexpr DtypeInfo(std::string_view its_name, Index its_bits)
+      : name(its_name), bits(its_bits), bytes(its_bits / 8) {}
 };
 
 inline constexpr std::array<DtypeInfo, 22> dtypes{

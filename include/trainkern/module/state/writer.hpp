@@ -67,7 +67,7 @@ class StateWriter {
 
   template <class T>
   void write(std::string_view name, VectorView<T> vector) const {
-    write_view(name, {vector.size()}, detail::strided_rows<const T>(vector.data(), 1));
+    write_view(name, Shape{vector.size()}, detail::strided_rows<const T>(vector.data(), 1));
   }
 
   /// A number, copied now.

@@ -8,6 +8,7 @@
 //   logits' = W x'      d_W += d_logits' x      d_x' += W' d_logits'
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "trainkern/matmul/cpu/transpose.hpp"
@@ -37,9 +38,9 @@ class HeadPass {
       memory_.take(arena, plan_, classes_, a_, tasks_, context.isa);
     });
     classes_.list();
-    loss_ = {.smoothing = options.label_smoothing,
-             .gradient_scale = scales_.gradient,
-             .scale_of_shortfalls = shortfall_scale(classes_.size())};
+    loss_ = SoftmaxLoss{.smoothing = options.label_smoothing,
+                        .gradient_scale = scales_.gradient,
+                        .scale_of_shortfalls = shortfall_scale(classes_.size())};
   }
 
   double run() {
@@ -128,7 +129,7 @@ class HeadPass {
     const SampleSums<T> sums = memory_.sums(chunk.group);
     if (chunk.starts_group) {
       std::fill_n(sums.largest, padded_, std::numeric_limits<T>::lowest());
-      for (T* const sum : {sums.exponentials, sums.unmasked, sums.shortfall}) std::fill_n(sum, padded_, T{0});
+      for (T* const sum : std::array{sums.exponentials, sums.unmasked, sums.shortfall}) std::fill_n(sum, padded_, T{0});
     }
     const Rows<T> logits = chunk.logits.values;
     if (inputs_ == 0) {

@@ -11,26 +11,9 @@
 
 #include "trainkern/dropout/cpu/passes.hpp"
 #include "trainkern/nn/cpu/rows.hpp"
-#include "trainkern/nn/norm_options.hpp"
+#include "trainkern/nn/norm_checks.hpp"
 
 namespace trainkern::detail {
-
-template <class X, class Out>
-struct NormForward {
-  MatrixView<const X> x;
-  MatrixView<Out> out;
-  NormOptions<Compute<X>> norm;
-  bool streaming = false;
-};
-
-template <class DOut, class X, class DX>
-struct NormBackward {
-  MatrixView<const DOut> d_out;
-  MatrixView<const X> x;
-  MatrixView<DX> d_x;
-  MatrixView<const DX> addend = {};  // to d_x
-  NormOptions<Compute<X>> norm;
-};
 
 /// Where the rows of one piece add up their terms of the parameters' gradients.
 template <class C>
@@ -40,6 +23,8 @@ struct ColumnSums {
 
 }  // namespace trainkern::detail
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/nn/norm_equations.inl"
+#include "trainkern/simd/for_each_isa.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/nn/cpu/norm.inl"
 #include "trainkern/simd/for_each_isa.inl"
 

@@ -97,10 +97,10 @@ class BagsStep {
     for (Index table = 0; table < tables_.size(); ++table) {
       cols = {cols.end, cols.end + tables_[table].cols()};
       const Index first = bags_.of(table).start(0);
-      batch_.table(table).gradients = {.rows = columns_of(d_out_, cols),
-                                       .bags = bag_of_ + first,
-                                       .factors = factors != nullptr ? factors + first : nullptr,
-                                       .winners = winners_of(cols)};
+      batch_.table(table).gradients = PositionGradients<C>{.rows = columns_of(d_out_, cols),
+                                                           .bags = bag_of_ + first,
+                                                           .factors = factors != nullptr ? factors + first : nullptr,
+                                                           .winners = winners_of(cols)};
     }
   }
 

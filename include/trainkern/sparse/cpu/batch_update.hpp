@@ -45,7 +45,7 @@ SparseBatch<C> allocate_batch(Arena& arena, MatrixView<const C> grads, bool uniq
 template <class C, class Id, class Keep>
 void fill_batch(const SparseBatch<C>& batch, const Id* ids, const Keep& keep, MatrixView<const C> grads,
                 const FiniteCheck* finite, const Context& context) {
-  batch.table(0).gradients = {.rows = grads};
+  batch.table(0).gradients = PositionGradients<C>{.rows = grads};
   batch.deal([ids](Index /*table*/) { return ids; }, keep, context);
   if (finite != nullptr && !sums_are_safe(*finite, grads, static_cast<double>(grads.rows()), context))
     check_each_sum(*finite, batch, 0);

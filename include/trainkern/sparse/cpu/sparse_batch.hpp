@@ -88,7 +88,7 @@ class SparseBatch {
       batch.ids.allocate(arena, shape.ids, parts, unique);
       if (tables_ != nullptr) new (tables_ + table) TableBatch<C>(batch);
       job_count_ += parts;
-      largest = {.ids = std::max(largest.ids, shape.ids / parts), .cols = std::max(largest.cols, shape.cols)};
+      largest = BatchShape{.ids = std::max(largest.ids, shape.ids / parts), .cols = std::max(largest.cols, shape.cols)};
     }
     jobs_ = arena.take<Job>(job_count_);
     if (jobs_ != nullptr) list_jobs();

@@ -18,6 +18,27 @@ struct RowLanes {
   TRAINKERN_DETAIL_INLINE void set_slot(std::size_t i, Vec<C> value) const { store(row.slots[i] + c, value, count); }
 };
 
+/// What they see of the gradient of a whole row.
+template <class C>
+struct GradientRow {
+  const C* values;
+  Index cols;
+
+  /// Adds up the lanes of what sum = add(sum, vector) leaves. Lanes past the end are zeros.
+  template <class Add>
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE C sum(Add add) const {
+    Vec<C> total = splat(C{0});
+    for_each_vector<C>(cols, [&](Index c, auto count) { total = add(total, load(values + c, count)); });
+    return first_lane(total_of_lanes(total));
+  }
+
+  [[nodiscard]] C largest_magnitude() const {
+    C largest = 0;
+    for (Index c = 0; c < cols; ++c) largest = std::max(largest, std::abs(values[c]));
+    return largest;
+  }
+};
+
 /// For rows whose Compute type is C.
 template <class Rule, class C>
 class RowUpdate {
@@ -43,7 +64,7 @@ class RowUpdate {
     }
     if constexpr (Rule::kind.slots_are_per_row) {
       prefetch(coming.slots[0]);
-      equations_.start_row(*row.slots[0], gradient, cols.end);
+      equations_.start_row(*row.slots[0], GradientRow<C>{.values = gradient, .cols = cols.end});
     }
     if constexpr (SixteenBit<T>) {
       for (Index first = cols.begin; first < cols.end; first += StagedWeights::most_cols) {

@@ -77,8 +77,8 @@ struct BackwardLoop {
     for (Index b = samples.end - 1; b >= samples.begin; --b) {
       const Visit& visit = tape.visit(t, b);
       if (!visit.valid) continue;
-      chunk = {.rows = records.from(visit.record), .places = chunk.places - 1, .count = chunk.count + 1};
-      chunk.places[0] = {.step = t, .sample = b};
+      chunk = Records{.rows = records.from(visit.record), .places = chunk.places - 1, .count = chunk.count + 1};
+      chunk.places[0] = Place{.step = t, .sample = b};
     }
     return chunk.count - later_records;
   }

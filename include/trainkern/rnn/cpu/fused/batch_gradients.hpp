@@ -59,7 +59,7 @@ struct BatchGradients {
     Index count = 0;
     for (Index i = 0; i < tape.visits.size(); ++i) {
       const Visit& visit = tape.visits[i];
-      if (visit.valid) terms[count++] = {.record = records[visit.record], .sample = i % tape.batch};
+      if (visit.valid) terms[count++] = Term{.record = records[visit.record], .sample = i % tape.batch};
     }
     return count;
   }

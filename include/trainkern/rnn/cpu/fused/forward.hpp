@@ -61,7 +61,7 @@ struct ForwardLoop {
     for (; n < arguments.x.steps() && chunk.count <= scratch.chunk; ++n) {
       const Index t = layout.step_at(n, arguments.x.steps());
       for (Index b = samples.begin; b < samples.end; ++b) {
-        if (Visit::is_valid(arguments, t, b)) chunk.places[chunk.count++] = {.step = t, .sample = b};
+        if (Visit::is_valid(arguments, t, b)) chunk.places[chunk.count++] = Place{.step = t, .sample = b};
       }
     }
     return n;

@@ -146,13 +146,14 @@ class GradientProducts {
 
   /// out += operands^T * d_sums, in the rows that are listed, or in all.
   void add(const Panels<T>& operands, const Panels<T>& d_sums, Rows<T> out, const Index* out_rows) const {
-    format_.multiply(isa_, {.a = {.data = operands.data, .stride = operands.stride()},
-                            .a_layout = LeftLayout::packed,
-                            .rows = operands.count,
-                            .b = d_sums.readable(),
-                            .out = out,
-                            .accumulate = true,
-                            .out_rows = out_rows});
+    const BlockProduct<float> product{.a = {.data = operands.data, .stride = operands.stride()},
+                                      .a_layout = LeftLayout::packed,
+                                      .rows = operands.count,
+                                      .b = d_sums.readable(),
+                                      .out = out,
+                                      .accumulate = true,
+                                      .out_rows = out_rows};
+    format_.multiply(isa_, product);
   }
 
  private:

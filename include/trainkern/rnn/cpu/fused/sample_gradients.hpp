@@ -51,9 +51,9 @@ struct SampleGradients {
     products.allocate(arena, longest_run, most_cols);
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       const Index rows = gradients[i].rows();
-      scratch[i] = {.kept = KeptLists(arena, tape.batch, rows),
-                    .operands = room_for<T>(arena, most_runs, products.operands(longest_run, rows).size()),
-                    .sums = room_for<T>(arena, columns.tasks() * rows, most_cols)};
+      scratch[i] = Scratch{.kept = KeptLists(arena, tape.batch, rows),
+                           .operands = room_for<T>(arena, most_runs, products.operands(longest_run, rows).size()),
+                           .sums = room_for<T>(arena, columns.tasks() * rows, most_cols)};
     }
   }
 
@@ -82,7 +82,7 @@ struct SampleGradients {
     for (Index b = 0; b < tape.batch; ++b) {
       const Index begin = end;
       for (Index t = 0; t < tape.steps; ++t) {
-        if (tape.visit(t, b).valid) terms[end++] = {.record = records[tape.visit(t, b).record], .sample = b};
+        if (tape.visit(t, b).valid) terms[end++] = Term{.record = records[tape.visit(t, b).record], .sample = b};
       }
       for (Index k = begin; k < end; k += longest_run)
         runs[run_count++] = {terms + k, terms + std::min(end, k + longest_run)};

@@ -113,7 +113,7 @@ class SampleProducts {
         if (!tape.visit(t, b).valid) continue;
         const Index i = b * steps_ + counts_[b]++;
         records_[i] = tape.visit(t, b).record;
-        places_[i] = {.step = t, .sample = b};
+        places_[i] = Place{.step = t, .sample = b};
       }
       total += counts_[b];
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "trainkern/matmul/cpu/panels.hpp"
 #include "trainkern/rnn/layout.hpp"
 

@@ -4,7 +4,7 @@ void pack_strips(Target /*target*/, const Layout& layout, const RnnWeights<const
   for_each_vector<T>(units, [&](Index u, auto count) {
     for (int block = 0; block < layout.block_count; ++block, to += lanes<T>)
       store(to, load(biases + layout.offset_of(block) + u));
-    for (const MatrixView<const T> matrix : {weights.kernel, weights.recurrent_kernel}) {
+    for (const MatrixView<const T> matrix : std::array{weights.kernel, weights.recurrent_kernel}) {
       for (Index k = 0; k < matrix.rows(); ++k) {
         for (Index g = 0; g < gates; ++g, to += lanes<T>) store(to, load(row_data(matrix, k) + g * units + u, count));
       }

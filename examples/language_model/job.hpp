@@ -1,0 +1,99 @@
+#pragma once
+
+// What comes before and after the training, on the CPU or on a GPU: the flags, the text, a new model, and the report.
+
+#include <cmath>
+#include <cstddef>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "common/progress.hpp"
+#include "common/run.hpp"
+#include "corpus.hpp"
+#include "model.hpp"
+#include "sample.hpp"
+
+namespace language_model {
+
+constexpr double peak_learning_rate = 0.01, largest_gradient_norm = 1;
+
+/// In nats a token.
+inline double evaluate(Model& model, const Streams& text, const tk::Context& context) {
+  model.reset_state();
+  Batch batch;
+  double sum = 0;
+  for (std::size_t i = 0; i < text.batches(); ++i) {
+    text.fill(i, batch);
+    sum += static_cast<double>(batch.targets.size()) * model.loss(batch, context);
+  }
+  return sum / static_cast<double>(text.positions());
+}
+
+class Job {
+  CLI::App flags_;
+  std::string path_;
+
+ public:
+  bool words = false;
+  LstmChoices choices;
+  example::RunOptions run{.epochs = 2};
+  example::Checkpoints checkpoints{with_own_flags()};
+
+  explicit Job(const std::string& description) : flags_(description) {
+    checkpoints.keep("--words", words);
+    checkpoints.keep("--shared-by-batch", choices.shared_by_batch);
+    checkpoints.keep("--bf16", choices.bf16);
+  }
+
+  /// False after --help.
+  bool parse(int argc, char** argv) { return example::parse(flags_, argc, argv); }
+
+  /// A resumed run takes its choices from the checkpoint here.
+  Corpus read_corpus() {
+    const std::string text = path_.empty() ? project_text(EXAMPLES_FOLDER) : example::read_file(path_);
+    example::Fingerprint fingerprint;
+    for (const char byte : text) fingerprint.add(static_cast<unsigned char>(byte));
+    checkpoints.prepare(run, path_, {{"data", fingerprint.text()}});
+    return {text_name(), text, words ? Unit::word : Unit::byte};
+  }
+
+  [[nodiscard]] std::unique_ptr<Model> make_model(const Corpus& corpus) const {
+    const auto vocabulary = static_cast<tk::Index>(corpus.vocabulary_size());
+    if (words) return std::make_unique<WordModel>(vocabulary, choices, tk::SeedGenerator(run.seed));
+    return std::make_unique<ByteModel>(vocabulary, choices, tk::SeedGenerator(run.seed));
+  }
+
+  [[nodiscard]] example::Progress announce(const Corpus& corpus) const {
+    std::printf("learning from %s: %zu %s, %zu distinct\n", text_name().c_str(), corpus.tokens().size(), corpus.units(),
+                corpus.vocabulary_size());
+    return {words ? "words" : "chars", corpus.training().positions(), run.epochs};
+  }
+
+  void report(Model& model, const Corpus& corpus, const tk::Context& context) const {
+    model.set_training(false);
+    std::printf("\n--- sample ---\n%s\n--------------\n\n",
+                printable(sample_text(model, corpus, 400, run.seed, context)).c_str());
+    const double loss = evaluate(model, corpus.validation(), context);
+    if (words) {
+      std::printf("validation perplexity: %.1f\n", std::exp(loss));
+    } else {
+      std::printf("validation loss: %.3f nats/char\n", loss);
+    }
+  }
+
+ private:
+  /// They come before those of the checkpoints in the help.
+  CLI::App& with_own_flags() {
+    example::add_file(flags_, "--text", path_, "what to learn from (default: trainkern's own source and docs)");
+    flags_.add_flag("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
+    flags_.add_flag("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
+    flags_.add_flag("--bf16", choices.bf16, "run the LSTMs in bfloat16");
+    run.add_to(flags_);
+    return flags_;
+  }
+
+  [[nodiscard]] std::string text_name() const { return path_.empty() ? "trainkern's source and docs" : path_; }
+};
+
+}  // namespace language_model

@@ -1,0 +1,173 @@
+#pragma once
+
+// Views of device memory. Each wraps the host's view of the same name, which is what the checks and the kernels take.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <concepts>
+#include <string_view>
+#include <type_traits>
+
+#include "trainkern/core/sequence_view.hpp"
+
+namespace trainkern {
+namespace detail::gpu {
+
+/// The library's type for elements of T: CUDA's 16-bit types have the bits of Eigen's.
+template <class T, class Plain = std::remove_const_t<T>>
+using Element =
+    ConstLike<T, std::conditional_t<std::is_same_v<Plain, __half>, Eigen::half,
+                                    std::conditional_t<std::is_same_v<Plain, __nv_bfloat16>, Eigen::bfloat16, Plain>>>;
+
+template <class T>
+using Scalar = std::remove_const_t<Element<T>>;
+
+/// From gains its const.
+template <class From, class To>
+concept GainsConst = std::same_as<const From, To> && !std::same_as<From, To>;
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// `size` contiguous elements of device memory that the caller owns. Otherwise as the host's.
+template <class T>
+class VectorView {
+ public:
+  VectorView() = default;
+  VectorView(T* data, Index size) : view_(data, size) {}
+  template <detail::gpu::GainsConst<T> Mutable>
+  VectorView(const VectorView<Mutable>& other) : view_(other.view_) {}
+
+  [[nodiscard]] bool given() const { return view_.given(); }
+  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] Index size() const { return view_.size(); }
+
+ private:
+  template <class>
+  friend class VectorView;
+  trainkern::VectorView<T> view_;
+};
+
+/// rows x cols elements of device memory that the caller owns. Otherwise as the host's.
+template <class T>
+class MatrixView {
+ public:
+  MatrixView() = default;
+  MatrixView(T* data, Index rows, Index cols) : view_(data, rows, cols) {}
+  MatrixView(T* data, Index rows, Index cols, Index row_stride) : view_(data, rows, cols, row_stride) {}
+  template <detail::gpu::GainsConst<T> Mutable>
+  MatrixView(const MatrixView<Mutable>& other) : view_(other.view_) {}
+
+  [[nodiscard]] bool given() const { return view_.given(); }
+  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] Index rows() const { return view_.rows(); }
+  [[nodiscard]] Index cols() const { return view_.cols(); }
+  [[nodiscard]] Index row_stride() const { return view_.row_stride(); }
+  [[nodiscard]] Index size() const { return view_.size(); }
+
+  /// The index is not checked.
+  [[nodiscard]] VectorView<T> row(Index r) const { return {detail::row_data(view_, r), cols()}; }
+
+ private:
+  template <class>
+  friend class MatrixView;
+  trainkern::MatrixView<T> view_;
+};
+
+/// steps x batch x features elements of device memory that the caller owns. Otherwise as the host's.
+template <class T>
+class SequenceView {
+ public:
+  SequenceView() = default;
+  SequenceView(T* data, Index steps, Index batch, Index features, Index step_stride, Index batch_stride)
+      : view_(data, steps, batch, features, step_stride, batch_stride) {}
+  template <detail::gpu::GainsConst<T> Mutable>
+  SequenceView(const SequenceView<Mutable>& other) : view_(other.view_) {}
+
+  [[nodiscard]] bool given() const { return view_.given(); }
+  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] Index steps() const { return view_.steps(); }
+  [[nodiscard]] Index batch() const { return view_.batch(); }
+  [[nodiscard]] Index features() const { return view_.features(); }
+  [[nodiscard]] Index step_stride() const { return view_.step_stride(); }
+  [[nodiscard]] Index batch_stride() const { return view_.batch_stride(); }
+
+ private:
+  template <class>
+  friend class SequenceView;
+  trainkern::SequenceView<T> view_;
+};
+
+}  // namespace cuda
+
+namespace detail::gpu {
+
+// The host's views over device addresses, whose elements only kernels may touch.
+
+template <class T>
+VectorView<Element<T>> unwrap(const cuda::VectorView<T>& view) {
+  if (!view.given()) return {};
+  return {reinterpret_cast<Element<T>*>(view.data()), view.size()};
+}
+
+template <class T>
+MatrixView<Element<T>> unwrap(const cuda::MatrixView<T>& view) {
+  if (!view.given()) return {};
+  return {reinterpret_cast<Element<T>*>(view.data()), view.rows(), view.cols(), view.row_stride()};
+}
+
+template <class T>
+SequenceView<Element<T>> unwrap(const cuda::SequenceView<T>& view) {
+  if (!view.given()) return {};
+  return {reinterpret_cast<Element<T>*>(view.data()),
+          view.steps(),
+          view.batch(),
+          view.features(),
+          view.step_stride(),
+          view.batch_stride()};
+}
+
+template <template <class> class View, class T>
+auto input(const View<T>& view) {
+  return unwrap(View<const T>(view));
+}
+
+template <template <class> class View, class T>
+auto output(const View<T>& view) {
+  static_assert(!std::is_const_v<T>, "this argument is const, but must be written");
+  return unwrap(view);
+}
+
+template <class Id>
+VectorView<const Scalar<Id>> input_ids(const cuda::VectorView<Id>& ids) {
+  return read_ids(input(ids));
+}
+
+template <class T>
+cuda::SequenceView<T> wrap_sequence(std::string_view function, const cuda::MatrixView<T>& matrix, Index batch,
+                                    bool steps_are_outer) {
+  if (!matrix.given()) return {};
+  const auto view = as_sequence(function, unwrap(matrix), batch, steps_are_outer);
+  return {matrix.data(), view.steps(), view.batch(), view.features(), view.step_stride(), view.batch_stride()};
+}
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// Views a matrix whose row is `step * batch + sample`. Throws Error unless the rows are a multiple of batch.
+template <class T>
+SequenceView<T> time_major(const MatrixView<T>& matrix, Index batch) {
+  return detail::gpu::wrap_sequence("cuda::time_major", matrix, batch, /*steps_are_outer=*/true);
+}
+
+/// As time_major, for a matrix whose row is `sample * steps + step`.
+template <class T>
+SequenceView<T> batch_major(const MatrixView<T>& matrix, Index batch) {
+  return detail::gpu::wrap_sequence("cuda::batch_major", matrix, batch, /*steps_are_outer=*/false);
+}
+
+}  // namespace cuda
+}  // namespace trainkern

@@ -1,0 +1,93 @@
+#pragma once
+
+// Adam's state between the host and the device. Checkpoints hold the host's, so either side can resume the other's run.
+
+#include <cstdint>
+
+#include "trainkern/optim/adam.hpp"
+#include "trainkern/optim/cuda/dense_adam.hpp"
+
+namespace trainkern {
+namespace detail {
+
+struct SlotTransfer {
+  template <class Device>
+  static constexpr bool is_lazy = requires(Device& device) {
+    device.row_counts();
+  };
+
+  template <class Device>
+  static void upload(const Optimizer& host, const AnyParameter& parameter, Device& device,
+                     const cuda::Context& context) {
+    const gpu::Call call("cuda::upload_state", context);
+    check_shape(call.check, parameter, device);
+    const ParameterSlots* slots = host.find_slots(parameter);
+    if (slots != nullptr && slots->step_count == 0) slots = nullptr;
+    device.set_step_count(slots != nullptr ? slots->step_count : 0, context);
+    if (slots != nullptr) {
+      gpu::upload_matrix(call, slots->view<float>(AdamRule::momentum), gpu::unwrap(device.momentum()));
+      gpu::upload_matrix(call, slots->view<float>(AdamRule::velocity), gpu::unwrap(device.velocity()));
+    } else {
+      cuda::zero(device.momentum(), context);
+      cuda::zero(device.velocity(), context);
+    }
+    if constexpr (is_lazy<Device>) {
+      cuda::zero(device.row_counts(), context);
+      if (slots != nullptr && slots->row_counts().size() > 0)
+        cuda::upload(slots->row_counts(), device.row_counts(), context);
+    }
+  }
+
+  template <class Device>
+  static void download(const Device& device, Optimizer& host, const AnyParameter& parameter,
+                       const cuda::Context& context) {
+    gpu::Call call("cuda::download_state", context);
+    check_shape(call.check, parameter, device);
+    call.synchronize();
+    const std::int64_t step_count = device.step_count(context);
+    ParameterSlots& slots = host.slots_for(parameter);
+    if (step_count == 0) return slots.start_afresh();
+
+    constexpr bool dense = !is_lazy<Device>;
+    slots.reserve(AdamRule::slot_count(), dense);
+    if constexpr (!dense) {
+      slots.reserve_row_counts();
+      cuda::download(device.row_counts(), slots.row_counts(), context);
+    }
+    gpu::download_matrix(call, gpu::unwrap(device.momentum()), slots.view<float>(AdamRule::momentum));
+    gpu::download_matrix(call, gpu::unwrap(device.velocity()), slots.view<float>(AdamRule::velocity));
+    slots.step_count = step_count;
+    slots.dense = dense;
+    storage_of(parameter)->gradient->note_step(dense);
+  }
+
+ private:
+  template <class Device>
+  static void check_shape(const Check& check, const AnyParameter& parameter, const Device& device) {
+    const ParameterStorage& storage = *storage_of(parameter);
+    check.that(storage.dtype != Dtype::f64, "the parameter is double, which the GPU's kernels do not take");
+    check.that(storage.rows == device.rows() && storage.cols == device.cols(), "the parameter is ", storage.rows, " x ",
+               storage.cols, ", but the device's optimizer is for ", device.rows(), " x ", device.cols());
+  }
+};
+
+}  // namespace detail
+
+namespace cuda {
+
+/// Gives a DenseAdam or a LazyAdam the moments and counts that the host's Adam has for a parameter, and waits.
+///
+/// The options and the weights are the caller's to copy. Throws Error if the shapes differ.
+template <class T, class DeviceAdam>
+void upload_state(const Adam& from, const Parameter<T>& parameter, DeviceAdam& to, const Context& context = {}) {
+  detail::SlotTransfer::upload(from, parameter, to, context);
+}
+
+/// The other way. It also throws what synchronize does, and then changes nothing.
+template <class T, class DeviceAdam>
+void download_state(const DeviceAdam& from, Adam& to, const Parameter<T>& parameter, const Context& context = {}) {
+  detail::SlotTransfer::download(from, to, parameter, context);
+}
+
+}  // namespace cuda
+}  // namespace trainkern

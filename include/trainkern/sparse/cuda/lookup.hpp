@@ -1,0 +1,127 @@
+#pragma once
+
+// The host's lookups, on float and 16-bit tables. A bad id or offset stops the call.
+
+#include "trainkern/sparse/cuda/checks.hpp"
+#include "trainkern/sparse/cuda/pooling.hpp"
+#include "trainkern/sparse/cuda/sparse_gradient.hpp"
+#include "trainkern/sparse/lookup.hpp"
+
+namespace trainkern {
+namespace cuda {
+
+using trainkern::Pooling;
+
+/// As the host's PoolOptions<float>.
+struct PoolOptions {
+  Pooling pooling = Pooling::sum;
+  VectorView<const float> weights = {};
+  VectorView<float> d_weights = {};
+  Index padding_row = -1;
+};
+
+}  // namespace cuda
+
+namespace detail::gpu {
+
+/// Each id as a bag of its own.
+template <class T, class Id>
+Bags<float, Scalar<Id>> checked_ids(const Check& check, cuda::MatrixView<T> table, cuda::VectorView<Id> ids) {
+  check.given("table", table);
+  check.given("ids", ids);
+  return {.ids = input_ids(ids)};
+}
+
+/// All but the values of the ids and the offsets.
+template <class T, class Id, class Offset>
+auto checked_bags(const Check& check, cuda::MatrixView<T> table, cuda::VectorView<Id> ids,
+                  cuda::VectorView<Offset> offsets, const cuda::PoolOptions& options) {
+  const PoolOptions<float> unwrapped{
+      .pooling = options.pooling, .weights = unwrap(options.weights), .padding_row = options.padding_row};
+  const auto bags = bags_of(checked_ids(check, table, ids).ids, input_ids(offsets), unwrapped);
+  bags.check_offset_count(check);
+  bags.check_pooling(check);
+  check_padding_row(check, bags.padding_row, table.rows());
+  return bags;
+}
+
+template <class T, class Bags, class D>
+void run_lookup_backward(Call& call, MatrixView<const T> table, const Bags& bags, MatrixView<const D> d_out,
+                         cuda::SparseGradient& d_table, VectorView<float> d_weights) {
+  check_d_out(call.check, table, bags, d_out, UnwrappedGradient(d_table));
+  Accumulation accumulation(call, d_table, bags.ids.size(), table.rows());
+  BagIndex index;
+  call.allocate([&](Arena& arena) {
+    accumulation.allocate(arena);
+    if (bags.offsets.given()) index.bag_of = arena.take<Index>(bags.ids.size());
+    if (bags.pooling == Pooling::mean) index.divisors = arena.take<float>(bags.size());
+    if (bags.pooling == Pooling::max) index.winners = take_matrix<Index>(arena, bags.size(), table.cols());
+  });
+  check_bags_on_device(call, bags, table.rows());
+  if (bags.ids.size() == 0) return;
+
+  if (bags.offsets.given()) call.for_indices(bags.size(), IndexBag<Bags>{.bags = bags, .index = index});
+  if (bags.pooling == Pooling::max)
+    call.for_places<1>(bags.size(), table.cols(),
+                       FindWinner<T, Bags>{.table = table, .bags = bags, .winners = index.winners});
+  const BagGradients<Bags, D> batch{.bags = bags, .index = index, .d_out = d_out};
+  accumulation.add(batch);
+  const WeightGradient<T, Bags, D> kernel{.table = table, .batch = batch, .d_weights = d_weights};
+  call.for_teams(d_weights.size(), warp_team_for(table.cols()), kernel);
+}
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// out.row(i) = table.row(ids[i]), or zeros for id -1.
+template <class T, class Id, class Out>
+void gather(MatrixView<T> table, VectorView<Id> ids, MatrixView<Out> out, const Context& context = {}) {
+  using namespace detail::gpu;
+  Call call("cuda::gather", context);
+  const auto bags = checked_ids(call.check, table, ids);
+  detail::check_out(call.check, input(table), bags, output(out));
+  check_ids_on_device(call, bags.ids, table.rows());
+  const GatherRow<Scalar<T>, Scalar<Id>, Scalar<Out>> kernel{
+      .table = input(table), .ids = bags.ids, .out = output(out)};
+  for_fragments(call, out.rows(), out.cols(), kernel);
+}
+
+/// Adds d_out.row(i) to the gradient of row ids[i]. Of the table only the shape is used.
+template <class T, class Id, class D>
+void gather_backward(MatrixView<T> table, VectorView<Id> ids, MatrixView<D> d_out, SparseGradient& d_table,
+                     const Context& context = {}) {
+  using namespace detail::gpu;
+  Call call("cuda::gather_backward", context);
+  run_lookup_backward(call, input(table), checked_ids(call.check, table, ids), input(d_out), d_table, {});
+}
+
+/// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1].
+template <class T, class Id, class Offset, class Out>
+void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<Out> out,
+                   const PoolOptions& options = {}, const Context& context = {}) {
+  using namespace detail::gpu;
+  Call call("cuda::pooled_lookup", context);
+  auto bags = checked_bags(call.check, table, ids, offsets, options);
+  detail::check_out(call.check, input(table), bags, output(out));
+  check_bags_on_device(call, bags, table.rows());
+  const PoolBag<Scalar<T>, decltype(bags), Scalar<Out>> kernel{.table = input(table), .bags = bags, .out = output(out)};
+  for_fragments(call, out.rows(), out.cols(), kernel);
+}
+
+/// Adds the table's gradient to d_table, and overwrites options.d_weights.
+template <class T, class Id, class Offset, class D>
+void pooled_lookup_backward(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<D> d_out,
+                            SparseGradient& d_table, const PoolOptions& options = {}, const Context& context = {}) {
+  using namespace detail::gpu;
+  Call call("cuda::pooled_lookup_backward", context);
+  const auto bags = checked_bags(call.check, table, ids, offsets, options);
+  const auto d_weights = output(options.d_weights);
+  detail::check_d_weights(call.check, bags, d_weights);
+  call.check.apart({{"d_weights", d_weights}},
+                   {{"table", input(table)}, {"d_out", input(d_out)}, {"d_table", input(d_table.values())}});
+  run_lookup_backward(call, input(table), bags, input(d_out), d_table, d_weights);
+}
+
+}  // namespace cuda
+}  // namespace trainkern

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "trainkern/core/cuda/arrays.hpp"
+#include "trainkern/sparse/cuda/update.hpp"
+#include "trainkern/sparse/table_optimizer.hpp"
+
+namespace trainkern::detail::gpu {
+
+template <class Rule>
+struct SetRate {
+  RuleState<Rule>* state;
+  double learning_rate, gradient_limit;
+
+  __device__ void operator()() const {
+    state->learning_rate = learning_rate;
+    state->gradient_limit = gradient_limit;
+  }
+};
+
+/// An update rule with its slots, for one matrix that the caller owns: what lazy and dense steps share.
+///
+/// The learning rate and the step count lie in device memory, so each replay of a graph finds the present ones.
+template <class T, class Rule>
+class Optimizer {
+ protected:
+  using W = Element<T>;
+  using Options = typename Rule::Options;
+  using State = RuleState<Rule>;
+  static_assert(std::is_trivially_copyable_v<State>);
+
+ public:
+  /// On the stream, without waiting. Call it between the replays of a graph, not in it.
+  ///
+  /// Each setter throws Error on a value out of range, with nothing changed.
+  void set_learning_rate(double learning_rate, const cuda::Context& context = {}) {
+    Call call(names_->set_learning_rate, context);
+    const State state = checked_state(call.check, with_learning_rate(options_, learning_rate));
+    call.once(SetRate<Rule>{on_device(call.check), learning_rate, state.gradient_limit});
+    options_.learning_rate = learning_rate;
+  }
+
+  /// It waits. A graph that holds a step must then be captured again.
+  void set_options(const Options& options, const cuda::Context& context = {}) {
+    const Call call(names_->set_options, context);
+    State state = checked_state(call.check, options);
+    state.step_count = read_step_count(call);
+    adopt(call, state);
+  }
+
+  /// These two wait. A step that was stopped does not count.
+  void set_step_count(std::int64_t count, const cuda::Context& context = {}) {
+    const Call call(names_->set_step_count, context);
+    checked_step_count(call.check, count);
+    call.transfer_bytes(&on_device(call.check)->step_count, &count, sizeof count, cudaMemcpyHostToDevice);
+  }
+  [[nodiscard]] std::int64_t step_count(const cuda::Context& context = {}) const {
+    return read_step_count({names_->name, context});
+  }
+
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] Index rows() const { return rows_; }
+  [[nodiscard]] Index cols() const { return cols_; }
+
+ protected:
+  Optimizer(Index rows, Index cols, const Options& options, const TableOptimizerNames& names)
+      : names_(&names), rows_(rows), cols_(cols) {
+    const Call call(names.name, {});
+    const State state = checked_state(call.check, options);
+    checked_size(call.check, rows, cols);
+    state_ = allocate<State>(call.check, 1);
+    adopt(call, state);
+  }
+
+  [[nodiscard]] const TableOptimizerNames& names() const { return *names_; }
+  [[nodiscard]] bool counts_rows() const { return counts_rows_; }
+
+  /// Absent for a slot that is not kept.
+  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const {
+    return slot < slot_count_ ? cuda::MatrixView<float>(slots_[slot]) : cuda::MatrixView<float>();
+  }
+
+  /// Checks the shapes of a step, whose gradient has `count` rows.
+  [[nodiscard]] Weights<W> checked_weights(const Check& check, cuda::MatrixView<T> weights, Index count,
+                                           MatrixView<const float> grads, VectorView<std::int64_t> counts) const {
+    const SlottedTable<W> table{
+        .weights = unwrap(weights), .slots = {unwrap(slot_view(0)), unwrap(slot_view(1))}, .counts = counts};
+    on_device(check);
+    check.required("table", table.weights, rows_, cols_);
+    check_grads(check, Rule::kind, table, count, grads);
+    return {.values = table.weights, .slots = {table.slots[0], table.slots[1]}, .counts = counts.data()};
+  }
+
+  /// Checks the gradient if the options say so, and then counts the step and plans it.
+  void start_step(Call& call, const Segments& segments, StoredRows grads, StepPlan<Rule>* plan) const {
+    if (options_.check_finite) check_finite_on_device(call, segments, grads, &state_->gradient_limit);
+    call.once(StartStep<Rule>{.state = state_.get(), .plan = plan});
+  }
+
+ private:
+  /// The decay is checked here and not at the step, which a graph replays without the host.
+  static State checked_state(const Check& check, const Options& options) {
+    const Rule rule = checked_rule<Rule>(check, options);
+    if (options.check_finite) check_decay(check, options.learning_rate, options.weight_decay);
+    return {.rule = rule,
+            .learning_rate = options.learning_rate,
+            .gradient_limit = gradient_limit<Rule, W>(step_of(rule, 1))};
+  }
+
+  State* on_device(const Check& check) const {
+    check.that(state_ != nullptr, "this optimizer was moved from");
+    return state_.get();
+  }
+
+  [[nodiscard]] std::int64_t read_step_count(const Call& call) const {
+    std::int64_t count = 0;
+    call.transfer_bytes(&count, &on_device(call.check)->step_count, sizeof count, cudaMemcpyDeviceToHost);
+    return count;
+  }
+
+  void adopt(const Call& call, const State& state) {
+    for (; slot_count_ < state.rule.slot_count(); ++slot_count_)
+      slots_[slot_count_] = cuda::Matrix<float>(rows_, Rule::kind.slot_cols(cols_));
+    call.transfer_bytes(state_.get(), &state, sizeof state, cudaMemcpyHostToDevice);
+    options_ = state.rule.options();
+    counts_rows_ = state.rule.counts_rows();
+  }
+
+  const TableOptimizerNames* names_;
+  Index rows_, cols_;
+  Options options_;
+  bool counts_rows_ = false;
+  DevicePointer<State> state_;
+  cuda::Matrix<float> slots_[max_slots];
+  std::size_t slot_count_ = 0;
+};
+
+}  // namespace trainkern::detail::gpu
