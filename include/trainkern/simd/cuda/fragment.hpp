@@ -108,6 +108,17 @@ __device__ inline bool allows_wide_access(const void* data, int count) {
   return count == fragment_size && reinterpret_cast<std::uintptr_t>(data) % sizeof(uint4) == 0;
 }
 
+/// nvcc would break a plain assignment up, to share code with the narrow stores beside it.
+__device__ inline void store_wide(uint4* to, uint4 v) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
+               : "memory");
+#else
+  *to = v;
+#endif
+}
+
 /// `count` elements, and then `rest`.
 template <class T>
 __device__ Fragment load(const T* from, int count, float rest = 0) {
@@ -129,9 +140,9 @@ __device__ void store(T* to, int count, const Fragment& fragment) {
   StoredFragment<T> stored;
   for_each_element([&](int i) { stored.bits[i] = Storage<T>::to_bits(fragment[i]); });
   const auto wide = as<WideAccesses<T>>(stored);
-  // The compiler would break a plain assignment up, to share it with the narrow stores above.
   TRAINKERN_DETAIL_DEVICE_UNROLL
-  for (unsigned i = 0; i < sizeof wide / sizeof(uint4); ++i) __stwb(reinterpret_cast<uint4*>(to) + i, wide.parts[i]);
+  for (unsigned i = 0; i < sizeof wide / sizeof(uint4); ++i)
+    store_wide(reinterpret_cast<uint4*>(to) + i, wide.parts[i]);
 }
 
 /// `rest` also stands for all the elements of an absent view.

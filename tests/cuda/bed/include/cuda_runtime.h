@@ -106,8 +106,6 @@ inline unsigned long long atomicMax(unsigned long long* address, unsigned long l
   return std::exchange(*address, *address < value ? value : *address);
 }
 
-inline void __stwb(uint4* address, uint4 value) { *address = value; }
-
 inline float __fmul_rn(float a, float b) {
   const volatile float product = a * b;
   return product;
