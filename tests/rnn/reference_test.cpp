@@ -7,14 +7,14 @@ namespace trainkern::test {
 namespace {
 
 template <class T>
-void expect_keras_results(Backend backend, const Context& context) {
+void expect_keras_results_from(Backend backend, const Context& context) {
   expect_keras_results<T>([&](const Problem& problem) { return solve<T>(problem, backend, context); });
 }
 
 ISA_SUITE(RnnReference);
 
 TEST_P(RnnReference, FusedWhereItAppliesGivesTheResultsOfKeras) {
-  expect_keras_results<float>(Backend::automatic, context());
+  expect_keras_results_from<float>(Backend::automatic, context());
 }
 
 TEST_P(RnnReference, SkippingGivesTheResultsOfKeras) {
@@ -25,9 +25,9 @@ TEST_P(RnnReference, SkippingGivesTheResultsOfKeras) {
   });
 }
 
-TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) { expect_keras_results<float>(Backend::standard, {}); }
+TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) { expect_keras_results_from<float>(Backend::standard, {}); }
 
-TEST(RnnStandardReference, DoubleGivesTheResultsOfKeras) { expect_keras_results<double>(Backend::automatic, {}); }
+TEST(RnnStandardReference, DoubleGivesTheResultsOfKeras) { expect_keras_results_from<double>(Backend::automatic, {}); }
 
 }  // namespace
 }  // namespace trainkern::test

@@ -71,7 +71,7 @@ TEST(SmallCellCall, TheQuickCheckOfOneStepAgreesWithTheFullOne) {
     const bool has_c = random.chance(0.9);
     bool is_right = true;
     try {
-      detail::check_any_forward({"forward"}, layout, has_c, call);
+      detail::check_forward_shapes({"forward"}, layout, has_c, call);
     } catch (const Error&) {
       is_right = false;
     }
