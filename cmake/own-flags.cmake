@@ -16,6 +16,10 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
   endif()
   # It comes first, so that a level in CMAKE_CXX_FLAGS wins.
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    # For the programs that test no kernel of the CPU: it takes less than half as long to compile.
+    if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+      set(trainkern_quick_level -Og)
+    endif()
     string(PREPEND CMAKE_CXX_FLAGS "-O2 ")
   endif()
 endif()

@@ -2,3 +2,4 @@ trainkern_add_test(core_test context_test.cpp footprint_test.cpp seed_generator_
 if(TARGET trainkern::openmp)
   target_link_libraries(core_test PRIVATE trainkern::openmp)
 endif()
+target_compile_options(core_test PRIVATE ${trainkern_quick_level})
