@@ -17,7 +17,6 @@ struct RandomWords {
   std::uint32_t words[size];
 
   TRAINKERN_DETAIL_HOST_DEVICE constexpr std::uint32_t operator[](std::size_t i) const { return words[i]; }
-  bool operator==(const RandomWords&) const = default;
 };
 
 TRAINKERN_DETAIL_HOST_DEVICE constexpr std::uint32_t low_word(std::uint64_t x) { return static_cast<std::uint32_t>(x); }

@@ -51,29 +51,26 @@ struct BackwardPass {
 template <class T, class Equations>
 struct StepBackward {
   BackwardPass<T> pass;
-  Index n;
-  int stage_number;
-  Stage stage;
+  Moment now;
 
   __device__ void operator()(Place at) const {
     const Layout& layout = pass.cell.layout;
-    const Index t = layout.step_at(n, pass.recording.steps), row = pass.recording.row(t, at.row);
+    const Index row = pass.recording.row(now.t, at.row);
     const Visit visit = pass.recording.visits[row];
-    const bool ends_step = stage_number + 1 == layout.stage_count;
-    State state = ends_step ? pass.before_step(n + 1, at) : pass.after_stage(stage_number + 1, at);
-    if (ends_step && visit.output && pass.arguments.d_y.given())
-      state[0] += read(pass.arguments.d_y(t, at.row, at.col));
+    State state = now.ends_step ? pass.before_step(now.n + 1, at) : pass.after_stage(now.stage_number + 1, at);
+    if (now.ends_step && visit.output && pass.arguments.d_y.given())
+      state[0] += read(pass.arguments.d_y(now.t, at.row, at.col));
 
     float* const record = &pass.recording.records(row, at.col);
     Registers<Equations::block_count> blocks;
     if (visit.valid) {
       blocks.for_each([&](int block, float& value) { value = record[layout.offset_of(block)]; });
-      step_backward(Equations{}, stage.id, Unit<Equations>{.layout = layout, .blocks = blocks, .carried = state});
+      step_backward(Equations{}, now.stage.id, Unit<Equations>{.layout = layout, .blocks = blocks, .carried = state});
     }
     blocks.for_each([&](int block, float value) {
       if (block < Equations::gates) record[layout.offset_of(block)] = value;
     });
-    for (int g = stage.gates.begin; g < stage.gates.end; ++g)
+    for (int g = now.stage.gates.begin; g < now.stage.gates.end; ++g)
       pass.d_products(row, layout.offset_of(g) + at.col) = blocks.select(pass.cell.targets[g]);
     store_state(pass.carried.h, pass.carried.c, at, state);
   }
@@ -93,9 +90,10 @@ void run_time_loop_backward(Call& call, const Blas& blas, const BackwardPass<T>&
   const Layout& layout = pass.cell.layout;
   const Recording& recording = pass.recording;
   for (Index n = recording.steps - 1; n >= 0; --n) {
-    const MatrixView<float> d_products = recording.step_of(pass.d_products, layout.step_at(n, recording.steps));
     for (int s = layout.stage_count - 1; s >= 0; --s) {
-      const StepBackward<T, Equations> kernel{.pass = pass, .n = n, .stage_number = s, .stage = layout.stage(s)};
+      const Moment now(layout, recording.steps, n, s);
+      const MatrixView<float> d_products = recording.step_of(pass.d_products, now.t);
+      const StepBackward<T, Equations> kernel{.pass = pass, .now = now};
       call.for_places<1>(recording.batch, layout.units, kernel);
       for (int i = 0; i < recording.recurrent[s].count; ++i) {
         const Gates gates = recording.recurrent[s].items[i].gates;

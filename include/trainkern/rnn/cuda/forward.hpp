@@ -76,25 +76,22 @@ struct StartForward {
 template <class T, class Equations>
 struct StepForward {
   ForwardPass<T> pass;
-  Index n;
-  int stage_number;
-  Stage stage;
+  Moment now;
 
   __device__ void operator()(Place at) const {
-    const Layout& layout = pass.cell.layout;
-    const Index t = layout.step_at(n, pass.recording.steps), row = pass.recording.row(t, at.row);
+    const Index row = pass.recording.row(now.t, at.row);
     const Visit visit = pass.recording.visits[row];
     State state = load_state(pass.carried.h, pass.carried.c, at);
     Registers<Equations::block_count> blocks;
     if (visit.valid) run_equations(&pass.recording.records(row, at.col), at, blocks, state);
 
-    if (stage_number + 1 < layout.stage_count) {
-      const Operands& next = pass.recording.recurrent[stage_number + 1];
+    if (!now.ends_step) {
+      const Operands& next = pass.recording.recurrent[now.stage_number + 1];
       store_state(pass.carried.h, pass.carried.c, at, state);
       return pass.feed(next, row, at, blocks.select(next.items[0].wiring.source));
     }
-    if (pass.arguments.y.given()) write(pass.arguments.y(t, at.row, at.col), visit.output ? state[0] : 0);
-    pass.enter_step(n + 1, at, state);
+    if (pass.arguments.y.given()) write(pass.arguments.y(now.t, at.row, at.col), visit.output ? state[0] : 0);
+    pass.enter_step(now.n + 1, at, state);
   }
 
   /// Before the first stage, a record holds only the gates' input products.
@@ -102,15 +99,15 @@ struct StepForward {
                                 State& state) const {
     const Layout& layout = pass.cell.layout;
     blocks.for_each([&](int block, float& value) {
-      if (block < Equations::gates || stage_number > 0) value = record[layout.offset_of(block)];
+      if (block < Equations::gates || now.stage_number > 0) value = record[layout.offset_of(block)];
     });
     blocks[Equations::previous_h] = state[0];
-    for (int g = stage.gates.begin; g < stage.gates.end; ++g)
+    for (int g = now.stage.gates.begin; g < now.stage.gates.end; ++g)
       blocks.add_to(pass.cell.targets[g], pass.products(at.row, layout.offset_of(g) + at.col));
 
     const Unit<Equations> unit{.layout = layout, .blocks = blocks, .carried = state, .biases = pass.biases + at.col};
-    step_forward(Equations{}, stage.id, unit);
-    step_output(Equations{}, stage.id, unit);
+    step_forward(Equations{}, now.stage.id, unit);
+    step_output(Equations{}, now.stage.id, unit);
     blocks.for_each([&](int block, float value) { record[layout.offset_of(block)] = value; });
   }
 };
@@ -133,12 +130,13 @@ void run_forward(Call& call, const Blas& blas, const ForwardPass<T>& pass, const
   call.for_places<1>(recording.batch, layout.units, StartForward<T>{pass});
   for (Index n = 0; n < recording.steps; ++n) {
     for (int s = 0; s < layout.stage_count; ++s) {
+      const Moment now(layout, recording.steps, n, s);
       for (const Operand& operand : recording.recurrent[s]) {
-        blas.multiply({.a = recording.step_of(operand.values, layout.step_at(n, recording.steps)),
+        blas.multiply({.a = recording.step_of(operand.values, now.t),
                        .b = columns_of_gates(layout, weights.recurrent_kernel, operand.gates),
                        .out = columns_of_gates(layout, pass.products, operand.gates)});
       }
-      const StepForward<T, Equations> kernel{.pass = pass, .n = n, .stage_number = s, .stage = layout.stage(s)};
+      const StepForward<T, Equations> kernel{.pass = pass, .now = now};
       call.for_places<1>(recording.batch, layout.units, kernel);
     }
   }

@@ -62,6 +62,21 @@ struct CellPlan {
   }
 };
 
+/// Which kernel of the time loop this is.
+struct Moment {
+  Index n = 0, t = 0;  // step t is processed n-th
+  int stage_number = 0;
+  Stage stage;
+  bool ends_step = false;
+
+  Moment(const Layout& layout, Index steps, Index nth, int number)
+      : n(nth),
+        t(layout.step_at(nth, steps)),
+        stage_number(number),
+        stage(layout.stage(number)),
+        ends_step(number + 1 == layout.stage_count) {}
+};
+
 /// What a cell's equations see. PlainUnit documents it.
 template <class Equations>
 struct Unit {
