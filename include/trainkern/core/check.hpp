@@ -31,6 +31,10 @@ struct Check {
     that(view.given(), name, " is required, but is absent");
   }
 
+  void not_negative(Index rows, Index cols) const {
+    that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+  }
+
   /// An absent view passes the shape checks.
   template <class T>
   TRAINKERN_DETAIL_NOINLINE void shape(std::string_view name, const VectorView<T>& view, Index size) const {

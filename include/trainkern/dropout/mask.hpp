@@ -103,7 +103,7 @@ class DropoutMask {
   TRAINKERN_DETAIL_NOINLINE void draw(const detail::Check& check, Index rows, Index cols, const Dropout& options,
                                       const Context& context) {
     detail::check_context(check.function, context);
-    check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    check.not_negative(rows, cols);
     const detail::MaskRule rule = detail::mask_rule(check, options, rows, cols);
     clear(rows, cols, options);
     detail::draw_stored_mask(rule, rows, cols, words_.data(), context);

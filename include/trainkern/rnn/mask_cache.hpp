@@ -97,7 +97,7 @@ class MaskCache {
   template <class Access>
   TRAINKERN_DETAIL_NOINLINE std::span<const Mask> get(const Check& check, Masks& set, Index batch, Index cols,
                                                       const Access& access) {
-    check.that(batch >= 0 && cols >= 0, "the shape ", batch, " x ", cols, " is negative");
+    check.not_negative(batch, cols);
     const Index rows = rows_for(batch);
     if (set.rate == 0) return {};
     check.that(!set.masks.empty(), "this cache was moved from");

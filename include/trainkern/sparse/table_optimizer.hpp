@@ -70,7 +70,7 @@ class TableOptimizer {
  protected:
   TableOptimizer(Index rows, Index cols, const Options& options, const TableOptimizerNames& names)
       : names_(&names), rule_(checked_rule<Rule>({names.name}, options)), cols_(cols), slots_(Rule::kind, rows, cols) {
-    Check{names.name}.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    Check{names.name}.not_negative(rows, cols);
     checked_product(names.name, rows, checked_product(names.name, cols, max_slots));
     slots_.reserve_for(rule_);
   }

@@ -36,7 +36,7 @@ class Owning : public View {
 };
 
 inline Index checked_size(const Check& check, Index rows, Index cols) {
-  check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+  check.not_negative(rows, cols);
   return checked_product(check.function, rows, cols);
 }
 

@@ -101,8 +101,6 @@ class Call {
     return {faults.get()};
   }
 
-  using Raise = void (*)(const Check&, const Finding&);
-
   /// If the check has failed, the host will later call raise with describe.finding_at(the first bad position).
   template <class Describe>
   void conclude_check(const Describe& describe, Raise raise) {
@@ -125,7 +123,6 @@ class Call {
 
   /// Waits for the stream, and throws the first fault since the last time.
   void synchronize() {
-    check_not_capturing(check, context.stream);
     FaultState* const on_device = workspace().faults_.get();
     FaultState state{};
     transfer_bytes(&state, on_device, on_device != nullptr ? size_of<FaultState> : 0, cudaMemcpyDeviceToHost);

@@ -18,10 +18,13 @@ struct Finding {
   Index limit = 0;
 };
 
+/// Throws the Error for a finding.
+using Raise = void (*)(const Check&, const Finding&);
+
 /// Both fields point into the host's constants. The device only stores them.
 struct Complaint {
   Check check;
-  void (*raise)(const Check&, const Finding&) = nullptr;
+  Raise raise = nullptr;
 };
 
 /// In device memory, where it starts as zeros.

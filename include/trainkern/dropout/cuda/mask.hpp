@@ -109,7 +109,7 @@ class DropoutMask {
 
   void draw(detail::gpu::Call& call, Index rows, Index cols, const Dropout& options) {
     using namespace detail::gpu;
-    call.check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " is negative");
+    call.check.not_negative(rows, cols);
     const detail::MaskRule rule = detail::mask_rule(call.check, options, rows, cols);
     const DrawWord kernel{.mask = drawn_mask(call, rule),
                           .words = {reserve(call, rows, cols), rows, words_per_row(cols)}};

@@ -12,6 +12,10 @@
 #include "trainkern/sparse/cuda/sparse_gradient.hpp"
 
 namespace trainkern {
+namespace detail::gpu {
+struct ClippedRows;
+}
+
 namespace cuda {
 
 /// A dense or a sparse gradient, in a list of them.
@@ -22,13 +26,8 @@ class GradientRef {
   /// It follows the gradient as that grows.
   GradientRef(SparseGradient& sparse) : sparse_(&sparse) {}
 
-  [[nodiscard]] MatrixView<float> values() const { return sparse_ != nullptr ? sparse_->values() : dense_; }
-  /// Absent for a dense one.
-  [[nodiscard]] VectorView<const std::int64_t> ids() const {
-    return sparse_ != nullptr ? sparse_->ids() : VectorView<const std::int64_t>();
-  }
-
  private:
+  friend struct detail::gpu::ClippedRows;
   MatrixView<float> dense_;
   SparseGradient* sparse_ = nullptr;
 };
@@ -39,10 +38,12 @@ namespace detail::gpu {
 
 struct ClippedRows {
   MatrixView<float> values;
-  VectorView<const std::int64_t> ids;
+  VectorView<const std::int64_t> ids;  // absent for a dense one
 
   explicit ClippedRows(const cuda::GradientRef& gradient)
-      : values(unwrap(gradient.values())), ids(unwrap(gradient.ids())) {}
+      : values(unwrap(gradient.sparse_ != nullptr ? gradient.sparse_->values() : gradient.dense_)) {
+    if (gradient.sparse_ != nullptr) ids = unwrap(gradient.sparse_->ids());
+  }
 
   [[nodiscard]] __device__ bool counts(Index r) const { return !ids.given() || ids[r] != no_row; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index fragments_per_row() const {
@@ -122,7 +123,7 @@ inline void clip_grad_norm(std::span<const GradientRef> gradients, double max_no
     pieces += gradient.pieces();
     call.check.apart({{"norm", unwrap(norm)}}, {{"a gradient", gradient.values}});
     for (const GradientRef& earlier : gradients.first(i))
-      call.check.apart({{"a gradient", gradient.values}}, {{"another", unwrap(earlier.values())}});
+      call.check.apart({{"a gradient", gradient.values}}, {{"another", ClippedRows(earlier).values}});
   }
   double *sums = nullptr, *found = norm.data();
   call.allocate([&](detail::Arena& arena) {
@@ -141,7 +142,7 @@ inline void clip_grad_norm(std::span<const GradientRef> gradients, double max_no
                       [](const detail::Check& check, const Finding& bad) { detail::refuse_norm(check, bad.real); });
   for (const GradientRef& each : gradients) {
     const ScaleToNorm kernel{.gradient = ClippedRows(each), .norm = found, .max_norm = max_norm};
-    for_fragments(call, each.values().rows(), each.values().cols(), kernel);
+    for_fragments(call, kernel.gradient.values.rows(), kernel.gradient.values.cols(), kernel);
   }
 }
 

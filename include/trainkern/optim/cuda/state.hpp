@@ -36,6 +36,7 @@ struct SlotTransfer {
       if (slots != nullptr && slots->row_counts().size() > 0)
         cuda::upload(slots->row_counts(), device.row_counts(), context);
     }
+    gpu::wait_for(call.check, context.stream);
   }
 
   template <class Device>

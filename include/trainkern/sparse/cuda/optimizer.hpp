@@ -38,8 +38,9 @@ class Optimizer {
   /// Each setter throws Error on a value out of range, with nothing changed.
   void set_learning_rate(double learning_rate, const cuda::Context& context = {}) {
     Call call(names_->set_learning_rate, context);
-    const State state = checked_state(call.check, with_learning_rate(options_, learning_rate));
-    call.once(SetRate<Rule>{on_device(call.check), learning_rate, state.gradient_limit});
+    const Options options = with_learning_rate(options_, learning_rate);
+    check_options(call.check, options);
+    call.once(SetRate<Rule>{on_device(call.check), learning_rate, limit_at(learning_rate)});
     options_.learning_rate = learning_rate;
   }
 
@@ -79,9 +80,7 @@ class Optimizer {
   [[nodiscard]] bool counts_rows() const { return counts_rows_; }
 
   /// Absent for a slot that is not kept.
-  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const {
-    return slot < slot_count_ ? cuda::MatrixView<float>(slots_[slot]) : cuda::MatrixView<float>();
-  }
+  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const { return slots_[slot]; }
 
   /// Checks the shapes of a step, whose gradient has `count` rows.
   [[nodiscard]] Weights<W> checked_weights(const Check& check, cuda::MatrixView<T> weights, Index count,
@@ -102,12 +101,18 @@ class Optimizer {
 
  private:
   /// The decay is checked here and not at the step, which a graph replays without the host.
-  static State checked_state(const Check& check, const Options& options) {
-    const Rule rule = checked_rule<Rule>(check, options);
+  static void check_options(const Check& check, const Options& options) {
+    Rule::check_options(check, options);
     if (options.check_finite) check_decay(check, options.learning_rate, options.weight_decay);
-    return {.rule = rule,
+  }
+
+  static double limit_at(double learning_rate) { return gradient_limit<Rule, W>({.learning_rate = learning_rate}); }
+
+  static State checked_state(const Check& check, const Options& options) {
+    check_options(check, options);
+    return {.rule = Rule(options),
             .learning_rate = options.learning_rate,
-            .gradient_limit = gradient_limit<Rule, W>(step_of(rule, 1))};
+            .gradient_limit = limit_at(options.learning_rate)};
   }
 
   State* on_device(const Check& check) const {
@@ -122,8 +127,9 @@ class Optimizer {
   }
 
   void adopt(const Call& call, const State& state) {
-    for (; slot_count_ < state.rule.slot_count(); ++slot_count_)
-      slots_[slot_count_] = cuda::Matrix<float>(rows_, Rule::kind.slot_cols(cols_));
+    for (std::size_t slot = 0; slot < state.rule.slot_count(); ++slot) {
+      if (!slots_[slot].given()) slots_[slot] = cuda::Matrix<float>(rows_, Rule::kind.slot_cols(cols_));
+    }
     call.transfer_bytes(state_.get(), &state, sizeof state, cudaMemcpyHostToDevice);
     options_ = state.rule.options();
     counts_rows_ = state.rule.counts_rows();
@@ -135,7 +141,6 @@ class Optimizer {
   bool counts_rows_ = false;
   DevicePointer<State> state_;
   cuda::Matrix<float> slots_[max_slots];
-  std::size_t slot_count_ = 0;
 };
 
 }  // namespace trainkern::detail::gpu
