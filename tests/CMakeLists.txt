@@ -13,7 +13,7 @@ target_link_libraries(test_support
   PUBLIC trainkern::trainkern GTest::gtest_main Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(support/reference_case.cpp PROPERTIES
-  COMPILE_DEFINITIONS DEFAULT_CASES="${PROJECT_SOURCE_DIR}/../shared/cases/data")
+  COMPILE_DEFINITIONS KEPT_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases/data")
 
 # The tests of masks ask for it with __has_include.
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h)

@@ -116,9 +116,7 @@ TEST_P(CudaDropout, StoredMasksAreThoseOfTheHost) {
 }
 
 TEST_P(CudaDropout, GivesTheMasksOfTheReference) {
-  const auto cases = reference_cases("dropout_mask");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("dropout_mask")) {
     const cuda::Matrix<float> x = uploaded(Matrix<float>(Matrix<float>::Ones(c.integer("rows"), c.integer("cols"))));
     cuda::dropout(x, x, dropout_of_case(c), context);
     EXPECT_TRUE(same_bits(converted<bool>(downloaded(x)), c.matrix<bool>("expected.kept"))) << c.name();
@@ -126,9 +124,7 @@ TEST_P(CudaDropout, GivesTheMasksOfTheReference) {
 }
 
 TEST_P(CudaDropout, GivesTheResultsOfPyTorch) {
-  const auto cases = reference_cases("bias_dropout_add");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("bias_dropout_add")) {
     SCOPED_TRACE(c.name());
     const auto x = uploaded(c.matrix<float>("x")), residual = uploaded(c.matrix<float>("residual"));
     const auto d_out = uploaded(c.matrix<float>("d_out"));

@@ -101,9 +101,7 @@ TEST_P(CudaLookup, BagsFollowTheHostUnderEveryPooling) {
 }
 
 TEST_P(CudaLookup, BagsGivePyTorchsNumbers) {
-  const auto cases = reference_cases("embedding_bag");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("embedding_bag")) {
     SCOPED_TRACE(c.name());
     const auto table = uploaded(c.matrix<float>("table")), d_out = uploaded(c.matrix<float>("d_out"));
     const auto ids = uploaded(c.vector<std::int64_t>("ids")), offsets = uploaded(c.vector<std::int64_t>("offsets"));

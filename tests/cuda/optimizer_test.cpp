@@ -67,9 +67,7 @@ TEST_P(CudaOptimizer, AdagradStepsByItsRateWhereSquaresUnderflow) {
 }
 
 TEST_P(CudaOptimizer, LazyAdamGivesPyTorchsNumbers) {
-  const auto cases = reference_cases("lazy_adam");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("lazy_adam")) {
     SCOPED_TRACE(c.name());
     const cuda::Matrix<float> table = uploaded(c.matrix<float>("table"));
     cuda::LazyAdam<float> adam(table.rows(), table.cols(), adam_of_case(c));

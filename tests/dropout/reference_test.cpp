@@ -9,9 +9,7 @@ namespace {
 ISA_SUITE(DropoutReference);
 
 TEST_P(DropoutReference, MasksAreEqual) {
-  const auto cases = reference_cases("dropout_mask");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("dropout_mask")) {
     const DropoutMask mask(c.integer("rows"), c.integer("cols"), dropout_of_case(c), context());
     EXPECT_TRUE(same_bits(kept_of(mask), c.matrix<bool>("expected.kept"))) << c.name();
   }
@@ -35,9 +33,7 @@ void expect_pytorch_results(const ReferenceCase& c, const Context& context, doub
 }
 
 TEST_P(DropoutReference, BiasDropoutAddGivesTheResultsOfPyTorch) {
-  const auto cases = reference_cases("bias_dropout_add");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& c : cases) {
+  for (const ReferenceCase& c : reference_cases("bias_dropout_add")) {
     SCOPED_TRACE(c.name());
     expect_pytorch_results<float>(c, context(), 2e-6, 0);
     expect_pytorch_results<double>(c, context(), 1e-13, 0);

@@ -4,6 +4,7 @@
 
 #include "harness.hpp"
 #include "support/reference_case.hpp"
+#include "support/scratch_path.hpp"
 #include "trainkern/checkpoint.hpp"
 
 namespace trainkern::test {
@@ -13,8 +14,7 @@ class LayerFile : public testing::Test {
  protected:
   void TearDown() override { std::filesystem::remove(path); }
 
-  std::filesystem::path path = std::filesystem::path(testing::TempDir()) /
-                               ("trainkern_layers_" + std::to_string(std::random_device()()) + ".safetensors");
+  std::filesystem::path path = scratch_path();
 };
 
 /// PyTorch's states are (layers * directions) x batch x units; ours have them side by side.
@@ -46,17 +46,16 @@ void expect_torch_results(const ReferenceCase& reference, double tolerance) {
   model.forward(arguments);
   EXPECT_TRUE(close(run.y, reference.matrix("expected.y"), tolerance));
   EXPECT_TRUE(close(run.h, side_by_side(reference.matrix("expected.h"), batch), tolerance));
+  EXPECT_TRUE(same_bits(run.last, run.h.rightCols(model.outputs())));  // h_n[-2] beside h_n[-1]
   EXPECT_TRUE(!Layer::has_c || close(run.c, side_by_side(reference.matrix("expected.c"), batch), tolerance));
 }
 
 TEST(Torch, ReferenceCasesGivePyTorchsResults) {
-  const auto lstms = reference_cases("torch_lstm"), grus = reference_cases("torch_gru");
-  if (lstms.empty() || grus.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& reference : lstms) {
+  for (const ReferenceCase& reference : reference_cases("torch_lstm")) {
     expect_torch_results<Lstm<float>>(reference, 2e-5);
     expect_torch_results<Lstm<double>>(reference, 1e-12);
   }
-  for (const ReferenceCase& reference : grus) {
+  for (const ReferenceCase& reference : reference_cases("torch_gru")) {
     expect_torch_results<Gru<float>>(reference, 2e-5);
     expect_torch_results<Gru<double>>(reference, 1e-12);
   }

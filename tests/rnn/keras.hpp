@@ -57,9 +57,7 @@ inline Problem problem_of(const ReferenceCase& c) {
 template <class T, class Solve>
 void expect_keras_results(const Solve& results_of) {
   for (const char* kind : {"lstm", "gru"}) {
-    const std::vector<ReferenceCase> cases = reference_cases(kind);
-    if (cases.empty()) GTEST_SKIP() << no_cases;
-    for (const ReferenceCase& c : cases) {
+    for (const ReferenceCase& c : reference_cases(kind)) {
       SCOPED_TRACE(c.name());
       const double tolerance = std::is_same_v<T, double> ? 1e-12 : c.name().ends_with("saturated") ? 2e-4 : 2e-5;
       for (const auto& [name, value] : results_of(problem_of(c))) {

@@ -30,9 +30,7 @@ void check_adam_case(const ReferenceCase& reference, double tolerance, const Con
 }
 
 TEST_P(LazyAdamOnIsa, GivesPyTorchsNumbers) {
-  const auto cases = reference_cases("lazy_adam");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& reference : cases) {
+  for (const ReferenceCase& reference : reference_cases("lazy_adam")) {
     check_adam_case<float>(reference, 3e-6, context());
     check_adam_case<double>(reference, 1e-13, context());
   }

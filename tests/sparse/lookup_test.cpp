@@ -50,9 +50,7 @@ void check_bag_case(const ReferenceCase& reference, double tolerance, const Cont
 }
 
 TEST_P(Lookup, BagsGivePyTorchsNumbers) {
-  const auto cases = reference_cases("embedding_bag");
-  if (cases.empty()) GTEST_SKIP() << no_cases;
-  for (const ReferenceCase& reference : cases) {
+  for (const ReferenceCase& reference : reference_cases("embedding_bag")) {
     check_bag_case<float>(reference, 3e-6, context());
     check_bag_case<double>(reference, 1e-13, context());
   }

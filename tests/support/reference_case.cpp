@@ -51,13 +51,15 @@ ReferenceCase::ReferenceCase(const std::filesystem::path& path) : path_(path) {
 }
 
 std::vector<ReferenceCase> reference_cases(const std::string& kind) {
-  const char* chosen = std::getenv("TRAINKERN_CASES");
-  const std::filesystem::path folder = chosen != nullptr ? chosen : DEFAULT_CASES;
-  if (!std::filesystem::is_directory(folder)) return {};
+  std::vector<std::filesystem::path> folders{KEPT_CASES};
+  if (const char* more = std::getenv("TRAINKERN_CASES")) folders.emplace_back(more);
   std::set<std::filesystem::path> paths;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with(kind + "_")) paths.insert(entry.path());
+  for (const std::filesystem::path& folder : folders) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+      if (entry.path().filename().string().starts_with(kind + "_")) paths.insert(entry.path());
+    }
   }
+  if (paths.empty()) throw std::runtime_error("there is no case of the kind " + kind);
   return {paths.begin(), paths.end()};
 }
 

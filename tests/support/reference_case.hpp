@@ -50,11 +50,7 @@ class ReferenceCase {
   std::map<std::string, Tensor> tensors_;
 };
 
-/// The cases of one kind in the folder that TRAINKERN_CASES names, or else in ../shared/cases/data. None if
-/// it is absent.
+/// The cases of one kind in tests/cases/data, and in any folder that TRAINKERN_CASES names. Throws if there is none.
 std::vector<ReferenceCase> reference_cases(const std::string& kind);
-
-/// For GTEST_SKIP.
-inline constexpr const char* no_cases = "no reference cases: set TRAINKERN_CASES to their folder";
 
 }  // namespace trainkern::test
