@@ -1,5 +1,7 @@
+#if !defined(_WIN32)
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <cfenv>
@@ -75,7 +77,9 @@ TEST(OpenMp, RunsEachTaskOnce) {
 }
 
 TEST(OpenMp, InAForkedChildRunsEachTaskOnTheCallingThread) {
-#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+#if defined(_WIN32)
+  GTEST_SKIP() << "Windows has no fork";
+#elif defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
   const auto calls_on = [](Executor& executor) {
     std::atomic<int> calls = 0;
     executor.run(5, [&](Index /*task*/) { ++calls; });
@@ -100,7 +104,7 @@ TEST(OpenMp, InAForkedChildRunsEachTaskOnTheCallingThread) {
 
 TEST(Tasks, ComputeInTheCallersFloatingPointModeAndLeaveTheThreadsTheirOwn) {
   ThreadExecutor executor(3);
-  std::barrier<> all_three(3);  // so that each thread takes one task
+  Barrier all_three(3);  // so that each thread takes one task
   using Results = std::vector<std::pair<float, float>>;
   Results results(3);
   const auto compute = [&](Index task) {

@@ -1,7 +1,12 @@
 // Views, memory, copies and products on the device.
 
 #include "cuda/device.hpp"
+#include "trainkern/dlpack.hpp"
 #include "trainkern/matmul.hpp"
+
+#if __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#endif
 
 namespace trainkern::test {
 namespace {
@@ -20,6 +25,21 @@ static_assert(!device_takes<cuda::MatrixView<const float>, Matrix<float>&>);
 static_assert(!std::is_constructible_v<MatrixView<float>, cuda::MatrixView<float>&>);
 static_assert(!std::is_constructible_v<VectorView<float>, cuda::VectorView<float>&>);
 static_assert(!std::is_constructible_v<cuda::SequenceView<float>, SequenceView<float>>);
+
+TEST_P(CudaCore, ADlpackTensorMustLieOnTheDevice) {
+#if defined(DLPACK_DLPACK_H_)
+  const Matrix<float> values = Random(1).matrix(5, 7);
+  const cuda::Matrix<float> memory = uploaded(values), copy(5, 7);
+  std::int64_t shape[] = {5, 7};
+  DLTensor tensor{memory.data(), {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape, nullptr, 0};
+  cuda::copy(from_dlpack<cuda::MatrixView<const float>>(tensor), copy, context);
+  EXPECT_TRUE(same_bits(downloaded(copy), values));
+  tensor.device.device_type = kDLCPU;
+  EXPECT_REFUSED("this view is of CUDA's memory", from_dlpack<cuda::MatrixView<float>>(tensor));
+#else
+  GTEST_SKIP() << "DLPack is not installed";
+#endif
+}
 
 TEST_P(CudaCore, CopiesFollowStrides) {
   const Matrix<float> values = Random(1).matrix(5, 7);

@@ -3,7 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <barrier>
+#include <condition_variable>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -11,6 +12,24 @@
 #include "trainkern/core/context.hpp"
 
 namespace trainkern::test {
+
+/// As std::barrier, which hangs with MinGW's GCC 12 under Wine.
+class Barrier {
+ public:
+  explicit Barrier(int threads) : threads_(threads) {}
+
+  void arrive_and_wait() {
+    std::unique_lock lock(mutex_);
+    const Index round = arrivals_++ / threads_;
+    if (arrivals_ % threads_ == 0) all_there_.notify_all();
+    all_there_.wait(lock, [&] { return arrivals_ / threads_ > round; });
+  }
+
+ private:
+  Index threads_, arrivals_ = 0;
+  std::mutex mutex_;
+  std::condition_variable all_there_;
+};
 
 /// A pool of std::threads, which ThreadSanitizer understands. It does not allocate while it runs.
 class ThreadExecutor final : public Executor {
@@ -54,7 +73,7 @@ class ThreadExecutor final : public Executor {
   }
 
   int threads_, runs_ = 0;
-  std::barrier<> meeting_;
+  Barrier meeting_;
   const TaskRef* task_ = nullptr;
   std::atomic<Index> left_ = 0;
   std::vector<std::thread> workers_;

@@ -38,6 +38,16 @@ class SequenceView {
       detail::fail(name, "batch_stride is ", batch_stride, ", but a sample has ", features, " features");
   }
 
+  /// From an mdspan of steps x batch x features.
+  template <detail::MdspanOfRank<3> Source>
+  requires detail::Holds<Source, T> SequenceView(const Source& source) {
+    const Index features = detail::extent_of(source, 2), feature_stride = detail::stride_of(source, 2);
+    if (!source.empty() && features > 1 && feature_stride != 1)
+      detail::fail("SequenceView", "features must be contiguous, but lie ", feature_stride, " apart");
+    *this = SequenceView(detail::first_element(source), detail::extent_of(source, 0), detail::extent_of(source, 1),
+                         features, detail::stride_of(source, 0), detail::stride_of(source, 1));
+  }
+
   template <class Mutable>
   requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)SequenceView(const SequenceView<Mutable>& other)
       : data_(other.data()),

@@ -8,13 +8,19 @@
 #include <type_traits>
 #include <utility>
 
+#include "trainkern/core/mdspan.hpp"
 #include "trainkern/core/types.hpp"
 
 namespace trainkern {
 namespace detail {
 
 template <class Source>
-using ElementOf = std::remove_pointer_t<decltype(std::declval<Source&>().data())>;
+auto pointer_of(Source& source) -> decltype(source.data());
+template <Mdspan Source>
+auto pointer_of(Source& source) -> typename Source::element_type*;
+
+template <class Source>
+using ElementOf = std::remove_pointer_t<decltype(detail::pointer_of(std::declval<Source&>()))>;
 
 /// Source has elements that a T* may point to: they are T, or T adds const.
 template <class Source, class T>
@@ -74,9 +80,15 @@ class MatrixView {
     static_assert(Plain::IsRowMajor || Plain::ColsAtCompileTime == 1,
                   "trainkern takes row-major matrices, such as trainkern::Matrix<T>. With a column-major one, "
                   "keep one sample per column and pass m.transpose()");
-    if (rows_ > 0 && cols_ > 1 && source.colStride() != 1) {
-      detail::fail("MatrixView", "a row must be contiguous, but its elements lie ", source.colStride(), " apart");
-    }
+    check_row(source.colStride());
+  }
+
+  /// From an mdspan of rows x cols.
+  template <detail::MdspanOfRank<2> Source>
+  requires detail::Holds<Source, T> MatrixView(const Source& source)
+      : MatrixView(detail::first_element(source), detail::extent_of(source, 0), detail::extent_of(source, 1)) {
+    check_row(detail::stride_of(source, 1));
+    *this = MatrixView(data_, rows_, cols_, detail::stride_of(source, 0));
   }
 
   template <class Mutable>
@@ -105,6 +117,11 @@ class MatrixView {
   }
 
  private:
+  void check_row(Index stride) const {
+    if (rows_ > 0 && cols_ > 1 && stride != 1)
+      detail::fail("MatrixView", "a row must be contiguous, but its elements lie ", stride, " apart");
+  }
+
   T* data_ = nullptr;
   Index rows_ = 0, cols_ = 0, row_stride_ = 0;
   bool given_ = false;
@@ -132,6 +149,13 @@ class VectorView {
   requires detail::Holds<Source, T> &&(!detail::OwningTemporary<Source>)VectorView(Source&& source)
       : VectorView(source.data(), source.size()) {
     check_line(source.rows(), source.cols(), source.rows() == 1 ? source.colStride() : source.rowStride());
+  }
+
+  /// From an mdspan of one axis.
+  template <detail::MdspanOfRank<1> Source>
+  requires detail::Holds<Source, T> VectorView(const Source& source)
+      : VectorView(detail::first_element(source), detail::extent_of(source, 0)) {
+    check_line(1, size_, detail::stride_of(source, 0));
   }
 
   /// From a view of one row or column, such as the value of a vector Parameter.
