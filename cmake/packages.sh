@@ -55,3 +55,11 @@ python_environment() {
   fi
   echo "$prefix/bin"
 }
+
+# The interpreter that PYTHON names, or else one with PyTorch from PyPI.
+torch_python() {
+  echo "${PYTHON:-$(python_environment torch "$(dirname "${BASH_SOURCE[0]}")/../bench/peers/requirements.txt")/python}"
+}
+
+# torch_folder PYTHON: prints the Torch_DIR of the LibTorch inside its PyTorch.
+torch_folder() { "$1" -c 'import torch; print(torch.utils.cmake_prefix_path + "/Torch")'; }

@@ -26,6 +26,11 @@ function(trainkern_define_precompiled)
   target_link_libraries(trainkern_precompiled PUBLIC trainkern::trainkern)
   target_compile_definitions(trainkern_precompiled INTERFACE TRAINKERN_DETAIL_LINKS_PRECOMPILED)
   set_target_properties(trainkern_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # MinGW's GCC trusts an inline function to spare the registers that its own copy spares. The linker may keep
+  # another copy, from a file with other flags.
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(trainkern_precompiled PRIVATE -fno-ipa-ra)
+  endif()
 endfunction()
 
 # trainkern_find_component(name [GLOBAL]): defines trainkern::<name> if what it depends on is found.

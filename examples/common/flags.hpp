@@ -15,6 +15,8 @@
 #include <string>
 #include <type_traits>
 
+#include "common/decimal.hpp"
+
 namespace example {
 
 /// CLI11 would take the next flag for a value that was left out.
@@ -47,9 +49,8 @@ void add_number(CLI::App& flags, const std::string& name, T& number, const std::
 
 inline void add_rate(CLI::App& flags, const std::string& name, double& rate, const std::string& help) {
   const auto set = [=, &rate](const std::string& text) {
-    const char* const last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data(), last, rate);
-    if (error == std::errc() && end == last && rate >= 0 && rate < 1) return;
+    rate = parse_decimal<double>(text).value_or(-1);
+    if (rate >= 0 && rate < 1) return;
     throw CLI::ValidationError(name + " is '" + text + "', but must be a number from 0 to below 1");
   };
   flags.add_option_function<std::string>(name, set, help)->take_last()->type_name("RATE");

@@ -3,9 +3,9 @@
 // Where in a table the ratings stand.
 
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
+#include "common/decimal.hpp"
 #include "table.hpp"
 
 namespace recommender {
@@ -36,11 +36,7 @@ std::optional<T> parse_number(std::string digits) {
   std::replace(digits.begin(), digits.end(), ',', '.');
   if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
   if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // the typographer's minus
-  T value = 0;
-  const char* const last = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), last, value);
-  if (error != std::errc() || end != last || !std::isfinite(value)) return {};
-  return value;
+  return example::parse_decimal<T>(digits);
 }
 
 /// As in 1.23457E+11, which is what a spreadsheet leaves of a long id or time.

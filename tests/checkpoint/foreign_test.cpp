@@ -56,6 +56,7 @@ TEST_F(Foreign, AModelSplitOverFilesLoadsThroughItsIndex) {
   }
   EXPECT_EQ(read_metadata(index), (Metadata{{"total_size", "36"}}));
   EXPECT_EQ(read_tensors(index).size(), 2U);
+  if (!makes_links) return;
 
   fs::create_directory(folder / "elsewhere");
   fs::create_symlink(index, folder / "elsewhere/link");

@@ -32,6 +32,19 @@ TEST_F(SavePath, ALinkIsFollowedToATargetThatIsNotThereYet) {
   EXPECT_TRUE(fs::is_symlink(folder / "loop") && fs::is_symlink(folder / "astray"));
 }
 
+TEST_F(SavePath, ALinkIsFollowedAndPermissionsAreKept) {
+  save(file, Affine(1));
+  const auto own = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(file, own);
+  fs::create_symlink(file, folder / "latest");
+  save(folder / "latest", Affine(2));
+  EXPECT_TRUE(fs::is_symlink(folder / "latest"));
+  EXPECT_EQ(fs::status(file).permissions(), own);
+  Affine model;
+  load(file, model);
+  EXPECT_EQ(snapshot(model), snapshot(Affine(2)));
+}
+
 TEST_F(SavePath, TheLongestNameAndTheLongestPathAreTaken) {
   const auto longest_name = static_cast<std::size_t>(::pathconf(folder.c_str(), _PC_NAME_MAX));
   save(folder / std::string(longest_name, 'n'), Affine(2));

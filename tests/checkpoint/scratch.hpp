@@ -3,22 +3,28 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "snapshot.hpp"
 #include "support/errors.hpp"
+#include "support/scratch_path.hpp"
 
 namespace trainkern::test {
+
+#if defined(_WIN32)
+inline constexpr bool makes_links = false;
+#else
+inline constexpr bool makes_links = true;
+#endif
 
 /// A folder that lasts for one test, and a path in it.
 struct WithScratch : testing::Test {
   static std::filesystem::path make_folder() {
-    std::string name = (std::filesystem::temp_directory_path() / "trainkern-XXXXXX").string();
-    if (!::mkdtemp(name.data())) throw Error("cannot make " + name);
-    return name;
+    std::filesystem::path path = scratch_path();
+    if (!std::filesystem::create_directory(path)) throw Error(path.string() + " exists already");
+    return path;
   }
 
   ~WithScratch() override { std::filesystem::remove_all(folder); }

@@ -60,6 +60,7 @@ TEST_P(KeptSet, WithAFileMissingOrDamagedChangesNothing) {
 }
 
 TEST_P(KeptSet, OpensThroughALinkWhicheverSideItsFilesLieOn) {
+  if (!makes_links) GTEST_SKIP() << "this standard library makes no symbolic links";
   fs::create_directory(folder / "links");
   const fs::path link = folder / "links/set";
   fs::create_symlink(manifest, link);

@@ -23,6 +23,8 @@ if(TARGET Boost::context)
   target_link_libraries(cuda_bed PUBLIC Eigen3::Eigen PRIVATE Boost::context)
   target_compile_options(cuda_bed PRIVATE -O2)
   target_compile_definitions(cuda_bed INTERFACE ON_TEST_BED)
+  # Older Boosts use std::result_of, which libc++ hides from C++20 on.
+  target_compile_definitions(cuda_bed PRIVATE _LIBCPP_ENABLE_CXX20_REMOVED_TYPE_TRAITS)
 
   trainkern_add_test(cuda_bed_test bed_test.cpp ${sources})
   target_link_libraries(cuda_bed_test PRIVATE cuda_bed)

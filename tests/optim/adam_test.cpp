@@ -1,8 +1,7 @@
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "models.hpp"
+#include "support/scratch_path.hpp"
 #include "trainkern/checkpoint.hpp"
 
 namespace trainkern::test {
@@ -151,7 +150,7 @@ TEST(Adam, AWarmTrainingStepAllocatesNothing) {
 }
 
 TEST(Adam, AResumedRunStepsWhatGetsNoNewGradient) {
-  const auto path = std::filesystem::temp_directory_path() / ("trainkern-adam-" + std::to_string(::getpid()));
+  const auto path = scratch_path();
   TablesModel model, resumed;
   Adam adam(model, {.beta1 = 0.5}), other(resumed);
   model.users->table().find_or_insert(7);

@@ -15,6 +15,7 @@
 
 namespace trainkern {
 
+/// The options of save and save_sharded.
 struct SaveOptions {
   /// Kept for read_metadata(). Keys that start with "trainkern." are reserved.
   Metadata metadata = {};

@@ -15,6 +15,7 @@
 
 namespace trainkern {
 
+/// The options of save_torch.
 struct SaveTorchOptions {
   /// A file or an index whose other tensors, and metadata, go into the new file too. A file may be the path itself.
   std::filesystem::path base = {};

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/checkpoint/atomic_file.hpp"
 #include "trainkern/checkpoint/checksum.hpp"
+#include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/module/state/outgoing.hpp"

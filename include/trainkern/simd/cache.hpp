@@ -17,6 +17,12 @@ inline Index level2_bytes() {
 #if defined(_SC_LEVEL2_CACHE_SIZE)
   static const Index reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
   if (reported > 0) return reported;
+#elif defined(TRAINKERN_DETAIL_X86)
+  static const Index reported = [] {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid(0x80000006, &eax, &ebx, &ecx, &edx) != 0 ? Index{ecx >> 16} << 10 : 0;
+  }();
+  if (reported > 0) return reported;
 #endif
   return guess;
 }

@@ -23,6 +23,26 @@
 #define TRAINKERN_DETAIL_NO_UNROLL
 #endif
 
+// On Windows GCC aligns the stack to 16 bytes alone, and yet moves wider temporaries as if they were aligned (its bug
+// 54412). These assembler macros make every such move an unaligned one, which is as fast on aligned data.
+#if defined(_WIN64) && defined(TRAINKERN_DETAIL_X86) && !defined(__clang__)
+asm(R"(
+.ifndef trainkern_unaligned_moves
+.set trainkern_unaligned_moves, 1
+.irp type, ps, pd
+.macro vmova\type operands:vararg
+vmovu\type \operands
+.endm
+.endr
+.irp width, , 32, 64
+.macro vmovdqa\width operands:vararg
+vmovdqu\width \operands
+.endm
+.endr
+.endif
+)");
+#endif
+
 // Functions between these two are compiled with the named x86 features, whatever the command line says.
 #if defined(__clang__)
 #define TRAINKERN_DETAIL_BEGIN_TARGET(features) \

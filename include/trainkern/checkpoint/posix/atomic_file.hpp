@@ -11,7 +11,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "trainkern/checkpoint/file.hpp"
+#include "trainkern/checkpoint/posix/readable_file.hpp"
 
 namespace trainkern::detail {
 
@@ -134,13 +134,8 @@ class AtomicFile {
   }
 
   void create_partial(mode_t mode) {
-    // A long name is cut, between two UTF-8 characters, to leave room for the ending.
-    constexpr std::size_t longest_start = 100;
-    std::size_t length = std::min(name_.size(), longest_start);
-    while (length > 0 && (name_[length] & 0xC0) == 0x80) --length;
     for (int attempt = 0; file_.get() < 0; ++attempt) {
-      partial_name_ =
-          name_.substr(0, length) + ".partial-" + std::to_string(::getpid()) + "-" + std::to_string(attempt);
+      partial_name_ = partial_name(name_, ::getpid(), attempt);
       file_.reset(::openat(folder_.get(), partial_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create a new file in its folder");
     }

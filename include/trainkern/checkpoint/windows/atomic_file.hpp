@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainkern/checkpoint/windows/readable_file.hpp"
+
+namespace trainkern::detail {
+
+/// Who may use a file: its access control list.
+class FileAccess {
+ public:
+  /// Nothing if there is no such file, or if its file system keeps no lists.
+  static std::optional<FileAccess> of(const std::filesystem::path& path) {
+    DWORD bytes = 0;
+    ::GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &bytes);
+    if (bytes == 0) return std::nullopt;
+    FileAccess access;
+    access.descriptor_.resize(bytes);
+    if (!::GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, access.descriptor_.data(), bytes, &bytes))
+      return std::nullopt;
+    return access;
+  }
+
+  [[nodiscard]] void* descriptor() { return descriptor_.data(); }
+
+ private:
+  std::vector<std::byte> descriptor_;
+};
+
+/// Writes beside the file that the path leads to, and takes its place only on commit().
+class AtomicFile {
+ public:
+  /// The new file gets `access`, or else that of the earlier one.
+  AtomicFile(std::string_view function, const std::filesystem::path& path, std::optional<FileAccess> access = {})
+      : label_(file_label(function, path)), target_(behind_links(label_, path)) {
+    if (!target_.has_filename()) fail(label_, "the path does not name a file");
+    check_replaceable();
+    if (!access) access = FileAccess::of(target_);
+    create_partial(access ? access->descriptor() : nullptr);
+  }
+
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  ~AtomicFile() {
+    file_.reset();
+    if (!committed_) ::DeleteFileW(partial_.c_str());
+  }
+
+  void write(Index offset, Index bytes, const void* data) {
+    constexpr std::string_view action = "write the file";
+    transfer_all(label_, action, bytes, [&](Index done, std::size_t count) {
+      OVERLAPPED position = file_position(offset + done);
+      DWORD written = 0;
+      const char* const first = static_cast<const char*>(data) + done;
+      if (!::WriteFile(file_.get(), first, static_cast<DWORD>(count), &written, &position))
+        fail_with_last_error(label_, action);
+      return written;
+    });
+  }
+
+  void commit() {
+    if (!::FlushFileBuffers(file_.get())) fail_with_last_error(label_, "write the file to disk");
+    file_.reset();
+    if (!rename_over(partial_, target_)) replace_open_file();
+    committed_ = true;
+  }
+
+ private:
+  static bool rename_over(const std::filesystem::path& from, const std::filesystem::path& to) {
+    return ::MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH);
+  }
+
+  /// A file that is being read can be renamed, but not renamed over. Both files are whole between the two renames.
+  void replace_open_file() const {
+    const DWORD refusal = ::GetLastError();
+    const std::filesystem::path earlier = std::filesystem::path(partial_).concat(".earlier");
+    if (!rename_over(target_, earlier)) fail_with_last_error(label_, "replace the file", refusal);
+    if (!rename_over(partial_, target_)) {
+      const DWORD cause = ::GetLastError();
+      rename_over(earlier, target_);
+      fail_with_last_error(label_, "replace the file", cause);
+    }
+    ::DeleteFileW(earlier.c_str());
+  }
+
+  void check_replaceable() const {
+    const Handle earlier = open_handle(target_, FILE_READ_ATTRIBUTES);
+    if (!earlier) {
+      if (::GetLastError() != ERROR_FILE_NOT_FOUND) fail_with_last_error(label_, "create the file");
+      return;
+    }
+    if (!status_of(label_, earlier).is_regular) fail(label_, "it exists and is not a regular file");
+    if (!open_handle(target_, GENERIC_WRITE)) fail_with_last_error(label_, "write the file");
+  }
+
+  void create_partial(void* access) {
+    SECURITY_ATTRIBUTES security{.nLength = sizeof security, .lpSecurityDescriptor = access, .bInheritHandle = FALSE};
+    for (int attempt = 0; !file_; ++attempt) {
+      partial_ = target_.parent_path() / partial_name(target_.filename().string(), ::GetCurrentProcessId(), attempt);
+      file_ = open_handle(partial_, GENERIC_WRITE, CREATE_NEW, &security);
+      if (!file_ && ::GetLastError() != ERROR_FILE_EXISTS)
+        fail_with_last_error(label_, "create a new file in its folder");
+    }
+  }
+
+  std::string label_;
+  std::filesystem::path target_, partial_;
+  Handle file_;
+  bool committed_ = false;
+};
+
+}  // namespace trainkern::detail
