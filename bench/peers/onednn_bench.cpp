@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/data.hpp"
 #include "support/rnn_shapes.hpp"
 
 namespace {
@@ -144,11 +145,10 @@ Arguments weights_of(const Layer& layer) {
 
 template <class Step>
 void measure(benchmark::State& state, dnnl::stream& stream, const Step& step) {
-  step();  // touches the pages, and compiles oneDNN's kernels
-  for ([[maybe_unused]] auto iteration : state) {
+  trainkern::bench::measure(state, [&] {
     step();
     stream.wait();
-  }
+  });
 }
 
 /// Weight reorders, forward and backward. The weights' gradients accumulate, and stay in oneDNN's layout.

@@ -16,10 +16,11 @@ Kernels = Mapping[str, Callable[..., Step]]
 
 
 def seconds_of(kernels: Kernels, name: str, min_time: float) -> float:
-    """The mean after a call that warms up, as on our side."""
+    """The mean after two calls that warm up, as on our side."""
     kernel, *sizes, threads = name.split("/")
     torch.set_num_threads(int(threads))
     step = kernels[kernel](*map(int, sizes))
+    step()
     step()
     start = time.perf_counter()
     calls = 0

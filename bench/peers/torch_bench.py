@@ -15,6 +15,24 @@ def bias_dropout_add(rows: int, cols: int) -> Step:
     return lambda: functional.dropout(x + bias, p=0.1, inplace=True).add_(residual)
 
 
+def add_dropped(x: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
+    return residual + functional.dropout(x + bias, p=0.1)
+
+
+def add_dropped_and_normalize(
+    x: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    total = add_dropped(x, bias, residual)
+    return total, functional.layer_norm(total, gamma.shape, gamma, beta)
+
+
+def compiled_fusion(function: Callable[..., object], norm_vectors: int, rows: int, cols: int) -> Step:
+    """Compiled for this shape and number of threads alone, in the first call that warms up."""
+    x, residual = torch.randn(rows, cols), torch.randn(rows, cols)
+    bias, *norm = (torch.randn(cols) for _ in range(1 + norm_vectors))
+    return partial(torch.compile(function, dynamic=False, fullgraph=True), x, bias, residual, *norm)
+
+
 def sparse_adam(rows: int, cols: int, ids: int) -> Step:
     table = torch.nn.Parameter(torch.ones(rows, cols))
     adam = torch.optim.SparseAdam([table])
@@ -106,6 +124,8 @@ class Sessions:
 
 KERNELS: dict[str, Callable[..., Step]] = {
     "torch_bias_dropout_add": bias_dropout_add,
+    "torch_compiled_bias_dropout_add": partial(compiled_fusion, add_dropped, 0),
+    "torch_compiled_bias_dropout_add_norm": partial(compiled_fusion, add_dropped_and_normalize, 2),
     "torch_sparse_adam": sparse_adam,
     "torch_lstm_train": partial(train, torch.nn.LSTM),
     "torch_gru_train": partial(train, torch.nn.GRU),

@@ -8,9 +8,17 @@ import re
 import sys
 from pathlib import Path
 
-from report import chart, markdown, schedule, targets
+from report import chart, markdown, schedule, summary, targets
 from report.model import Results, Sample, Table
-from report.runners import Compiler, GoogleBenchmarks, LanguageModels, PythonPeer, RunError, Runner
+from report.runners import (
+    Compiler,
+    GoogleBenchmarks,
+    LanguageModels,
+    LibTorchExample,
+    PythonPeer,
+    RunError,
+    Runner,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
         "--results", type=Path, help="a JSON file to keep samples in; with --rounds 0, only read"
     )
     parser.add_argument(
-        "--page", type=Path, help="a Markdown page to put the tables in; the chart goes beside it"
+        "--page", type=Path, help="a Markdown page to put the summary in; the chart goes beside it"
     )
     arguments = parser.parse_args()
     if arguments.language_model and not arguments.torch:
@@ -56,8 +64,10 @@ def runners_for(arguments: argparse.Namespace) -> list[Runner]:
     runners: list[Runner] = [GoogleBenchmarks(programs, arguments.min_time), Compiler(arguments.build)]
     if arguments.torch:
         runners.append(PythonPeer("torch", arguments.torch, arguments.min_time))
+        runners.append(LibTorchExample(arguments.build))
     if arguments.fbgemm:
-        runners.append(PythonPeer("fbgemm", arguments.fbgemm, arguments.min_time))
+        # PyPI's build has no OpenMP, so a comparison on two threads would flatter us.
+        runners.append(PythonPeer("fbgemm", arguments.fbgemm, arguments.min_time, has_threads=False))
     if arguments.language_model:
         runners.append(LanguageModels(arguments.build, arguments.torch, *arguments.language_model))
     return runners
@@ -90,20 +100,23 @@ def main() -> None:
     wide = "avx512vl" in cpu_field("flags").split()
     fast_bf16 = "avx512_bf16" in cpu_field("flags").split() and cpu_field("vendor_id") == "AuthenticAMD"
     tables = targets.all_tables(wider_than_avx2=wide, fast_bf16=fast_bf16)
+    headlines = summary.summary_table()
     kept = arguments.results and arguments.results.exists()
     results: Results = json.loads(arguments.results.read_text()) if kept else {}
     if arguments.rounds > 0:
-        measure(arguments, tables, results)
+        measure(arguments, [*tables, headlines], results)
 
     isa = os.environ.get("TRAINKERN_ISA") or ("avx512" if wide else "avx2" * ("avx2" in cpu_field("flags")))
     machine = ", ".join(filter(None, [cpu_field("model name") or platform.machine(), isa]))
-    report = f"CPU: {machine}.\n\n{markdown.render(tables, results)}"
+    overview = markdown.render_summary(headlines, results)
+    report = f"CPU: {machine}.\n\n{markdown.render(tables, results)}\n\n### {headlines.title}\n\n{overview}"
     print(report)
+    (arguments.build / "report.md").write_text(f"{report}\n", "utf-8")
     if arguments.page:
         picture = arguments.page.with_suffix(".svg")
         page = arguments.page.read_text("utf-8") if arguments.page.exists() else ""
-        page = markdown.spliced(page, f"![Speedups over the peers]({picture.name})\n\n{report}")
-        picture.write_text(chart.render(tables, results), "utf-8")
+        page = markdown.spliced(page, f"{overview}\n\n![The same as a chart]({picture.name})")
+        picture.write_text(chart.render(headlines, results), "utf-8")
         arguments.page.write_text(page, "utf-8")
 
 

@@ -11,6 +11,10 @@ def three_digits(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
+def threads_heading(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
 def cells_of(outcome: Outcome | None) -> list[str]:
     if outcome is None:
         return ["not measured", ""]
@@ -43,7 +47,7 @@ def render(tables: Sequence[Table], results: Results) -> str:
         verdicts += [outcome.met for outcome in measured if outcome.met is not None]
         lines = [["Case", "Target"]]
         for threads in table.threads:
-            lines[0] += [f"{threads} thread{'s' * (threads > 1)}", "ms, ours / other"]
+            lines[0] += [threads_heading(threads), "ms, ours / other"]
         for row, line in zip(table.rows, outcomes, strict=True):
             lines.append(
                 [row.label, str(row.goal or ""), *(cell for each in line for cell in cells_of(each))]
@@ -53,6 +57,29 @@ def render(tables: Sequence[Table], results: Results) -> str:
         parts.append("### Not measured\n\n" + "\n".join(unmeasured))
     parts.append(f"Targets: {verdicts.count(True)} met, {verdicts.count(False)} missed.")
     return "\n\n".join(parts)
+
+
+def two_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 else f"{value:#.2g}".rstrip(".")
+
+
+def summary_cell(outcome: Outcome | None) -> str:
+    """The mean, and the worst and the best shape. A loss is bold."""
+    if outcome is None:
+        return "not measured"
+    mean, lowest, highest = (
+        f"**{two_digits(ratio)}**" if round(ratio, 2) < 1 else two_digits(ratio)
+        for ratio in (outcome.ratio, outcome.lowest, outcome.highest)
+    )
+    return mean if lowest == highest else f"{mean} ({lowest} to {highest})"
+
+
+def render_summary(table: Table, results: Results) -> str:
+    lines = [["Times faster at", "Than", *map(threads_heading, table.threads)]]
+    for row in table.rows:
+        outcomes = (evaluate(table, row, threads, results) for threads in table.threads)
+        lines.append([row.label, row.peer, *map(summary_cell, outcomes)])
+    return aligned(lines)
 
 
 def spliced(page: str, report: str) -> str:

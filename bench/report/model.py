@@ -51,6 +51,7 @@ class Row:
     combine: Callable[[list[float]], float] = statistics.geometric_mean
     counter: str = "seconds"
     contrast: Callable[[float, float], float] = operator.truediv
+    peer: str = ""  # for the summary
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,6 @@ class Table:
     rows: Sequence[Row]
     speedup: bool = False
     threads: Sequence[int] = (1, 2)
-    chart_title: str = ""
 
     def pairs(self) -> Iterator[list[str]]:
         for row in self.rows:
@@ -73,6 +73,8 @@ class Table:
 class Outcome:
     ratio: float
     met: bool | None
+    lowest: float  # among the ratios of the pairs
+    highest: float
     seconds: list[float] = field(default_factory=list)  # ours, then the other's; for a single pair of times
 
 
@@ -94,5 +96,7 @@ def evaluate(table: Table, row: Row, threads: int, results: Results) -> Outcome 
     return Outcome(
         ratio,
         row.goal.met_by(ratio) if row.goal else None,
+        min(ratios),
+        max(ratios),
         [statistics.median(side) for side in sides] if timed else [],
     )

@@ -52,13 +52,11 @@ def onednn_tables(held: str) -> list[Table]:
             f"Recurrent training step with per-gate masks: times faster than oneDNN without dropout{note}",
             training_rows("onednn", at_least(0.9), {"lstm": 1.2, "gru": 1.2}, held),
             speedup=True,
-            chart_title="" if held else "Training with dropout, against oneDNN without",
         ),
         Table(
             f"Recurrent inference: times faster than oneDNN{note}",
             inference,
             speedup=True,
-            chart_title="" if held else "Inference, against oneDNN",
         ),
     ]
 
@@ -78,7 +76,6 @@ def rnn_tables() -> list[Table]:
             "Recurrent training step with per-gate masks: times faster than PyTorch without dropout",
             training_rows("torch", None, {"lstm": 1.2, "gru": 2.5}),
             speedup=True,
-            chart_title="Training with dropout, against PyTorch without",
         ),
         Table(
             "Recurrent training step: time with masks over time without",
@@ -154,7 +151,6 @@ def skipping_tables() -> list[Table]:
             "Skipping at rate 0.5: times faster than oneDNN without dropout, mean of six shapes",
             against_onednn,
             speedup=True,
-            chart_title="Training at rate 0.5, against oneDNN without dropout",
         ),
         Table("Recurrent training step without dropout: times faster than oneDNN", without, speedup=True),
     ]
@@ -193,18 +189,17 @@ def small_cell_tables() -> list[Table]:
 def bf16_tables(fast_bf16: bool) -> list[Table]:
     bound = at_most(0.65 if fast_bf16 else 1.1)
     how = "on AVX-512 BF16" if fast_bf16 else "by conversion"
-    against_onednn = Table(
-        "Recurrent training step in bf16: times faster than oneDNN's, mean of six shapes",
-        [
-            mean_against(cell.upper(), f"{cell}_train_bf16", f"onednn_{cell}_train_bf16", at_least(1))
-            for cell in CELLS
-        ],
-        speedup=True,
-    )
     return [
         Table(
             f"Recurrent training step in bf16, {how}: time over that in float, mean of six shapes",
             [own_ratio(cell.upper(), f"{cell}_train_bf16", LARGE_SHAPES, bound) for cell in CELLS],
         ),
-        *([against_onednn] if fast_bf16 else []),
+        Table(
+            "Recurrent training step in bf16: times faster than oneDNN's, mean of six shapes",
+            [
+                mean_against(cell.upper(), f"{cell}_train_bf16", f"onednn_{cell}_train_bf16", at_least(1))
+                for cell in CELLS
+            ],
+            speedup=True,
+        ),
     ]

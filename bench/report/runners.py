@@ -14,10 +14,12 @@ from typing import Protocol
 from report.model import Sample
 
 HELD_TO_AVX2 = "avx2:"
-# As on our side, large arrays get huge pages, and a warm step takes no new pages from the system.
-PEER_MEMORY = {
+# Every program's large arrays get huge pages where the system allows, as trainkern's own always do.
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
+# PyTorch allocates in each step. With these it reuses its pages, as the programs that allocate nothing do.
+TORCH_MEMORY = {
     "THP_MEM_ALLOC_ENABLE": "1",
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184",
+    "GLIBC_TUNABLES": f"{HUGE_PAGES}:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184",
 }
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
@@ -35,7 +37,7 @@ def output_of(command: Sequence[str | Path], folder: str | None = None, **enviro
     done = subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | environment,
+        env=os.environ | {"GLIBC_TUNABLES": HUGE_PAGES} | environment,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
@@ -75,19 +77,20 @@ class GoogleBenchmarks:
 class PythonPeer:
     """bench/peers/PEER_bench.py. One process answers every name, since PyTorch takes seconds to import."""
 
-    def __init__(self, peer: str, python: str, min_time: float) -> None:
+    def __init__(self, peer: str, python: str, min_time: float, has_threads: bool = True) -> None:
         self.peer = peer
+        self.has_threads = has_threads
         script = Path(__file__).parents[1] / "peers" / f"{peer}_bench.py"
         self.process = subprocess.Popen(
             [python, "-B", script, f"--min-time={min_time}"],
-            env=os.environ | PEER_MEMORY,
+            env=os.environ | TORCH_MEMORY,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
 
     def has(self, name: str) -> bool:
-        return name.startswith(f"{self.peer}_")
+        return name.startswith(f"{self.peer}_") and (self.has_threads or name.endswith("/1"))
 
     def run(self, name: str) -> Sample:
         assert self.process.stdin and self.process.stdout
@@ -96,6 +99,23 @@ class PythonPeer:
         if not answer:
             raise RunError(f"{self.peer} stopped at {name}")
         return {"seconds": float(answer)}
+
+
+class LibTorchExample:
+    """libtorch/THREADS is the ratio that the example prints. Its two trainers take turns, step by step."""
+
+    def __init__(self, build: Path) -> None:
+        self.program = build / "examples/libtorch/libtorch"
+
+    def has(self, name: str) -> bool:
+        return name.startswith("libtorch/") and self.program.exists()
+
+    def run(self, name: str) -> Sample:
+        printed = output_of([self.program], None, OMP_NUM_THREADS=name.partition("/")[2], **TORCH_MEMORY)
+        found = re.search(r"([\d.]+) times faster", printed)
+        if not found:
+            raise RunError(f"{name} printed no ratio")
+        return {"ratio": float(found[1])}
 
 
 class Compiler:

@@ -12,6 +12,16 @@ from report.runners import HELD_TO_AVX2
 SMALL, MEDIUM, LARGE = DROPOUT_SHAPES = (64, 768), (2048, 1024), (8192, 4096)
 # rows, cols, ids
 ADAM_SHAPES = (4_000_000, 16, 65536), (2_000_000, 64, 65536), (1_000_000, 128, 8192)
+# tables, rows, cols, bags, ids a bag
+BAGS_SHAPES = {
+    "26 tables of width 16": (26, 200_000, 16, 2048, 1),
+    "26 tables of width 64": (26, 200_000, 64, 2048, 1),
+    "8 tables, bags of 20": (8, 500_000, 64, 1024, 20),
+    "26 tables of 10 to 10M rows": (26, 0, 32, 2048, 1),
+}
+# units, steps
+SMALL_WORDS, MEDIUM_WORDS = WORD_SHAPES = (200, 20), (650, 35)
+SESSION_ITEMS = (9724,)
 CUBE = 1024, 1024, 1024
 
 
@@ -24,10 +34,17 @@ def dropout_tables() -> list[Table]:
             [compare(kernel, "plain_add", shape, at_most(bound)) for shape, bound in bounds.items()],
         ),
         Table(
-            f"`{kernel}`: times faster than PyTorch",
+            f"`{kernel}`: times faster than eager PyTorch",
             each(kernel, f"torch_{kernel}", DROPOUT_SHAPES, at_least(15)),
             speedup=True,
-            chart_title="Bias-dropout-add, against PyTorch",
+        ),
+        *(
+            Table(
+                f"`{fusion}`: times faster than `torch.compile`",
+                each(fusion, f"torch_compiled_{fusion}", DROPOUT_SHAPES, at_least(1)),
+                speedup=True,
+            )
+            for fusion in (kernel, f"{kernel}_norm")
         ),
         Table(
             f"`{kernel}`: time in bf16 over time in float",
@@ -79,7 +96,6 @@ def sparse_tables() -> list[Table]:
             "`LazyAdam::step`: times faster than PyTorch's `SparseAdam`",
             each("lazy_adam", "torch_sparse_adam", ADAM_SHAPES, at_least(5)),
             speedup=True,
-            chart_title="Lazy Adam, against PyTorch",
         ),
         Table(
             "`LazyAdam::step`: time over that of 8,192 uniform ids in 4 million rows of 16",
@@ -98,14 +114,6 @@ def sparse_tables() -> list[Table]:
 
 
 def bags_tables() -> list[Table]:
-    # tables, rows, cols, bags, ids a bag
-    shapes = {
-        "26 tables of width 16": (26, 200_000, 16, 2048, 1),
-        "26 tables of width 64": (26, 200_000, 64, 2048, 1),
-        "8 tables, bags of 20": (8, 500_000, 64, 1024, 20),
-        "26 tables of 10 to 10M rows": (26, 0, 32, 2048, 1),
-    }
-
     def against_fbgemm(kernel: str, bound: float) -> list[Row]:
         return [
             Row(
@@ -113,7 +121,7 @@ def bags_tables() -> list[Table]:
                 [Pair(run(f"{kernel}{suffix}", shape), run(f"fbgemm_{kernel}{suffix}", shape))],
                 at_least(bound),
             )
-            for label, shape in shapes.items()
+            for label, shape in BAGS_SHAPES.items()
             for ids, suffix in (("uniform", ""), ("Zipf", "_zipf"))
         ]
 
@@ -123,13 +131,13 @@ def bags_tables() -> list[Table]:
             "`EmbeddingBags::lookup`: times faster than FBGEMM",
             against_fbgemm("bags_lookup", 1),
             speedup=True,
-            chart_title="Pooled lookups, against FBGEMM",
+            threads=[1],
         ),
         Table(
             "`EmbeddingBags` lookup and step with row-wise Adagrad: times faster than FBGEMM",
             against_fbgemm("bags_train", 1.3),
             speedup=True,
-            chart_title="Lookup and step, against FBGEMM",
+            threads=[1],
         ),
         Table(
             "Admission at 2 with 32 MB: the share of keys seen once that get a row",
@@ -183,19 +191,18 @@ def optimizer_tables() -> list[Table]:
 
 def nn_tables() -> list[Table]:
     row_product, head = (1, 128, 10_000), (4096, 512, 50_000)
-    words = {(200, 20): 0.75, (650, 35): 0.82}  # units and steps, with the share of the peak
-    items = (9724,)
+    words = {SMALL_WORDS: 0.75, MEDIUM_WORDS: 0.82}  # the share of the peak
+    items = SESSION_ITEMS
     return [
         Table(
             "A whole step: times faster than PyTorch",
             [
-                compare("word_model", "torch_word_model", (200, 20), at_least(1.5), "Word model,"),
-                compare("word_model", "torch_word_model", (650, 35), at_least(1.15), "Word model,"),
+                compare("word_model", "torch_word_model", SMALL_WORDS, at_least(1.5), "Word model,"),
+                compare("word_model", "torch_word_model", MEDIUM_WORDS, at_least(1.15), "Word model,"),
                 compare("session_step", "torch_session_step", items, at_least(3.5), "Session recommender,"),
                 compare("session_request", "torch_session_request", items, at_least(2), "One request,"),
             ],
             speedup=True,
-            chart_title="Whole steps, against PyTorch",
         ),
         Table(
             "A whole step of the word model: its products' share of the FMA peak",
@@ -293,7 +300,6 @@ def other_tables() -> list[Table]:
             [Row("1,000 characters", [Pair("language_model", "language_model_baseline")], at_least(3))],
             speedup=True,
             threads=[1],
-            chart_title="The language model, against PyTorch",
         ),
         Table(
             "Compile time over that of a file with one Eigen product",

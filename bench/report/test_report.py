@@ -56,7 +56,6 @@ class Output(unittest.TestCase):
             [Row("win", [Pair("a", "b")], at_least(1)), Row("loss", [Pair("b", "a")], at_least(1))],
             speedup=True,
             threads=[1],
-            chart_title="A <peer>",
         ),
         Table("Absent", [Row("", [Pair("a", "z")], at_least(1))]),
     )
@@ -70,10 +69,16 @@ class Output(unittest.TestCase):
         self.assertIn("1 met, 1 missed", report)
 
     def test_a_loss_is_drawn_as_long_as_a_like_win(self) -> None:
-        drawing = ElementTree.fromstring(chart.render(self.tables, self.results))
+        drawing = ElementTree.fromstring(chart.render(self.tables[0], self.results))
         _, win, loss = (shape.attrib for shape in drawing if shape.get("fill") == chart.COLOURS[1])
         self.assertEqual(win["width"], loss["width"])
         self.assertLess(float(loss["x"]), float(win["x"]))
+
+    def test_the_summary_shows_a_loss_that_the_mean_hides(self) -> None:
+        row = Row("Work", [Pair("a", "b"), Pair("b", "c")], peer="Peer")
+        table = Table("", [row], speedup=True, threads=[1])
+        summary = markdown.render_summary(table, timed(a=[1], b=[8], c=[4]))
+        self.assertIn("| Peer | 2.0 (**0.50** to 8.0) |", summary)
 
     def test_a_page_keeps_its_prose(self) -> None:
         page = markdown.spliced("before\n", "old") + "after\n"

@@ -47,9 +47,10 @@ class Threads {
   Workspace workspace_;
 };
 
-/// Times step(), after a call that warms up caches and scratch.
+/// Times step(), after two calls that warm up caches, pages and scratch. The peers get as many.
 template <class Step>
 void measure(benchmark::State& state, Step step) {
+  step();
   step();
   for ([[maybe_unused]] auto iteration : state) {
     step();
@@ -67,8 +68,10 @@ void measure_against(benchmark::State& state, Step step, Other other) {
     benchmark::ClobberMemory();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  other();
-  step();
+  for (int call = 0; call < 2; ++call) {
+    other();
+    step();
+  }
   std::vector<double> ratios;
   for ([[maybe_unused]] auto iteration : state) {
     state.PauseTiming();

@@ -1,0 +1,74 @@
+"""The manual's table: each kind of work against its strongest peer. It repeats runs of the other tables."""
+
+from collections.abc import Iterable, Sequence
+
+from report.model import Pair, Row, Table
+from report.rnn_targets import CELLS, INFERENCE_SHAPES, LARGE_SHAPES, TRAINING_SHAPES
+from report.rows import Shape, run
+from report.targets import ADAM_SHAPES, BAGS_SHAPES, DROPOUT_SHAPES, SESSION_ITEMS, WORD_SHAPES
+
+
+def pairs(ours: str, other: str, shapes: Iterable[Shape]) -> list[Pair]:
+    return [Pair(run(ours, shape), run(other, shape)) for shape in shapes]
+
+
+def against_torch(kernel: str, shapes: Iterable[Shape], form: str = "") -> list[Pair]:
+    return pairs(kernel, f"torch_{form}{kernel}", shapes)
+
+
+def against_onednn(ours: str, other: str, shapes: Sequence[Shape]) -> list[Pair]:
+    return [pair for cell in CELLS for pair in pairs(f"{cell}_{ours}", f"onednn_{cell}_{other}", shapes)]
+
+
+def against_fbgemm(kernel: str) -> list[Pair]:
+    kernels = kernel, f"{kernel}_zipf"
+    return [pair for each in kernels for pair in pairs(each, f"fbgemm_{each}", BAGS_SHAPES.values())]
+
+
+def summary_table() -> Table:
+    compiled, undropped = "`torch.compile`", "oneDNN, without dropout"
+    rows = [
+        Row("Whole step: word model", against_torch("word_model", WORD_SHAPES), peer="PyTorch"),
+        Row(
+            "Whole step: session recommender", against_torch("session_step", [SESSION_ITEMS]), peer="PyTorch"
+        ),
+        Row(
+            "Whole step: `examples/libtorch`", [Pair("libtorch/{t}")], counter="ratio", peer="A LibTorch loop"
+        ),
+        Row(
+            "A request to the recommender", against_torch("session_request", [SESSION_ITEMS]), peer="PyTorch"
+        ),
+        Row(
+            "LSTM and GRU training, dropout 0.2",
+            against_onednn("train_masked", "train", TRAINING_SHAPES),
+            peer=undropped,
+        ),
+        Row(
+            "The same at dropout 0.5",
+            against_onednn("train_by_sample_50", "train", LARGE_SHAPES),
+            peer=undropped,
+        ),
+        Row(
+            "At 0.5, masks shared by the batch",
+            against_onednn("train_by_batch_50", "train", LARGE_SHAPES),
+            peer=undropped,
+        ),
+        Row(
+            "LSTM and GRU training in bf16",
+            against_onednn("train_bf16", "train_bf16", LARGE_SHAPES),
+            peer="oneDNN's bf16",
+        ),
+        Row("LSTM and GRU inference", against_onednn("infer", "infer", INFERENCE_SHAPES), peer="oneDNN"),
+        Row(
+            "Bias-dropout-add", against_torch("bias_dropout_add", DROPOUT_SHAPES, "compiled_"), peer=compiled
+        ),
+        Row(
+            "The same with a layer norm",
+            against_torch("bias_dropout_add_norm", DROPOUT_SHAPES, "compiled_"),
+            peer=compiled,
+        ),
+        Row("Pooled lookup", against_fbgemm("bags_lookup"), peer="FBGEMM"),
+        Row("Lookup and row-wise Adagrad", against_fbgemm("bags_train"), peer="FBGEMM"),
+        Row("Lazy Adam", pairs("lazy_adam", "torch_sparse_adam", ADAM_SHAPES), peer="PyTorch's `SparseAdam`"),
+    ]
+    return Table("Summary: times faster than the strongest peer", rows, speedup=True)
