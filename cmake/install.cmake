@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/trainkern)
 
 install(DIRECTORY include/trainkern TYPE INCLUDE)
-install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/trainkern)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/trainkern)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/trainkern)
 
 install(TARGETS trainkern EXPORT trainkern-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

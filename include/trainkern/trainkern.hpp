@@ -1,6 +1,7 @@
 #pragma once
 
-// All that needs only Eigen. checkpoint.hpp, openmp.hpp and mpi.hpp are opt-in.
+// The kernels, the layers and tracking. The other headers are opt-in, for what they depend on or for their common
+// names.
 
 #include "trainkern/dropout.hpp"
 #include "trainkern/layers.hpp"

@@ -79,7 +79,7 @@ include(flags.cmake)
 include(refusals.cmake)
 
 foreach(way IN ITEMS find_package precompiled cpack fetch_content add_subdirectory pkg_config include_path examples
-                     cuda missing_dependencies)
+                     cuda missing_dependencies tutorial_from_package tutorial_from_git)
   add_test(NAME WayIn.${way} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/way-in ${way})
   set_tests_properties(WayIn.${way} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
     "CMAKE=${CMAKE_COMMAND};CXX=${CMAKE_CXX_COMPILER};Eigen3_DIR=${Eigen3_DIR};VERSION=${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
-# Each ```cpp block of the manual is a whole source file.
+# Each ```cpp block of the manual is a whole source file. Those of the tutorial are one project, which way-in builds.
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+list(FILTER pages EXCLUDE REGEX "/tutorial[.]md$")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 foreach(page IN LISTS pages)
   cmake_path(GET page STEM name)

@@ -14,6 +14,7 @@
 
 namespace trainkern {
 
+/// The signed type of all sizes, positions and strides.
 using Index = Eigen::Index;
 
 /// The layout that the library works in: one sample is one row.

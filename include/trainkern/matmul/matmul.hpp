@@ -10,6 +10,7 @@
 
 namespace trainkern {
 
+/// The options of matmul.
 struct MatmulOptions {
   bool transpose_a = false, transpose_b = false;
   bool accumulate = false;                     ///< Adds to out, as the gradient of a parameter should.

@@ -9,6 +9,7 @@ namespace detail {
 struct PackedMatrixAccess;
 }
 
+/// The options of a PackedMatrix.
 struct PackOptions {
   bool transpose = false;  ///< The right operand is the transpose of the matrix that is given.
 };

@@ -13,6 +13,7 @@ namespace trainkern {
 /// How the losses of the targets become one. A mean counts only those that are not ignored, and is 0 if all are.
 enum class Reduction { mean, sum };
 
+/// The options of the cross-entropy losses.
 struct CrossEntropyOptions {
   double label_smoothing = 0;  ///< The share of each target, in [0, 1], that is spread evenly over the classes.
   Reduction reduction = Reduction::mean;

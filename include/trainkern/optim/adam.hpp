@@ -20,7 +20,7 @@ TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<AdamRule>);
 ///
 /// The update is LazyAdam's, with a step count for each parameter. One that is frozen, or waits for a gradient, gets no
 /// update, decay or count. One with both kinds of gradient steps densely on their sum. The module may gain and lose
-/// parameters between steps, and must outlive the optimizer. optim/rule_optimizer.hpp documents its functions.
+/// parameters between steps, and must outlive the optimizer. Its other members are those of detail::RuleOptimizer.
 class Adam : public detail::RuleOptimizer<detail::AdamRule> {
  public:
   /// Throws Error on an option out of range.

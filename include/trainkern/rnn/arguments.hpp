@@ -16,6 +16,7 @@ enum class PaddedOutput { zero, repeat };
 /// `fused` is the tuned backend, for float or bfloat16 with tanh and sigmoid; `standard` is plain and takes anything.
 enum class Backend { automatic, fused, standard };
 
+/// The options of an LstmCell or a GruCell.
 struct RnnOptions {
   Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
   bool reset_after = true;  ///< GRU: whether the reset gate acts after the recurrent product or before it.

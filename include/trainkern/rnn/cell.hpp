@@ -70,6 +70,7 @@ class RnnCell {
     backward_in(Phase::real, arguments, tape, context);
   }
 
+  /// @cond
   // These only turn a field of the wrong type into an error that names it.
   template <class = void>
   void set_weights(const MistypedWeights<const Compute<T>>& weights, const Context& context = {});
@@ -79,6 +80,7 @@ class RnnCell {
   void forward(const MistypedRnnForward<T>& arguments, const Context& context = {}) const;
   template <class = void>
   void backward(const MistypedRnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
+  /// @endcond
 
  private:
   template <class, class>

@@ -50,7 +50,7 @@ namespace trainkern {
 
 TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::GruEquations>);
 
-/// A GRU over a step or a sequence, in float, double or Eigen::bfloat16. rnn/cell.hpp documents its functions.
+/// A GRU over a step or a sequence, in float, double or Eigen::bfloat16. Its members are those of detail::RnnCell.
 template <class T>
 class GruCell : public detail::RnnCell<T, detail::GruEquations> {
  public:

@@ -36,7 +36,7 @@ namespace trainkern {
 
 TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::LstmEquations>);
 
-/// An LSTM over a step or a sequence, in float, double or Eigen::bfloat16. rnn/cell.hpp documents its functions.
+/// An LSTM over a step or a sequence, in float, double or Eigen::bfloat16. Its members are those of detail::RnnCell.
 template <class T>
 class LstmCell : public detail::RnnCell<T, detail::LstmEquations> {
  public:

@@ -15,6 +15,7 @@ template <class T, class Cell>
 class RecurrentLayer;
 }
 
+/// The masks that an RnnMaskCache draws.
 struct RnnDropout {
   double dropout = 0, recurrent_dropout = 0;  ///< The rates for the input and for the recurrent input.
   int mask_count = 1;                         ///< 1 for a mask that all gates share, or the number of gates.
@@ -123,7 +124,7 @@ class MaskCache {
 /// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
 ///
 /// It serves the library's cells and those that users write. Each mask takes one key from the generator. Its other
-/// functions are those above.
+/// members are those of detail::MaskCache.
 class RnnMaskCache : public detail::MaskCache<DropoutMask> {
  public:
   using MaskCache::MaskCache;

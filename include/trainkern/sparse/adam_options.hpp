@@ -13,6 +13,7 @@ enum class BiasCorrection { global, per_row };
 /// sqrt(v), as torch.optim.Adam does.
 enum class EpsilonMode { tensorflow, torch_adam };
 
+/// The options of Adam, for dense weights and for tables.
 struct AdamOptions {
   double learning_rate = 1e-3;  ///< In [0, 10].
   double beta1 = 0.9;           ///< In [0, 1).

@@ -11,6 +11,7 @@
 
 namespace trainkern {
 
+/// The size of one table of an EmbeddingBags.
 struct TableShape {
   Index rows = 0, cols = 0;
 };

@@ -34,6 +34,7 @@ class DoNotTrack {
   }
 };
 
+/// The options of one store of a Tracker.
 struct StoreOptions {
   /// Names of earlier stores. An object that one of them holds stays out of this one.
   std::vector<std::string> excludes = {};

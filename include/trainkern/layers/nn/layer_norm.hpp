@@ -12,6 +12,7 @@ namespace trainkern {
 template <class T>
 class ResidualDropout;
 
+/// The options of a LayerNorm.
 struct LayerNormOptions {
   Norm kind = Norm::layer;
   double epsilon = 1e-5;  ///< PyTorch's for a layer norm. Keras has 1e-3.

@@ -26,6 +26,7 @@ void run_affine(const Check& check, Product<T> job, VectorView<const T> bias, co
 
 }  // namespace detail
 
+/// The options of a Linear or a SoftmaxHead.
 struct LinearOptions {
   bool use_bias = true;
 };

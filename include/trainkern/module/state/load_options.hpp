@@ -6,6 +6,7 @@
 
 namespace trainkern {
 
+/// The options of load, load_torch and load_sharded.
 struct LoadOptions {
   /// False allows a partial load: what the file lacks keeps its value, and what the model lacks is passed
   /// over. A wrong type is an error either way, and so is a wrong shape without skip_mismatched.

@@ -13,6 +13,7 @@ namespace cuda {
 
 using trainkern::RnnOptions;
 
+/// As trainkern::RnnWeights, over device memory.
 template <class T>
 struct RnnWeights {
   MatrixView<T> kernel = {}, recurrent_kernel = {};
@@ -24,6 +25,7 @@ struct RnnWeights {
   }
 };
 
+/// As trainkern::RnnForward, over device memory.
 template <class T>
 struct RnnForward {
   SequenceView<const T> x = {};
@@ -36,6 +38,7 @@ struct RnnForward {
   bool training = true;
 };
 
+/// As trainkern::RnnBackward, over device memory.
 template <class T>
 struct RnnBackward {
   SequenceView<const T> d_y = {};

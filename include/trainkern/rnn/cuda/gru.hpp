@@ -8,7 +8,7 @@
 
 namespace trainkern::cuda {
 
-/// The host's GruCell, between sequences of float or a 16-bit type. rnn/cuda/cell.hpp documents its functions.
+/// The host's GruCell, between sequences of float or a 16-bit type. Its members are those of detail::gpu::RnnCell.
 template <class T>
 class GruCell : public detail::gpu::RnnCell<T, detail::GruEquations> {
  public:

@@ -8,7 +8,7 @@
 
 namespace trainkern::cuda {
 
-/// The host's LstmCell, between sequences of float or a 16-bit type. rnn/cuda/cell.hpp documents its functions.
+/// The host's LstmCell, between sequences of float or a 16-bit type. Its members are those of detail::gpu::RnnCell.
 template <class T>
 class LstmCell : public detail::gpu::RnnCell<T, detail::LstmEquations> {
  public:
