@@ -14,6 +14,10 @@ if(NOT TARGET trainkern::trainkern)
   enable_testing()
 endif()
 
+if(TRAINKERN_QUICK_EXAMPLES)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${trainkern_quick_level}>")
+endif()
+
 # An example that lacks a component leaves itself out.
 file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
@@ -22,7 +26,7 @@ foreach(example IN LISTS examples)
 
   # Within trainkern's own build the examples share one copy of the kernels. The demo is built sooner on its own.
   cmake_path(GET example FILENAME name)
-  if(TARGET trainkern_kernels AND TARGET ${name} AND NOT name STREQUAL "language_model")
+  if(TARGET trainkern_kernels AND TARGET ${name} AND (TRAINKERN_QUICK_EXAMPLES OR NOT name STREQUAL "language_model"))
     target_link_libraries(${name} PRIVATE trainkern_kernels)
   endif()
 endforeach()

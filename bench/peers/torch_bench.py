@@ -8,15 +8,9 @@ from serve import Step, serve
 from torch.nn import functional
 
 
-def bias_dropout_add(rows: int, cols: int) -> Step:
-    x, residual = torch.randn(2, rows, cols)
-    bias = torch.randn(cols)
-    # In place wherever it can be, which spares PyTorch two allocations.
-    return lambda: functional.dropout(x + bias, p=0.1, inplace=True).add_(residual)
-
-
 def add_dropped(x: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
-    return residual + functional.dropout(x + bias, p=0.1)
+    # In place wherever it can be, which spares eager PyTorch two allocations.
+    return functional.dropout(x + bias, p=0.1, inplace=True).add_(residual)
 
 
 def add_dropped_and_normalize(
@@ -26,11 +20,15 @@ def add_dropped_and_normalize(
     return total, functional.layer_norm(total, gamma.shape, gamma, beta)
 
 
-def compiled_fusion(function: Callable[..., object], norm_vectors: int, rows: int, cols: int) -> Step:
-    """Compiled for this shape and number of threads alone, in the first call that warms up."""
+def fusion(function: Callable[..., object], norm_vectors: int, rows: int, cols: int) -> Step:
     x, residual = torch.randn(rows, cols), torch.randn(rows, cols)
     bias, *norm = (torch.randn(cols) for _ in range(1 + norm_vectors))
-    return partial(torch.compile(function, dynamic=False, fullgraph=True), x, bias, residual, *norm)
+    return partial(function, x, bias, residual, *norm)
+
+
+def compiled_fusion(function: Callable[..., object], norm_vectors: int, rows: int, cols: int) -> Step:
+    """Compiled for this shape and number of threads alone, in the first call that warms up."""
+    return fusion(torch.compile(function, dynamic=False, fullgraph=True), norm_vectors, rows, cols)
 
 
 def sparse_adam(rows: int, cols: int, ids: int) -> Step:
@@ -123,7 +121,8 @@ class Sessions:
 
 
 KERNELS: dict[str, Callable[..., Step]] = {
-    "torch_bias_dropout_add": bias_dropout_add,
+    "torch_bias_dropout_add": partial(fusion, add_dropped, 0),
+    "torch_bias_dropout_add_norm": partial(fusion, add_dropped_and_normalize, 2),
     "torch_compiled_bias_dropout_add": partial(compiled_fusion, add_dropped, 0),
     "torch_compiled_bias_dropout_add_norm": partial(compiled_fusion, add_dropped_and_normalize, 2),
     "torch_sparse_adam": sparse_adam,

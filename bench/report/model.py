@@ -32,13 +32,17 @@ def at_most(bound: float) -> Goal:
 
 @dataclass(frozen=True)
 class Pair:
-    """The names of two runs, with {t} for the number of threads. One without `other` is a plain figure."""
+    """The names of two runs, with {t} for the number of threads. One without `other` is a plain figure.
+
+    Where `other` has an alternative, the faster of the two counts.
+    """
 
     ours: str
     other: str | None = None
+    alternative: str | None = None
 
     def runs(self, threads: int) -> list[str]:
-        return [name.format(t=threads) for name in (self.ours, self.other) if name]
+        return [name.format(t=threads) for name in (self.ours, self.other, self.alternative) if name]
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ def evaluate(table: Table, row: Row, threads: int, results: Results) -> Outcome 
         sides = [[sample[row.counter] for sample in results.get(run, [])] for run in pair.runs(threads)]
         if not all(sides):
             return None
+        if pair.alternative:
+            sides[1:] = [min(sides[1:], key=statistics.median)]
         # Samples of one round are close in time, so their ratio cancels most of the machine's drift.
         rounds = zip(*(reversed(sides) if table.speedup else sides), strict=False)
         ratios.append(

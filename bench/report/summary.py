@@ -12,8 +12,13 @@ def pairs(ours: str, other: str, shapes: Iterable[Shape]) -> list[Pair]:
     return [Pair(run(ours, shape), run(other, shape)) for shape in shapes]
 
 
-def against_torch(kernel: str, shapes: Iterable[Shape], form: str = "") -> list[Pair]:
-    return pairs(kernel, f"torch_{form}{kernel}", shapes)
+def against_torch(kernel: str, shapes: Iterable[Shape]) -> list[Pair]:
+    return pairs(kernel, f"torch_{kernel}", shapes)
+
+
+def against_eager_or_compiled(fusion: str) -> list[Pair]:
+    sides = fusion, f"torch_{fusion}", f"torch_compiled_{fusion}"
+    return [Pair(*(run(side, shape) for side in sides)) for shape in DROPOUT_SHAPES]
 
 
 def against_onednn(ours: str, other: str, shapes: Sequence[Shape]) -> list[Pair]:
@@ -26,7 +31,7 @@ def against_fbgemm(kernel: str) -> list[Pair]:
 
 
 def summary_table() -> Table:
-    compiled, undropped = "`torch.compile`", "oneDNN, without dropout"
+    compiled, undropped = "`torch.compile`, or eager if faster", "oneDNN, without dropout"
     rows = [
         Row("Whole step: word model", against_torch("word_model", WORD_SHAPES), peer="PyTorch"),
         Row(
@@ -59,12 +64,10 @@ def summary_table() -> Table:
             peer="oneDNN's bf16",
         ),
         Row("LSTM and GRU inference", against_onednn("infer", "infer", INFERENCE_SHAPES), peer="oneDNN"),
-        Row(
-            "Bias-dropout-add", against_torch("bias_dropout_add", DROPOUT_SHAPES, "compiled_"), peer=compiled
-        ),
+        Row("Bias-dropout-add", against_eager_or_compiled("bias_dropout_add"), peer=compiled),
         Row(
             "The same with a layer norm",
-            against_torch("bias_dropout_add_norm", DROPOUT_SHAPES, "compiled_"),
+            against_eager_or_compiled("bias_dropout_add_norm"),
             peer=compiled,
         ),
         Row("Pooled lookup", against_fbgemm("bags_lookup"), peer="FBGEMM"),

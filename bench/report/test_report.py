@@ -29,6 +29,12 @@ class Ratios(unittest.TestCase):
         self.assertFalse(outcome.met)
         self.assertIsNone(evaluate(table, row, 1, timed(a=[1], b=[2], c=[1])))
 
+    def test_the_faster_of_two_peers_counts(self) -> None:
+        row = Row("", [Pair("a", "b", "c"), Pair("a", "c", "b")])
+        outcome = evaluate(Table("", [row], speedup=True), row, 1, timed(a=[1], b=[9], c=[4]))
+        assert outcome
+        self.assertEqual((outcome.lowest, outcome.highest), (4, 4))
+
     def test_a_row_may_take_a_difference(self) -> None:
         row = Row("", [Pair("a", "b")], at_most(4), contrast=lambda ours, other: ours - other)
         outcome = evaluate(Table("", [row]), row, 1, timed(a=[6], b=[1]))

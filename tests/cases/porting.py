@@ -1,4 +1,4 @@
-"""The rows of docs/porting.md that no other case covers, for tests/layers/porting_test.cpp. Floats are float32."""
+"""The rows of docs/porting.md that no other case covers, in float32, for tests/layers/porting_test.cpp."""
 
 from collections.abc import Iterator
 
@@ -51,7 +51,7 @@ def stateful_stack() -> Case:
 
 
 def dense_layers() -> Case:
-    """Dense and LayerNormalization, then each loss on the result. RMSNorm is on a row small enough to show epsilon."""
+    """Dense and LayerNormalization, then each loss. RMSNorm gets a row small enough to show its epsilon."""
     model = keras.Sequential([keras.layers.Dense(UNITS), keras.layers.LayerNormalization()])
     inputs = {"x": normal(4, INPUTS), "targets": torch.tensor([2, -1, 0, 5]), "shares": torch.rand(4, UNITS)}
     inputs |= randomized(model, 4, INPUTS)

@@ -19,11 +19,11 @@ namespace {
 /// A float tensor on the CPU, with its memory.
 struct Tensor : DLTensor {
   explicit Tensor(std::vector<std::int64_t> sizes, std::vector<std::int64_t> steps = {})
-      : DLTensor{}, own_shape(std::move(sizes)), own_strides(std::move(steps)) {
+      : DLTensor{nullptr, {kDLCPU, 0}, 0, {kDLFloat, 32, 1}, nullptr, nullptr, 0},
+        own_shape(std::move(sizes)),
+        own_strides(std::move(steps)) {
     data = elements.data();
-    device = {kDLCPU, 0};
     ndim = static_cast<int>(own_shape.size());
-    dtype = {kDLFloat, 32, 1};
     shape = own_shape.data();
     strides = own_strides.empty() ? nullptr : own_strides.data();
   }
