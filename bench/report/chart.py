@@ -6,7 +6,7 @@ from html import escape
 from report.markdown import threads_heading, two_digits
 from report.model import Results, Table, evaluate
 
-WIDTH, PLOT_LEFT, PLOT_RIGHT = 880, 400, 850
+WIDTH, PLOT_LEFT, PLOT_RIGHT = 920, 440, 890
 TOP, BAR, ROW_GAP = 56, 11, 8
 COLOURS = {1: "#2a6fb0", 2: "#8fbde4"}
 INK, FAINT, LOSS = "#1f2328", "#d8dde3", "#b3261e"
@@ -23,7 +23,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 def render(table: Table, results: Results) -> str:
     """A bar for the mean of each row's shapes, and a line from the worst to the best."""
     outcomes = {
-        f"{row.label}: {row.peer}".replace("`", ""): {
+        f"{row.label} vs. {row.peer}".replace("`", ""): {
             threads: outcome
             for threads in table.threads
             if (outcome := evaluate(table, row, threads, results))
