@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 
 #include "trainkern/core/context.hpp"
+#include "trainkern/core/float_mode.hpp"
 
 namespace trainkern::detail {
 
@@ -32,14 +32,12 @@ TRAINKERN_DETAIL_NOINLINE inline void run_tasks(const Context& context, Index n,
     for (Index i = 0; i < n; ++i) task(i);
     return;
   }
-  std::fenv_t callers_mode;
-  std::fegetenv(&callers_mode);
+  const FloatMode callers_mode = float_mode();
   context.executor->run(n, [&](Index i) {
-    std::fenv_t own_mode;
-    std::fegetenv(&own_mode);
-    std::fesetenv(&callers_mode);
+    const FloatMode own_mode = float_mode();
+    set_float_mode(callers_mode);
     task(i);
-    std::fesetenv(&own_mode);
+    set_float_mode(own_mode);
   });
 }
 
