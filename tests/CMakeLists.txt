@@ -31,13 +31,19 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_definitions(test_disk_faults INTERFACE HAS_DISK_FAULTS)
 endif()
 
+# The kernels that the tests need beyond trainkern::precompiled, each compiled once for all the programs.
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+add_library(test_kernels STATIC ${kernel_sources})
+target_include_directories(test_kernels PRIVATE .)
+target_link_libraries(test_kernels PUBLIC trainkern_kernels)
+
 add_custom_target(tests)
 
 # trainkern_add_test(name sources...): the sources are compiled as one file, so that each kernel is compiled once.
 function(trainkern_add_test name)
   add_executable(${name} ${ARGN})
   add_dependencies(tests ${name})
-  target_link_libraries(${name} PRIVATE test_support trainkern_kernels)
+  target_link_libraries(${name} PRIVATE test_support test_kernels)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Tells platforms/matrix what to run under the emulators.

@@ -1,11 +1,13 @@
 #pragma once
 
-// The kernels, the layers and tracking. The other headers are opt-in, for what they depend on or for their common
-// names.
+// All that needs no dependency beyond Eigen. Checkpoints, OpenMP, MPI and CUDA have headers of their own.
 
+#include "trainkern/dlpack.hpp"
 #include "trainkern/dropout.hpp"
 #include "trainkern/layers.hpp"
 #include "trainkern/matmul.hpp"
+#include "trainkern/nn.hpp"
+#include "trainkern/optim.hpp"
 #include "trainkern/rnn.hpp"
 #include "trainkern/sparse.hpp"
 #include "trainkern/tracking.hpp"

@@ -3,12 +3,10 @@
 cmake_minimum_required(VERSION 3.22...3.31)
 
 # A folder may include itself and those before it. It includes none of the public headers, which gather the folders.
-set(folders core simd matmul dropout rnn sparse nn tracking module optim layers checkpoint mpi)
+set(folders core simd matmul rules dropout sparse nn rnn tracking module optim layers checkpoint mpi)
 
-# What gives names that programs may have for themselves, and the only files that may include it.
-set(opt_in "optim[.]hpp=^$" "optim/(sgd|rowwise_adagrad|lazy_optimizer|schedules|clip_by_value)[.]hpp=^optim[.]hpp$" "sparse/sgd_rule=^optim/(sgd|cuda/lazy_optimizer)[.]hpp$"
-  "nn[.]hpp=^$" "(nn/|layers/nn/|matmul/packed_matrix)=^((layers/)?nn[./]|cuda[.]hpp$)"
-  "cuda[.]hpp=^$" "[a-z]+/cuda/=(^|/)cuda[./]")
+# What needs nvcc, and the only files that may include it.
+set(opt_in "cuda[.]hpp=^$" "[a-z]+/cuda/=(^|/)cuda[./]")
 
 # The only part that may include each outside header.
 set(outside "nlohmann/=^checkpoint" "omp[.]h=^openmp" "mpi[.]h=^mpi" "[a-z0-9]*intrin[.]h=^simd" "arm_neon[.]h=^simd"

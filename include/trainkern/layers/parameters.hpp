@@ -32,4 +32,15 @@ MatrixView<Compute<T>> gradient_unless_frozen(std::optional<Parameter<T>>& param
   return parameter ? gradient_unless_frozen(*parameter) : MatrixView<Compute<T>>();
 }
 
+/// As for a Parameter. One that the options leave out has no gradient.
+template <class T>
+MatrixView<Compute<T>> prepare_grad(std::optional<Parameter<T>>& parameter) {
+  return parameter ? prepare_grad(*parameter) : MatrixView<Compute<T>>();
+}
+
+template <class T>
+void mark_gradient_received(std::optional<Parameter<T>>& parameter) {
+  if (parameter) mark_gradient_received(*parameter);
+}
+
 }  // namespace trainkern::detail

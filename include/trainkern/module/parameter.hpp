@@ -64,6 +64,8 @@ class Parameter final : public detail::AnyParameter {
   /// Rises with every edit, step, load and tie. While an edit is open, each call reads the whole value to find out.
   [[nodiscard]] std::uint64_t version() const { return storage_->version(); }
 
+  [[nodiscard]] bool is_being_edited() const { return storage_->edits.any(); }
+
   /// The dense gradient, allocated as zeros on first use. The const one is absent until then.
   ///
   /// Only writing to it gives the parameter a gradient; the view may be kept for that. To log, use grad_norm().
@@ -72,6 +74,7 @@ class Parameter final : public detail::AnyParameter {
     if (!has_grad()) return {};
     return view_of(std::as_const(gradient()).dense());
   }
+  [[nodiscard]] MatrixView<C> edit_grad() { return grad(); }
   [[nodiscard]] bool has_grad() const { return gradient().has_dense(); }
 
   /// The gradient of single rows, as lookups give it. The whole gradient is the sum of this and grad().
@@ -149,5 +152,22 @@ void Parameter<T>::visit_rows(const detail::GradientRows& rows, detail::RowVisit
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class Parameter<float>);
+
+namespace detail {
+
+/// The dense gradient, for a backward to add to. It may throw, and it does not yet count as a gradient. It is absent if
+/// the parameter is frozen.
+template <class T>
+MatrixView<Compute<T>> prepare_grad(Parameter<T>& parameter) {
+  return parameter.trainable() ? parameter.edit_grad() : MatrixView<Compute<T>>{};
+}
+
+/// Follows a backward that has added to what prepare_grad gave. It cannot fail.
+template <class T>
+void mark_gradient_received(Parameter<T>& parameter) {
+  if (parameter.trainable() && parameter.size() > 0) parameter.edit_grad()(0, 0) += 0;
+}
+
+}  // namespace detail
 
 }  // namespace trainkern
