@@ -19,7 +19,11 @@ struct Argument {
 
 /// The argument checks of one public function. Each throws an Error that starts with the function's name.
 struct Check {
-  std::string_view function;
+  Check() = default;
+  Check(const FunctionName& name) : function(name) {}
+  Check(std::string_view owner, const char* member) : function(owner, member) {}
+
+  FunctionName function;
 
   template <class... Parts>
   void that(bool condition, const Parts&... message) const {

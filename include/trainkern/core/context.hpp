@@ -50,7 +50,7 @@ struct Context {
 
 namespace detail {
 
-TRAINKERN_DETAIL_NOINLINE inline void check_context(std::string_view function, const Context& context) {
+TRAINKERN_DETAIL_NOINLINE inline void check_context(const FunctionName& function, const Context& context) {
   if (!supported(context.isa)) {
     fail(function, "the context's isa is ", name_of(context.isa), ", which is not supported on this CPU; its best is ",
          name_of(widest_isa()));

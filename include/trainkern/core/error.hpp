@@ -27,6 +27,17 @@ class NonFiniteGradient : public Error {
 
 namespace detail {
 
+/// What a message starts with: a function, such as "matmul", or a class and its member, such as "Lstm::forward".
+struct FunctionName {
+  FunctionName() = default;
+  FunctionName(const char* name) : owner(name) {}
+  FunctionName(const std::string& name) : owner(name) {}
+  FunctionName(std::string_view name, const char* its_member = "") : owner(name), member(its_member) {}
+
+  std::string_view owner;
+  const char* member = "";
+};
+
 /// A word or a number of a message. It is formatted out of line, so that a check adds little code to its caller.
 class MessagePart {
  public:
@@ -69,22 +80,23 @@ class MessagePart {
   double real_ = 0;
 };
 
-TRAINKERN_DETAIL_COLD inline std::string message_of(std::string_view function,
+TRAINKERN_DETAIL_COLD inline std::string message_of(const FunctionName& function,
                                                     std::initializer_list<MessagePart> parts) {
-  std::string message(function);
+  std::string message(function.owner);
+  if (*function.member != '\0') message.append("::").append(function.member);
   message += ": ";
   for (const MessagePart& part : parts) part.append_to(message);
   return message;
 }
 
-[[noreturn]] TRAINKERN_DETAIL_COLD inline void throw_error(std::string_view function,
+[[noreturn]] TRAINKERN_DETAIL_COLD inline void throw_error(const FunctionName& function,
                                                            std::initializer_list<MessagePart> parts) {
   throw Error(message_of(function, parts));
 }
 
 /// Messages that differ only in their words share one copy of this.
 template <class... Parts>
-[[noreturn]] TRAINKERN_DETAIL_COLD void throw_parts(std::string_view function, Parts... parts) {
+[[noreturn]] TRAINKERN_DETAIL_COLD void throw_parts(const FunctionName& function, Parts... parts) {
   throw_error(function, {MessagePart(parts)...});
 }
 
@@ -93,7 +105,7 @@ using PlainPart = std::conditional_t<std::is_class_v<Part>, std::string_view, st
 
 /// Throws Error("function: parts...").
 template <class... Parts>
-[[noreturn]] void fail(std::string_view function, const Parts&... parts) {
+[[noreturn]] void fail(const FunctionName& function, const Parts&... parts) {
   throw_parts<PlainPart<Parts>...>(function, parts...);
 }
 

@@ -62,7 +62,7 @@ TRAINKERN_DETAIL_HOST_DEVICE constexpr Index ceil_div(Index n, Index divisor) {
 constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple) * multiple; }
 
 /// a * b for sizes that are not negative. Throws Error if that overflows.
-TRAINKERN_DETAIL_NOINLINE inline Index checked_product(std::string_view function, Index a, Index b) {
+TRAINKERN_DETAIL_NOINLINE inline Index checked_product(const FunctionName& function, Index a, Index b) {
   const bool both_small = (a | b) >> (std::numeric_limits<Index>::digits / 2) == 0;  // spares the division
   if (!both_small && b != 0 && a > std::numeric_limits<Index>::max() / b)
     fail(function, "the size ", a, " x ", b, " overflows");

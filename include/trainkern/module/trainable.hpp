@@ -23,7 +23,7 @@ class WeightCollector {
   std::string_view path;  ///< Of the weight at hand.
 
  protected:
-  explicit WeightCollector(std::string_view function) : check{function} {}
+  explicit WeightCollector(const FunctionName& function) : check{function} {}
   ~WeightCollector() = default;
 };
 

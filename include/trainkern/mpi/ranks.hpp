@@ -62,7 +62,7 @@ class Signature {
 class Ranks {
  public:
   /// Throws Error if MPI is not running, or the communicator is null or an intercommunicator.
-  Ranks(std::string_view function, MPI_Comm comm) : check{function}, comm_(comm) {
+  Ranks(const FunctionName& function, MPI_Comm comm) : check{function}, comm_(comm) {
     int initialized = 0, finalized = 0;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
@@ -107,7 +107,7 @@ class Ranks {
 
   /// The meeting of together(): `fault` is this rank's message, or null. It returns only if all are well.
   void vote(const char* fault, Signature signature = Signature()) const {
-    signature.add(check.function);
+    signature.add(check.function.owner, check.function.member);
     std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(), -signature.value()};
     call(MPI_Allreduce(MPI_IN_PLACE, least.data(), 3, MPI_INT64_T, MPI_MIN, comm_));
     if (const auto culprit = static_cast<int>(least[0]); culprit < size_)

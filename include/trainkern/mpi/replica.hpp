@@ -99,7 +99,7 @@ class Replica {
   template <class Visit>
   class CopyCollector final : public WeightCollector {
    public:
-    CopyCollector(std::string_view function, const Visit& visit) : WeightCollector(function), visit_(visit) {}
+    CopyCollector(const FunctionName& function, const Visit& visit) : WeightCollector(function), visit_(visit) {}
     void add(AnyParameter& parameter) override { visit_(path, *storage_of(parameter)); }
 
    private:

@@ -66,7 +66,7 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
   Signature signature(options.weights_only);
   const auto plan = [&] {
     sign_model(ranks, model, optimizer, signature);
-    manifest = behind_links(file_label(ranks.check.function, path), path);
+    manifest = behind_links(file_label(ranks.check.function.owner, path), path);
     signature.add(manifest.filename().native());
     if (ranks.rank() != 0) return;
     ranks.check.that(manifest.has_filename(), path.native(), ": the path does not name a file");
@@ -121,10 +121,10 @@ inline void load_sharded(const std::filesystem::path& path, Module& model, const
   const auto read_manifest = [&] {
     sign_model(ranks, model, optimizer, signature);
     sign_options(options, signature);
-    if (ranks.rank() == 0) set = Manifest::read(ranks.check.function, path);
+    if (ranks.rank() == 0) set = Manifest::read(ranks.check.function.owner, path);
   };
   const auto prepare = [&] {
-    Checkpoint source(ranks.check.function, path, set);
+    Checkpoint source(ranks.check.function.owner, path, set);
     source.open_rank(static_cast<int>(own.overlapping(static_cast<int>(set.ranks)).begin));
     prepare_load(restore.emplace(std::move(source), options), model, optimizer);
   };

@@ -29,7 +29,7 @@ class OptimizerStep : public WeightCollector {
   const Context& context;
 
  protected:
-  OptimizerStep(std::string_view function, const Context& step_context)
+  OptimizerStep(const FunctionName& function, const Context& step_context)
       : WeightCollector(function), context(step_context) {}
   ~OptimizerStep() = default;
 };

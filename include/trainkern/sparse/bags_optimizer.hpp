@@ -51,7 +51,7 @@ class BagsOptimizer {
     }
   }
 
-  [[nodiscard]] std::size_t checked_table(std::string_view function, Index table) const {
+  [[nodiscard]] std::size_t checked_table(const FunctionName& function, Index table) const {
     Check{function}.that(table >= 0 && table < tables(), "table is ", table, ", but there are ", tables(), " tables");
     return static_cast<std::size_t>(table);
   }

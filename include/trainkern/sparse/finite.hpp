@@ -26,7 +26,7 @@ double gradient_limit(const RuleStep& step) {
 
 /// The check of one weight's step.
 struct FiniteCheck {
-  std::string_view function;
+  FunctionName function;
   std::string_view path = {};  ///< Empty outside a Module.
   double limit = 0;            ///< Of a gradient's magnitude.
 

@@ -18,7 +18,7 @@ namespace trainkern::detail::gpu {
 class Call {
  public:
   /// `function` is a literal, since a fault keeps it.
-  Call(std::string_view function, const cuda::Context& its_context) : check{function}, context(its_context) {}
+  Call(const FunctionName& function, const cuda::Context& its_context) : check{function}, context(its_context) {}
 
   const Check check;
   const cuda::Context context;

@@ -95,7 +95,7 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
     return taken;
   }
 
-  void plan_step(std::string_view function, std::string_view path, const TableOptions& options,
+  void plan_step(const FunctionName& function, std::string_view path, const TableOptions& options,
                  const Context& context) {
     const Options update = rule_options_of(options);
     const double limit = gradient_limit<Rule, T>({.learning_rate = update.learning_rate});
