@@ -15,6 +15,8 @@ add_refusal(ViewOfATemporary "(no matching|deleted)[^\n]*MatrixView" -DTEMPORARY
 add_refusal(TemporaryOutput "name it first" -DTEMPORARY_OUTPUT)
 add_refusal(ConstOutput "is const but must be written" -DCONST_OUTPUT)
 add_refusal(CopyOfASeedGenerator "deleted[^\n]*SeedGenerator" -DCOPIED_SEEDS)
+add_refusal(LayerWithoutItsGenerator "A layer takes a SeedGenerator" -DNO_GENERATOR)
+add_refusal(LayersWithOneGenerator "fork or std::move a generator" -DSHARED_GENERATOR)
 add_refusal(FastMath "without -ffast-math" -ffast-math)
 add_refusal(FiniteMath "without -ffast-math" -ffinite-math-only)
 

@@ -40,7 +40,7 @@ TEST(Module, AssigningAnAttributeListsTheNewObjectAndNotTheOld) {
   EXPECT_TRUE(old.expired());
   model.dense = nullptr;
   EXPECT_EQ(paths_of(model), "scale ");
-  EXPECT_REFUSED("it is empty", *model.dense);
+  EXPECT_REFUSED("the member \"dense\" is empty", *model.dense);
 }
 
 TEST(Module, ASharedModuleIsListedOnceUnderItsFirstPath) {
@@ -156,6 +156,77 @@ TEST(Module, FreezingReachesTheWholeTree) {
   EXPECT_FALSE(child.scale.trainable() || child.dense->trainable() || child.dense->kernel.trainable());
   model.set_trainable(true);
   EXPECT_TRUE(child.dense->trainable() && child.dense->kernel.trainable());
+}
+
+TEST(Module, UseOfAnEmptyMemberNamesItsTypeAndTheRemedy) {
+  const Block model;
+  EXPECT_REFUSED("Tracked<trainkern::test::Dense>: the member \"dense\" is empty", model.dense->kernel);
+  EXPECT_REFUSED("std::in_place", *model.dense);
+  EXPECT_REFUSED("it is empty", *Tracked<Dense>());
+}
+
+TEST(Module, WhatIsAddedInEvaluationTakesThatModeAndStaysTrainable) {
+  Block model;
+  TrackedMap<std::string, TrackedVector<Block>> towers(model, "towers");
+  TrackedVector<std::pair<int, std::shared_ptr<Block>>> pairs(model, "pairs");
+  TrackedSet<Block> set(model, "set");
+  model.set_training(false);
+  const auto subtree = [] {
+    auto block = std::make_shared<Block>();
+    block->children.emplace_back().dense.emplace();
+    return block;
+  };
+
+  model.dense.emplace();
+  model.children.resize(2);
+  model.children.set(0, subtree());
+  model.children[1].children = {subtree(), subtree()};
+  model.children[0].children[0].children.push_back(subtree());
+  towers["user"].push_back(subtree());
+  towers.set("item", TrackedVector<Block>{subtree()});
+  pairs.emplace_back(1, subtree());
+  set.insert(subtree());
+  Block other;
+  TrackedSet<Block> source(other, "source");
+  source.insert(subtree());
+  set.merge(source);
+  other.children.push_back(subtree());
+  swap(model.children[0].children[0].children[0].children, other.children);
+
+  int modules = 0;
+  model.for_each_module([&](const std::string& path, const Module& module) {
+    EXPECT_TRUE(!module.training() && module.trainable()) << path;
+    ++modules;
+  });
+  EXPECT_EQ(modules, 31);
+  model.for_each_parameter([](const auto& parameter) { EXPECT_TRUE(parameter.trainable()); });
+  model.set_training(true);
+  EXPECT_TRUE(towers["item"][0].children[0].dense->training());
+}
+
+TEST(Module, APartInEvaluationStaysSoInAModelThatTrains) {
+  const auto pretrained = std::make_shared<Block>();
+  pretrained->dense.emplace();
+  pretrained->set_training(false);
+  Block model;
+  model.children.push_back(pretrained);
+  EXPECT_FALSE(pretrained->training() || pretrained->dense->training());
+  EXPECT_TRUE(model.training() && model.children.emplace_back().training());
+}
+
+TEST(Module, ARefusedOrRepeatedInsertionChangesNoMode) {
+  Block model;
+  model.children.resize(2);
+  model.set_training(false);
+  model.children[0].set_training(true);  // as for Monte Carlo dropout
+  model.children.push_back(model.children.share(0));
+  model.children.reverse();
+  EXPECT_TRUE(model.children[0].training());
+
+  model.lock();
+  const auto late = std::make_shared<Block>();
+  EXPECT_REFUSED("locked", model.children.push_back(late));
+  EXPECT_TRUE(late->training());
 }
 
 TEST(Module, IgnoresDoNotTrack) {

@@ -11,6 +11,7 @@
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/state/tree.hpp"
+#include "trainkern/module/strays.hpp"
 #include "trainkern/optim/optimizer_state.hpp"
 
 namespace trainkern {
@@ -36,6 +37,7 @@ namespace detail {
 
 inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
                                                       bool weights_only = false) {
+  refuse_strays("save", model);
   OutgoingTensors tensors;
   tensors.omits.slots = weights_only;
   const StateWriter writer(tensors);
@@ -87,8 +89,8 @@ inline void prepare_load(Restore& restore, Module& model, const LoadedOptimizers
 ///
 /// The path keeps its earlier file until the new one is whole and on disk. Throws Error if the file cannot be
 /// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
-inline void save(const std::filesystem::path& path, const Module& model, const detail::SavedOptimizers& optimizer = {},
-                 const SaveOptions& options = {}) {
+inline void save(const std::filesystem::path& path, detail::AsModel<const Module> model,
+                 const detail::SavedOptimizers& optimizer = {}, const SaveOptions& options = {}) {
   detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer, options.weights_only),
                             options.metadata);
 }
@@ -101,8 +103,8 @@ inline void save(const std::filesystem::path& path, const Module& model, const d
 /// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor that is
 /// missing, unexpected or misshapen. Only a file that changes or fails during its second reading can leave the model
 /// half loaded, and then the message says so.
-inline void load(const std::filesystem::path& path, Module& model, const detail::LoadedOptimizers& optimizer = {},
-                 const LoadOptions& options = {}) {
+inline void load(const std::filesystem::path& path, detail::AsModel<Module> model,
+                 const detail::LoadedOptimizers& optimizer = {}, const LoadOptions& options = {}) {
   detail::run_load("load", path, options,
                    [&](detail::Restore& restore) { detail::prepare_load(restore, model, optimizer); });
 }

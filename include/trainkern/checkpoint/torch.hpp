@@ -12,6 +12,7 @@
 #include "trainkern/checkpoint/torch_tensors.hpp"
 #include "trainkern/layers/recurrent/bidirectional.hpp"
 #include "trainkern/layers/recurrent/stacked.hpp"
+#include "trainkern/module/strays.hpp"
 
 namespace trainkern {
 
@@ -34,6 +35,7 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
   constexpr std::string_view function = "save_torch";
   const std::string root = without_final_dot(prefix);
   TorchListing listing(function, model);
+  if (listing.whole != nullptr) refuse_strays(function, *listing.whole);
   if (options.base.empty()) return write_safetensors(function, path, torch_tensors(listing, root), {{"format", "pt"}});
 
   Checkpoint base(function, options.base);

@@ -39,10 +39,12 @@ class TorchListing final : private TorchNames {
 
   std::vector<Weight> weights;
   std::vector<State> states;
+  const Module* whole = nullptr;  ///< Unless the model is a list of layers.
 
  private:
   template <class Model>
   void add_root(Model& model) {
+    if constexpr (std::derived_from<Model, Module>) whole = &static_cast<Module&>(AsModel<Module>(model));
     if constexpr (std::derived_from<Model, TorchLayer>) {
       static_cast<TorchLayer&>(model).name_for_torch(*this, {});
     } else if constexpr (std::derived_from<Model, Module>) {

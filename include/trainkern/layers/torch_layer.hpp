@@ -48,7 +48,7 @@ class TorchNames {
 };
 
 /// A Module that has a counterpart in torch.nn.
-class TorchLayer {
+class TorchLayer : public LibraryLayer {
  public:
   /// Throws Error if PyTorch's layer cannot express this one.
   virtual void name_for_torch(TorchNames& names, const TorchPlace& place) = 0;

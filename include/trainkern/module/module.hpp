@@ -19,13 +19,14 @@ struct ModuleState;
 }  // namespace detail
 
 /// A node of a model. It knows the Parameter, Saved and Tracked members that were made with it as their owner, and
-/// through them the whole tree. A Module that is a plain member of another is not part of that tree.
+/// through them the whole tree. Optimizers and saves refuse a tree that has another Module as a plain member or behind
+/// a pointer.
 ///
 /// Walks go depth first in declaration order, and meet a shared module or a tied parameter once, under its
 /// first path. They allocate nothing while the structure stays as it is.
 class Module : public detail::MemberOwner {
  public:
-  Module() = default;
+  Module() : MemberOwner(sizeof(Module)) {}
 
   /// Pairs of a path, such as "children.0.rnn.kernel", and a reference. Throws Error if a parameter has
   /// another scalar type.
@@ -82,13 +83,18 @@ class Module : public detail::MemberOwner {
   /// What set_trainable() last said, for a module that trains more than Parameters, such as a hash table.
   [[nodiscard]] bool trainable() const { return trainable_; }
 
-  /// Puts every module that the tree holds now into training, as it is at first, or into evaluation.
+  /// Puts every module that the tree holds now into training, as it is at first, or into evaluation. What is later
+  /// added to a module in evaluation is put into evaluation too; what is added to one in training keeps its mode.
   ///
   /// A layer trains only if both this and the `training` of its call say so.
   void set_training(bool training) {
     for_each_module([training](Module& module) { module.training_ = training; });
   }
   [[nodiscard]] bool training() const { return training_; }
+
+  /// Declares it a model of its own, such as a teacher. A Module may then have it as a plain member or point to it, and
+  /// neither trains nor saves it.
+  void set_standalone() const { census_.leave(); }
 
   /// A table of the parameters' paths, types, shapes and counts, with totals.
   [[nodiscard]] std::string summary() const { return detail::summarize(*listing()); }
@@ -102,7 +108,10 @@ class Module : public detail::MemberOwner {
  private:
   friend struct detail::ModuleState;
 
-  [[nodiscard]] std::shared_ptr<const detail::Listing> listing() const { return detail::Listing::of(*this); }
+  [[nodiscard]] std::shared_ptr<const detail::Listing> listing() const {
+    census_.note_use_as_model();
+    return detail::Listing::of(*this);
+  }
 
   template <class T, class Listed>
   [[nodiscard]] std::vector<std::pair<std::string, Listed&>> list_parameters() const {
@@ -140,10 +149,27 @@ class Module : public detail::MemberOwner {
     }
   }
 
-  bool trainable_ = true, training_ = true;
+  bool trainable_ = true;
 };
 
 namespace detail {
+
+/// The model of an optimizer, a save or a load: a reference to any Module, which notes its class for refuse_strays.
+/// Base is Module or const Module.
+template <class Base>
+class AsModel {
+ public:
+  template <class T>
+  requires std::is_convertible_v<T&&, Base&> AsModel(T&& model) : model_(model) {
+    if constexpr (std::is_base_of_v<Module, std::remove_cvref_t<T>>) MemberOwner::note_class(model);
+    model_.census_.note_use_as_model();
+  }
+
+  operator Base&() const { return model_; }
+
+ private:
+  Base& model_;
+};
 
 template <class>
 TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Module& root) {

@@ -48,10 +48,12 @@ class Parameter final : public detail::AnyParameter {
   /// A vector, whose views are 1 x size.
   ///
   /// Throws Error on a negative size, a name that is empty, taken or has a dot, or a locked owner.
-  Parameter(Module& owner, std::string_view name, Index size) : Parameter(owner, name, 1, size) { is_vector_ = true; }
+  Parameter(detail::Owner owner, std::string_view name, Index size) : Parameter(owner, name, 1, size) {
+    is_vector_ = true;
+  }
 
   /// A matrix, with the same errors.
-  Parameter(Module& owner, std::string_view name, Index rows, Index cols);
+  Parameter(detail::Owner owner, std::string_view name, Index rows, Index cols);
 
   [[nodiscard]] Index rows() const { return storage_->rows; }
   [[nodiscard]] Index cols() const { return storage_->cols; }
@@ -115,7 +117,7 @@ class Parameter final : public detail::AnyParameter {
 };
 
 template <class T>
-Parameter<T>::Parameter(Module& owner, std::string_view name, Index rows, Index cols)
+Parameter<T>::Parameter(detail::Owner owner, std::string_view name, Index rows, Index cols)
     : AnyParameter("Parameter", owner, name) {
   if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
   storage_ = std::make_shared<detail::StorageWithGradient<C>>(detail::dtype_of<T>(), rows, cols);

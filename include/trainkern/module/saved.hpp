@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,7 +19,7 @@ class Saved final : public detail::SavedMember {
  public:
   /// Makes the value from `arguments`. Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
-  Saved(Module& owner, std::string_view name, Arguments&&... arguments)
+  Saved(detail::Owner owner, std::string_view name, Arguments&&... arguments)
       : SavedMember("Saved", owner, name), value_(std::forward<Arguments>(arguments)...) {}
 
   Saved& operator=(T value) {
@@ -38,6 +39,8 @@ class Saved final : public detail::SavedMember {
   static constexpr bool is_matrix = requires { requires !T::IsVectorAtCompileTime; };
   static_assert(is_number || is_generator || detail::EigenDense<T> || detail::Container<T>,
                 "Saved holds a number, a generator, a vector or a matrix: for more, override Module::save_state");
+
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
 
   void list_in(detail::Listing& listing, const std::string& path) override {
     listing.states.push_back({.path = path, .member = this});

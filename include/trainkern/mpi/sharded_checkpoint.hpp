@@ -56,7 +56,7 @@ inline std::optional<FileAccess> access_after(const Manifest& earlier, const std
 /// It is collective, and all ranks must see one file system. The earlier set stays whole until the new manifest has
 /// replaced its own, and is then removed. Of two jobs that save to one path, the later to finish wins.
 /// read_metadata(path) gives rank 0's metadata. Throws Error on all ranks if save() would throw on any.
-inline void save_sharded(const std::filesystem::path& path, const Module& model,
+inline void save_sharded(const std::filesystem::path& path, detail::AsModel<const Module> model,
                          const detail::SavedOptimizers& optimizer, MPI_Comm comm, const SaveOptions& options = {}) {
   using namespace detail;
   const Ranks ranks("save_sharded", comm);
@@ -110,8 +110,8 @@ inline void save_sharded(const std::filesystem::path& path, const Module& model,
 /// Parameters, the optimizer and saved state come from the first of those: the rank's own, if the number of ranks is
 /// the same. It is collective. Throws Error on all ranks, with nothing changed, if load() would throw on any, or if
 /// they differ in their tables, their options or in having an optimizer.
-inline void load_sharded(const std::filesystem::path& path, Module& model, const detail::LoadedOptimizers& optimizer,
-                         MPI_Comm comm, const LoadOptions& options = {}) {
+inline void load_sharded(const std::filesystem::path& path, detail::AsModel<Module> model,
+                         const detail::LoadedOptimizers& optimizer, MPI_Comm comm, const LoadOptions& options = {}) {
   using namespace detail;
   const Ranks ranks("load_sharded", comm);
   const Shard own{.rank = ranks.rank(), .ranks = ranks.size()};

@@ -24,7 +24,8 @@ TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<AdamRule>);
 class Adam : public detail::RuleOptimizer<detail::AdamRule> {
  public:
   /// Throws Error on an option out of range.
-  explicit Adam(Module& module, const AdamOptions& options = {}) : RuleOptimizer(module, options, detail::adam_kind) {}
+  explicit Adam(detail::AsModel<Module> module, const AdamOptions& options = {})
+      : RuleOptimizer(module, options, detail::adam_kind) {}
 };
 
 }  // namespace trainkern

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "trainkern/module/parameter.hpp"
+#include "trainkern/module/strays.hpp"
 #include "trainkern/optim/groups.hpp"
 #include "trainkern/optim/slots.hpp"
 #include "trainkern/sparse/rule.hpp"
@@ -92,6 +93,7 @@ class Optimizer {
   }
 
   TRAINKERN_DETAIL_COLD void bind(const std::shared_ptr<const Listing>& listing) {
+    refuse_strays(kind_->step, *module_);
     bindings_.weights.resize_for_overwrite(std::ssize(listing->trainables));
     Binding* binding = bindings_.weights.data();
     for (const auto& entry : listing->trainables)

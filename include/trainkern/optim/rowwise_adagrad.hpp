@@ -20,7 +20,7 @@ inline constexpr OptimizerKind rowwise_adagrad_kind{.rule = RowwiseAdagradRule::
 class RowwiseAdagrad : public detail::RuleOptimizer<detail::RowwiseAdagradRule> {
  public:
   /// Throws Error on an option out of range.
-  explicit RowwiseAdagrad(Module& module, const RowwiseAdagradOptions& options = {})
+  explicit RowwiseAdagrad(detail::AsModel<Module> module, const RowwiseAdagradOptions& options = {})
       : RuleOptimizer(module, options, detail::rowwise_adagrad_kind) {}
 };
 

@@ -24,7 +24,8 @@ TRAINKERN_DETAIL_PRECOMPILED(class RuleOptimizer<SgdRule>);
 class Sgd : public detail::RuleOptimizer<detail::SgdRule> {
  public:
   /// Throws Error on an option out of range.
-  explicit Sgd(Module& module, const SgdOptions& options = {}) : RuleOptimizer(module, options, detail::sgd_kind) {}
+  explicit Sgd(detail::AsModel<Module> module, const SgdOptions& options = {})
+      : RuleOptimizer(module, options, detail::sgd_kind) {}
 };
 
 }  // namespace trainkern

@@ -36,13 +36,20 @@ class Slot {
   static Slot make(Arguments&&... arguments) {
     if constexpr (sizeof...(Arguments) == 1 && (std::is_convertible_v<Arguments, Held<T>> && ...)) {
       return Slot("emplace", std::forward<Arguments>(arguments)...);
+    } else if constexpr (!std::is_constructible_v<T, Arguments...>) {
+      static_assert(std::is_constructible_v<T, Arguments...>,
+                    "the holder's element has no constructor for these arguments. A layer takes a SeedGenerator of its "
+                    "own after its sizes, as in Tracked<Linear<float>> head{*this, \"head\", inputs, outputs, "
+                    "seeds.fork(\"head\")}: fork or std::move a generator, since it cannot be copied");
+      fail("emplace", "there is no such constructor");
     } else if constexpr (std::is_base_of_v<MemberOwner, T>) {
       const NestedConstruction counted;
-      return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
+      const auto owner = std::make_shared<T>(std::forward<Arguments>(arguments)...);
+      NestedConstruction::finish(*owner);
+      return Slot({}, owner);
     } else if constexpr (is_object<T>) {
       return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
     } else {
-      static_assert(std::is_constructible_v<T, Arguments...>, "the element has no such constructor");
       return Slot({}, T(std::forward<Arguments>(arguments)...));
     }
   }
@@ -114,7 +121,10 @@ class Holder : public Member {
       leaving_([&](const auto& key, const auto& slot) { remove.slot(key, slot); });
 
       std::string path;  // building it checks the keys, which only a Module needs
-      auto add = leaf_walk([&](const auto& pointer) { change.add(AnyObject(pointer)); });
+      auto add = leaf_walk([&](const auto& pointer) {
+        note_class(*pointer);
+        change.add(AnyObject(pointer));
+      });
       add.path = ledger_->host ? &path : nullptr;
       add.function = function;
       if (counted_) entering_([&](const auto& key, const auto& slot) { add.slot(key, slot); });
@@ -239,6 +249,14 @@ class Holder : public Member {
 
  private:
   friend struct HolderAccess;
+
+  template <class T>
+  static void note_class(const T& object) {
+    if constexpr (std::is_base_of_v<MemberOwner, T>) {
+      if (static_cast<const MemberOwner&>(object).census_.listed()) MemberOwner::note_class(object);
+    }
+  }
+
   std::shared_ptr<Ledger> ledger_;
 };
 

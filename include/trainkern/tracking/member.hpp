@@ -2,7 +2,9 @@
 
 // Named members and their owners: the tree that Modules form, without what makes it a model.
 
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,12 +14,21 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/core/census.hpp"
 #include "trainkern/tracking/ledger.hpp"
 #include "trainkern/tracking/structure.hpp"
+
+namespace trainkern {
+class Module;
+}
 
 namespace trainkern::detail {
 
 class MemberOwner;
+class StraySearch;
+
+/// A base of the library's own layers, whose plain members need no search.
+struct LibraryLayer {};
 
 /// The most owners on one path from a root. Walks and destructors recurse, and paths grow, with the depth.
 inline constexpr std::size_t max_nesting = 1000;
@@ -36,6 +47,9 @@ class NestedConstruction {
   ~NestedConstruction() { --depth(); }
   NestedConstruction(const NestedConstruction&) = delete;
   NestedConstruction& operator=(const NestedConstruction&) = delete;
+
+  /// Notes that this thread's new modules up to now are the work of this owner's constructor.
+  static void finish(const MemberOwner& owner);
 
  private:
   static std::size_t& depth() {
@@ -77,10 +91,18 @@ class Member {
 
   /// Tells the owner, and all that hold it, to list their contents anew.
   void structure_changed() const;
+  [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   friend class Contents;
   friend class MemberOwner;
+  friend class StraySearch;
+  /// Its size, if it keeps a value or a module in its own bytes.
+  [[nodiscard]] virtual std::size_t bytes() const { return sizeof(Member); }
+  class StraySearch;
+
+  /// A base of the library's own layers, whose plain members need no search.
+  struct LibraryLayer {};
   virtual void list(Contents& contents, std::string& path) = 0;
   void join_owner();
 
@@ -102,21 +124,51 @@ class MemberOwner : public Trackable {
   [[nodiscard]] bool locked() const { return lock_message() != nullptr; }
 
  protected:
-  MemberOwner() = default;
+  /// `bytes` is the size of the class that all owners derive from.
+  explicit MemberOwner(std::size_t bytes) : census_(CensusRecord{.module = this, .extent = Extent::of(this, bytes)}) {}
   TRAINKERN_DETAIL_NOINLINE ~MemberOwner() override {
     for (Member* member = first_member_; member != nullptr; member = member->next_) member->owner_ = nullptr;
     if (ledger_) ledger_->host->owner_ends();
   }
 
  private:
+  friend class trainkern::Module;
   friend class Contents;
   friend class Holder;
   friend class Member;
+  friend class NestedConstruction;
+  friend class StraySearch;
+  friend class Owner;
+  template <class>
+  friend class AsModel;
 
   template <class = void>  // so that only a program with holders compiles it
   class Children;
 
   using Owners = std::vector<const MemberOwner*>;
+
+  /// Tells the census the class of an owner, and so where it ends.
+  template <class T>
+  static void note_class(const T& owner) {
+    if (std::is_same_v<T, Module>) return;
+    const MemberOwner& base = owner;
+    base.note_extent(typeid(T), Extent::of(std::addressof(owner)), std::is_base_of_v<LibraryLayer, T>);
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void note_extent(const std::type_info& type, Extent extent, bool is_layer) const {
+    census_.with_record([&](CensusRecord& record, std::uint64_t /*last*/) {
+      if (record.type != nullptr && extent.size <= record.extent.size) return;
+      if (is_layer && record.type == nullptr) record.layer = extent;
+      record.extent = extent;
+      record.type = &type;
+    });
+  }
+
+  /// A part that is in evaluation already stays as it is, with all that it holds.
+  void enter_evaluation() {
+    if (!std::exchange(training_, false) || !ledger_) return;
+    for (const AnyObject* child : ledger_->stores.front().objects) child->get<MemberOwner>()->enter_evaluation();
+  }
 
   /// That of the nearest lock at or above this owner, or null.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const {
@@ -187,7 +239,27 @@ class MemberOwner : public Trackable {
   std::optional<std::string> lock_;
   mutable std::mutex contents_mutex_;  // const walks may run on several threads
   mutable std::shared_ptr<const Contents> contents_;
+  CensusEntry census_;
+  bool training_ = true;
 };
+
+/// The first argument of a member's constructor: a reference to its owner, which notes the owner's class.
+class Owner {
+ public:
+  template <std::derived_from<MemberOwner> T>
+  Owner(T& owner) : owner_(owner) {
+    MemberOwner::note_class(owner);
+  }
+
+  operator MemberOwner&() const { return owner_; }
+
+ private:
+  MemberOwner& owner_;
+};
+
+inline void NestedConstruction::finish(const MemberOwner& owner) {
+  owner.census_.with_record([](CensusRecord& record, std::uint64_t last) { record.last_inside = last; });
+}
 
 /// An owner's ledger. It keeps the links from children to parents, along which locks, changes and the search for cycles
 /// travel.
@@ -226,7 +298,11 @@ class MemberOwner::Children final : public Ledger, private LedgerHost {
   }
 
   void entered(const AnyObject& object) override {
-    if (auto* child = object.get<MemberOwner>()) child->parents_.push_back(owner_);
+    auto* const child = object.get<MemberOwner>();
+    if (child == nullptr) return;
+    child->parents_.push_back(owner_);
+    child->census_.leave();
+    if (!owner_->training_) child->enter_evaluation();
   }
 
   void left(const AnyObject& object) override {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "trainkern/core/type_name.hpp"
 #include "trainkern/tracking/holder.hpp"
 
 namespace trainkern {
@@ -25,7 +27,7 @@ class Tracked final : public detail::Holder {
   ///
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
-  Tracked(detail::MemberOwner& owner, std::string_view name, Arguments&&... arguments)
+  Tracked(detail::Owner owner, std::string_view name, Arguments&&... arguments)
       : Holder("Tracked", owner, name, std::type_identity<detail::LeafOf<Tracked>>{}) {
     start(std::forward<Arguments>(arguments)...);
   }
@@ -91,6 +93,7 @@ class Tracked final : public detail::Holder {
     if (self.slots_) visit(nullptr, *self.slots_);
   }
 
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
   void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   template <class... Arguments>
@@ -106,8 +109,14 @@ class Tracked final : public detail::Holder {
   }
 
   [[nodiscard]] const Slot& slot() const {
-    if (!slots_) detail::fail("Tracked", "it is empty: give it constructor arguments, or emplace or assign first");
+    if (!slots_) refuse_empty();
     return *slots_;
+  }
+
+  [[noreturn]] TRAINKERN_DETAIL_COLD void refuse_empty() const {
+    detail::fail(detail::type_name(typeid(Tracked)), name().empty() ? "it" : "the member \"" + name() + "\"",
+                 " is empty: give it constructor arguments, or std::in_place for a class that takes none, or emplace "
+                 "or assign first");
   }
 
   std::optional<Slot> slots_;

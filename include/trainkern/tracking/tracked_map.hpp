@@ -72,7 +72,7 @@ class TrackedMap final : public detail::Holder {
   using const_iterator = Iterator<const T>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedMap(detail::MemberOwner& owner, std::string_view name)
+  TrackedMap(detail::Owner owner, std::string_view name)
       : Holder("TrackedMap", owner, name, std::type_identity<detail::LeafOf<Held>>{}) {}
   explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
 
@@ -232,6 +232,7 @@ class TrackedMap final : public detail::Holder {
     entries(self.slots_.begin(), self.slots_.end())(visit);
   }
 
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
   void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(const Key& key) const {

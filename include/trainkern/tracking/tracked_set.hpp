@@ -38,7 +38,7 @@ class TrackedSet final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedSet(detail::MemberOwner& owner, std::string_view name)
+  TrackedSet(detail::Owner owner, std::string_view name)
       : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
   explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
 
@@ -193,6 +193,7 @@ class TrackedSet final : public detail::Holder {
     for (auto& slot : self.slots_.list) visit(i++, slot);
   }
 
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
   void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] auto locate(const Held& object) const {

@@ -36,7 +36,7 @@ class TrackedVector final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedVector(detail::MemberOwner& owner, std::string_view name)
+  TrackedVector(detail::Owner owner, std::string_view name)
       : Holder("TrackedVector", owner, name, std::type_identity<detail::LeafOf<TrackedVector>>{}) {}
   explicit TrackedVector(Tracker& tracker) : Holder(tracker) {}
 
@@ -173,6 +173,7 @@ class TrackedVector final : public detail::Holder {
     for (size_type i = 0; i < self.size(); ++i) visit(i, self.slots_[i]);
   }
 
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
   void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(size_type i) const {

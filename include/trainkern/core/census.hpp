@@ -1,0 +1,120 @@
+#pragma once
+
+// The list of living objects that may have state to save, and that no model holds. C++ gives a class no way to list its
+// members, so module/strays.hpp searches here for those that a model has all the same. No result depends on the list.
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <typeinfo>
+
+namespace trainkern::detail {
+
+/// The bytes of an object.
+struct Extent {
+  template <class T>
+  static Extent of(const T* object, std::size_t size = sizeof(T)) {
+    return Extent{.begin = reinterpret_cast<std::uintptr_t>(object), .size = size};
+  }
+
+  [[nodiscard]] bool contains(std::uintptr_t address) const { return address - begin < size; }
+
+  std::uintptr_t begin = 0;
+  std::size_t size = 0;
+};
+
+/// What the census knows of an object.
+struct CensusRecord {
+  const void* module = nullptr;  ///< A MemberOwner. Any other object has a complaint instead.
+  const char* complaint = nullptr;
+  Extent extent = {};  ///< Of the largest class that it has been seen as, which is `type`.
+  const std::type_info* type = nullptr;
+  Extent layer = {};  ///< The part that is one of the library's layers, and so hides nothing.
+
+  std::uint64_t number = 0;       ///< In the order of construction.
+  std::uint64_t last_inside = 0;  ///< If a holder constructed it, the last number that was given out meanwhile.
+  const void* thread = nullptr;   ///< That constructed it.
+  bool is_model = false;          ///< It has been walked, saved, loaded or optimized as a model of its own.
+};
+
+/// A member that keeps its object on the list, until leave() or its end.
+class CensusEntry {
+ public:
+  /// For state that is no Module. `complaint` follows "the model has ", and gives the remedy.
+  explicit CensusEntry(const char* complaint)
+      : CensusEntry(CensusRecord{.complaint = complaint, .extent = Extent::of(this)}) {}
+
+  explicit CensusEntry(const CensusRecord& record) : record_(record) {
+    const std::scoped_lock guard(list().mutex);
+    record_.number = ++list().count;
+    record_.thread = this_thread();
+    link_to_this_ = &list().first;
+    next_ = list().first;
+    if (next_ != nullptr) next_->link_to_this_ = &next_;
+    list().first = this;
+  }
+
+  /// An entry stands for a place in memory, so it does not go with a value.
+  CensusEntry(const CensusEntry& other) : CensusEntry(other.record_.complaint) {}
+  CensusEntry& operator=(const CensusEntry& /*other*/) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment)
+
+  ~CensusEntry() { leave(); }
+
+  [[nodiscard]] bool listed() const { return listed_; }
+
+  /// For an object that is provided for.
+  void leave() const {
+    if (!listed_) return;
+    const std::scoped_lock guard(list().mutex);
+    if (!listed_.exchange(false)) return;
+    *link_to_this_ = next_;
+    if (next_ != nullptr) next_->link_to_this_ = link_to_this_;
+  }
+
+  /// Every walk calls this, so it takes no lock.
+  void note_use_as_model() const {
+    if (!is_model_) is_model_ = true;
+  }
+
+  /// Returns use(record, the last number that has been given out), which may change the record.
+  template <class Use>
+  auto with_record(const Use& use) const {
+    const std::scoped_lock guard(list().mutex);
+    return use(record_, list().count);
+  }
+
+  /// Calls visit(record) for all on the list.
+  template <class Visit>
+  static void for_each(const Visit& visit) {
+    const std::scoped_lock guard(list().mutex);
+    for (const CensusEntry* entry = list().first; entry != nullptr; entry = entry->next_) {
+      entry->record_.is_model = entry->is_model_;
+      visit(entry->record_);
+    }
+  }
+
+  static const void* this_thread() {
+    thread_local char mark = 0;
+    return &mark;
+  }
+
+ private:
+  struct List {
+    std::mutex mutex;
+    const CensusEntry* first = nullptr;
+    std::uint64_t count = 0;
+  };
+
+  /// It is never destroyed, since a static model may outlive any other static.
+  static List& list() {
+    static List& only = *new List;
+    return only;
+  }
+
+  mutable CensusRecord record_;
+  mutable const CensusEntry *next_ = nullptr, **link_to_this_ = nullptr;
+  mutable std::atomic<bool> listed_ = true, is_model_ = false;
+};
+
+}  // namespace trainkern::detail
