@@ -46,12 +46,4 @@ void transfer_all(std::string_view label, std::string_view action, Index bytes, 
   }
 }
 
-/// The name that a file has while it is written. A long one is cut, between two UTF-8 characters, to leave room.
-inline std::string partial_name(const std::string& name, std::int64_t process, int attempt) {
-  constexpr std::size_t longest_start = 100;
-  std::size_t length = std::min(name.size(), longest_start);
-  while (length > 0 && (name[length] & 0xC0) == 0x80) --length;
-  return name.substr(0, length) + ".partial-" + std::to_string(process) + "-" + std::to_string(attempt);
-}
-
 }  // namespace trainkern::detail

@@ -5,14 +5,9 @@
 // Whoever writes or removes the files of a generation holds its lock, and only that holder puts it into the manifest.
 // So a generation whose lock is free, and which the manifest does not name, will never be wanted again.
 
-#include <dirent.h>
-#include <sys/file.h>
-
-#include <charconv>
 #include <cstdint>
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +15,7 @@
 #include <vector>
 
 #include "trainkern/checkpoint/manifest.hpp"
+#include "trainkern/checkpoint/posix/leftovers.hpp"
 
 namespace trainkern::detail {
 
@@ -30,16 +26,13 @@ class GenerationLock {
   GenerationLock(std::filesystem::path manifest, std::int64_t generation)
       : path_(std::move(manifest += "." + std::to_string(generation) + ".lock")),
         file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
-    struct stat locked {};
-    struct stat named {};
-    if (file_.get() < 0) {
-      const int cause = errno;
-      if (::lstat(path_.c_str(), &named) == 0) return;  // it is another user's
-      fail(file_label("save_sharded", path_), "cannot create the file: ", std::generic_category().message(cause));
+    if (file_.get() >= 0) {
+      held_ = try_lock(file_.get(), AT_FDCWD, path_.c_str()) != FileLock::taken;
+      return;
     }
-    if (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
-    // The holder before may have removed the file between its opening and its locking.
-    held_ = ::fstat(file_.get(), &locked) == 0 && ::stat(path_.c_str(), &named) == 0 && same_file(locked, named);
+    const int cause = errno;
+    if (struct stat status{}; ::lstat(path_.c_str(), &status) == 0) return;  // it is another user's
+    fail(file_label("save_sharded", path_), "cannot create the file: ", std::generic_category().message(cause));
   }
 
   GenerationLock(const GenerationLock&) = delete;
@@ -57,33 +50,20 @@ class GenerationLock {
   bool held_ = false;
 };
 
-/// Takes a number from the front of `text`, if `before` comes first.
-inline std::optional<std::int64_t> take_number(std::string_view& text, std::string_view before) {
-  if (!text.starts_with(before)) return std::nullopt;
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data() + before.size(), text.data() + text.size(), number);
-  if (error != std::errc() || number < 0) return std::nullopt;
-  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
-  return number;
-}
-
 /// The ranks' files beside a manifest, whole or partial. A generation that has only its lock's file is listed too.
 inline std::map<std::int64_t, std::vector<std::filesystem::path>> files_by_generation(
     const std::filesystem::path& manifest) {
   std::map<std::int64_t, std::vector<std::filesystem::path>> found;
   const std::string start = manifest.filename().string() + ".";
-  const auto close = [](DIR* folder) { ::closedir(folder); };
-  const std::unique_ptr<DIR, decltype(close)> folder(::opendir(folder_of(manifest).c_str()), close);
-  if (!folder) return found;
-  while (const dirent* entry = ::readdir(folder.get())) {
-    std::string_view rest = entry->d_name;
+  for_each_name_in(folder_of(manifest), [&](const char* name) {
+    std::string_view rest = name;
     const std::optional<std::int64_t> generation = take_number(rest, start);
-    if (!generation) continue;
+    if (!generation) return;
     if (rest == ".lock") found[*generation];
     const bool is_ranks = take_number(rest, ".rank-") && take_number(rest, "-of-");
     if (is_ranks && (rest.empty() || rest.starts_with(".partial-")))
-      found[*generation].push_back(folder_of(manifest) / entry->d_name);
-  }
+      found[*generation].push_back(folder_of(manifest) / name);
+  });
   return found;
 }
 

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "trainkern/checkpoint/posix/readable_file.hpp"
+#include "trainkern/checkpoint/posix/leftovers.hpp"
 
 namespace trainkern::detail {
 
@@ -83,6 +83,7 @@ class AtomicFile {
     // Names count from the folder, since a path may be too long to take the ending of the partial file.
     folder_.reset(::open(folder_of(target).c_str(), only_to_search | O_DIRECTORY | O_CLOEXEC));
     if (folder_.get() < 0) fail_with_errno(label_, "create the file");
+    remove_leftovers(folder_of(target), folder_.get(), name_);
     create_partial(access ? 0600 : 0666);
     if (access) access->give_to(file_.get());
   }
@@ -101,12 +102,13 @@ class AtomicFile {
     start_writing_back(offset + bytes);
   }
 
-  /// Nothing can fail after the rename.
+  /// The file stays open, and so locked, until it has its name. Nothing can fail after the rename.
   void commit() {
-    if (!sync_to_disk(file_.get()) || !file_.reset()) fail_with_errno(label_, "write the file to disk");
+    if (!sync_to_disk(file_.get())) fail_with_errno(label_, "write the file to disk");
     if (::renameat(folder_.get(), partial_name_.c_str(), folder_.get(), name_.c_str()) != 0)
       fail_with_errno(label_, "replace the file");
     partial_name_.clear();
+    file_.reset();
     // Makes the rename outlast a power cut. Not every file system can, and either file is whole without it.
     const Descriptor readable_folder(::openat(folder_.get(), ".", O_RDONLY | O_CLOEXEC));
     if (readable_folder.get() >= 0) sync_to_disk(readable_folder.get());
@@ -134,10 +136,14 @@ class AtomicFile {
   }
 
   void create_partial(mode_t mode) {
-    for (int attempt = 0; file_.get() < 0; ++attempt) {
-      partial_name_ = partial_name(name_, ::getpid(), attempt);
+    const std::string ending = partial_ending();
+    for (PartialName name{.start = PartialName::start_of(name_), .process = ::getpid(), .ending = ending};;
+         ++name.attempt) {
+      partial_name_ = name.text();
       file_.reset(::openat(folder_.get(), partial_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create a new file in its folder");
+      // Until it is locked, another save may take it for a leftover.
+      if (file_.get() >= 0 && try_lock(file_.get(), folder_.get(), partial_name_.c_str()) != FileLock::taken) return;
     }
   }
 

@@ -23,10 +23,9 @@ class Descriptor {
   Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor() { reset(); }
 
-  /// Returns whether the old one closed without an error.
-  bool reset(int descriptor = -1) {
-    const int old = std::exchange(descriptor_, descriptor);
-    return old < 0 || ::close(old) == 0;
+  void reset(int descriptor = -1) {
+    if (descriptor_ >= 0) ::close(descriptor_);
+    descriptor_ = descriptor;
   }
 
   [[nodiscard]] int get() const { return descriptor_; }
@@ -49,10 +48,6 @@ inline std::filesystem::path behind_links(std::string_view label, std::filesyste
 
 inline std::filesystem::path folder_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
-}
-
-inline bool same_file(const struct stat& a, const struct stat& b) {
-  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 class ReadableFile {

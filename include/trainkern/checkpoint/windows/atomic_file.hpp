@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "trainkern/checkpoint/partial_name.hpp"
 #include "trainkern/checkpoint/windows/readable_file.hpp"
 
 namespace trainkern::detail {
@@ -41,6 +42,7 @@ class AtomicFile {
     if (!target_.has_filename()) fail(label_, "the path does not name a file");
     check_replaceable();
     if (!access) access = FileAccess::of(target_);
+    remove_leftovers();
     create_partial(access ? access->descriptor() : nullptr);
   }
 
@@ -64,14 +66,37 @@ class AtomicFile {
     });
   }
 
+  /// The file stays open until it has its name, so that no other save takes it for a leftover.
   void commit() {
     if (!::FlushFileBuffers(file_.get())) fail_with_last_error(label_, "write the file to disk");
-    file_.reset();
     if (!rename_over(partial_, target_)) replace_open_file();
+    file_.reset();
     committed_ = true;
   }
 
  private:
+  static constexpr std::string_view ending = "-on-windows";
+
+  /// The partial files of saves that were killed: those that nobody has open, and that so open without sharing.
+  void remove_leftovers() const {
+    const std::string name = target_.filename().string();
+    std::error_code ignored;
+    const bool has_file = exists(target_, ignored);
+    for (std::filesystem::directory_iterator entry(target_.parent_path() / ".", ignored), end; entry != end;
+         entry.increment(ignored)) {
+      const std::string entry_name = entry->path().filename().string();
+      const std::optional<PartialName> partial = PartialName::parse(entry_name);
+      if (!partial) continue;
+      const bool superseded = has_file && partial->ending.ends_with(".earlier");
+      const bool of_this_file =
+          partial->start == PartialName::start_of(name) && (partial->ending.empty() || superseded);
+      if (partial->ending != ending && !of_this_file) continue;
+      HANDLE file = ::CreateFileW(entry->path().c_str(), DELETE, 0, nullptr, OPEN_EXISTING,
+                                  FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+      if (file != INVALID_HANDLE_VALUE) ::CloseHandle(file);
+    }
+  }
+
   static bool rename_over(const std::filesystem::path& from, const std::filesystem::path& to) {
     return ::MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH);
   }
@@ -101,8 +126,10 @@ class AtomicFile {
 
   void create_partial(void* access) {
     SECURITY_ATTRIBUTES security{.nLength = sizeof security, .lpSecurityDescriptor = access, .bInheritHandle = FALSE};
-    for (int attempt = 0; !file_; ++attempt) {
-      partial_ = target_.parent_path() / partial_name(target_.filename().string(), ::GetCurrentProcessId(), attempt);
+    const std::string name = target_.filename().string();
+    PartialName partial{.start = PartialName::start_of(name), .process = ::GetCurrentProcessId(), .ending = ending};
+    for (; !file_; ++partial.attempt) {
+      partial_ = target_.parent_path() / partial.text();
       file_ = open_handle(partial_, GENERIC_WRITE, CREATE_NEW, &security);
       if (!file_ && ::GetLastError() != ERROR_FILE_EXISTS)
         fail_with_last_error(label_, "create a new file in its folder");
