@@ -32,6 +32,17 @@ TEST(Schedules, StepDecayFallsAfterEachPeriod) {
   EXPECT_EQ(step_decay(10, 3, 0.5), 0.125);
 }
 
+TEST(Schedules, ARunThatEndsWithinItsWarmupGetsTheWarmupsFactor) {
+  for (const std::int64_t steps : {1, 40, 100}) {
+    for (std::int64_t step = 0; step <= steps; ++step) {
+      EXPECT_EQ(linear_decay(step - 100, steps - 100), 1);
+      EXPECT_EQ(cosine_decay(step - 100, steps - 100, 0.1), 1);
+      EXPECT_EQ(step_decay(step - 100, (steps - 100) / 3, 0.5), 1);
+    }
+  }
+  EXPECT_EQ(linear_warmup(39, 100) * cosine_decay(39 - 100, 40 - 100), 0.4);
+}
+
 TEST(Schedules, ArgumentsOutOfRangeAreNamed) {
   EXPECT_REFUSED("linear_warmup: step is -1", linear_warmup(-1, 4));
   EXPECT_REFUSED("linear_warmup: steps is -4", linear_warmup(1, -4));

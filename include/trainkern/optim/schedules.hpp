@@ -4,7 +4,8 @@
 //
 //   adam.set_learning_rate(peak * linear_warmup(step, 100) * cosine_decay(step - 100, steps - 100));
 //
-// A decay is 1 at a negative step, and stays at its last value after its end.
+// A decay is 1 up to its step 0, whatever its length, so a run may end within its warm-up. After its end it stays at
+// its last value.
 
 #include <algorithm>
 #include <cmath>
@@ -18,9 +19,10 @@ namespace detail {
 
 /// How far a decay has come, in [0, 1].
 inline double decay_progress(const Check& check, std::int64_t step, std::int64_t steps, double final_factor) {
-  check.that(steps >= 1, "steps is ", steps, ", but must be at least 1");
   check.finite_and_not_negative("final_factor", final_factor);
-  return std::clamp(static_cast<double>(step) / static_cast<double>(steps), 0.0, 1.0);
+  if (step <= 0) return 0;
+  check.that(steps >= 1, "steps is ", steps, ", but must be at least 1 once the decay has begun");
+  return std::min(static_cast<double>(step) / static_cast<double>(steps), 1.0);
 }
 
 }  // namespace detail
@@ -34,8 +36,8 @@ inline double decay_progress(const Check& check, std::int64_t step, std::int64_t
   return static_cast<double>(step + 1) / static_cast<double>(steps);
 }
 
-/// A line from 1 at step 0 to final_factor at step `steps`. Throws Error if steps is below 1, or unless final_factor is
-/// finite and not negative.
+/// A line from 1 at step 0 to final_factor at step `steps`. Throws Error if steps is below 1 after step 0, or unless
+/// final_factor is finite and not negative.
 [[nodiscard]] inline double linear_decay(std::int64_t step, std::int64_t steps, double final_factor = 0) {
   return std::lerp(1.0, final_factor, detail::decay_progress({"linear_decay"}, step, steps, final_factor));
 }
@@ -48,12 +50,13 @@ inline double decay_progress(const Check& check, std::int64_t step, std::int64_t
 
 /// 1, multiplied by `factor` after every `period` steps.
 ///
-/// Throws Error if period is below 1 or factor lies outside [0, 1].
+/// Throws Error if period is below 1 after step 0, or factor lies outside [0, 1].
 [[nodiscard]] inline double step_decay(std::int64_t step, std::int64_t period, double factor) {
   const detail::Check check{"step_decay"};
-  check.that(period >= 1, "period is ", period, ", but must be at least 1");
   check.rate("factor", factor);
-  const std::int64_t periods = std::max<std::int64_t>(step, 0) / period;
+  if (step <= 0) return 1;
+  check.that(period >= 1, "period is ", period, ", but must be at least 1 once the decay has begun");
+  const std::int64_t periods = step / period;
   return std::pow(factor, static_cast<double>(periods));
 }
 
