@@ -1,6 +1,8 @@
 // The equations of the layer and RMS norms. With n the normalised row and g = gamma d_out:
 //
 //   out = gamma n + beta      d_x = (g - mean(g) - n mean(g n)) / deviation, where the RMS norm has no mean(g)
+//
+// These are for ordinary rows. Each class tells whether its row is one; rescaled_norm.inl takes the others.
 
 /// Turns a row into n. The mean is in two parts, so that a large one costs no precision.
 template <class C>
@@ -16,9 +18,16 @@ class RowScaling {
   TRAINKERN_DETAIL_INLINE void refine(const NormOptions<C>& norm, double offsets, double squares) {
     const double rest_of_mean = norm.kind == Norm::layer ? share_ * offsets : 0;
     const double variance = max_of(share_ * squares - rest_of_mean * rest_of_mean, 0.0);
+    const double squared_deviation = variance + norm.epsilon;
     rest_of_mean_ = splat_as<C>(rest_of_mean);
-    inverse_deviation_ = splat_as<C>(1 / std::sqrt(variance + norm.epsilon));
+    inverse_deviation_ = splat_as<C>(1 / std::sqrt(squared_deviation));
+
+    // A smaller deviation would magnify terms that have underflowed, or the rounding of the mean of a constant row.
+    const double least = Limits<C>::epsilon * Limits<C>::epsilon + rest_of_mean * rest_of_mean / 1024;
+    is_ordinary_ = squared_deviation >= least && squared_deviation <= Limits<C>::largest;
   }
+
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE bool is_ordinary() const { return is_ordinary_; }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> normalized(Vec<C> x) const {
     return (offset(x) - rest_of_mean_) * inverse_deviation_;
@@ -29,6 +38,7 @@ class RowScaling {
  private:
   double share_;
   Vec<C> rough_mean_, rest_of_mean_{}, inverse_deviation_{};
+  bool is_ordinary_ = false;
 };
 
 /// Gives the d_x of a row.
@@ -40,7 +50,11 @@ class RowGradient {
                                       double sum_of_gn)
       : scaling_(scaling),
         negative_mean_g_(splat_as<C>(norm.kind == Norm::layer ? -scaling.mean_of(sum_of_g) : 0)),
-        negative_mean_gn_(splat_as<C>(-scaling.mean_of(sum_of_gn))) {}
+        negative_mean_gn_(splat_as<C>(-scaling.mean_of(sum_of_gn))),
+        is_ordinary_(scaling.is_ordinary() && sum_of_g * sum_of_g + sum_of_gn * sum_of_gn <= Limits<C>::largest) {}
+
+  /// The sums are then too small to make any finite g overflow.
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE bool is_ordinary() const { return is_ordinary_; }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> d_x(Vec<C> x, Vec<C> d_out, Vec<C> gamma, Vec<C> addend) const {
     const Vec<C> centred_g = mul_add(d_out, gamma, negative_mean_g_);
@@ -51,4 +65,5 @@ class RowGradient {
  private:
   RowScaling<C> scaling_;
   Vec<C> negative_mean_g_, negative_mean_gn_;
+  bool is_ordinary_;
 };

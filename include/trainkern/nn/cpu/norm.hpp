@@ -21,6 +21,45 @@ struct ColumnSums {
   C *gamma, *beta, *bias;
 };
 
+/// The rescaled norms use no vectors, so one copy serves every instruction set.
+namespace scalar {
+
+/// One thread takes the whole row.
+struct Team {
+  static double sum(double own) { return own; }
+  static int largest(int own) { return own; }
+};
+
+template <class Visit>
+void for_own_columns(const Team& /*team*/, Index cols, const Visit& visit) {
+  for (Index c = 0; c < cols; ++c) visit(c);
+}
+
+template <class T>
+Compute<T> read(T element) {
+  return element;
+}
+
+template <class T>
+void write(T& element, Compute<T> value) {
+  element = static_cast<T>(value);
+}
+
+#include "trainkern/nn/rescaled_norm.inl"
+
+template <class DOut, class X, class DX>
+TRAINKERN_DETAIL_COLD void rescaled_backward(const NormBackward<DOut, X, DX>& job, Index r,
+                                             ColumnSums<Compute<X>> sums) {
+  const RescaledRow row = rescaled_row({}, job.x, r, job.norm);
+  for (Index c = 0; c < job.x.cols(); ++c) {
+    const Compute<X> d_out = read(job.d_out(r, c));
+    sums.gamma[c] += static_cast<Compute<X>>(d_out * row.normalized(read(job.x(r, c))));
+    sums.beta[c] += d_out;
+  }
+  if (job.d_x.given()) write_rescaled_d_x({}, job, r);
+}
+
+}  // namespace scalar
 }  // namespace trainkern::detail
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/nn/norm_equations.inl"

@@ -38,6 +38,10 @@ void normalize_rows(Target /*target*/, const NormForward<X, Out>& job, Range row
   for (Index r = rows.begin; r < rows.end; ++r) {
     const X* const x = row_data(job.x, r);
     const RowScaling<C> scaling = scaling_of(x, cols, job.norm);
+    if (!scaling.is_ordinary()) {
+      scalar::write_rescaled_out({}, job, r);
+      continue;
+    }
     const Index later_row = r + rows.size();
     write_run(row_data(job.out, r), cols, job.streaming, [=](Index i, auto count) {
       prefetch_element(all_x, later_row, i);
@@ -60,6 +64,10 @@ void normalize_backward_rows(Target /*target*/, const NormBackward<DOut, X, DX>&
     const X* const x = row_data(job.x, r);
     const DOut* const d_out = row_data(job.d_out, r);
     const RowScaling<C> scaling = scaling_of(x, cols, job.norm);
+    if (!scaling.is_ordinary()) {
+      scalar::rescaled_backward(job, r, sums);
+      continue;
+    }
     const auto totals = sums_along_row<X, 2>(cols, [=](Index i, auto count, Vec<X>* parts) {
       prefetch<CacheLevel::second>(x + i, to_next_x);
       const Vec<X> n = fill_past<C>(count, scaling.normalized(load(x + i, count)), splat(C{0}));
@@ -73,6 +81,10 @@ void normalize_backward_rows(Target /*target*/, const NormBackward<DOut, X, DX>&
     if (!job.d_x.given()) continue;
 
     const RowGradient<C> gradient(job.norm, scaling, totals[0], totals[1]);
+    if (!gradient.is_ordinary()) {
+      scalar::write_rescaled_d_x({}, job, r);
+      continue;
+    }
     const DX* const addend = job.addend.given() ? row_data(job.addend, r) : nullptr;
     DX* const d_x = row_data(job.d_x, r);
     for_each_vector<X>(cols, [=](Index i, auto count) {

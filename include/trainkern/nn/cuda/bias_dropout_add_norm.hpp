@@ -8,7 +8,21 @@
 #include "trainkern/dropout/cuda/bias_dropout_add.hpp"
 #include "trainkern/nn/norm_checks.hpp"
 
+namespace trainkern::detail::gpu {
+
+/// Calls visit(column) for the elements of this thread's fragments.
+template <class Visit>
+__device__ void for_own_columns(const Team& team, Index cols, Visit visit) {
+  for_own_fragments(team, 0, cols, [&](Place at) {
+    for (int i = 0; i < at.count; ++i) visit(at.col + i);
+  });
+}
+
+}  // namespace trainkern::detail::gpu
+
 #define TRAINKERN_DETAIL_KERNEL "trainkern/nn/norm_equations.inl"
+#include "trainkern/simd/cuda/for_device.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/nn/rescaled_norm.inl"
 #include "trainkern/simd/cuda/for_device.inl"
 
 namespace trainkern {
@@ -43,6 +57,7 @@ struct DropoutAddNorm {
     float own_sum = 0;
     for_own_fragments(team, r, cols, [&](Place at) { own_sum += sum_of(rounded_to<Sum>(write_sum(at))); });
     const RowScaling<float> scaling = scaling_of(team, job.x, r, job.norm, own_sum);
+    if (!scaling.is_ordinary()) return write_rescaled_out(team, job, r);
     for_own_fragments(team, r, cols, [&](Place at) {
       const Fragment x = load(job.x, at), gamma = load(job.norm.gamma, at, 1), beta = load(job.norm.beta, at);
       store(job.out, at, fragment_of([&](int i) { return mul_add(scaling.normalized(x[i]), gamma[i], beta[i]); }));
@@ -79,24 +94,33 @@ struct DropoutAddNormBackward {
     const RowScaling<float> scaling = scaling_of(team, job.x, r, job.norm, own_sum);
 
     float sum_of_g = 0, sum_of_gn = 0;
-    for_own_fragments(team, r, cols, [&](Place at) {
-      const Fragment x = load(job.x, at), d_out = load(job.d_out, at), gamma = load(job.norm.gamma, at, 1);
-      const Fragment d_gamma =
-          fragment_of([&](int i) { return i < at.count ? d_out[i] * scaling.normalized(x[i]) : 0; });
-      add_terms(gamma_sums, at, d_gamma);
-      add_terms(beta_sums, at, d_out);
-      for_each_element([&](int i) {
-        sum_of_g = mul_add(gamma[i], d_out[i], sum_of_g);
-        sum_of_gn = mul_add(gamma[i], d_gamma[i], sum_of_gn);
+    const auto add_up_row = [&](const auto& row) {
+      for_own_fragments(team, r, cols, [&](Place at) {
+        const Fragment x = load(job.x, at), d_out = load(job.d_out, at), gamma = load(job.norm.gamma, at, 1);
+        const Fragment d_gamma = fragment_of(
+            [&](int i) { return i < at.count ? static_cast<float>(d_out[i] * row.normalized(x[i])) : 0.0F; });
+        add_terms(gamma_sums, at, d_gamma);
+        add_terms(beta_sums, at, d_out);
+        for_each_element([&](int i) {
+          sum_of_g = mul_add(gamma[i], d_out[i], sum_of_g);
+          sum_of_gn = mul_add(gamma[i], d_gamma[i], sum_of_gn);
+        });
       });
-    });
+    };
+    if (scaling.is_ordinary()) {
+      add_up_row(scaling);
+    } else {
+      add_up_row(rescaled_row(team, job.x, r, job.norm));
+    }
     const float all_g = team.sum(sum_of_g);
     const RowGradient<float> gradient(job.norm, scaling, all_g, team.sum(sum_of_gn));
 
+    if (!gradient.is_ordinary()) write_rescaled_d_x(team, job, r);
     for_own_fragments(team, r, cols, [&](Place at) {
       const Fragment x = load(job.x, at), d_out = load(job.d_out, at);
       const Fragment gamma = load(job.norm.gamma, at, 1), d_sum = load(job.addend, at);
-      const Fragment d_residual = fragment_of([&](int i) { return gradient.d_x(x[i], d_out[i], gamma[i], d_sum[i]); });
+      const auto d_x_at = [&](int i) { return gradient.d_x(x[i], d_out[i], gamma[i], d_sum[i]); };
+      const Fragment d_residual = gradient.is_ordinary() ? fragment_of(d_x_at) : load(job.d_x, at);
       store(job.d_x, at, d_residual);
       const Fragment dropped = mask.apply(rounded_to<DResidual>(d_residual), at);
       store(d_x, at, dropped);
