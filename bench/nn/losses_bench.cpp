@@ -1,7 +1,7 @@
 // Each computes the loss and all its gradients. The last argument is the number of threads.
 
 #include "support/data.hpp"
-#include "trainkern/nn.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
 namespace {
@@ -59,7 +59,7 @@ void separate(benchmark::State& state) {
   measure(state, [&] {
     matmul(x, weights, logits, {.transpose_b = head.is_table, .bias = head.bias.view()}, context);
     benchmark::DoNotOptimize(softmax_cross_entropy(logits, head.targets, logits, {}, context));
-    bias_dropout_add_backward(logits, {}, head.d_bias.view(), {}, context);
+    add_column_sums(logits, head.d_bias.view(), context);
     matmul(head.is_table ? logits : x, head.is_table ? x : logits, head.d_weights.view(),
            {.transpose_a = true, .accumulate = true}, context);
     matmul(logits, weights, head.d_x.view(), {.transpose_b = !head.is_table}, context);

@@ -25,7 +25,7 @@ void session_step(benchmark::State& state) {
   sessions::use_adamw(adam);
   Threads threads(state.range(1));
   measure(state, [&] {
-    zero_grads(model);
+    clear_grads(model);
     benchmark::DoNotOptimize(model.learn(batch, {}, threads.context()));
     adam.step(threads.context());
   });

@@ -5,8 +5,7 @@
 #include <span>
 
 #include "support/data.hpp"
-#include "trainkern/nn.hpp"
-#include "trainkern/optim.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
 namespace {
@@ -37,7 +36,7 @@ void word_model(benchmark::State& state) {
   measure(state, [&] {
     const auto text = random_ids(rows + WordModel::batch, WordModel::words, step++);
     const VectorView<const std::int32_t> inputs(text.data(), rows), targets(text.data() + WordModel::batch, rows);
-    zero_grads(model);
+    clear_grads(model);
     model.embedding->forward(inputs, x, context);
     model.lstm->forward({.x = sequence(x), .y = sequence(y)}, context);
     model.head->loss({.x = y, .targets = targets, .d_x = y}, {}, context);

@@ -142,7 +142,8 @@ class WordModel final : public Model {
   }
 
   double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) override {
-    return head_->loss({.x = x, .targets = targets, .d_x = x}, {}, context);
+    const tk::MatrixView<float> d_x = training() ? x : tk::MatrixView<float>();
+    return head_->loss({.x = x, .targets = targets, .d_x = d_x}, {}, context);
   }
 
   tk::Tracked<tk::SoftmaxHead<float>> head_;

@@ -56,7 +56,7 @@ void train(Model& model, const Dataset& data, const Options& options, const exam
     progress.start_epoch(epoch);
     for (std::size_t i = 0; i < batches.size(); ++i) {
       for (Item& item : drawn) item = random.below(static_cast<Item>(data.item_ids.size()));
-      tk::zero_grads(model);
+      tk::clear_grads(model);
       const double loss = model.learn(batches[i], sample, context);
       adam.set_learning_rate(options.run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
       adam.step(context);

@@ -3,7 +3,7 @@
 // x = embedding(items);  h = layer_norm(x + dropout(gru(x)));  logits = h * the embedding's table transposed + bias
 
 #include <span>
-#include <trainkern/nn.hpp>
+#include <trainkern/trainkern.hpp>
 
 #include "batch.hpp"
 #include "common/random.hpp"

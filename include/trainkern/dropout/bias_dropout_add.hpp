@@ -16,9 +16,8 @@ void run_dropout(const Check& check, MatrixView<const X> x, VectorView<const Bia
 }
 
 template <class DOut, class DX, class DBias>
-void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, VectorView<DBias> d_bias,
-                          const Dropout& dropout, const Context& context) {
-  const Check check{"bias_dropout_add_backward"};
+void run_dropout_backward(const Check& check, MatrixView<const DOut> d_out, MatrixView<DX> d_x,
+                          VectorView<DBias> d_bias, const Dropout& dropout, const Context& context) {
   check_context(check.function, context);
   const DropoutBackward<DOut, DX> job = checked_dropout_backward(check, d_out, d_x, d_bias, dropout);
   if (d_bias.given()) {
@@ -31,8 +30,8 @@ void run_dropout_backward(MatrixView<const DOut> d_out, MatrixView<DX> d_x, Vect
 TRAINKERN_DETAIL_PRECOMPILED(void run_dropout(const Check&, MatrixView<const float>, VectorView<const float>,
                                               MatrixView<const float>, MatrixView<float>, const Dropout&,
                                               const Context&));
-TRAINKERN_DETAIL_PRECOMPILED(void run_dropout_backward(MatrixView<const float>, MatrixView<float>, VectorView<float>,
-                                                       const Dropout&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void run_dropout_backward(const Check&, MatrixView<const float>, MatrixView<float>,
+                                                       VectorView<float>, const Dropout&, const Context&));
 
 }  // namespace detail
 
@@ -74,8 +73,17 @@ template <class DOut, class DX = detail::Absent, class DBias = detail::Absent>
 void bias_dropout_add_backward(const DOut& d_out, DX&& d_x, DBias&& d_bias, const Dropout& options,
                                const Context& context = {}) {
   using namespace detail;
-  run_dropout_backward(read_matrix(d_out), write_matrix<ScalarOf<DOut>>(std::forward<DX>(d_x)),
+  run_dropout_backward({"bias_dropout_add_backward"}, read_matrix(d_out),
+                       write_matrix<ScalarOf<DOut>>(std::forward<DX>(d_x)),
                        write_vector<ScalarOf<DOut>>(std::forward<DBias>(d_bias)), options, context);
+}
+
+/// d_bias += the column sums of d_out, which is the gradient of a bias. Otherwise as bias_dropout_add_backward.
+template <class DOut, class DBias>
+void add_column_sums(const DOut& d_out, DBias&& d_bias, const Context& context = {}) {
+  using namespace detail;
+  run_dropout_backward({"add_column_sums"}, read_matrix(d_out), MatrixView<ScalarOf<DOut>>(),
+                       write_vector<ScalarOf<DOut>>(std::forward<DBias>(d_bias)), {}, context);
 }
 
 }  // namespace trainkern

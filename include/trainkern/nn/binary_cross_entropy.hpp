@@ -8,20 +8,28 @@
 namespace trainkern {
 namespace detail {
 
+/// The label that is ignored, as a Y holds it. Without ignore_index, no target may be that.
+template <class Y>
+Compute<Y> ignored_label(const CrossEntropyOptions& options) {
+  return static_cast<Y>(static_cast<Compute<Y>>(ignored_class(options)));
+}
+
 /// Returns the number of targets that are not ignored.
 template <class Y>
-Index check_binary_targets(const Check& check, MatrixView<const Y> targets) {
-  Index ignored = 0;
+Index check_binary_targets(const Check& check, MatrixView<const Y> targets, const CrossEntropyOptions& options) {
+  const Compute<Y> ignored = ignored_label<Y>(options);
+  Index counted = 0;
   for (Index r = 0; r < targets.rows(); ++r) {
     for (Index c = 0; c < targets.cols(); ++c) {
       const auto target = static_cast<Compute<Y>>(targets(r, c));
-      if (target >= 0 && target <= 1) continue;
-      check.that(target == ignored_target, "targets(", r, ", ", c, ") is ", target,
-                 ", but must be -1 or lie in [0, 1]");
-      ++ignored;
+      if (options.ignore_index && target == ignored) continue;
+      check.that(
+          target >= 0 && target <= 1, "targets(", r, ", ", c, ") is ", target,
+          ", but must lie in [0, 1]: a negative has the label 0, and a label to ignore is named as ignore_index");
+      ++counted;
     }
   }
-  return targets.size() - ignored;
+  return counted;
 }
 
 template <class T, class Y, class D>
@@ -37,10 +45,11 @@ double run_binary_cross_entropy(MatrixView<const T> logits, MatrixView<const Y> 
   check_loss_options(check, options, rows);
   check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
               {{"logits", logits}, {"targets", targets}});
-  const LossScales scales(options, check_binary_targets(check, targets));
+  const LossScales scales(options, check_binary_targets(check, targets, options));
 
   const BinaryCrossEntropyJob<T, Y, D> job{.logits = logits,
                                            .targets = targets,
+                                           .ignored = ignored_label<Y>(options),
                                            .d_logits = d_logits,
                                            .row_losses = options.row_losses,
                                            .smoothing = options.label_smoothing,
@@ -56,7 +65,7 @@ double run_binary_cross_entropy(MatrixView<const T> logits, MatrixView<const Y> 
 /// The cross-entropy of each logit's sigmoid against its target, reduced to one loss, and that loss's gradient.
 ///
 /// All three are rows x cols, with types as in softmax_cross_entropy. d_logits is overwritten, and may be logits or {}.
-/// A target lies in [0, 1], or is -1 and ignored. A mean is over the elements, and a row's loss is the sum of its
+/// A target lies in [0, 1], or is options.ignore_index. A mean is over the elements, and a row's loss is the sum of its
 /// elements'. Smoothing moves a target towards a half. Throws Error as softmax_cross_entropy does.
 template <class Logits, class Targets, class DLogits = detail::Absent>
 double binary_cross_entropy_with_logits(const Logits& logits, const Targets& targets, DLogits&& d_logits,

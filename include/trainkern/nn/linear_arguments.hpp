@@ -11,13 +11,14 @@ namespace trainkern {
 template <class T>
 struct LinearCrossEntropy {
   MatrixView<const T> x = {};       ///< rows x inputs
-  detail::IdVector targets = {};    ///< rows, of int32 or int64; -1 is ignored
+  detail::IdVector targets = {};    ///< rows, of int32 or int64
   MatrixView<const T> table = {};   ///< classes x inputs, as an embedding table is
   MatrixView<const T> kernel = {};  ///< inputs x classes, as the right operand of matmul is
   VectorView<const T> bias = {};    ///< classes; minus infinity masks a class
   /// Classes of a table, of int32 or int64. If given, the softmax is over these and the targets alone, each once.
   detail::IdVector sampled = {};
-  /// classes. They are added as the bias is: for sampling, minus the logarithm of a class's chance to take part.
+  /// classes. They are added as the bias is. `sampled` needs them: minus the logarithm of each class's chance to take
+  /// part, as a sample or as a target.
   VectorView<const T> offsets = {};
 
   MatrixView<T> d_x = {};                     ///< Overwritten.
@@ -51,6 +52,9 @@ void check_sampling(const Check& check, const LinearCrossEntropy<T>& a) {
     check.that(a.sampled[i] >= 0 && a.sampled[i] < classes, "sampled[", i, "] is ", a.sampled[i],
                ", but must be one of ", classes, " classes");
   }
+  check.that(!a.sampled.given() || a.offsets.given(),
+             "sampled is given without offsets, which would train against frequent classes: set each class's offset to "
+             "minus the logarithm of its chance to take part, or let a SoftmaxHead draw with set_sampling");
   if (a.d_rows == nullptr) return;
   check.that(a.sampled.given(), "d_rows is given, but sampled is absent: the gradient of all classes goes to d_table");
   check.that(!a.d_table.given(), "d_rows and d_table are both given, but the gradient goes to one");
@@ -92,7 +96,7 @@ Index check_linear_arguments(const Check& check, const LinearCrossEntropy<T>& a,
                {"bias", a.bias},
                {"sampled", a.sampled},
                {"offsets", a.offsets}});
-  return check_targets(check, a.targets, rows, classes);
+  return check_targets(check, a.targets, rows, classes, ignored_class(options));
 }
 
 }  // namespace detail

@@ -25,7 +25,7 @@ TRAINKERN_DETAIL_PRECOMPILED(double run_linear_cross_entropy(const Check&, const
 ///
 /// It holds the logits of a few rows at a time, and does no work for a row that is ignored. Scratch comes from the
 /// context's workspace, or is allocated if there is none. Throws Error on a shape mismatch, an overlap, a target or
-/// sampled class out of range or a bad option, before anything is written.
+/// sampled class out of range, samples without offsets or a bad option, before anything is written.
 template <class T = float>
 double linear_cross_entropy(const LinearCrossEntropy<T>& arguments, const CrossEntropyOptions& options = {},
                             const Context& context = {}) {

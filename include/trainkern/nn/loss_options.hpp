@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/either_vector.hpp"
@@ -19,11 +20,13 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   double grad_scale = 1;               ///< Multiplies the gradients, and not the loss.
   VectorView<double> row_losses = {};  ///< If given, gets the loss of each row: 0 for one that is ignored.
+  /// The target that is ignored, which may be a valid one. If unset, that is the class -1, and no binary label.
+  std::optional<std::int64_t> ignore_index = {};
 };
 
 namespace detail {
 
-inline constexpr Index ignored_target = -1;
+inline std::int64_t ignored_class(const CrossEntropyOptions& options) { return options.ignore_index.value_or(-1); }
 
 /// What the losses and their gradients are multiplied by, once the targets have been counted.
 struct LossScales {
@@ -45,17 +48,20 @@ inline void check_target_count(const Check& check, const IdVector& targets, Inde
   check.that(targets.size() == rows, "targets has ", targets.size(), " elements, but there are ", rows, " rows");
 }
 
-[[noreturn]] inline void refuse_target(const Check& check, Index row, std::int64_t target, Index classes) {
-  fail(check.function, "targets[", row, "] is ", target, ", but must be -1 or one of ", classes, " classes");
+template <class Number>
+[[noreturn]] void refuse_target(const Check& check, Index row, std::int64_t target, Index classes, Number ignored) {
+  fail(check.function, "targets[", row, "] is ", target, ", but must be ", ignored, " or one of ", classes,
+       " classes; to ignore it, name it as ignore_index");
 }
 
 /// Returns the number of targets that are not ignored.
-inline Index check_targets(const Check& check, const IdVector& targets, Index rows, Index classes) {
+inline Index check_targets(const Check& check, const IdVector& targets, Index rows, Index classes,
+                           std::int64_t ignored) {
   check_target_count(check, targets, rows);
   Index counted = 0;
   for (Index r = 0; r < rows; ++r) {
-    if (targets[r] == ignored_target) continue;
-    if (targets[r] < 0 || targets[r] >= classes) refuse_target(check, r, targets[r], classes);
+    if (targets[r] == ignored) continue;
+    if (targets[r] < 0 || targets[r] >= classes) refuse_target(check, r, targets[r], classes, ignored);
     ++counted;
   }
   return counted;

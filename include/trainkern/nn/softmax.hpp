@@ -28,10 +28,11 @@ double run_cross_entropy(MatrixView<const T> logits, const IdVector& targets, Ma
   const Index rows = logits.rows(), classes = logits.cols();
   check_context(check.function, context);
   check_cross_entropy(check, logits, targets, d_logits, options);
-  const LossScales scales(options, check_targets(check, targets, rows, classes));
+  const LossScales scales(options, check_targets(check, targets, rows, classes, ignored_class(options)));
 
   const CrossEntropyJob<T, D> job{.logits = logits,
                                   .targets = targets,
+                                  .ignored = ignored_class(options),
                                   .d_logits = d_logits,
                                   .row_losses = options.row_losses,
                                   .loss = {.smoothing = options.label_smoothing,
@@ -51,9 +52,9 @@ TRAINKERN_DETAIL_PRECOMPILED(double run_cross_entropy(MatrixView<const float>, c
 /// The cross-entropy of each row's softmax against its target, reduced to one loss, and that loss's gradient.
 ///
 /// logits and d_logits are rows x classes. d_logits is overwritten, and may be logits or {}. targets are int32 or
-/// int64, one a row; the row of a -1 is not read, and gets a gradient of zeros. A logit of minus infinity masks its
-/// class. Elements are all double, or any mix of float and the 16-bit types. Throws Error on a shape mismatch, any
-/// other overlap, a target out of range or a bad option, before anything is written.
+/// int64, one a row; the row of one that is ignored is not read, and gets a gradient of zeros. A logit of minus
+/// infinity masks its class. Elements are all double, or any mix of float and the 16-bit types. Throws Error on a shape
+/// mismatch, any other overlap, a target out of range or a bad option, before anything is written.
 template <class Logits, class Targets, class DLogits = detail::Absent>
 double softmax_cross_entropy(const Logits& logits, const Targets& targets, DLogits&& d_logits,
                              const CrossEntropyOptions& options = {}, const Context& context = {}) {
@@ -77,9 +78,7 @@ void log_softmax(const Logits& logits, Out&& out, const Context& context = {}) {
   check.given("logits", from);
   check.required("out", to, from.rows(), from.cols());
   check.apart({{.name = "out", .bytes = to, .may_be = {"logits"}}}, {{"logits", from}});
-  share_rows(context, from.rows(), from.cols(), [&](Range rows) {
-    dispatch(context.isa, [&](auto target) { log_softmax_rows(target, from, to, rows); });
-  });
+  log_softmax_pass(from, to, context);
 }
 
 /// The gradient of log_softmax's logits, from its result `out` and the gradient of that.
@@ -98,9 +97,7 @@ void log_softmax_backward(const Out& out, const DOut& d_out, DLogits&& d_logits,
   check.required("d_out", from, result.rows(), result.cols());
   check.required("d_logits", to, result.rows(), result.cols());
   check.apart({{.name = "d_logits", .bytes = to, .may_be = {"out", "d_out"}}}, {{"out", result}, {"d_out", from}});
-  share_rows(context, from.rows(), from.cols(), [&](Range rows) {
-    dispatch(context.isa, [&](auto target) { log_softmax_backward_rows(target, result, from, to, rows); });
-  });
+  log_softmax_backward_pass(result, from, to, context);
 }
 
 }  // namespace trainkern

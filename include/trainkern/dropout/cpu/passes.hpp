@@ -49,7 +49,7 @@ void forward_pass(DropoutForward<X, Bias, Residual, Out> job, const Context& con
 /// Adds a patch's column sums to the totals of its columns. Those start from d_bias at the first row, and go back there
 /// after the last.
 template <class C, class DBias>
-void add_column_sums(const Patch& patch, Index rows, const C* sums, double* totals, VectorView<DBias> d_bias) {
+void add_patch_sums(const Patch& patch, Index rows, const C* sums, double* totals, VectorView<DBias> d_bias) {
   DBias* const bias = d_bias.data() + patch.cols.begin;
   const Index cols = patch.cols.size();
   if (patch.rows.begin == 0) {
@@ -99,7 +99,7 @@ void backward_pass(DropoutBackward<DOut, DX> job, VectorView<DBias> d_bias, cons
       }
     });
     for (Index i = 0; i < count; ++i)
-      add_column_sums(patch_at(first + i), rows, sums.data() + i * width, totals.data(), d_bias);
+      add_patch_sums(patch_at(first + i), rows, sums.data() + i * width, totals.data(), d_bias);
   }
 }
 

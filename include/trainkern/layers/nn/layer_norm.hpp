@@ -31,7 +31,8 @@ class LayerNorm : public Module, public detail::TorchLayer {
   explicit LayerNorm(Index cols, const LayerNormOptions& options = {})
       : options_(options), gamma_(*this, "gamma", cols) {
     detail::Check{"LayerNorm"}.finite_and_not_negative("epsilon", options.epsilon);
-    std::fill_n(gamma_.edit().data(), cols, C{1});
+    const auto ones = gamma_.edit();
+    std::fill_n(ones.data(), cols, C{1});
     if (options.use_bias && options.kind == Norm::layer) beta_.emplace(*this, "beta", cols);
   }
 
@@ -45,15 +46,16 @@ class LayerNorm : public Module, public detail::TorchLayer {
 
   /// x and out are rows x cols, and out may be x. Throws Error on a wrong shape or any other overlap.
   void forward(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) const {
-    detail::run_normalize({"LayerNorm::forward"}, x, out, for_forward(), context);
+    detail::run_normalize({"LayerNorm", "forward"}, x, out, for_forward(), context);
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and overwrites d_x, which may be x, d_out or {}.
   ///
   /// x is that of the forward. Throws Error as that does, with nothing changed.
   void backward(MatrixView<const T> x, MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
-    detail::run_normalize_backward({"LayerNorm::backward"}, d_out, x, d_x, for_backward(),
+    detail::run_normalize_backward({"LayerNorm", "backward"}, d_out, x, d_x, prepare_backward(),
                                    detail::with_workspace(context, workspace_));
+    mark_gradients_received();
   }
 
  private:
@@ -64,11 +66,16 @@ class LayerNorm : public Module, public detail::TorchLayer {
         .kind = options_.kind, .gamma = gamma_.value(), .beta = detail::value_of(beta_), .epsilon = options_.epsilon};
   }
 
-  [[nodiscard]] NormOptions<C> for_backward() {
+  [[nodiscard]] NormOptions<C> prepare_backward() {
     NormOptions<C> norm = for_forward();
-    norm.d_gamma = detail::gradient_unless_frozen(gamma_);
-    norm.d_beta = detail::gradient_unless_frozen(beta_);
+    norm.d_gamma = detail::prepare_grad(gamma_);
+    norm.d_beta = detail::prepare_grad(beta_);
     return norm;
+  }
+
+  void mark_gradients_received() {
+    detail::mark_gradient_received(gamma_);
+    detail::mark_gradient_received(beta_);
   }
 
   void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {

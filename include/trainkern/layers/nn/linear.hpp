@@ -57,7 +57,7 @@ class Linear : public Module, public detail::TorchLayer {
 
   /// x is rows x inputs, and out is rows x outputs. Throws Error on a wrong shape or an overlap.
   void forward(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
-    detail::run_affine<T>({"Linear::forward"}, {.a = x, .b = kernel_.value(), .out = out}, detail::value_of(bias_),
+    detail::run_affine<T>({"Linear", "forward"}, {.a = x, .b = kernel_.value(), .out = out}, detail::value_of(bias_),
                           detail::with_workspace(context, workspace_));
   }
 
@@ -66,12 +66,12 @@ class Linear : public Module, public detail::TorchLayer {
   /// x is that of the forward. Throws Error on a wrong shape or any other overlap, with nothing changed.
   void backward(MatrixView<const T> x, MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
     using namespace detail;
-    const Check check{"Linear::backward"};
+    const Check check{"Linear", "backward"};
     check_context(check.function, context);
     check.required("x", x, x.rows(), inputs());
     check.required("d_out", d_out, x.rows(), outputs());
     check.shape("d_x", d_x, x.rows(), inputs());
-    const MatrixView<T> d_kernel = gradient_unless_frozen(kernel_), d_bias = gradient_unless_frozen(bias_);
+    const MatrixView<T> d_kernel = prepare_grad(kernel_), d_bias = prepare_grad(bias_);
     check.apart({{.name = "d_x", .bytes = d_x, .may_be = {"x"}}, {"the gradient", d_kernel}, {"the gradient", d_bias}},
                 {{"x", x}, {"d_out", d_out}, {"the kernel", kernel_.value()}});
 
@@ -80,7 +80,9 @@ class Linear : public Module, public detail::TorchLayer {
                                 {.a = d_out, .b = kernel_.value(), .out = d_x, .transpose_b = true}};
     for (const Product<T>& product : products) allocate_for_product(product, *with_scratch.workspace, context);
     for (const Product<T>& product : products) run_product(product, with_scratch);
-    bias_dropout_add_backward(d_out, {}, d_bias, {}, context);
+    add_column_sums(d_out, d_bias, context);
+    mark_gradient_received(kernel_);
+    mark_gradient_received(bias_);
   }
 
  private:

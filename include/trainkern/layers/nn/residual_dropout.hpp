@@ -17,8 +17,8 @@ struct ResidualForward {
   MatrixView<const T> x = {}, residual = {};
   MatrixView<T> out = {};
   LayerNorm<T>* norm = nullptr;  ///< If given, out is this norm of the sum, from the same pass.
-  MatrixView<T> sum = {};        ///< What the norm was given. Training with one needs it, unchanged, until backward.
-  bool training = true;          ///< False: no dropout, and no backward.
+  MatrixView<T> sum = {};        ///< What the norm was given. A backward needs it, unchanged, and so training does.
+  bool training = true;          ///< False: no dropout.
 };
 
 /// The arguments of ResidualDropout::backward, shaped as in forward. d_out is required.
@@ -52,7 +52,7 @@ class ResidualDropout : public Module, public detail::TorchLayer {
   ///
   /// Throws Error on a wrong shape or an overlap, with nothing changed.
   void forward(const ResidualForward<T>& a, const Context& context = {}) {
-    const detail::Check check{"ResidualDropout::forward"};
+    const detail::Check check{"ResidualDropout", "forward"};
     const bool trains = a.training && training();
     const Dropout mask{.rate = rate_, .key = seeds_.state(), .training = trains};
     check.that(!trains || mask.key.stream != RandomKey{}.stream, "the generator was moved from, or has no keys left");
@@ -64,31 +64,37 @@ class ResidualDropout : public Module, public detail::TorchLayer {
       detail::run_dropout_norm(check, a.x, VectorView<const T>(), a.residual, a.sum, a.out, mask, a.norm->for_forward(),
                                context);
     }
-    if (!trains) return;
-    seeds_.next();
-    last_call_ = Call{.mask = mask, .rows = a.x.rows(), .cols = a.x.cols(), .norm = a.norm};
+    if (trains) seeds_.next();
+    last_call_ = Call{.mask = mask, .rows = a.x.rows(), .cols = a.x.cols(), .norm = a.norm, .has_sum = a.sum.given()};
+    if (trains) last_training_call_ = last_call_;
   }
 
-  /// Overwrites the gradients that are given, with the mask of the last forward in training.
+  /// Overwrites the gradients that are given, for the last forward. While the layer is in training, an evaluation
+  /// that comes between a training forward and its backward is skipped.
   ///
   /// Throws Error, with nothing changed, on a wrong shape, an overlap, another norm, or if that forward has had its
   /// backward.
   void backward(const ResidualBackward<T>& a, const Context& context = {}) {
-    const detail::Check check{"ResidualDropout::backward"};
-    check.that(last_call_.has_value(), "there has been no forward in training since the last backward");
-    check.that(a.norm == last_call_->norm, "norm must be that of the forward");
-    check.required("d_out", a.d_out, last_call_->rows, last_call_->cols);
+    const detail::Check check{"ResidualDropout", "backward"};
+    check.that(last_call_.has_value(), "there has been no forward since the last backward");
+    const Call call = training() && last_training_call_ ? *last_training_call_ : *last_call_;
+    const VectorView<Compute<T>> no_bias;
+    check.that(a.norm == call.norm, "norm must be that of the forward");
+    check.required("d_out", a.d_out, call.rows, call.cols);
     if (a.norm == nullptr) {
       check.that(!a.d_residual.given() && !a.sum.given() && !a.d_sum.given(),
                  "d_residual, sum and d_sum need a norm: without one the residual's gradient is d_out");
-      bias_dropout_add_backward(a.d_out, a.d_x, {}, last_call_->mask, context);
+      detail::run_dropout_backward(check, a.d_out, a.d_x, no_bias, call.mask, context);
     } else {
+      check.that(call.has_sum, "a backward through a norm needs the sum: give the forward one to write");
       const detail::NormBackward<T, T, T> job{
-          .d_out = a.d_out, .x = a.sum, .d_x = a.d_residual, .addend = a.d_sum, .norm = a.norm->for_backward()};
-      detail::run_dropout_norm_backward(check, job, a.d_x, VectorView<Compute<T>>(), last_call_->mask,
+          .d_out = a.d_out, .x = a.sum, .d_x = a.d_residual, .addend = a.d_sum, .norm = a.norm->prepare_backward()};
+      detail::run_dropout_norm_backward(check, job, a.d_x, no_bias, call.mask,
                                         detail::with_workspace(context, a.norm->workspace_));
+      a.norm->mark_gradients_received();
     }
     last_call_.reset();
+    last_training_call_.reset();
   }
 
  private:
@@ -96,6 +102,7 @@ class ResidualDropout : public Module, public detail::TorchLayer {
     Dropout mask;
     Index rows, cols;
     const LayerNorm<T>* norm;  // only compared
+    bool has_sum;
   };
 
   /// PyTorch's dropout has no state.
@@ -106,7 +113,7 @@ class ResidualDropout : public Module, public detail::TorchLayer {
 
   double rate_;
   SeedGenerator seeds_;
-  std::optional<Call> last_call_;
+  std::optional<Call> last_call_, last_training_call_;
 };
 
 }  // namespace trainkern

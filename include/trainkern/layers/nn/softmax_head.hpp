@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "trainkern/layers/embedding/embedding.hpp"
+#include "trainkern/layers/nn/class_sampler.hpp"
 #include "trainkern/layers/nn/linear.hpp"
 #include "trainkern/nn/linear_cross_entropy.hpp"
 
@@ -13,15 +15,15 @@ template <class T>
 struct HeadLoss {
   MatrixView<const T> x = {};
   detail::IdVector targets = {};
-  MatrixView<T> d_x = {};  ///< Overwritten in training. It may be x.
+  MatrixView<T> d_x = {};  ///< Overwritten. It may be x.
   detail::IdVector sampled = {};
   VectorView<const T> offsets = {};
-  bool training = true;  ///< False: the loss over all classes, and no gradients.
+  bool training = true;  ///< False: the loss over all classes, and gradients only if d_x is given.
 };
 
 /// The end of a classifier: a row of weights and a bias for each class, and the cross-entropy of their softmax.
 ///
-/// T is float or double. It keeps nothing between calls.
+/// T is float or double. It keeps no activations between calls.
 template <class T>
 class SoftmaxHead : public Module, public detail::TorchLayer {
   static_assert(detail::FullPrecision<T>, "a SoftmaxHead holds float or double");
@@ -48,28 +50,48 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
   [[nodiscard]] const Parameter<T>& table() const { return table_; }
   [[nodiscard]] const Parameter<T>& bias() const { return detail::present(bias_, "SoftmaxHead", "bias"); }
 
+  /// In training, each loss is then over its targets and so many random classes, corrected for their chances to take
+  /// part. 0 draws mean all classes. A checkpoint holds the sampler's state, so call this before a load.
+  ///
+  /// Throws Error on a negative number.
+  void set_sampling(Index draws, SeedGenerator seeds) {
+    detail::Check{"SoftmaxHead", "set_sampling"}.that(draws >= 0, "draws is ", draws, ", but must not be negative");
+    if (draws == 0 || classes() == 0) return sampler_.reset();
+    sampler_ = detail::ClassSampler<T>(classes(), draws, std::move(seeds));
+  }
+
   /// x is rows x inputs, and out is rows x classes. Throws Error on a wrong shape or an overlap.
   void logits(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
-    detail::run_affine<T>({"SoftmaxHead::logits"}, {.a = x, .b = table_.value(), .out = out, .transpose_b = true},
+    detail::run_affine<T>({"SoftmaxHead", "logits"}, {.a = x, .b = table_.value(), .out = out, .transpose_b = true},
                           detail::value_of(bias_), detail::with_workspace(context, workspace_));
   }
 
-  /// linear_cross_entropy. If both the call and the layer are in training, it is also the backward: it writes d_x and
-  /// adds to the gradients of the parameters that are not frozen, the table's sparsely if classes are sampled.
+  /// linear_cross_entropy. In training, or if d_x is given, it is also the backward: it writes d_x and adds to the
+  /// gradients of the parameters that are not frozen, the table's sparsely if classes are sampled.
   ///
   /// Throws Error as linear_cross_entropy does, with nothing changed.
   double loss(const HeadLoss<T>& a, const CrossEntropyOptions& options = {}, const Context& context = {}) {
     using namespace detail;
-    LinearCrossEntropy<T> call{.x = a.x, .targets = a.targets, .table = table_.value(), .bias = value_of(bias_)};
-    if (a.training && training()) {
+    const Check check{"SoftmaxHead", "loss"};
+    const bool trains = a.training && training();
+    LinearCrossEntropy<T> call{
+        .x = a.x, .targets = a.targets, .table = table_.value(), .bias = value_of(bias_), .d_x = a.d_x};
+    if (trains) {
       call.sampled = a.sampled;
       call.offsets = a.offsets;
-      call.d_x = a.d_x;
-      call.d_bias = gradient_unless_frozen(bias_);
-      if (!a.sampled.given()) call.d_table = gradient_unless_frozen(table_);
-      if (a.sampled.given() && table_.trainable()) call.d_rows = &table_.sparse_grad();
+      if (sampler_) sampler_->prepare(check, call, ignored_class(options));
     }
-    return run_linear_cross_entropy({"SoftmaxHead::loss"}, call, options, with_workspace(context, workspace_));
+    if (trains || a.d_x.given()) {
+      call.d_bias = prepare_grad(bias_);
+      if (!call.sampled.given()) call.d_table = prepare_grad(table_);
+      if (call.sampled.given() && table_.trainable()) call.d_rows = &table_.sparse_grad();
+    }
+
+    const double result = run_linear_cross_entropy(check, call, options, with_workspace(context, workspace_));
+    if (call.d_bias.given()) mark_gradient_received(bias_);
+    if (call.d_table.given()) mark_gradient_received(table_);
+    if (trains && sampler_) sampler_->commit(a.targets, ignored_class(options));
+    return result;
   }
 
  private:
@@ -82,8 +104,19 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
     if (bias_) names.add(*bias_, {.name = "bias"});
   }
 
+  void save_state(StateWriter& writer) const override {
+    if (sampler_) sampler_->save(writer.under("sampler"));
+  }
+
+  /// A head that only serves has no use for the file's sampler.
+  void load_state(StateReader& reader) override {
+    const bool loaded = sampler_ && sampler_->load(reader.under("sampler"));
+    if (!loaded) detail::StateAccess::pass_over(reader, "sampler");
+  }
+
   Parameter<T> table_;
   std::optional<Parameter<T>> bias_;
+  std::optional<detail::ClassSampler<T>> sampler_;
   Workspace workspace_;
 };
 

@@ -10,6 +10,7 @@ template <class T, class Y, class D>
 struct BinaryCrossEntropyJob {
   MatrixView<const T> logits;
   MatrixView<const Y> targets;
+  Compute<Y> ignored;
   MatrixView<D> d_logits;
   VectorView<double> row_losses;
   double smoothing, gradient_scale;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <limits>
 
 #include "trainkern/matmul/cpu/transpose.hpp"
@@ -26,6 +27,7 @@ class HeadPass {
       : a_(arguments),
         row_losses_(options.row_losses),
         context_(context),
+        ignored_(ignored_class(options)),
         counted_(counted),
         inputs_(a_.x.cols()),
         classes_(a_),
@@ -37,7 +39,7 @@ class HeadPass {
       classes_.take_memory(arena);
       memory_.take(arena, plan_, classes_, a_, tasks_, context.isa);
     });
-    classes_.list();
+    classes_.list(ignored_);
     loss_ = SoftmaxLoss{.smoothing = options.label_smoothing,
                         .gradient_scale = scales_.gradient,
                         .scale_of_shortfalls = shortfall_scale(classes_.size())};
@@ -68,7 +70,7 @@ class HeadPass {
 
   void clear_ignored_rows() const {
     for (Index r = 0; r < a_.x.rows(); ++r) {
-      if (a_.targets[r] != ignored_target) continue;
+      if (a_.targets[r] != ignored_) continue;
       if (a_.d_x.given()) std::fill_n(row_data(a_.d_x, r), inputs_, T{0});
       if (row_losses_.given()) row_losses_[r] = 0;
     }
@@ -79,7 +81,7 @@ class HeadPass {
     samples_ = samples;
     padded_ = round_up(samples, HeadPlan::widest_vector);
     for (Index i = 0; i < samples; ++i, ++row) {
-      while (a_.targets[row] == ignored_target) ++row;
+      while (a_.targets[row] == ignored_) ++row;
       memory_.rows[i] = row;
       memory_.targets[i] = classes_.place_of(a_.targets[row]);
       std::copy_n(row_data(a_.x, row), inputs_, memory_.x[i]);
@@ -231,6 +233,7 @@ class HeadPass {
   const LinearCrossEntropy<T>& a_;
   VectorView<double> row_losses_;
   Context context_;
+  std::int64_t ignored_;
   Index counted_, inputs_, tasks_ = 1;
   HeadClasses<T> classes_;
   HeadPlan plan_;

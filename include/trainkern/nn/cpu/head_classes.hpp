@@ -33,16 +33,17 @@ class HeadClasses {
   }
 
   /// Merges the sampled classes and the targets. Making their rows in d_rows is the last thing that can fail.
-  void list() {
+  void list(std::int64_t ignored_target) {
     if (!a_.sampled.given()) return;
     std::fill_n(slots_, slot_count_, 0);
     KeyIndex index(slots_, slot_count_);
     size_ = 0;
-    for (const IdVector* ids : {&a_.sampled, &a_.targets}) {
-      for (Index i = 0; i < ids->size(); ++i) {
-        const std::int64_t id = (*ids)[i];
-        if (id != ignored_target && index.find_or_add(id, size_, id_at()) == size_) ids_[size_++] = id;
-      }
+    const auto add = [&](std::int64_t id) {
+      if (index.find_or_add(id, size_, id_at()) == size_) ids_[size_++] = id;
+    };
+    for (Index i = 0; i < a_.sampled.size(); ++i) add(a_.sampled[i]);
+    for (Index r = 0; r < a_.targets.size(); ++r) {
+      if (a_.targets[r] != ignored_target) add(a_.targets[r]);
     }
     if (a_.d_rows == nullptr) return;
     gradient_rows_ = SparseGradientAccess::touch(*a_.d_rows, VectorView<const std::int64_t>(ids_, size_));

@@ -78,7 +78,7 @@ template <class T, class D>
 double cross_entropy_rows(Target /*target*/, const CrossEntropyJob<T, D>& job, Range rows) {
   double total = 0;
   for (Index r = rows.begin; r < rows.end; ++r) {
-    const bool ignored = job.targets[r] == ignored_target;
+    const bool ignored = job.targets[r] == job.ignored;
     const double loss = ignored ? 0 : cross_entropy_row(job, r);
     if (ignored && job.d_logits.given()) std::fill_n(row_data(job.d_logits, r), job.d_logits.cols(), D{0});
     if (job.row_losses.given()) job.row_losses[r] = loss;

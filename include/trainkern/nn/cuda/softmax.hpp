@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "trainkern/nn/softmax.hpp"
@@ -11,16 +13,31 @@
 namespace trainkern {
 namespace detail::gpu {
 
+/// The Test of the targets.
+struct TargetsInRange {
+  IdVector targets;
+  std::int64_t ignored;
+  Index classes;
+
+  [[nodiscard]] __device__ bool passes(Index r) const {
+    return targets[r] == ignored || (targets[r] >= 0 && targets[r] < classes);
+  }
+  [[nodiscard]] __device__ Finding finding_at(Index r) const {
+    return Finding{.position = r, .integer = targets[r], .real = static_cast<double>(ignored), .limit = classes};
+  }
+};
+
 /// One block.
 struct CountTargets {
   IdVector targets;
+  std::int64_t ignored;
   Index rows;
   CrossEntropyOptions options;
   LossScales* scales;
 
   __device__ void operator()(const Team& team, Index /*row*/) const {
     long long counted = 0;
-    for (Index r = team.lane; r < rows; r += team.lanes) counted += targets[r] != ignored_target ? 1 : 0;
+    for (Index r = team.lane; r < rows; r += team.lanes) counted += targets[r] != ignored ? 1 : 0;
     counted = team.sum(counted);
     if (team.lane == 0) *scales = LossScales(options, counted);
   }
@@ -31,6 +48,7 @@ template <class T, class D>
 struct CrossEntropyRow {
   MatrixView<const T> logits;
   IdVector targets;
+  std::int64_t ignored_target;
   MatrixView<D> d_logits;
   SoftmaxLoss unscaled;
   const LossScales* scales;
@@ -120,6 +138,7 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   double grad_scale = 1;
   VectorView<double> row_losses = {};
+  std::optional<std::int64_t> ignore_index = {};
 };
 
 /// The host's softmax_cross_entropy, which would have to wait to return the loss. It goes to `loss` instead, which has
@@ -136,7 +155,9 @@ void softmax_cross_entropy(MatrixView<T> logits, VectorView<Target> targets, Mat
   const trainkern::CrossEntropyOptions unwrapped{.label_smoothing = options.label_smoothing,
                                                  .reduction = options.reduction,
                                                  .grad_scale = options.grad_scale,
-                                                 .row_losses = output(options.row_losses)};
+                                                 .row_losses = output(options.row_losses),
+                                                 .ignore_index = options.ignore_index};
+  const std::int64_t ignored = ignored_class(unwrapped);
   check_cross_entropy(call.check, input(logits), ids, output(d_logits), unwrapped);
   call.check.shape("loss", output(loss), 1);
   call.check.apart({{"loss", output(loss)}}, {{"logits", input(logits)},
@@ -150,14 +171,17 @@ void softmax_cross_entropy(MatrixView<T> logits, VectorView<Target> targets, Mat
     if (!options.row_losses.given()) row_losses = arena.take<double>(rows);
   });
 
-  const IntegersWithin<IdVector> in_range{.values = ids, .low = ignored_target, .high = classes - 1, .limit = classes};
+  const TargetsInRange in_range{.targets = ids, .ignored = ignored, .classes = classes};
   call.check_each(rows, in_range, [](const Check& check, const Finding& bad) {
-    refuse_target(check, bad.position, bad.integer, bad.limit);
+    refuse_target(check, bad.position, bad.integer, bad.limit, bad.real);
   });
-  call.for_teams(1, block_threads, CountTargets{.targets = ids, .rows = rows, .options = unwrapped, .scales = scales});
+  call.for_teams(
+      1, block_threads,
+      CountTargets{.targets = ids, .ignored = ignored, .rows = rows, .options = unwrapped, .scales = scales});
   const CrossEntropyRow<Scalar<T>, Scalar<D>> kernel{
       .logits = input(logits),
       .targets = ids,
+      .ignored_target = ignored,
       .d_logits = output(d_logits),
       .unscaled = {.smoothing = options.label_smoothing, .scale_of_shortfalls = shortfall_scale(classes)},
       .scales = scales,
