@@ -1,0 +1,309 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "trainkern/module/parameter.hpp"
+#include "trainkern/module/state/snapshot.hpp"
+#include "trainkern/optim/gradients.hpp"
+
+namespace trainkern {
+
+/// The options of check_gradients. The defaults for double hold if the loss and all weights are double.
+struct GradientCheckOptions {
+  std::optional<double> step = {};       ///< The first that is tried, times max(1, |weight|): 1e-2, or 1e-5 for double.
+  std::optional<double> tolerance = {};  ///< The largest error that passes: 1e-2, or 1e-6 for double.
+  Index max_elements = 100;              ///< Of a larger weight, up to so many are sampled.
+};
+
+/// The element whose gradient is furthest from its finite difference.
+struct GradientCheck {
+  bool passed = true;
+  std::string path = {};
+  std::int64_t row = 0;  ///< 0 in a vector, and the key in a hash table.
+  Index col = 0;
+  double analytic = 0, numeric = 0;
+  double error = 0;  ///< Their relative difference, and infinite if either is not finite.
+
+  explicit operator bool() const { return passed; }
+
+  [[nodiscard]] std::string description() const {
+    return detail::message_of(passed ? "the gradients agree" : "a gradient is wrong",
+                              {"the worst is ", path, "(", row, ", ", col, "), where the backward gives ", analytic,
+                               " and finite differences give ", numeric, ", an error of ", error});
+  }
+};
+
+namespace detail {
+
+template <class Loss>
+class GradientChecker {
+ public:
+  /// The loss must have run once, so that hash tables have its keys.
+  GradientChecker(Module& model, Loss& loss) : model_(model), loss_(loss), state_(model) {}
+
+  GradientCheck run(const GradientCheckOptions& options) {
+    const double first = evaluate(), second = evaluate();
+    check_.that(first == second || std::isnan(first), "the loss is ", first, " and then ", second,
+                ", but must repeat: use one batch, take no step, and keep generators in Saved members of the model");
+    list_weights();
+    step_ = options.step.value_or(all_double_ ? 1e-5 : 1e-2);
+    tolerance_ = options.tolerance.value_or(all_double_ ? 1e-6 : 1e-2);
+    noise_ = rounding_error_of(first);
+
+    GradientCheck worst{.error = -1};
+    for (const Weight& weight : weights_) {
+      for (const Index element : elements_to_compare(weight, options.max_elements)) {
+        GradientCheck result = compare(weight, element);
+        if (result.error > worst.error) worst = std::move(result);
+      }
+    }
+    check_.that(worst.error >= 0, "the model has no trainable weight");
+    return worst;
+  }
+
+ private:
+  struct Weight {
+    std::string path;
+    Index cols;
+    Buffer<double> values, gradient;
+    std::function<void(Index first, const std::vector<double>& elements)> write = {};
+    MatrixView<std::int64_t> keys = {};  // of a hash table
+    double largest_gradient = 0;
+
+    template <class C>
+    void add_gradient(Index row, VectorView<C> terms) {
+      for (Index c = 0; c < cols; ++c) gradient[row * cols + c] += terms[c];
+    }
+  };
+
+  /// What moving some elements up and down did to the loss, and what their gradients predict.
+  struct Change {
+    double measured = 0, predicted = 0, distance = 0;
+  };
+
+  double evaluate() {
+    state_.restore();
+    clear_grads(model_);
+    return static_cast<double>(loss_());
+  }
+
+  void list_weights() {
+    model_.for_each_parameter([&](const std::string& path, auto& parameter) { add_parameter(path, parameter); });
+    model_.for_each_trainable([&](const std::string& path, Trainable& weight) {
+      if (dynamic_cast<AnyParameter*>(&weight) != nullptr) return;
+      const TensorInfo& rows = state_.tensor(join_path(path, "weights"));
+      with_real_type(rows.dtype, [&]<class T>(T) { add_hash_table(path, weight, state_.template values<T>(rows)); });
+    });
+  }
+
+  /// Null if it is frozen.
+  template <class T>
+  Weight* add_weight(const std::string& path, bool trainable, MatrixView<const T> values) {
+    all_double_ = all_double_ && std::is_same_v<T, double>;
+    if (!trainable) return nullptr;
+    check_.that(FullPrecision<T>, path, " has 16 bits, too few for finite differences: make it float, or freeze it");
+    const Buffer<double> zeros(values.size());
+    Weight& weight =
+        weights_.emplace_back(Weight{.path = path, .cols = values.cols(), .values = zeros, .gradient = zeros});
+    for (Index i = 0; i < values.size(); ++i) weight.values[i] = static_cast<Compute<T>>(values.data()[i]);
+    return &weight;
+  }
+
+  template <class T>
+  static void store(T* out, const std::vector<double>& elements) {
+    for (const double element : elements) *out++ = static_cast<T>(static_cast<Compute<T>>(element));
+  }
+
+  template <class T>
+  void add_parameter(const std::string& path, Parameter<T>& parameter) {
+    Weight* const weight = add_weight(path, parameter.trainable(), parameter.value());
+    if (weight == nullptr) return;
+    weight->write = [&parameter](Index first, const std::vector<double>& elements) {
+      const auto values = parameter.edit();
+      store(values.data() + first, elements);
+    };
+    const auto dense = std::as_const(parameter).grad();
+    for (Index r = 0; r < dense.rows(); ++r) weight->add_gradient(r, dense.row(r));
+    if (!parameter.has_sparse_grad()) return;
+    TrainableAccess::gradient(parameter).check_ids(check_, path);
+    const SparseGradient<Compute<T>>& sparse = std::as_const(parameter).sparse_grad();
+    for (Index i = 0; i < sparse.size(); ++i) weight->add_gradient(sparse.ids()[i], sparse.values().row(i));
+  }
+
+  /// Its rows are moved in the snapshot, from which each evaluation starts.
+  template <class T>
+  void add_hash_table(const std::string& path, Trainable& table, MatrixView<T> rows) {
+    Weight* const weight = add_weight<T>(path, table.trainable(), rows);
+    if (weight == nullptr) return;
+    weight->write = [rows](Index first, const std::vector<double>& elements) { store(rows.data() + first, elements); };
+    weight->keys = state_.template values<std::int64_t>(state_.tensor(join_path(path, "keys")));
+    std::unordered_map<std::int64_t, Index> row_of;
+    for (Index r = 0; r < rows.rows(); ++r) row_of[weight->keys(r, 0)] = r;
+    try {
+      table.update_rows([&](std::int64_t key, auto /*weights*/, auto gradient) {
+        if (row_of.contains(key)) weight->add_gradient(row_of[key], gradient);
+      });
+    } catch (const NonFiniteGradient&) {
+      std::fill_n(weight->gradient.data(), rows.size(), std::nan(""));
+    }
+  }
+
+  /// Each weight's share of the loss is rounded too, which matters where the shares cancel.
+  double rounding_error_of(double loss) {
+    double squared_shares = 0;
+    for (Weight& weight : weights_) {
+      for (Index i = 0; i < weight.values.size(); ++i) {
+        const double share = weight.values[i] * weight.gradient[i];
+        if (!std::isfinite(share)) continue;
+        squared_shares += share * share;
+        weight.largest_gradient = std::max(weight.largest_gradient, std::abs(weight.gradient[i]));
+      }
+    }
+    const double epsilon = all_double_ ? Limits<double>::epsilon : double{Limits<float>::epsilon};
+    return 2 * epsilon * (std::abs(loss) + std::sqrt(squared_shares));
+  }
+
+  /// A sample of those that have a gradient, and the ones that a search points to.
+  std::vector<Index> elements_to_compare(const Weight& weight, Index most) {
+    const bool takes_all = weight.values.size() <= most;
+    std::vector<Index> candidates, chosen;
+    for (Index i = 0; i < weight.values.size(); ++i) {
+      if (!std::isfinite(weight.gradient[i])) return {i};
+      if (takes_all || weight.gradient[i] != 0) candidates.push_back(i);
+    }
+    if (takes_all) return candidates;
+    const auto stride = static_cast<std::size_t>(ceil_div(std::ssize(candidates), most));
+    for (std::size_t first = 0; first < candidates.size(); first += stride) {
+      const std::size_t offset = hash_key(static_cast<std::int64_t>(first)) % stride;
+      chosen.push_back(candidates[std::min(first + offset, candidates.size() - 1)]);
+    }
+    for (const bool only_without_gradient : {true, false}) chosen.push_back(search(weight, only_without_gradient));
+    return chosen;
+  }
+
+  /// Finds a single bad element among many: moves each half at once, and goes on in the one that is predicted worse.
+  Index search(const Weight& weight, bool only_without_gradient) {
+    const auto surprise = [&](Range half) {
+      const Change change = move(weight, half, step_ / 4, only_without_gradient);
+      return std::abs(change.measured - change.predicted);
+    };
+    Range range{0, weight.values.size()};
+    while (range.size() > 1) {
+      const Range lower{range.begin, range.begin + range.size() / 2}, upper{lower.end, range.end};
+      const double in_lower = surprise(lower);
+      range = surprise(upper) > in_lower ? upper : lower;
+    }
+    return range.begin;
+  }
+
+  /// A central difference. The elements move by unequal amounts, so that their errors do not cancel.
+  Change move(const Weight& weight, Range range, double step, bool only_without_gradient = false) {
+    const std::vector<double> original(weight.values.data() + range.begin, weight.values.data() + range.end);
+    std::vector<double> moved = original;
+    Change change;
+    try {
+      for (const double sign : {1.0, -1.0}) {
+        for (Index i = range.begin; i < range.end; ++i) {
+          const double value = weight.values[i];
+          if (!std::isfinite(value) || (only_without_gradient && weight.gradient[i] != 0)) continue;
+          const double share = range.size() == 1 ? 1 : 2 * unit_interval(low_word(hash_key(i))) - 1;
+          const double exact = value + sign * share * step * std::max(1.0, std::abs(value));
+          const double rounded = all_double_ ? exact : static_cast<float>(exact);
+          moved.data()[i - range.begin] = rounded;
+          change.distance += sign * (rounded - value);
+          change.predicted += sign * (rounded - value) * weight.gradient[i];
+        }
+        weight.write(range.begin, moved);
+        change.measured += sign * evaluate();
+      }
+    } catch (...) {
+      weight.write(range.begin, original);
+      throw;
+    }
+    weight.write(range.begin, original);
+    return change;
+  }
+
+  /// If the first step fails, a longer one may beat the rounding, and shorter ones may stay clear of a kink or a bend.
+  GradientCheck compare(const Weight& weight, Index element) {
+    const Index row = element / weight.cols;
+    GradientCheck result{.passed = false,
+                         .path = weight.path,
+                         .row = weight.keys.given() ? weight.keys(row, 0) : row,
+                         .col = element % weight.cols,
+                         .analytic = weight.gradient[element],
+                         .numeric = std::nan(""),
+                         .error = Limits<double>::infinity};
+    // Gradients below this floor are lost in the rounding of the loss, or beside the others of their weight.
+    const double resolution = noise_ / (step_ * std::max(1.0, std::abs(weight.values[element])));
+    const double floor = resolution / tolerance_ + weight.largest_gradient / 100 + Limits<double>::smallest_normal;
+    for (const double factor : {1.0, 4.0, 0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-10}) {
+      const Change change = move(weight, {element, element + 1}, factor * step_);
+      const double numeric = change.measured == 0 ? 0 : change.measured / change.distance;
+      // A short step resolves less, which must not let a wrong gradient pass by chance.
+      const double doubt = factor < 1 ? resolution / (4 * factor) : 0;
+      const double scale = std::max(std::abs(result.analytic), std::abs(numeric)) + floor;
+      const double error = (std::abs(result.analytic - numeric) + doubt) / scale;
+      if (factor == 1 || error < result.error) result.numeric = numeric;
+      if (error < result.error) result.error = error;
+      result.passed = result.error <= tolerance_;
+      if (result.passed) break;
+    }
+    return result;
+  }
+
+  Check check_{"check_gradients"};
+  Module& model_;
+  Loss& loss_;
+  StateSnapshot<std::void_t<Loss>> state_;
+  std::vector<Weight> weights_;
+  bool all_double_ = !std::is_same_v<std::invoke_result_t<Loss&>, float>;
+  double step_ = 0, tolerance_ = 0, noise_ = 0;
+};
+
+}  // namespace detail
+
+/// Compares the gradients of the trainable weights with central finite differences, and returns the worst element.
+///
+/// loss() runs the forward and the backward on one batch, and returns the loss. It is called many times, with cleared
+/// gradients and from the same saved state, so dropout masks repeat. Afterwards, or if it throws, the weights and that
+/// state are as they were, and the gradients are cleared. Throws Error on a bad option, a loss that does not repeat, a
+/// trainable weight of 16 bits, a sharded table, or if nothing is trainable.
+template <class Loss>
+[[nodiscard]] GradientCheck check_gradients(Module& model, Loss&& loss, const GradientCheckOptions& options = {}) {
+  const detail::Check check{"check_gradients"};
+  const double step = options.step.value_or(1), tolerance = options.tolerance.value_or(0.5);
+  check.range("step", step, step > 0 && std::isfinite(step), "(0, inf)");
+  check.range("tolerance", tolerance, tolerance > 0 && tolerance < 1, "(0, 1)");
+  check.that(options.max_elements >= 1, "max_elements is ", options.max_elements, ", but must be at least 1");
+  model.for_each_trainable([&](const std::string& path, const Trainable& weight) {
+    check.that(!detail::TrainableAccess::is_shard(weight), path, " is sharded: check the model with a whole table");
+  });
+
+  detail::StateSnapshot<std::void_t<Loss>> before(model);
+  const auto put_back = [&] {
+    before.restore();
+    clear_grads(model);
+  };
+  try {
+    clear_grads(model);
+    static_cast<void>(loss());
+    GradientCheck result = detail::GradientChecker<std::remove_reference_t<Loss>>(model, loss).run(options);
+    put_back();
+    return result;
+  } catch (...) {
+    put_back();
+    throw;
+  }
+}
+
+}  // namespace trainkern
