@@ -1,6 +1,6 @@
 // Dropout on the device, against the host's and the reference cases.
 
-#include "trainkern/dropout.hpp"
+#include "kernels/dropout.hpp"
 #include "cuda/device.hpp"
 #include "support/case_options.hpp"
 

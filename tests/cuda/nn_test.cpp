@@ -1,6 +1,6 @@
 // The norms and the loss on the device, against the host's.
 
-#include "trainkern/nn.hpp"
+#include "kernels/nn.hpp"
 #include "cuda/device.hpp"
 
 namespace trainkern::test {
@@ -12,17 +12,22 @@ RUN_ON_DEVICE(CudaNn);
 /// Widths for every size of team.
 Index random_width(Random& random) { return random.pick({3, 8, 19, 64, 250, 1024, 1029, 2500}); }
 
+struct Scales {
+  double x = 1, d_out = 1, epsilon = 1e-5;
+};
+
 /// The host's results are in float, from the same rounded inputs. `rounding` is the precision of T.
 template <class T>
-void expect_norm_of_the_host(Random& random, double rounding, const cuda::Context& context) {
+void expect_norm_of_the_host(Random& random, double rounding, const cuda::Context& context, const Scales& scales = {}) {
   const Index cols = random_width(random), rows = random.pick<Index>({1, 6, cols < 100 ? 300 : 9});
   const Dropout dropout{.rate = random.pick({0.0, 0.25}), .key = {random.bits(), 0}, .offset = random.pick({0, 5})};
-  const Matrix<T> x = random.matrix<T>(rows, cols), bias = random.matrix<T>(1, cols);
-  const Matrix<T> residual = random.matrix<T>(rows, cols), d_out = random.matrix<T>(rows, cols);
+  const Matrix<T> x = random.matrix<T>(rows, cols, scales.x), bias = random.matrix<T>(1, cols, scales.x);
+  const Matrix<T> residual = random.matrix<T>(rows, cols, scales.x), d_out = random.matrix<T>(rows, cols, scales.d_out);
+  const Matrix<T> d_sum = random.matrix<T>(rows, cols, scales.d_out / scales.x);
   const Matrix<float> gamma = random.matrix(1, cols), beta = random.matrix(1, cols);
   Matrix<float> gradients = random.matrix(3, cols), expected_gradients = gradients;  // of gamma, beta and the bias
   const auto row = [](Matrix<float>& matrix, Index r) { return MatrixView<float>(matrix).row(r); };
-  NormOptions<float> norm{.kind = random.pick({Norm::layer, Norm::rms})};
+  NormOptions<float> norm{.kind = random.pick({Norm::layer, Norm::rms}), .epsilon = scales.epsilon};
   if (random.chance(0.7)) norm.gamma = gamma;
   if (random.chance(0.7)) norm.beta = beta;
 
@@ -31,11 +36,12 @@ void expect_norm_of_the_host(Random& random, double rounding, const cuda::Contex
   const cuda::NormOptions options{.kind = norm.kind,
                                   .gamma = on(norm.gamma),
                                   .beta = on(norm.beta),
+                                  .epsilon = norm.epsilon,
                                   .d_gamma = on(row(gradients, 0)),
                                   .d_beta = on(row(gradients, 1))};
   cuda::bias_dropout_add_norm(on(x), on.vector(bias), on(residual), on(sum.view()), on(out.view()), dropout, options,
                               context);
-  cuda::bias_dropout_add_norm_backward(on(d_out), on(residual), on(sum.view()), on(d_x.view()), on(row(gradients, 2)),
+  cuda::bias_dropout_add_norm_backward(on(d_out), on(d_sum), on(sum.view()), on(d_x.view()), on(row(gradients, 2)),
                                        on(d_residual.view()), dropout, options, context);
   on.bring_back();
 
@@ -48,7 +54,7 @@ void expect_norm_of_the_host(Random& random, double rounding, const cuda::Contex
 
   norm.d_gamma = row(expected_gradients, 0);
   norm.d_beta = row(expected_gradients, 1);
-  bias_dropout_add_norm_backward(converted<float>(d_out), converted<float>(residual), stored_sum, {}, {}, expected, {},
+  bias_dropout_add_norm_backward(converted<float>(d_out), converted<float>(d_sum), stored_sum, {}, {}, expected, {},
                                  norm);
   EXPECT_TRUE(close(d_residual.values(), expected, 1e-5 + rounding));
   bias_dropout_add_backward(converted<float>(d_residual.values()), expected_d_x, row(expected_gradients, 2), dropout);
@@ -63,6 +69,18 @@ TEST_P(CudaNn, FusedNormsFollowTheHost) {
     expect_norm_of_the_host<float>(random, 0, context);
     if (round % 2 == 0) expect_norm_of_the_host<Eigen::half>(random, 0x1p-11, context);
     if (round % 2 == 1) expect_norm_of_the_host<Eigen::bfloat16>(random, 0x1p-8, context);
+  }
+}
+
+TEST_P(CudaNn, FusedNormsFollowTheHostAtAnyFiniteScale) {
+  Random random(5);
+  for (const Scales& scales : {Scales{.x = 2e19}, Scales{.x = 8e37, .d_out = 1e36}, Scales{.x = 100, .d_out = 1e36},
+                               Scales{.x = 1e-30, .epsilon = 1e-62}}) {
+    for (int round = 0; round < 5; ++round) {
+      SCOPED_TRACE(testing::Message() << scales.x << ", round " << round);
+      expect_norm_of_the_host<float>(random, 0, context, scales);
+      if (round == 0) expect_norm_of_the_host<Eigen::bfloat16>(random, 0x1p-8, context, scales);
+    }
   }
 }
 
@@ -117,6 +135,22 @@ TEST_P(CudaNn, CrossEntropyFollowsTheHost) {
     expect_loss_of_the_host<float>(random, 0, context);
     expect_loss_of_the_host<Eigen::bfloat16>(random, 0x1p-8, context);
   }
+}
+
+TEST_P(CudaNn, CrossEntropyIgnoresOnlyTheTargetThatIsNamed) {
+  const Matrix<float> zeros = Matrix<float>::Zero(3, 4);
+  const cuda::Matrix<float> logits = uploaded(zeros), d_logits(3, 4);
+  const cuda::Vector<double> loss(1);
+  for (const int ignored : {-100, 3}) {
+    const std::vector targets{2, ignored, 0};
+    cuda::softmax_cross_entropy(logits, uploaded(targets), d_logits, loss, {.ignore_index = ignored}, context);
+    Matrix<float> expected = zeros;
+    softmax_cross_entropy(zeros, targets, expected, {.ignore_index = ignored});
+    EXPECT_NEAR(downloaded(loss)[0], 1.3863, 1e-4);
+    EXPECT_TRUE(close(downloaded(d_logits), expected, 2e-6));
+  }
+  cuda::softmax_cross_entropy(logits, uploaded(std::vector{2, -1, 0}), {}, loss, {.ignore_index = -100}, context);
+  EXPECT_REFUSED("targets[1] is -1, but must be -100 or one of 4 classes", cuda::synchronize(context));
 }
 
 TEST_P(CudaNn, ABadTargetStopsTheLoss) {

@@ -202,7 +202,7 @@ TEST_P(BiasDropoutAdd, ASavedKeyGivesTheSameBitsAfterOtherDraws) {
 TEST_P(BiasDropoutAdd, TheBiasGradientOfManyRowsStaysAccurate) {
   const Matrix<float> d_out = Matrix<float>::Constant(200'000, 1, 0.1F);
   Matrix<float> d_bias = Matrix<float>::Zero(1, 1);
-  bias_dropout_add_backward(d_out, {}, d_bias, {}, context());
+  add_column_sums(d_out, d_bias, context());
   EXPECT_NEAR(d_bias(0), 20'000, 20'000 * 2e-6);
 }
 

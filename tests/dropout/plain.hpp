@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/dropout.hpp"
 #include "support/contexts.hpp"
 #include "support/matrices.hpp"
 #include "trainkern/dropout.hpp"

@@ -13,13 +13,14 @@ LossResult plain_binary_cross_entropy(const Matrix<double>& logits, const Matrix
   const auto softplus = [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); };
   LossResult result{.row_losses = Matrix<double>::Zero(1, logits.rows()),
                     .d_logits = Matrix<double>::Zero(logits.rows(), logits.cols())};
+  const auto ignored = static_cast<double>(options.ignore_index.value());
   for (Index i = 0; i < logits.size(); ++i) {
-    if (targets(i) == -1) continue;
+    if (targets(i) == ignored) continue;
     const double wanted = targets(i) * (1 - options.label_smoothing) + options.label_smoothing / 2;
     result.row_losses(i / logits.cols()) += wanted * softplus(-logits(i)) + (1 - wanted) * softplus(logits(i));
     result.d_logits(i) = 1 / (1 + std::exp(-logits(i))) - wanted;
   }
-  reduce(result, options, (targets.array() != -1).count());
+  reduce(result, options, (targets.array() != ignored).count());
   return result;
 }
 
@@ -30,12 +31,14 @@ void expect_plain_binary_losses(const Context& context, double loss_tolerance, d
     const Index rows = random.between(0, 40), cols = trial == 0 ? 4321 : random.pick<Index>({1, 1, 3, 16, 77});
     SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << rows << " x " << cols);
     Matrix<T> values = random.matrix<T>(rows, cols, random.pick({2.0, 200.0, 1e30})), targets(rows, cols);
+    const float ignored = random.pick({-1.0F, -100.0F, 255.0F, 0.0F, 1.0F});
     for (Index i = 0; i < targets.size(); ++i) {
-      const float target = random.pick({0.0F, 1.0F, 0.25F, -1.0F});
+      const float target = random.pick({0.0F, 1.0F, 0.25F, ignored});
       targets(i) = static_cast<T>(target);
-      if (target == -1) values(i) = std::numeric_limits<T>::quiet_NaN();
+      if (target == ignored) values(i) = std::numeric_limits<T>::quiet_NaN();
     }
     CrossEntropyOptions options = random_options(random);
+    options.ignore_index = static_cast<std::int64_t>(ignored);
     const LossResult expected =
         plain_binary_cross_entropy(converted<double>(values), converted<double>(targets), options);
 
@@ -73,6 +76,15 @@ TEST_P(BinaryCrossEntropy, BitsAreTheSameOnAnyNumberOfThreads) {
     EXPECT_EQ(binary_cross_entropy_with_logits(logits, targets, out, {}, context(executor)), loss);
     EXPECT_TRUE(same_bits(out, serial));
   });
+}
+
+TEST(BinaryCrossEntropyInput, LabelsOfMinusOneAreRefusedUnlessTheyAreNamed) {
+  const Matrix<float> logits = Matrix<float>::Constant(1, 4, 6);
+  Matrix<float> labels(1, 4);
+  labels << 1, -1, -1, -1;
+  EXPECT_REFUSED("targets(0, 1) is -1, but must lie in [0, 1]", binary_cross_entropy_with_logits(logits, labels, {}));
+  EXPECT_REFUSED("ignore_index", binary_cross_entropy_with_logits(logits, labels, {}, {.ignore_index = -100}));
+  EXPECT_NEAR(binary_cross_entropy_with_logits(logits, labels, {}, {.ignore_index = -1}), 0.0024757, 1e-7);
 }
 
 TEST(BinaryCrossEntropyInput, IsCheckedBeforeAnythingIsWritten) {

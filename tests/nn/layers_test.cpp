@@ -24,6 +24,7 @@ struct Trainer : TiedModel<float> {
   }
 
   std::vector<std::int64_t> ids{3, 0, 36, 3, 17}, targets{0, 36, -1, 17, 5};
+  std::vector<float> offsets = std::vector<float>(classes);
 };
 
 using NnLayers = WithScratch;
@@ -40,8 +41,8 @@ TEST_F(NnLayers, ACheckpointResumesTheWeightsAndTheMasks) {
 
 TEST_F(NnLayers, WeightsComeBackFromPyTorchsNames) {
   Trainer first(1), second(2);
-  first.norm->beta().edit()(0, 2) = 0.5F;
-  first.head->bias().edit()(0, 5) = -1;
+  first.norm->beta().edit().eigen()(0, 2) = 0.5F;
+  first.head->bias().edit().eigen()(0, 5) = -1;
   save_torch(file, first);
   load_torch(file, second);
   for (Trainer* model : {&first, &second}) model->set_training(false);
@@ -51,7 +52,7 @@ TEST_F(NnLayers, WeightsComeBackFromPyTorchsNames) {
             second.head->loss({.x = second.h, .targets = second.targets}));
 }
 
-TEST_F(NnLayers, OutOfTrainingThereIsNoDropoutAndNoGradient) {
+TEST_F(NnLayers, OutOfTrainingThereIsNoDropoutAndALossAloneGivesNoGradient) {
   Trainer model;
   TiedModel<float> without_dropout(0, SeedGenerator(1));
   model.set_training(false);
@@ -61,10 +62,47 @@ TEST_F(NnLayers, OutOfTrainingThereIsNoDropoutAndNoGradient) {
   EXPECT_EQ(model.h, without_dropout.h);
 
   const std::vector<std::int64_t> sampled{1, 2};
-  const double loss = model.head->loss({.x = model.h, .targets = model.targets, .d_x = model.h, .sampled = sampled});
-  EXPECT_EQ(model.h, without_dropout.h);
+  const double loss = model.head->loss({.x = model.h, .targets = model.targets, .sampled = sampled});
   EXPECT_EQ(model.state(), before);
   EXPECT_EQ(loss, without_dropout.head->loss({.x = model.h, .targets = model.targets}));
+}
+
+TEST_F(NnLayers, ABackwardInEvaluationGivesTheGradientsWithoutDropout) {
+  Trainer model;
+  TiedModel<float> without_dropout(0, SeedGenerator(1));
+  model.set_training(false);
+  EXPECT_EQ(model.step(), without_dropout.learn(model.ids, model.targets));
+  EXPECT_EQ(model.h, without_dropout.h);
+  EXPECT_EQ(model.d_x, without_dropout.d_x);
+  const auto expected = without_dropout.named_parameters<float>();
+  for (std::size_t i = 0; const auto& [path, parameter] : model.named_parameters<float>()) {
+    EXPECT_GT(parameter.grad_norm(), 0) << path;
+    EXPECT_EQ(whole_gradient(parameter), whole_gradient(expected[i++].second)) << path;
+  }
+}
+
+TEST_F(NnLayers, ResidualDropoutGoesBackThroughTheForwardThatItsModeMeans) {
+  ResidualDropout<float> layer(0.5, SeedGenerator(4));
+  const Matrix<float> x = Matrix<float>::Ones(6, 21);
+  Matrix<float> dropped = x, out = x, d_x = nans(6, 21);
+  layer.forward({.x = x, .out = out, .training = false});
+  layer.backward({.d_out = x, .d_x = d_x});
+  EXPECT_EQ(d_x, x);
+
+  layer.forward({.x = x, .out = dropped});
+  layer.forward({.x = x.topRows(1), .out = out.topRows(1), .training = false});
+  layer.backward({.d_out = x, .d_x = d_x});
+  EXPECT_EQ(d_x, dropped);
+
+  layer.forward({.x = x, .out = dropped});
+  layer.set_training(false);
+  layer.forward({.x = x, .out = out});
+  layer.backward({.d_out = x, .d_x = d_x});
+  EXPECT_EQ(d_x, x);
+
+  LayerNorm<float> norm(21);
+  layer.forward({.x = x, .out = out, .norm = &norm});
+  EXPECT_REFUSED("needs the sum", layer.backward({.d_out = x, .d_residual = d_x, .norm = &norm, .sum = out}));
 }
 
 TEST_F(NnLayers, FrozenParametersGetNoGradientAndPassItOn) {
@@ -83,10 +121,10 @@ TEST_F(NnLayers, ASampledHeadTouchesOnlyTheRowsThatTookPart) {
   Trainer model;
   model.forward(model.ids);
   const std::vector<std::int32_t> sampled{9, 17, 9};
-  model.head->loss({.x = model.h, .targets = model.targets, .sampled = sampled});
+  model.head->loss({.x = model.h, .targets = model.targets, .sampled = sampled, .offsets = model.offsets});
   const auto touched = model.embedding->embeddings.sparse_grad().ids();
   EXPECT_EQ(std::vector(touched.begin(), touched.end()), (std::vector<std::int64_t>{9, 17, 0, 36, 5}));
-  EXPECT_TRUE(model.embedding->embeddings.grad().eigen().isZero(0));
+  EXPECT_FALSE(model.embedding->embeddings.has_grad());
 }
 
 TEST_F(NnLayers, ALayerNormAloneIsTheOneThatIsFused) {
@@ -119,13 +157,17 @@ TEST_F(NnLayers, AWarmStepAllocatesNothing) {
   Trainer model;
   const auto step = [&] {
     model.step();
-    zero_grads(model);
+    clear_grads(model);
   };
   EXPECT_EQ(allocations_when_warm(step), 0);
 }
 
 struct AfterForward : Trainer {
   AfterForward() { forward(ids); }
+};
+
+struct WithSampler : AfterForward {
+  WithSampler() { head->set_sampling(4, SeedGenerator(2)); }
 };
 
 TEST_F(NnLayers, ACallThatRunsOutOfMemoryChangesNothing) {
@@ -136,8 +178,11 @@ TEST_F(NnLayers, ACallThatRunsOutOfMemoryChangesNothing) {
   }));
   EXPECT_TRUE(
       all_or_nothing<AfterForward>([](Trainer& m) { m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h}); }));
-  EXPECT_TRUE(all_or_nothing<AfterForward>(
-      [](Trainer& m) { m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h, .sampled = m.ids}); }));
+  EXPECT_TRUE(all_or_nothing<AfterForward>([](Trainer& m) {
+    m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h, .sampled = m.ids, .offsets = m.offsets});
+  }));
+  EXPECT_TRUE(
+      all_or_nothing<WithSampler>([](Trainer& m) { m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h}); }));
 }
 
 TEST_F(NnLayers, MisuseIsRefusedAndChangesNothing) {

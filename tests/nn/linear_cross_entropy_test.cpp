@@ -42,6 +42,7 @@ struct HeadCase {
     if (form == HeadForm::sampled_sparse) d_table_before.setZero();
     for (Index i = random.between(1, classes); i > 0; --i)
       sampled.push_back(static_cast<std::int32_t>(random.between(0, classes - 1)));
+    if (random.chance(0.3)) ignore_another(random, classes, options, targets);
     if (random.chance(0.3)) mask_all_but_targets_in({0, random.between(0, classes)});
   }
 
@@ -89,7 +90,9 @@ struct HeadCase {
   [[nodiscard]] HeadResult plain() const {
     const Matrix<double> inputs = converted<double>(x), weights = converted<double>(table);
     std::set<std::int64_t> taking_part(sampled.begin(), sampled.end());
-    taking_part.insert(targets.begin(), targets.end());
+    for (const std::int64_t target : targets) {
+      if (target != options.ignore_index) taking_part.insert(target);
+    }
     Matrix<double> logits = inputs.lazyProduct(weights.transpose());
     for (Index c = 0; c < logits.cols(); ++c) {
       const double added = samples() && !taking_part.contains(c) ? masked : double{bias(c)} + offsets(c);
@@ -175,10 +178,11 @@ TEST_P(LinearLoss, DoesNotAllocateWhenWarm) {
   const auto step = [&] {
     d_rows.clear();
     LinearCrossEntropy<float> call{.x = head.x, .targets = head.targets, .table = head.table, .d_x = head.x};
-    linear_cross_entropy(call, {}, warm);
+    linear_cross_entropy(call, head.options, warm);
     call.sampled = head.sampled;
+    call.offsets = head.offsets;
     call.d_rows = &d_rows;
-    linear_cross_entropy(call, {}, warm);
+    linear_cross_entropy(call, head.options, warm);
   };
   EXPECT_EQ(allocations_when_warm(step), 0);
 }
@@ -186,7 +190,7 @@ TEST_P(LinearLoss, DoesNotAllocateWhenWarm) {
 TEST(LinearLossInput, IsCheckedBeforeAnythingIsWritten) {
   Random random(5);
   Matrix<float> x = random.matrix(3, 4), table = random.matrix(5, 4), d_table = Matrix<float>::Zero(5, 4);
-  const Matrix<float> before = x;
+  const Matrix<float> before = x, offsets = random.matrix(1, 5);
   const std::vector targets{0, 1, 2}, out_of_range{0, 1, 5};
   SparseGradient<float> d_rows(4), narrow(3);
   using Call = LinearCrossEntropy<float>;
@@ -196,7 +200,8 @@ TEST(LinearLossInput, IsCheckedBeforeAnythingIsWritten) {
     return linear_cross_entropy(call);
   };
   const auto sparse_in = [&](SparseGradient<float>& gradient, const std::vector<int>& sampled) {
-    return linear_cross_entropy({.x = x, .targets = targets, .table = table, .sampled = sampled, .d_rows = &gradient});
+    return linear_cross_entropy(
+        {.x = x, .targets = targets, .table = table, .sampled = sampled, .offsets = offsets, .d_rows = &gradient});
   };
   EXPECT_REFUSED("linear_cross_entropy: targets[2] is 5", with([&](Call& call) { call.targets = out_of_range; }));
   EXPECT_REFUSED("targets is required", with([](Call& call) { call.targets = {}; }));
@@ -207,6 +212,7 @@ TEST(LinearLossInput, IsCheckedBeforeAnythingIsWritten) {
   EXPECT_REFUSED("bias has 4 elements", with([&](Call& call) { call.bias = table.row(0); }));
   EXPECT_REFUSED("d_table overlaps table", with([&](Call& call) { call.d_table = table; }));
   EXPECT_REFUSED("sampled is absent", with([&](Call& call) { call.d_rows = &d_rows; }));
+  EXPECT_REFUSED("sampled is given without offsets", with([&](Call& call) { call.sampled = targets; }));
   EXPECT_REFUSED("sampled[2] is 5", sparse_in(d_rows, out_of_range));
   EXPECT_REFUSED("d_rows has 3 columns", sparse_in(narrow, targets));
   EXPECT_TRUE(same_bits(x, before));

@@ -44,7 +44,8 @@ struct TiedModel : Module {
 /// The dense and the sparse part together.
 template <class T>
 Matrix<T> whole_gradient(Parameter<T>& parameter) {
-  Matrix<T> whole = parameter.grad().eigen();
+  Matrix<T> whole = Matrix<T>::Zero(parameter.rows(), parameter.cols());
+  if (parameter.has_grad()) whole = parameter.grad().eigen();
   const SparseGradient<T>& sparse = parameter.sparse_grad();
   for (Index i = 0; i < sparse.size(); ++i) whole.row(sparse.ids()[i]) += sparse.values().eigen().row(i);
   return whole;

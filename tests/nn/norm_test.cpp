@@ -116,6 +116,130 @@ TEST_P(Norms, AConstantRowGivesBeta) {
   EXPECT_TRUE(close(x, beta, 1e-7));
 }
 
+TEST_P(Norms, HugeAlternatingRowsGiveOnes) {
+  for (const Norm kind : {Norm::layer, Norm::rms}) {
+    for (const float size : {2e19F, 3e38F, std::numeric_limits<float>::max()}) {
+      Matrix<float> signs(1, 4);
+      signs << 1, -1, 1, -1;
+      Matrix<float> x = size * signs;
+      normalize(x, x, {.kind = kind}, context());
+      EXPECT_EQ(x, signs);
+    }
+  }
+}
+
+/// Powers of two that the arguments of an ordinary case are multiplied by.
+struct NormScales {
+  int x = 0, d_out = 0, gamma = 0;
+};
+
+template <class T>
+Matrix<T> times_two_to(int exponent, const Matrix<T>& matrix) {
+  Matrix<T> result = matrix;
+  for (Index i = 0; i < result.size(); ++i)
+    result(i) = static_cast<T>(std::ldexp(static_cast<Compute<T>>(matrix(i)), exponent));
+  return result;
+}
+
+/// Without epsilon, scaling the arguments only scales the results. So the twin can work at an ordinary scale.
+template <class T>
+void expect_scaled_results(const Context& context, std::initializer_list<NormScales> all, double row_tolerance,
+                           double sum_tolerance) {
+  Random random(8);
+  for (const NormScales& scales : all) {
+    for (int trial = 0; trial < 8; ++trial) {
+      SCOPED_TRACE(testing::Message() << scales.x << ", " << scales.d_out << ", " << scales.gamma << ": " << trial);
+      NormCase<T> plain(random, 2, random.pick({5, 16, 77, 2100}));
+      plain.epsilon = 0;
+      plain.is_affine = true;
+      plain.beta.setZero();
+      plain.d_before.setZero();
+      if (trial % 2 == 0) plain.x = plain.x.cwiseAbs();  // so that the sum overflows too
+
+      NormCase<T> scaled = plain;
+      scaled.x = times_two_to(scales.x, plain.x);
+      scaled.d_out = times_two_to(scales.d_out, plain.d_out);
+      scaled.gamma = times_two_to(scales.gamma, plain.gamma);
+      plain.x = times_two_to(-scales.x, scaled.x);  // subnormals have lost bits
+      const NormResult actual = scaled.tuned(context), expected = plain.plain();
+      EXPECT_TRUE(close(times_two_to(-scales.gamma, actual.out), expected.out, row_tolerance));
+      EXPECT_TRUE(close(times_two_to(scales.x - scales.d_out - scales.gamma, actual.d_x), expected.d_x, row_tolerance));
+      EXPECT_TRUE(close(times_two_to(-scales.d_out, actual.d_gamma), expected.d_gamma, sum_tolerance));
+      EXPECT_TRUE(close(times_two_to(-scales.d_out, actual.d_beta), expected.d_beta, sum_tolerance));
+    }
+  }
+}
+
+TEST_P(Norms, AreRightAtAnyFiniteScale) {
+  const std::initializer_list<NormScales> of_float{{.x = 58},
+                                                   {.x = 63},
+                                                   {.x = 64},
+                                                   {.x = 126, .d_out = 30},
+                                                   {.x = 126, .d_out = 125},
+                                                   {.x = 4, .d_out = 125},
+                                                   {.x = 50, .d_out = 100, .gamma = 60},
+                                                   {.x = -22},
+                                                   {.x = -64},
+                                                   {.x = -100},
+                                                   {.x = -128, .d_out = -60},
+                                                   {.x = -50, .d_out = -80, .gamma = -80}};
+  expect_scaled_results<float>(context(), of_float, 2e-6, 2e-6);
+  expect_scaled_results<float>(context(), {{.x = -143, .d_out = -60}}, 2e-6, 2e-6);
+  expect_scaled_results<Eigen::bfloat16>(context(), of_float, 0x1p-8, 2e-6);
+  expect_scaled_results<double>(context(),
+                                {{.x = 510},
+                                 {.x = 664},
+                                 {.x = 1022, .d_out = 1021},
+                                 {.x = 4, .d_out = 1021},
+                                 {.x = 400, .d_out = 700, .gamma = 600},
+                                 {.x = -520},
+                                 {.x = -1060, .d_out = -500},
+                                 {.x = -400, .d_out = -600, .gamma = -600}},
+                                1e-14, 1e-14);
+}
+
+TEST_P(Norms, EpsilonCountsAtAnyScale) {
+  Random random(9);
+  for (const auto& [exponent, epsilon] :
+       {std::pair{-100, 1e-60}, {-100, 1e-5}, {-100, 1e-40}, {100, 1e60}, {0, 1e50}}) {
+    NormCase<float> norm(random, 3, 37);
+    norm.x = times_two_to(exponent, norm.x);
+    norm.epsilon = epsilon;
+    norm.beta.setZero();
+    norm.expect_plain_result(context(), 2e-6, 2e-6);
+  }
+}
+
+template <class T>
+void expect_constant_rows_to_give_zeros(const Context& context, std::initializer_list<T> values) {
+  for (const T value : values) {
+    for (const Index cols : {3, 37, 1000}) {
+      Matrix<T> x = Matrix<T>::Constant(1, cols, value), d_x = Random(10).matrix<T>(1, cols);
+      const Matrix<T> expected = (d_x.array() - d_x.mean()) / static_cast<T>(std::sqrt(1e-5));
+      normalize_backward(d_x, x, d_x, {}, context);
+      normalize(x, x, {}, context);
+      EXPECT_LT(x.cwiseAbs().maxCoeff(), 1e-12) << value;
+      EXPECT_TRUE(close(d_x, expected, 2e-4)) << value;
+    }
+  }
+}
+
+TEST_P(Norms, AConstantRowOfAnySizeHasNoVariance) {
+  expect_constant_rows_to_give_zeros<float>(context(), {1e-44F, 1.1e4F, 1.1e6F, 1.1e15F, 1.1e25F, -3e38F});
+  expect_constant_rows_to_give_zeros<double>(context(), {1e-320, 1.1e13, 1.1e30, 1.1e200, -1.7e308});
+}
+
+TEST_P(Norms, AnElementThatIsNotFiniteSpoilsItsRowAlone) {
+  for (const float bad : {std::nanf(""), masked}) {
+    Matrix<float> x = Random(11).matrix(2, 20), out = x, d_x = x;
+    x(0, 3) = bad;
+    normalize(x, out, {}, context());
+    normalize_backward(d_x, x, d_x, {}, context());
+    EXPECT_TRUE(std::isnan(out(0, 0)) && std::isnan(d_x(0, 0)));
+    EXPECT_TRUE(std::isfinite(out(1, 0)) && std::isfinite(d_x(1, 0)));
+  }
+}
+
 template <class T>
 struct ResidualResult {
   Matrix<T> sum, out, d_x, d_residual;
@@ -187,7 +311,11 @@ void expect_separate_calls(const Context& context) {
   for (int trial = 0; trial < 40; ++trial) {
     const Index rows = random.between(0, 70), cols = trial == 7 ? 2500 : random.between(1, 140);
     SCOPED_TRACE(testing::Message() << rows << " x " << cols);
-    const ResidualCase<T> block(random, rows, cols);
+    ResidualCase<T> block(random, rows, cols);
+    for (Index i = 0; trial % 3 == 0 && i < block.residual.size(); ++i) {
+      if (i / cols % 3 == 0) block.residual(i) *= static_cast<T>(1e37F);
+      if (i / cols % 5 == 0) block.norm.d_out(i) *= static_cast<T>(1e30F);
+    }
     expect_same_bits(block.fused(context, trial % 2 == 0), block.separate(context), 2e-6);
   }
 }
@@ -213,6 +341,16 @@ TEST_P(Norms, TheFusionNeedsNoSumForInferenceAndAddsTheSumsGradient) {
   EXPECT_TRUE(close(r.d_residual, both, 2e-7));
   bias_dropout_add_backward(both, both, {}, block.dropout);
   EXPECT_TRUE(close(r.d_x, both, 2e-7));
+}
+
+TEST_P(Norms, TheSumsGradientIsAddedToAHugeRowToo) {
+  Random random(12);
+  const Matrix<float> sum = random.matrix(2, 37, 1e30), d_out = random.matrix(2, 37, 1e30),
+                      d_sum = random.matrix(2, 37);
+  Matrix<float> alone = nans(2, 37), both = d_sum;
+  normalize_backward(d_out, sum, alone, {}, context());
+  bias_dropout_add_norm_backward(d_out, both, sum, {}, {}, both, {}, {}, context());
+  EXPECT_TRUE(close(both, Matrix<float>(alone + d_sum), 2e-7));
 }
 
 TEST_P(Norms, BitsAreTheSameOnAnyNumberOfThreads) {

@@ -8,8 +8,11 @@
 #include <limits>
 #include <vector>
 
+#include "kernels/dropout.hpp"
+#include "kernels/module.hpp"
+#include "kernels/nn.hpp"
 #include "support/matrices.hpp"
-#include "trainkern/nn.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 
@@ -31,8 +34,9 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
                                       const CrossEntropyOptions& options) {
   LossResult result{.row_losses = Matrix<double>::Zero(1, logits.rows()),
                     .d_logits = Matrix<double>::Zero(logits.rows(), logits.cols())};
+  const std::int64_t ignored = options.ignore_index.value_or(-1);
   for (Index r = 0; r < logits.rows(); ++r) {
-    if (targets[r] == -1) continue;
+    if (targets[r] == ignored) continue;
     const double* const row = &logits(r, 0);
     const double largest = *std::max_element(row, row + logits.cols());
     const auto unmasked = static_cast<double>(logits.cols() - std::count(row, row + logits.cols(), masked));
@@ -46,7 +50,7 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
       result.d_logits(r, c) = std::exp(log_chance) - wanted;
     }
   }
-  reduce(result, options, targets.size() - std::count(targets.begin(), targets.end(), -1));
+  reduce(result, options, targets.size() - std::count(targets.begin(), targets.end(), ignored));
   return result;
 }
 
@@ -61,6 +65,13 @@ inline std::vector<std::int64_t> random_targets(Random& random, Index rows, Inde
   std::vector<std::int64_t> targets(static_cast<std::size_t>(rows));
   for (std::int64_t& target : targets) target = random.chance(0.2) ? -1 : random.between(0, classes - 1);
   return targets;
+}
+
+/// Names another target to ignore, which may be a class, and puts it in the place of -1.
+inline void ignore_another(Random& random, Index classes, CrossEntropyOptions& options,
+                           std::vector<std::int64_t>& targets) {
+  options.ignore_index = random.pick<std::int64_t>({-100, 0, classes - 1, classes});
+  std::replace(targets.begin(), targets.end(), std::int64_t{-1}, *options.ignore_index);
 }
 
 /// As close(), for results that are differences of terms as large as `scale`, and may be much smaller.

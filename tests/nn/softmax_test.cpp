@@ -16,14 +16,15 @@ void expect_plain_cross_entropies(const Context& context, double loss_tolerance,
   for (int trial = 0; trial < 120; ++trial) {
     const Index rows = random.between(0, 9), classes = trial < 110 ? random.between(2, 140) : 4300 + trial;
     SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << rows << " x " << classes);
-    const auto targets = random_targets(random, rows, classes);
+    auto targets = random_targets(random, rows, classes);
+    CrossEntropyOptions options = random_options(random);
+    if (trial % 4 == 1) ignore_another(random, classes, options, targets);
     Matrix<T> values = random.matrix<T>(rows, classes, random.pick({1.0, 30.0}));
     for (Index i = 0; i < values.size(); ++i) {
       const Index target = targets.data()[i / classes];
-      if (target == -1) values(i) = std::numeric_limits<T>::quiet_NaN();
+      if (target == options.ignore_index.value_or(-1)) values(i) = std::numeric_limits<T>::quiet_NaN();
       if (trial % 3 == 0 && i % classes != target && random.chance(0.3)) values(i) = static_cast<T>(masked);
     }
-    CrossEntropyOptions options = random_options(random);
     const LossResult expected = plain_cross_entropy(converted<double>(values), targets, options);
 
     Padded<T> logits(values);
@@ -47,6 +48,15 @@ TEST_P(Softmax, CrossEntropyAgreesWithThePlainTwin) {
   expect_plain_cross_entropies<double, double>(context(), 1e-13, 1e-13);
   expect_plain_cross_entropies<Eigen::bfloat16, Eigen::bfloat16>(context(), 1e-6, 0x1p-8);
   expect_plain_cross_entropies<Eigen::half, float>(context(), 1e-6, 2e-6);
+}
+
+TEST_P(Softmax, IgnoresOnlyTheTargetThatIsNamed) {
+  const Matrix<float> logits = Matrix<float>::Zero(3, 4);
+  const std::vector targets{2, -100, 0};
+  EXPECT_NEAR(softmax_cross_entropy(logits, targets, {}, {.ignore_index = -100}, context()), 1.3863, 1e-4);
+  EXPECT_REFUSED("name it as ignore_index", softmax_cross_entropy(logits, targets, {}));
+  EXPECT_REFUSED("targets[1] is -1, but must be -100 or one of 4 classes",
+                 softmax_cross_entropy(logits, std::vector{2, -1, 0}, {}, {.ignore_index = -100}));
 }
 
 TEST_P(Softmax, AnyFiniteLogitsGiveFiniteResults) {
