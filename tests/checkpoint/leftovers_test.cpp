@@ -14,9 +14,9 @@ namespace trainkern::test {
 namespace {
 
 /// Calls `interruption` while its partial file is being written.
-class Interrupted : public Module {
+class Pausing : public Module {
  public:
-  explicit Interrupted(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
+  explicit Pausing(std::function<void()> interruption) : interruption_(std::move(interruption)) {}
 
  private:
   void save_state(StateWriter& writer) const override {
@@ -35,7 +35,7 @@ struct Leftovers : WithScratch {
     const pid_t child = ::fork();
     if (child == 0) {
       try {
-        save(path, Interrupted([signal] { std::raise(signal); }));
+        save(path, Pausing([signal] { std::raise(signal); }));
       } catch (const Error&) {
         ::_exit(1);
       }
@@ -81,7 +81,7 @@ TEST_F(Leftovers, AnotherProcessFinishesItsSave) {
 }
 
 TEST_F(Leftovers, OtherThreadsFinishTheirSaves) {
-  save(file, Interrupted([&] { std::thread([&] { save(file, Affine()); }).join(); }));
+  save(file, Pausing([&] { std::thread([&] { save(file, Affine()); }).join(); }));
   EXPECT_EQ(read_tensors(file).at(0).name, "value");
 
   const Affine model;

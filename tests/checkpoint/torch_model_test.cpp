@@ -1,7 +1,7 @@
 // Whole models, cells and embeddings under PyTorch's names.
 
 #include "scratch.hpp"
-#include "trainkern/layers.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -94,6 +94,149 @@ TEST_F(TorchModel, WithABaseTheFilesOtherTensorsAndNamesStay) {
   EXPECT_REFUSED("the path is the index of the base", save_torch(index, tuned, "cell", {.base = index}));
   save_torch(folder / "joined", tuned, "cell", {.base = index});
   EXPECT_EQ(read_tensors(folder / "joined").size(), 5U);
+}
+
+struct EveryLayer : Module {
+  explicit EveryLayer(std::uint64_t seed) : seeds(seed) {}
+
+  SeedGenerator seeds;
+  Tracked<Embedding<float>> words{*this, "words", 4, 2, seeds.fork("words")};
+  Tracked<EmbeddingBagsLayer<float>> tables{*this, "tables", std::vector<TableShape>{{5, 2}, {3, 1}},
+                                            seeds.fork("tables")};
+  Tracked<Lstm<float>> lstm{*this, "lstm", 2, 1, seeds.fork("lstm")};
+  Tracked<LayerNorm<float>> norm{*this, "norm", 2};
+  Tracked<ResidualDropout<float>> dropout{*this, "dropout", 0.5, seeds.fork("dropout")};
+  Tracked<Linear<float>> dense{*this, "dense", 2, 3, seeds.fork("dense")};
+  Tracked<SoftmaxHead<float>> head{*this, "head", 3, 7, seeds.fork("head")};
+};
+
+TEST_F(TorchModel, EveryLayerHasPyTorchsNamesBothWays) {
+  const EveryLayer saved(1);
+  save_torch(file, saved);
+  EXPECT_EQ(names_and_shapes(file),
+            "dense.bias: 3\ndense.weight: 3 x 2\nhead.bias: 7\nhead.weight: 7 x 3\nlstm.bias_hh_l0: 4\n"
+            "lstm.bias_ih_l0: 4\nlstm.weight_hh_l0: 4 x 1\nlstm.weight_ih_l0: 4 x 2\nnorm.bias: 2\nnorm.weight: 2\n"
+            "tables.0.weight: 5 x 2\ntables.1.weight: 3 x 1\nwords.weight: 4 x 2\n");
+  EveryLayer loaded(2);
+  load_torch(file, loaded);
+  const auto weights = saved.named_parameters<float>();
+  for (std::size_t i = 0; const auto& [path, parameter] : loaded.named_parameters<float>())
+    EXPECT_EQ(parameter.value().eigen(), weights[i++].second.value().eigen()) << path;
+}
+
+TEST_F(TorchModel, ASubclassOfALayerKeepsItsOwnWeights) {
+  struct Scaled : Linear<float> {
+    Scaled() : Linear(2, 3, SeedGenerator(1)) {}
+    Parameter<float> scale{*this, "scale", 1};
+  };
+  save_torch(file, Scaled());
+  EXPECT_EQ(names_and_shapes(file), "bias: 3\nscale: 1\nweight: 3 x 2\n");
+}
+
+struct OneTable : Module {
+  [[nodiscard]] Eigen::Vector2f values() const { return tables->table(0).value().eigen(); }
+  Tracked<EmbeddingBagsLayer<float>> tables{*this, "tables", std::vector<TableShape>{{2, 1}}, SeedGenerator(1)};
+};
+
+TEST_F(TorchModel, ATunedTableReplacesThatOfTheBase) {
+  write_foreign(file, {RawTensor::of_floats("tables.0.weight", "2,1", {1, 2}), RawTensor::of_floats("rest", "1", {3})});
+  OneTable model, loaded;
+  load_torch(file, model, {.strict = false});
+  EXPECT_EQ(model.values(), Eigen::Vector2f(1, 2));
+  model.tables->table(0).edit().eigen() *= 2;
+  save_torch(file, model, "", {.base = file});
+  EXPECT_EQ(names_and_shapes(file), "rest: 1\ntables.0.weight: 2 x 1\n");
+  load_torch(file, *loaded.tables, {.prefix = "tables"});
+  EXPECT_EQ(loaded.values(), Eigen::Vector2f(2, 4));
+}
+
+TEST_F(TorchModel, ATableOfRelease1LoadsAndIsReplaced) {
+  const RawTensor tuned = RawTensor::of_floats("tables.0", "2,1", {5, 6});
+  const RawTensor untuned = RawTensor::of_floats("tables.0.weight", "2,1", {1, 2});
+  for (const auto& tensors : {std::vector{tuned}, std::vector{tuned, untuned}}) {
+    write_foreign(file, tensors);
+    OneTable model;
+    load_torch(file, model);
+    EXPECT_EQ(model.values(), Eigen::Vector2f(5, 6));
+    save_torch(file, model, "", {.base = file});
+    EXPECT_EQ(names_and_shapes(file), "tables.0.weight: 2 x 1\n");
+  }
+}
+
+TEST_F(TorchModel, NoTensorIsAddedBesideItsEarlierSelf) {
+  write_foreign(file, {RawTensor::of_floats("bags.weight", "2,1", {1, 2})});
+  const std::string before = read_bytes(file);
+  OneTable model;
+  load_torch(file, model, {.rename = {{"bags", "tables.0"}}});
+  EXPECT_REFUSED("keep its bags.weight and gain tables.0.weight", save_torch(file, model, "", {.base = file}));
+  EXPECT_REFUSED("keep its bags.weight and gain bags.0.weight", save_torch(file, model.tables, "bags", {.base = file}));
+  EXPECT_EQ(read_bytes(file), before);
+  save_torch(file, model.tables, "more", {.base = file});
+  EXPECT_EQ(names_and_shapes(file), "bags.weight: 2 x 1\nmore.0.weight: 2 x 1\n");
+}
+
+TEST_F(TorchModel, APartWithoutABaseDoesNotReplaceTheWhole) {
+  const EveryLayer model(1);
+  save_torch(file, model);
+  const std::string before = read_bytes(file);
+  EXPECT_REFUSED("such as dense.bias, which would be lost", save_torch(file, model.lstm, "lstm"));
+  EXPECT_EQ(read_bytes(file), before);
+  for (int i = 0; i < 2; ++i) save_torch(folder / "part", model.lstm, "lstm");
+}
+
+template <class Call>
+void expect_one_line(const Call& call, std::string_view ending) {
+  try {
+    call();
+    ADD_FAILURE() << "nothing was thrown";
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    EXPECT_TRUE(message.ends_with(ending) && message.find('\n') == std::string_view::npos) << message;
+  }
+}
+
+TEST_F(TorchModel, TheWrongFunctionNamesTheRightOneInOneLine) {
+  EveryLayer model(1);
+  Adam adam(model);
+  const Snapshot before = snapshot(model);
+  for (const bool strict : {true, false}) {
+    save_torch(file, EveryLayer(2));
+    expect_one_line([&] { load(file, model, &adam, {.strict = strict}); }, "read it with load_torch");
+    for (const char* prefix : {"words", "tables", "lstm", "norm", "dense", "head"}) {
+      model.for_each_module([&](const std::string& path, Module& part) {
+        if (path != prefix) return;
+        expect_one_line([&] { load(file, part, nullptr, {.strict = strict, .prefix = prefix}); }, "with load_torch");
+      });
+    }
+    write_foreign(file, lstm_cell(1));
+    expect_one_line([&] { load(file, *model.lstm, nullptr, {.strict = strict, .prefix = "cell"}); }, "with load_torch");
+    save(file, EveryLayer(2));
+    expect_one_line([&] { load_torch(file, model, {.strict = strict}); }, "read it with load");
+  }
+  EXPECT_EQ(snapshot(model), before);
+}
+
+TEST_F(TorchModel, ASharedLayerUnderOneOfItsPathsIsNoWrongFunction) {
+  Module model;
+  const Tracked<Linear<float>> first(model, "first", 2, 3, SeedGenerator(1)), second(model, "second", first.share());
+  for (const char* path : {"first", "second"}) {
+    Module other;
+    const Tracked<Linear<float>> only(other, path, 2, 3, SeedGenerator(2));
+    save(file, other);
+    EXPECT_NO_THROW(load(file, model));
+    save_torch(file, other);
+    EXPECT_NO_THROW(load_torch(file, model));
+  }
+}
+
+TEST_F(TorchModel, TheWrongFunctionShowsWhereTheNamesAreTheSame) {
+  Affine model;
+  const Adam adam(model);
+  save(file, model, &adam);
+  expect_one_line([&] { load_torch(file, model); }, "read it with load");
+  const Saved<SeedGenerator> seeds(model, "seeds", 0U);
+  save_torch(file, model);
+  expect_one_line([&] { load(file, model); }, "read it with load_torch");
 }
 
 }  // namespace

@@ -64,6 +64,8 @@ class Checkpoint {
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   /// What a message about it starts with.
   [[nodiscard]] const std::string& label() const { return label_; }
+  /// Whether its metadata says that it is a state_dict, as that of save_torch does.
+  [[nodiscard]] bool is_for_torch() const { return metadata_.contains("format") && metadata_.at("format") == "pt"; }
   [[nodiscard]] bool has_index() const { return has_index_; }
   [[nodiscard]] const std::optional<Manifest>& set() const { return set_; }
   [[nodiscard]] const std::optional<Shard>& place_in_set() const { return place_; }

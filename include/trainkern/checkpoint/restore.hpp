@@ -37,9 +37,20 @@ class Restore final : public LoadPlan {
   [[nodiscard]] bool contains(const std::string& name) const override { return tensors_.table().contains(name); }
   [[nodiscard]] bool has_any_under(const std::string& path) { return !tensors_.under(path).empty(); }
 
+  /// Whether this is a load_torch.
+  [[nodiscard]] bool is_for_torch() const { return omits.generators; }
+
+  /// For a file of the other of load and load_torch. It shows by its names, or by its seeds: they are the only U64
+  /// tensors, and PyTorch's files have none.
+  [[noreturn]] void refuse_function() const {
+    fail(source_.label(), is_for_torch() ? "the file is a checkpoint from save, and no state_dict: read it with load"
+                                         : "the file is a PyTorch state_dict: read it with load_torch");
+  }
+
   const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) override {
     NamedTensors::Entry* const entry = tensors_.find(name);
     if (entry == nullptr) {
+      if (strict && dtype == Dtype::u64 && !is_for_torch() && source_.is_for_torch()) refuse_function();
       mismatch(name, "is missing from the file");
       return nullptr;
     }
@@ -110,8 +121,11 @@ class Restore final : public LoadPlan {
   /// Error with all the faults, if there are any, or if a file has changed since it was opened.
   template <class Wanted>
   void check(Wanted wanted) {
-    for (const auto& [name, entry] : tensors_.table())
-      if (!entry.claimed && wanted(name)) mismatch(name, "is unexpected: the model has no place for it");
+    for (const auto& [name, entry] : tensors_.table()) {
+      if (entry.claimed || !wanted(name)) continue;
+      if (strict && entry.tensor->dtype == Dtype::u64 && is_for_torch() && !source_.is_for_torch()) refuse_function();
+      mismatch(name, "is unexpected: the model has no place for it");
+    }
     for (const auto& [rank, other] : other_ranks_) faults_ += other->faults_;
     if (!faults_.empty()) fail(source_.label(), "the file does not fit the model:", faults_);
     if (!any_fits_ && !skipped_.empty())

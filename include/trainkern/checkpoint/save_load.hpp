@@ -9,6 +9,7 @@
 
 #include "trainkern/checkpoint/optimizers.hpp"
 #include "trainkern/checkpoint/restore.hpp"
+#include "trainkern/checkpoint/torch_mistakes.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/state/tree.hpp"
 #include "trainkern/module/strays.hpp"
@@ -58,6 +59,7 @@ inline void prepare_load(Restore& restore, Module& model, const LoadedOptimizers
   const std::string& prefix = restore.options().prefix;
   const std::string slots = join_path(slots_path, prefix);
 
+  refuse_torch_names(restore, model);
   const StateReader reader(restore);
   ModuleState::load(model, reader.under(prefix));
   const bool loads_optimizer = !optimizers.empty() && !restore.options().weights_only;

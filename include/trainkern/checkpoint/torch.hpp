@@ -7,7 +7,6 @@
 #include <string_view>
 #include <system_error>
 #include <type_traits>
-#include <vector>
 
 #include "trainkern/checkpoint/torch_tensors.hpp"
 #include "trainkern/layers/recurrent/bidirectional.hpp"
@@ -27,7 +26,8 @@ struct SaveTorchOptions {
 /// model is a layer, a TrackedVector of recurrent layers, or any Module, whose layers, parameters and Saved members
 /// then stand under each of their paths. An LSTM's bias becomes bias_ih, and bias_hh is zeros. The save is atomic.
 /// Throws Error if a file cannot be read or written, or if PyTorch has no such layer: other activations, reset_after
-/// false, reverse, another merge, or an uneven stack.
+/// false, reverse, another merge, or an uneven stack. It also refuses to keep a tensor of the base beside a new one
+/// that looks like its successor, and to put a part without a base over a file that holds the whole.
 template <class Model>
 void save_torch(const std::filesystem::path& path, const Model& model, std::string_view prefix = {},
                 const SaveTorchOptions& options = {}) {
@@ -36,19 +36,19 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
   const std::string root = without_final_dot(prefix);
   TorchListing listing(function, model);
   if (listing.whole != nullptr) refuse_strays(function, *listing.whole);
-  if (options.base.empty()) return write_safetensors(function, path, torch_tensors(listing, root), {{"format", "pt"}});
+  if (options.base.empty()) {
+    refuse_dropping_the_rest(path, root);
+    return write_safetensors(function, path, torch_tensors(listing, root), {{"format", "pt"}});
+  }
 
   Checkpoint base(function, options.base);
   if (base.set()) fail(base.label(), "the base is a sharded checkpoint, and no state_dict");
   if (std::error_code absent; base.has_index() && equivalent(path, options.base, absent))
     fail(base.label(), "the path is the index of the base, which one file would replace: save to another");
   base.verify_checksums();
-  follow_cell_names(listing, [&](const std::string& name) { return base.tensors().contains(join_path(root, name)); });
-  std::vector<OutgoingTensor> tensors = torch_tensors(listing, root);
-  add_others(base, tensors);
   Metadata metadata = base.metadata();
   metadata.try_emplace("format", "pt");
-  write_safetensors(function, path, tensors, metadata);
+  write_safetensors(function, path, torch_tensors(listing, root, base), metadata);
 }
 
 /// Loads weights that PyTorch saved into `model`, which is as for save_torch. An LSTM's two biases are summed, and a

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "trainkern/checkpoint/restore.hpp"
-#include "trainkern/checkpoint/torch_listing.hpp"
+#include "trainkern/checkpoint/torch_mistakes.hpp"
 #include "trainkern/checkpoint/writer.hpp"
 #include "trainkern/module/state/tree.hpp"
 
@@ -115,10 +115,16 @@ inline std::vector<OutgoingTensor> torch_tensors(const TorchListing& model, cons
   return std::move(tensors.list);
 }
 
-/// Adds, as they are, the tensors of `base` whose names are not among `tensors` yet.
-inline void add_others(const Checkpoint& base, std::vector<OutgoingTensor>& tensors) {
+/// The tensors of the model, and as they are those of `base` that these do not replace.
+inline std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string& prefix,
+                                                 const Checkpoint& base) {
+  follow_cell_names(model, [&](const std::string& name) { return base.tensors().contains(join_path(prefix, name)); });
+  std::vector<OutgoingTensor> tensors = torch_tensors(model, prefix);
   std::set<std::string, std::less<>> replaced;
   for (const OutgoingTensor& tensor : tensors) replaced.insert(tensor.name);
+  for (const TorchListing::Weight& weight : model.weights)
+    if (!weight.old_name.empty()) replaced.insert(join_path(prefix, weight.old_name));
+  refuse_stale_tensors(base, tensors, replaced, prefix);
   for (const auto& [name, stored] : base.tensors()) {
     if (replaced.contains(name)) continue;
     file_of(*stored).watch(*stored);
@@ -128,6 +134,7 @@ inline void add_others(const Checkpoint& base, std::vector<OutgoingTensor>& tens
     tensors.push_back(
         {.name = std::string(name), .dtype = stored->dtype, .shape = stored->shape, .unit_bytes = 1, .fill = copy});
   }
+  return tensors;
 }
 
 /// Leaves each state and each tied weight in the listing once, and lets it load from any of its names.
@@ -163,6 +170,12 @@ inline void prepare_torch_load(Restore& restore, TorchListing model) {
   const StateReader reader(restore, prefix);
   restore.omits = torch_omissions;
   follow_cell_names(model, [&](const std::string& name) { return reader.contains(name); });
+  for (TorchListing::Weight& weight : model.weights) {
+    if (weight.old_name.empty() || !reader.contains(weight.old_name)) continue;
+    StateAccess::pass_over(reader, weight.name);  // the untuned table of a base
+    weight.name = weight.old_name;
+  }
+  if (model.whole != nullptr) refuse_other_names(restore, *model.whole, model);
   merge_repeats(restore, model);
   for (const TorchListing::Weight& weight : model.weights) read_torch_weight(reader, weight);
   for (const auto& [path, member, module] : model.states) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "trainkern/layers/embedding/stored_rule.hpp"
+#include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/parameter.hpp"
 #include "trainkern/sparse/embedding_bags.hpp"
 
@@ -18,7 +19,9 @@ namespace trainkern {
 /// step() is the fused update, with the layer's own rule, options and slots, and optimizers then pass the tables over.
 /// backward() collects gradients as any layer does, for clipping, MPI and an optimizer. A checkpoint holds either.
 template <class T, class Options = AdamOptions>
-class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail::RuleFor<Options>> {
+class EmbeddingBagsLayer : public Module,
+                           public detail::TorchLayer,
+                           public detail::BagsOptimizer<T, detail::RuleFor<Options>> {
   using C = Compute<T>;
   using Rule = detail::RuleFor<Options>;
 
@@ -126,6 +129,11 @@ class EmbeddingBagsLayer : public Module, public detail::BagsOptimizer<T, detail
     [[nodiscard]] bool trains(Index table) const { return at(table).trainable(); }
     [[nodiscard]] const Parameter<T>& at(Index table) const { return tables[static_cast<std::size_t>(table)]; }
   };
+
+  /// Those of an nn.ModuleList of nn.EmbeddingBag.
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
+    for (std::size_t i = 0; i < tables_.size(); ++i) names.add(tables_[i], {.name = std::to_string(i) + ".weight"});
+  }
 
   static std::string slots_name(std::size_t table) { return "slots." + std::to_string(table); }
 
