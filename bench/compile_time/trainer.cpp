@@ -1,4 +1,4 @@
-// The program in the README of release 1.0.0.
+// The program in the README.
 
 #include <cstdio>
 #include <trainkern/trainkern.hpp>
@@ -14,7 +14,7 @@ int main() {
   for (int update = 0; update <= 100; ++update) {
     lstm.forward({.x = time_major(x, batch), .y = time_major(y, batch)});
     error = y.array() - 0.5F;  // the gradient of half the squared error
-    zero_grads(lstm);
+    clear_grads(lstm);
     lstm.backward({.d_y = time_major(error, batch)});
     adam.step();
     if (update % 20 == 0) std::printf("squared error %.3f\n", error.squaredNorm());

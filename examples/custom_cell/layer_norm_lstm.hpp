@@ -9,9 +9,7 @@
 
 #include <cstddef>
 #include <span>
-#include <trainkern/layers.hpp>
-#include <trainkern/matmul.hpp>
-#include <trainkern/rnn.hpp>
+#include <trainkern/trainkern.hpp>
 #include <vector>
 
 namespace custom_cell {
@@ -29,7 +27,7 @@ class LayerNormLstm : public tk::Module {
         recurrent_kernel_(*this, "recurrent_kernel", units, 4 * units),
         gain_(*this, "gain", 4 * units),
         bias_(*this, "bias", 4 * units),
-        masks_(rates, seeds.fork("masks")) {
+        masks_(*this, "masks", rates, seeds.fork("masks")) {
     tk::glorot_uniform(kernel_, seeds.next());
     tk::orthogonal(recurrent_kernel_, seeds.next());
     gain_.edit().view().eigen().setOnes();
@@ -39,7 +37,7 @@ class LayerNormLstm : public tk::Module {
   /// The final h, batch x units.
   Matrix forward(tk::SequenceView<const float> x, bool training) {
     // While this scope lives, every step gets the same masks. The next call gets new ones.
-    const auto scope = masks_.sequence();
+    const auto scope = masks_->sequence();
     Array h = Array::Zero(x.batch(), units_), c = h;
     steps_.resize(static_cast<std::size_t>(x.steps()));
     tk::Index t = 0;
@@ -48,8 +46,8 @@ class LayerNormLstm : public tk::Module {
       step.h = h;
       step.c = c;
       if (training) {
-        masks_.input_masks(x.batch(), x.features())[0].apply(step.x, step.x);
-        masks_.recurrent_masks(x.batch(), units_)[0].apply(step.h, step.h);
+        masks_->input_masks(x.batch(), x.features())[0].apply(step.x, step.x);
+        masks_->recurrent_masks(x.batch(), units_)[0].apply(step.h, step.h);
       }
       open_gates(step);
       c = gate(step.gates, 1) * c + gate(step.gates, 0) * gate(step.gates, 2);
@@ -57,7 +55,7 @@ class LayerNormLstm : public tk::Module {
       h = gate(step.gates, 3) * step.tanh_c;
     }
     // Backward comes after the scope has ended, so it needs a copy.
-    if (training) recurrent_mask_ = masks_.recurrent_masks(x.batch(), units_)[0];
+    if (training) recurrent_mask_ = masks_->recurrent_masks(x.batch(), units_)[0];
     return h;
   }
 
@@ -75,14 +73,12 @@ class LayerNormLstm : public tk::Module {
       d_c *= f;
 
       normalize_backward(*step, d_z);
-      tk::matmul(step->x, d_z, kernel_.grad(), {.transpose_a = true, .accumulate = true});
-      tk::matmul(step->h, d_z, recurrent_kernel_.grad(), {.transpose_a = true, .accumulate = true});
+      tk::matmul(step->x, d_z, kernel_.edit_grad(), {.transpose_a = true, .accumulate = true});
+      tk::matmul(step->h, d_z, recurrent_kernel_.edit_grad(), {.transpose_a = true, .accumulate = true});
       tk::matmul(d_z, recurrent_kernel_.value(), d_h, {.transpose_b = true});
       recurrent_mask_.apply(d_h, d_h);  // a mask is its own backward
     }
   }
-
-  tk::SeedGenerator& seeds() { return masks_.seeds(); }
 
  private:
   /// What backward needs of a step.
@@ -111,8 +107,8 @@ class LayerNormLstm : public tk::Module {
 
   /// Turns the gradient of z into that of the two products' sum.
   void normalize_backward(const Step& step, Array& d_z) {
-    bias_.grad().row(0).eigen().array() += d_z.colwise().sum();
-    gain_.grad().row(0).eigen().array() += (d_z * step.normalized).colwise().sum();
+    bias_.edit_grad().row(0).eigen().array() += d_z.colwise().sum();
+    gain_.edit_grad().row(0).eigen().array() += (d_z * step.normalized).colwise().sum();
     d_z.rowwise() *= gain_.value().row(0).eigen().array();
     const Eigen::ArrayXf mean = d_z.rowwise().mean(), slope = (d_z * step.normalized).rowwise().mean();
     d_z = ((d_z - step.normalized.colwise() * slope).colwise() - mean).colwise() / step.deviation;
@@ -120,7 +116,7 @@ class LayerNormLstm : public tk::Module {
 
   tk::Index units_;
   tk::Parameter<float> kernel_, recurrent_kernel_, gain_, bias_;
-  tk::RnnMaskCache masks_;
+  tk::Saved<tk::RnnMaskCache> masks_;  // a checkpoint holds its generator, so a resumed run gets new masks
   tk::DropoutMask recurrent_mask_;
   std::vector<Step> steps_;
 };

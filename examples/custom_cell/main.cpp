@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <stdexcept>
-#include <trainkern/nn.hpp>
+#include <trainkern/trainkern.hpp>
 #include <utility>
 #include <vector>
 
@@ -47,35 +47,13 @@ struct Model : tk::Module {
     head->forward(h, logits);
     const double mean = tk::softmax_cross_entropy(logits, task.first, logits);  // they become their gradient
     if (training) {
-      tk::zero_grads(*this);
+      tk::clear_grads(*this);
       head->backward(h, logits, d_h);
       cell->backward(d_h);
     }
     return mean;
   }
 };
-
-/// Moves each parameter a little along its gradient, and compares the loss's slope with the gradient's norm.
-void check_gradients(Model& model, const Task& task) {
-  const tk::RandomKey start = model.cell->seeds().state();
-  const auto loss_with_same_masks = [&] {
-    model.cell->seeds().resume(start);
-    return model.loss(task, true);
-  };
-  for (auto& [path, parameter] : model.named_parameters<float>()) {
-    loss_with_same_masks();
-    const Matrix value = parameter.value().eigen(), gradient = parameter.grad().eigen();
-    const float norm = gradient.norm(), distance = 0.01F;
-    parameter.edit().view().eigen() = value + distance / norm * gradient;
-    const double above = loss_with_same_masks();
-    parameter.edit().view().eigen() = value - distance / norm * gradient;
-    const double slope = (above - loss_with_same_masks()) / (2 * distance);
-    parameter.edit().view().eigen() = value;
-
-    std::printf("%-22s gradient %.5f, central difference %.5f\n", path.c_str(), norm, slope);
-    if (!(std::abs(slope - norm) < 0.005 * norm)) throw std::runtime_error("the gradient of " + path + " is wrong");
-  }
-}
 
 void run(int argc, char** argv) {
   int updates = 200;
@@ -87,7 +65,10 @@ void run(int argc, char** argv) {
 
   example::Random random(seed);
   Model model{tk::SeedGenerator(seed)};
-  check_gradients(model, Task(random));
+  const Task task(random);
+  const tk::GradientCheck check = tk::check_gradients(model, [&] { return model.loss(task, true); });
+  if (!check) throw std::runtime_error(check.description());
+  std::printf("%s\n", check.description().c_str());
 
   tk::Adam adam(model, {.learning_rate = 0.02});
   for (int update = 1; update <= updates; ++update) {

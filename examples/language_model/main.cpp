@@ -15,7 +15,7 @@ void train_epoch(Model& model, tk::Adam& adam, const Streams& text, const exampl
   Batch batch;
   for (std::size_t i = 0; i < text.batches(); ++i) {
     text.fill(i, batch);
-    tk::zero_grads(model);
+    tk::clear_grads(model);
     const double loss = model.loss(batch, context);
     tk::clip_grad_norm(model, largest_gradient_norm);
 

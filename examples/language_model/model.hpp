@@ -8,7 +8,7 @@
 #include <map>
 #include <span>
 #include <string>
-#include <trainkern/nn.hpp>
+#include <trainkern/trainkern.hpp>
 #include <utility>
 
 #include "corpus.hpp"

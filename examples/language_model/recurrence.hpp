@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <trainkern/layers.hpp>
+#include <trainkern/trainkern.hpp>
 
 namespace language_model {
 

@@ -94,7 +94,9 @@ class LstmFunction : public torch::autograd::Function<LstmFunction<T>> {
 
   static Tensors backward(torch::autograd::AutogradContext* saved, Tensors d_outputs) {
     TORCH_CHECK(!torch::GradMode::is_enabled(), "LstmFunction has no second derivative");
+    TORCH_CHECK(saved->saved_data.count("call") > 0, "LstmFunction has gone backward through this forward already");
     const auto call = c10::static_intrusive_pointer_cast<Call>(saved->saved_data["call"].toCapsule());
+    saved->saved_data.erase("call");  // or the tape would live as long as the loss does
     const Tensor d_y = d_outputs[0].contiguous(), d_h = d_outputs[1].contiguous(), d_c = d_outputs[2].contiguous();
     const tk::Index inputs = call->cell.inputs(), units = call->cell.units();
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <limits>
-#include <trainkern/nn.hpp>
+#include <trainkern/trainkern.hpp>
 #include <utility>
 #include <vector>
 
@@ -90,7 +90,7 @@ void run(int argc, char** argv) {
   tk::Adam adam(model, {.learning_rate = 0.01});
   for (int update = 1; update <= updates; ++update) {
     const Batch data(random);
-    tk::zero_grads(model);
+    tk::clear_grads(model);
     model.forward(data, true);
     const double loss = model.backward(data);
     tk::clip_grad_norm(model, 1.0);

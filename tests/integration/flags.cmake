@@ -18,7 +18,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 
   # GCC 12 warns falsely inside some AVX-512 intrinsics, which cmake/own-flags.cmake hides from the other programs.
   add_source_test(NoWarningUnderNativeFlags
-    "#include <trainkern/rnn.hpp>\ntemplate class trainkern::detail::RnnCell<double, trainkern::detail::LstmEquations>;\n")
+    "#include <trainkern/rnn.hpp>\ntemplate class trainkern::RnnCell<double, trainkern::detail::LstmEquations>;\n")
   target_compile_options(NoWarningUnderNativeFlags PRIVATE
     -O2 -march=native $<$<CXX_COMPILER_ID:GNU>:-Werror=maybe-uninitialized>)
 endif()

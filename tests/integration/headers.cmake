@@ -29,5 +29,5 @@ add_build_test(Precompiled.Builds only_calls)
 add_test(NAME Precompiled.LeavesOnlyTheCalls COMMAND ${CMAKE_NM} -C $<TARGET_OBJECTS:only_calls>)
 set_tests_properties(Precompiled.LeavesOnlyTheCalls PROPERTIES
   FIXTURES_REQUIRED only_calls
-  PASS_REGULAR_EXPRESSION " U trainkern::detail::RecurrentLayer<float"
+  PASS_REGULAR_EXPRESSION " U trainkern::RecurrentLayer<"
   FAIL_REGULAR_EXPRESSION "trainkern::detail::(portable|neon|avx2|avx512)::")

@@ -163,6 +163,18 @@ TEST(Stacked, AnUpperLayersCarriedStateRefusesABatchBeforeALowerLayerWrites) {
   EXPECT_TRUE(run.h.allFinite());
 }
 
+TEST(Stacked, RefusesATapeFromBeforeItsLayersChanged) {
+  Stacked<Lstm<float>> stack(3, 2, 2, SeedGenerator(1));
+  const Matrix<float> x = Random(1).matrix(4, 2);
+  stack.forward({.x = time_major(x, 2)});
+  stack.layers.pop_back();
+  EXPECT_REFUSED("the weights have changed", stack.backward({}));
+  stack.forward({.x = time_major(x, 2)});
+  stack.layers.pop_back();
+  stack.layers.emplace_back(2, 2, SeedGenerator(2)).forward({.x = time_major(x, 2)});
+  EXPECT_REFUSED("another cell or layer", stack.backward({}));
+}
+
 TEST(Stacked, RefusesBeforeAnyLayerWrites) {
   Stacked<TwoWayGru> stack(2, 2, 3, SeedGenerator(1));
   Random random(7);

@@ -4,9 +4,10 @@
 
 #include <vector>
 
+#include "kernels/rnn.hpp"
 #include "support/errors.hpp"
 #include "support/matrices.hpp"
-#include "trainkern/layers.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 

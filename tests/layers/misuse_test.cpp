@@ -1,5 +1,6 @@
 // Ways of calling a layer that are easy to get wrong.
 
+#include <type_traits>
 #include <utility>
 
 #include "harness.hpp"
@@ -19,28 +20,28 @@ Matrix<float> outputs_of(Layer& layer, bool training = false) {
   return y;
 }
 
-TEST(LayersFromOneGenerator, DifferAndDrawNothingFromIt) {
-  SeedGenerator seeds(1);
-  EXPECT_REFUSED("units is 0", TwoWay(3, 0, seeds));
-  TwoWay first(3, 4, seeds), second(3, 4, seeds);
-  Deep first_stack(2, 3, 4, std::as_const(seeds)), second_stack(2, 3, 4, std::as_const(seeds));
-  EXPECT_EQ(seeds.next(), (RandomKey{1, 0}));
-  TwoWay third(3, 4, seeds);
-  EXPECT_NE(outputs_of(first), outputs_of(second));
-  EXPECT_NE(outputs_of(first), outputs_of(third));
-  EXPECT_NE(outputs_of(second), outputs_of(third));
-  EXPECT_NE(outputs_of(first_stack), outputs_of(second_stack));
-  EXPECT_NE(first.forward_layer().seeds().state(), second.forward_layer().seeds().state());
+static_assert(!std::is_constructible_v<TwoWay, Index, Index, SeedGenerator&>);
+static_assert(!std::is_constructible_v<Deep, Index, Index, Index, const SeedGenerator&>);
 
-  const Gru<float> direction(3, 4, SeedGenerator(1).fork("forward"));
-  const Lstm<float> bottom(3, 4, SeedGenerator(1).fork(0));
-  EXPECT_TRUE(same_bits(first.forward_layer().kernel().value(), direction.kernel().value()));
-  EXPECT_TRUE(same_bits(first_stack.layers[0].kernel().value(), bottom.kernel().value()));
-
-  seeds.resume({1, 0});
-  TwoWay again(3, 4, seeds);
-  EXPECT_EQ(outputs_of(again), outputs_of(first));
+TEST(LayersOfLayers, ForkTheGeneratorThatTheyTake) {
+  const TwoWay two_way(3, 4, SeedGenerator(1));
+  Deep deep(2, 3, 4, SeedGenerator(1));
+  const Gru<float> ahead(3, 4, SeedGenerator(1).fork("forward")), back(3, 4, SeedGenerator(1).fork("backward"));
+  Lstm<float> bottom(3, 4, SeedGenerator(1).fork(0)), top(4, 4, SeedGenerator(1).fork(1));
+  EXPECT_TRUE(same_bits(two_way.forward_layer().kernel().value(), ahead.kernel().value()));
+  EXPECT_TRUE(same_bits(two_way.backward_layer().kernel().value(), back.kernel().value()));
+  EXPECT_TRUE(same_bits(deep.layers[0].kernel().value(), bottom.kernel().value()));
+  EXPECT_EQ(deep.layers[1].seeds().state(), top.seeds().state());
 }
+
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST(LayersOfLayers, RefuseAGeneratorThatAnotherLayerHasTaken) {
+  SeedGenerator seeds(1);
+  const TwoWay first(3, 4, std::move(seeds));
+  EXPECT_REFUSED("moved from", TwoWay(3, 4, std::move(seeds)));
+  EXPECT_REFUSED("moved from", Deep(2, 3, 4, std::move(seeds)));
+}
+// NOLINTEND(bugprone-use-after-move)
 
 TEST(AnEditThatIsKept, ReachesTheNextForward) {
   Lstm<float> kept(3, 4, SeedGenerator(1)), plain(3, 4, SeedGenerator(1));
@@ -73,6 +74,37 @@ TEST(AnEditThatIsKept, StopsBackwardOnlyIfItWrites) {
     map(0, 0) += 1;
   }
   EXPECT_REFUSED("the weights have changed", lstm.backward({}, third));
+
+  const auto bias = lstm.bias().edit();
+  lstm.forward({.x = time_major(x, 2)}, first);
+  bias(0, 0) += 1;
+  EXPECT_REFUSED("the weights have changed", lstm.backward({}, first));
+  lstm.forward({.x = time_major(x, 2)}, second);
+  EXPECT_REFUSED("the weights have changed", lstm.backward({}, first));
+  lstm.backward({}, second);
+}
+
+TEST(AGradientThatAStepHasUsed, StopsBackwardBeforeAnyPartOrTheTapeChanges) {
+  Stacked<TwoWay> model(2, 3, 4, SeedGenerator(1), {}, Merge::multiply);
+  Gru<float>& last_to_run = model.layers[0].backward_layer();
+  Adam adam(last_to_run);
+  Random random(1);
+  LayerRun run(model, 4, 2, random), refused = run;
+  model.forward(run.forward());
+  model.backward(run.backward());
+  adam.step();
+
+  model.forward(run.forward());
+  const double norm = squared_grad_norm(model);
+  EXPECT_REFUSED("clear_grads", model.backward(refused.backward()));
+  EXPECT_EQ(squared_grad_norm(model), norm);
+  EXPECT_TRUE(refused.d_x.array().isNaN().all() && refused.d_h0.array().isNaN().all());
+
+  clear_grads(model);
+  model.backward(refused.backward());
+  model.forward(run.forward());
+  model.backward(run.backward());
+  EXPECT_TRUE(same_bits(refused.d_x, run.d_x));
 }
 
 template <class Layer>

@@ -6,8 +6,7 @@
 
 #include "support/reference_case.hpp"
 #include "trainkern/checkpoint.hpp"
-#include "trainkern/nn.hpp"
-#include "trainkern/optim.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -101,8 +100,8 @@ TEST(Porting, KerasStepsAnEmbeddingAsADenseGradientDoes) {
     adam.set_group("bias", {.weight_decay = 0});
     for (Index step = 0; step < grads.rows(); ++step) {
       zero_grads(model);
-      table.grad().eigen().row(step % 4) += grads.row(step);
-      bias.grad().eigen() += grads.row(step);
+      table.edit_grad().eigen().row(step % 4) += grads.row(step);
+      bias.edit_grad().eigen() += grads.row(step);
       if (c.text("clipping") == "clipvalue") {
         clip_grad_value(model, c.real("limit"));
       } else {

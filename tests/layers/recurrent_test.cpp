@@ -248,7 +248,7 @@ TEST_P(RecurrentLayerOnIsa, WarmCallsAllocateNothing) {
   EXPECT_EQ(0, allocations_when_warm([&] {
               RecurrentForward<float> arguments = run.forward();
               arguments.starts = time_major(starts, 3);
-              zero_grads(stack);
+              clear_grads(stack);
               stack.forward(arguments, context());
               stack.backward(run.backward(), context());
               adam.step(context());

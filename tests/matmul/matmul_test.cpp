@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "kernels/matmul.hpp"
 #include "support/allocations.hpp"
 #include "support/contexts.hpp"
 #include "support/errors.hpp"

@@ -24,8 +24,8 @@ Tensors solve_skipping(const Problem& problem, const Context& context,
   Workspace workspace;
   RnnForward<T> forward = arguments.forward();
   if (!problem.training) forward.input_masks = forward.recurrent_masks = {};
-  fused_forward(Phase::real, cell, forward, problem.training ? &tape : nullptr, workspace, context);
-  if (problem.training) fused_backward(Phase::real, cell, arguments.backward(), tape, workspace, context);
+  FusedForward<T>(cell, forward, problem.training ? &tape : nullptr, context).run(workspace);
+  if (problem.training) FusedBackward<T>(cell, arguments.backward(), tape, context).run(workspace);
   return arguments.results();
 }
 

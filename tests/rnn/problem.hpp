@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/rnn.hpp"
 #include "support/contexts.hpp"
 #include "support/matrices.hpp"
 #include "trainkern/rnn.hpp"

@@ -1,56 +1,34 @@
 #pragma once
 
-// A clear compile error for a field of the wrong type in an argument struct.
-//
-// The compiler's own verdict on forward({.x = doubles}) is "no matching function", which names nothing. So such a
-// function has a twin that is never defined, whose struct has the same fields as Fields, which take anything. The twin
-// is a template, and so is chosen only where the real function does not match.
-
 #include <type_traits>
+#include <utility>
 
-namespace trainkern::detail {
+namespace trainkern {
 
-enum class FieldName {
-  x,
-  y,
-  last,
-  h0,
-  c0,
-  h,
-  c,
-  lengths,
-  valid,
-  reset,
-  starts,
-  d_y,
-  d_last,
-  d_x,
-  d_h,
-  d_c,
-  d_h0,
-  d_c0,
-  kernel,
-  recurrent_kernel,
-  bias,
-  recurrent_bias
-};
-
-/// Never defined: the error spells out its arguments.
-template <FieldName field, class Wanted, class Given>
-struct FieldHasTheWrongType;
-
-template <FieldName field, class View>
+/// A view as a field of an argument struct. It is made from what the view is made from, and is used as that view.
+///
+/// For data of another type it gives an error that has both types. The compiler's own verdict on a plain view would be
+/// "no matching function", which names neither.
+template <class View>
 struct Field : View {
   using View::View;
-
   Field() = default;
 
   template <class Given>
-  Field(Given&& /*given*/) {
-    if constexpr (!std::is_convertible_v<Given, View>) {
-      static_cast<void>(sizeof(FieldHasTheWrongType<field, View, std::remove_cvref_t<Given>>));
+  Field(Given&& given) : View(view_of(std::forward<Given>(given))) {}  // NOLINT(bugprone-forwarding-reference-overload)
+
+ private:
+  template <class Given>
+  static View view_of(Given&& given) {
+    static_assert(std::is_convertible_v<Given, View>,
+                  "a field of these arguments cannot view what it is given: that has another scalar type or other "
+                  "axes, is const but must be written, or is a temporary");
+    if constexpr (std::is_convertible_v<Given, View>) {
+      return std::forward<Given>(given);
+    } else {
+      return {};
     }
   }
 };
 
-}  // namespace trainkern::detail
+}  // namespace trainkern

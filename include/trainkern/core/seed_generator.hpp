@@ -1,20 +1,16 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "trainkern/core/census.hpp"
 #include "trainkern/core/error.hpp"
 #include "trainkern/core/philox.hpp"
 
 namespace trainkern {
-namespace detail {
-class PartSeeds;
-}
 
 /// Names one stream of random numbers. RandomKey{} is no key.
 struct RandomKey {
@@ -23,14 +19,14 @@ struct RandomKey {
 };
 
 /// Hands out keys, each once. It moves but does not copy, since a copy would repeat the masks of its original.
+///
+/// A Module that draws from a member of this type must save it, or steps and saves refuse the model.
 class SeedGenerator {
  public:
   explicit SeedGenerator(std::uint64_t seed) : next_{seed, 0} {}
   SeedGenerator(SeedGenerator&& other) noexcept { *this = std::move(other); }
   SeedGenerator& operator=(SeedGenerator&& other) noexcept {
     next_ = std::exchange(other.next_, {other.next_.seed, spent});
-    for (std::size_t kind = 0; kind < layers_seeded_.size(); ++kind)
-      layers_seeded_[kind] = other.layers_seeded_[kind].load();
     return *this;
   }
 
@@ -38,6 +34,7 @@ class SeedGenerator {
   RandomKey next() {
     if (next_.stream == spent)
       detail::fail("SeedGenerator::next", "this generator was moved from, or has no keys left");
+    if (!census_) enter_census();
     return {next_.seed, next_.stream++};
   }
 
@@ -58,13 +55,9 @@ class SeedGenerator {
 
   /// The key that next() will give. Pass it to resume() to go on from here.
   [[nodiscard]] RandomKey state() const { return next_; }
-  void resume(RandomKey state) {
-    next_ = state;
-    for (auto& count : layers_seeded_) count = 0;
-  }
+  void resume(RandomKey state) { next_ = state; }
 
  private:
-  friend class detail::PartSeeds;
   static constexpr std::uint64_t spent = UINT64_MAX;
 
   [[nodiscard]] SeedGenerator child(std::uint64_t stream, std::uint64_t block) const {
@@ -72,8 +65,14 @@ class SeedGenerator {
     return SeedGenerator(words[0] | std::uint64_t{words[1]} << 32);
   }
 
+  TRAINKERN_DETAIL_COLD void enter_census() {
+    census_.emplace(
+        "an RnnMaskCache or a SeedGenerator as a plain member, so a resumed run would repeat its keys: hold it in a "
+        "Saved<RnnMaskCache> or a Saved<SeedGenerator>, or pass it to write_generator in save_state");
+  }
+
   RandomKey next_;
-  mutable std::array<std::atomic<std::uint32_t>, 2> layers_seeded_{};  // see PartSeeds
+  std::optional<detail::CensusEntry> census_;  // from the first key on
 };
 
 }  // namespace trainkern

@@ -12,8 +12,8 @@
 
 namespace trainkern {
 
-/// State of a Module that is saved but not trained: a number, a SeedGenerator, a std::vector of numbers, or
-/// an Eigen vector or row-major matrix. A load gives a vector or matrix the size that the file has.
+/// State of a Module that is saved but not trained: a number, a SeedGenerator, an RnnMaskCache, a std::vector of
+/// numbers, or an Eigen vector or row-major matrix. A load gives a vector or matrix the size that the file has.
 template <class T>
 class Saved final : public detail::SavedMember {
  public:
@@ -35,9 +35,10 @@ class Saved final : public detail::SavedMember {
  private:
   static constexpr bool is_number = std::is_integral_v<T> || detail::Real<T>;
   static constexpr bool is_generator = std::is_base_of_v<SeedGenerator, T>;
+  static constexpr bool is_mask_cache = requires(T value) { value.seeds().state(); };
   static constexpr bool is_resizable = requires(T value) { value.resize(0); };
   static constexpr bool is_matrix = requires { requires !T::IsVectorAtCompileTime; };
-  static_assert(is_number || is_generator || detail::EigenDense<T> || detail::Container<T>,
+  static_assert(is_number || is_generator || is_mask_cache || detail::EigenDense<T> || detail::Container<T>,
                 "Saved holds a number, a generator, a vector or a matrix: for more, override Module::save_state");
 
   [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
@@ -51,6 +52,8 @@ class Saved final : public detail::SavedMember {
       writer.write_value("", value_);
     } else if constexpr (is_generator) {
       writer.write_generator("", value_);
+    } else if constexpr (is_mask_cache) {
+      writer.write_generator("", value_.seeds());
     } else if constexpr (is_matrix) {
       writer.write("", detail::read_matrix(value_));
     } else {
@@ -63,6 +66,8 @@ class Saved final : public detail::SavedMember {
       reader.read_value("", value_);
     } else if constexpr (is_generator) {
       reader.read_generator("", value_);
+    } else if constexpr (is_mask_cache) {
+      if (reader.contains("")) reader.read_generator("", value_.seeds());  // files from before 2.0 have none
     } else if (const auto found = reader.find<detail::ScalarOf<T>>("", expected_shape())) {
       // Memory of another size is allocated before the commit, which must not fail.
       const Shape& shape = found->shape();

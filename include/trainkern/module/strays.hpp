@@ -33,7 +33,7 @@ class StraySearch {
     const bool has_container = has_container_for(words, std::count_if(loose.begin(), loose.end(), made_later));
     for (const CensusRecord& other : loose) {
       if (other.module == nullptr) {
-        if (is_plain(other.extent.begin)) return &other;
+        if (is_plain(other.extent.begin) && !is_saved_generator(other.extent.begin)) return &other;
         continue;
       }
       const auto is_address = [&](std::uintptr_t word) {
@@ -58,8 +58,18 @@ class StraySearch {
     void add(OutgoingTensor /*tensor*/) override { ++count; }
     void add_view(const std::string&, const Shape&, const StridedRows<const void>&) override { ++count; }
     void add_copy(const std::string&, const Shape&, Dtype, const void*) override { ++count; }
+    void note_generator(const SeedGenerator& generator) override { generators.push_back(Extent::of(&generator)); }
     int count = 0;
+    std::vector<Extent> generators;
   };
+
+  /// Whether the address lies in a generator that this module's save_state writes.
+  [[nodiscard]] bool is_saved_generator(std::uintptr_t address) const {
+    TensorCount tensors;
+    ModuleState::save_own(module_of(record_), StateWriter(tensors));
+    const auto holds_it = [address](const Extent& generator) { return generator.contains(address); };
+    return std::any_of(tensors.generators.begin(), tensors.generators.end(), holds_it);
+  }
 
   static bool has_state(const Module& module) {
     TensorCount tensors;

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "trainkern/core/activation.hpp"
+#include "trainkern/core/field.hpp"
 #include "trainkern/core/sequence_view.hpp"
 #include "trainkern/dropout/mask.hpp"
 
@@ -28,10 +29,10 @@ struct RnnOptions {
 /// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r, h.
 template <class T>
 struct RnnWeights {
-  MatrixView<T> kernel = {};            ///< inputs x (gates * units)
-  MatrixView<T> recurrent_kernel = {};  ///< units x (gates * units)
-  VectorView<T> bias = {};              ///< gates * units, or absent
-  VectorView<T> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
+  Field<MatrixView<T>> kernel = {};            ///< inputs x (gates * units)
+  Field<MatrixView<T>> recurrent_kernel = {};  ///< units x (gates * units)
+  Field<VectorView<T>> bias = {};              ///< gates * units, or absent
+  Field<VectorView<T>> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
 
   template <std::same_as<const T> Const>
   operator RnnWeights<Const>() const {
@@ -44,16 +45,15 @@ struct RnnWeights {
 /// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
 template <class T>
 struct RnnForward {
-  SequenceView<const T> x = {};                   ///< steps x batch x inputs
-  SequenceView<T> y = {};                         ///< steps x batch x units, written
-  MatrixView<const Compute<T>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
-  MatrixView<Compute<T>> h = {}, c = {};          ///< The final state, written.
-  VectorView<const int> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
-  SequenceView<const bool> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
-  SequenceView<const bool> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
-  std::span<const DropoutMask> input_masks = {};  ///< None, one for all gates, or one for each: batch x inputs.
-  std::span<const DropoutMask> recurrent_masks =
-      {};                ///< Likewise: batch x units. A mask of one row serves all samples.
+  Field<SequenceView<const T>> x = {};                   ///< steps x batch x inputs
+  Field<SequenceView<T>> y = {};                         ///< steps x batch x units, written
+  Field<MatrixView<const Compute<T>>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
+  Field<MatrixView<Compute<T>>> h = {}, c = {};          ///< The final state, written.
+  Field<VectorView<const int>> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
+  Field<SequenceView<const bool>> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
+  Field<SequenceView<const bool>> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
+  /// None, one for all gates, or one for each: batch x inputs, and batch x units. A mask of one row serves all samples.
+  std::span<const DropoutMask> input_masks = {}, recurrent_masks = {};
   bool training = true;  ///< False: masks are ignored, and nothing is kept for backward.
 };
 
@@ -62,11 +62,11 @@ struct RnnForward {
 /// d_h0 may be d_h and d_c0 may be d_c. Otherwise no output overlaps another argument.
 template <class T>
 struct RnnBackward {
-  SequenceView<const T> d_y = {};
-  SequenceView<T> d_x = {};  ///< Overwritten.
-  MatrixView<const Compute<T>> d_h = {}, d_c = {};
-  MatrixView<Compute<T>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
-  RnnWeights<Compute<T>> d_weights = {};        ///< Added to. Wholly absent, or one for each weight that was set.
+  Field<SequenceView<const T>> d_y = {};
+  Field<SequenceView<T>> d_x = {};  ///< Overwritten.
+  Field<MatrixView<const Compute<T>>> d_h = {}, d_c = {};
+  Field<MatrixView<Compute<T>>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
+  RnnWeights<Compute<T>> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
 };
 
 }  // namespace trainkern

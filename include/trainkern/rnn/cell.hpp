@@ -10,26 +10,20 @@
 #include "trainkern/rnn/cpu/fused/forward.hpp"
 #include "trainkern/rnn/cpu/fused/small.hpp"
 #include "trainkern/rnn/cpu/standard.hpp"
-#include "trainkern/rnn/mistyped.hpp"
 
-namespace trainkern::detail {
+namespace trainkern {
 
-/// What a cell's functions call themselves in an Error.
-struct CellNames {
-  std::string_view cell, set_weights, forward, backward;
-};
-
-template <class T, class Cell>
-class RecurrentLayer;
-
-/// The public face of LstmCell and GruCell. A const cell may be used by many threads at once.
+/// A recurrent cell over a step or a sequence, in float, double or Eigen::bfloat16: an LstmCell or a GruCell.
+///
+/// A const cell may be used by many threads at once.
 template <class T, class Equations>
 class RnnCell {
-  static_assert(FullPrecision<T> || std::is_same_v<T, Eigen::bfloat16>,
+  static_assert(detail::FullPrecision<T> || std::is_same_v<T, Eigen::bfloat16>,
                 "recurrent cells take float or double, or Eigen::bfloat16");
   static constexpr bool can_fuse = std::is_same_v<Compute<T>, float>;
 
  public:
+  using Scalar = T;
   static constexpr int gates = Equations::gates;
   static constexpr bool has_c = Equations::has_c;
 
@@ -54,12 +48,14 @@ class RnnCell {
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
   /// were never set, or if they were packed for another instruction set than the context's.
   void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
-    forward_in(Phase::real, arguments, tape, context);
+    check_forward(arguments, arguments.training, context);
+    run_forward(arguments, tape, context);
   }
 
   /// Evaluation, which needs no tape: as above with `training` false, whatever the arguments say.
   void forward(const RnnForward<T>& arguments, const Context& context = {}) const {
-    evaluate(Phase::real, arguments, nullptr, context);
+    check_forward(arguments, false, context);
+    evaluate(arguments, nullptr, context);
   }
 
   /// Goes back through the call that filled the tape, and uses the tape up.
@@ -67,46 +63,45 @@ class RnnCell {
   /// Throws Error, before anything is written, on arguments that break the rules of RnnBackward, and on a
   /// tape that is used up or that this cell has not filled since its last set_weights.
   void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
-    backward_in(Phase::real, arguments, tape, context);
+    check_backward(arguments, tape, context);
+    run_backward(arguments, tape, context);
   }
 
-  /// @cond
-  // These only turn a field of the wrong type into an error that names it.
-  template <class = void>
-  void set_weights(const MistypedWeights<const Compute<T>>& weights, const Context& context = {});
-  template <class = void>
-  void forward(const MistypedRnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
-  template <class = void>
-  void forward(const MistypedRnnForward<T>& arguments, const Context& context = {}) const;
-  template <class = void>
-  void backward(const MistypedRnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const;
-  /// @endcond
-
  private:
-  template <class, class>
+  template <class>
   friend class RecurrentLayer;
 
   static std::string_view obstacle_to_fusing(const RnnOptions& options);
-  void check_ready(const Check& check, const Context& context) const;
-  void forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
-  void backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
-  void evaluate(Phase phase, const RnnForward<T>& arguments, TapeScratch* scratch, const Context& context) const;
-  void run_forward(Phase phase, const RnnForward<T>& arguments, Recording<Compute<T>>* recording, Workspace& workspace,
-                   const Context& context) const;
+  [[nodiscard]] bool takes_small_loop(const RnnForward<T>& arguments) const;
 
-  Layout layout_;
+  void check_ready(const detail::Check& check, const Context& context) const;
+  void check_forward(const RnnForward<T>& arguments, bool with_masks, const Context& context) const;
+  void check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape, const Context& context) const;
+
+  /// These check and allocate, and change nothing that shows. After them the same call's run cannot fail.
+  void prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+  void prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+
+  /// For arguments that have been checked. They allocate what is missing before they write.
+  void run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+  void run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
+  void evaluate(const RnnForward<T>& arguments, detail::TapeScratch* scratch, const Context& context) const;
+  void run_backend(const RnnForward<T>& arguments, detail::Recording<Compute<T>>* recording,
+                   detail::TapeScratch& scratch, const Context& context) const;
+
+  detail::OwnSnapshot snapshot_;  // without a token until weights are set; first, since it may refuse a copy
+  detail::Layout layout_;
   bool fused_ = false;
-  FusedCell<float> packed_;
-  StandardBackend<Compute<T>, Equations> standard_;
-  BiasesSet biases_;
+  detail::FusedCell<float> packed_;
+  detail::StandardBackend<Compute<T>, Equations> standard_;
+  detail::BiasesSet biases_;
   Isa isa_ = Isa::portable;
-  OwnSnapshot snapshot_;  // without a token until weights are set
 };
 
 template <class T, class Equations>
 RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
-    : layout_(checked_layout({Equations::names.cell}, Equations::wiring(options), inputs, units, options)) {
-  const Check check{Equations::names.cell};
+    : layout_(detail::checked_layout({Equations::name}, Equations::wiring(options), inputs, units, options)) {
+  const detail::Check check{Equations::name};
   const std::string_view obstacle = obstacle_to_fusing(options);
   check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
   fused_ = options.backend != Backend::standard && obstacle.empty();
@@ -114,7 +109,8 @@ RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& opti
 
 template <class T, class Equations>
 void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context) {
-  const Check check{Equations::names.set_weights};
+  using namespace detail;
+  const Check check{Equations::name, "set_weights"};
   check_context(check.function, context);
   check_weights(check, layout_, weights);
   std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
@@ -136,57 +132,6 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::forward_in(Phase phase, const RnnForward<T>& arguments, RnnTape<T>& tape,
-                                       const Context& context) const {
-  if (!arguments.training) return evaluate(phase, arguments, &tape.scratch_, context);
-  const Check check{Equations::names.forward};
-  check_ready(check, context);
-  check_forward(check, layout_, has_c, arguments);
-  check_masks(check, layout_, arguments);
-  const TapeScratch::Loan loan(tape.scratch_, context);
-  run_forward(phase, arguments, &tape.recording_, loan.workspace(), context);
-  if (phase == Phase::real) tape.recording_.weights = snapshot_;
-}
-
-/// `scratch` is null without a tape.
-template <class T, class Equations>
-void RnnCell<T, Equations>::evaluate(Phase phase, const RnnForward<T>& arguments, TapeScratch* scratch,
-                                     const Context& context) const {
-  const Check check{Equations::names.forward};
-  check_ready(check, context);
-  check_forward(check, layout_, has_c, arguments);
-  if constexpr (can_fuse) {
-    if (fused_ && suits_small_loop(packed_, arguments.x.steps(), arguments.x.batch())) {
-      if (phase == Phase::real) evaluate_small<Equations>(packed_, arguments, context);
-      return;
-    }
-  }
-  RnnForward<T> unmasked = arguments;
-  unmasked.input_masks = {};
-  unmasked.recurrent_masks = {};
-  TapeScratch own;
-  const TapeScratch::Loan loan(scratch != nullptr ? *scratch : own, context);
-  run_forward(phase, unmasked, nullptr, loan.workspace(), context);
-}
-
-template <class T, class Equations>
-void RnnCell<T, Equations>::backward_in(Phase phase, const RnnBackward<T>& arguments, RnnTape<T>& tape,
-                                        const Context& context) const {
-  const Check check{Equations::names.backward};
-  Recording<Compute<T>>& recording = tape.recording_;
-  check_ready(check, context);
-  snapshot_.check_tape(check, recording.weights);
-  check_weight_gradients(check, layout_, biases_, arguments.d_weights);
-  check_backward(check, layout_, has_c, recording, arguments);
-  const TapeScratch::Loan loan(tape.scratch_, context);
-  if constexpr (can_fuse) {
-    if (fused_) fused_backward(phase, packed_, arguments, recording, loan.workspace(), context);
-  }
-  if (!fused_) standard_.backward(phase, arguments, recording, loan.workspace());
-  if (phase == Phase::real) recording.weights.token = nullptr;
-}
-
-template <class T, class Equations>
 std::string_view RnnCell<T, Equations>::obstacle_to_fusing(const RnnOptions& options) {
   if (!can_fuse) return "takes float only, and this cell is double";
   if (options.activation != Activation::tanh) return "needs tanh as activation";
@@ -195,21 +140,104 @@ std::string_view RnnCell<T, Equations>::obstacle_to_fusing(const RnnOptions& opt
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::check_ready(const Check& check, const Context& context) const {
-  if (snapshot_.token != nullptr && context.isa == isa_) return;
-  check_context(check.function, context);
-  snapshot_.check_set(check);
-  check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
-             name_of(isa_));
+bool RnnCell<T, Equations>::takes_small_loop(const RnnForward<T>& arguments) const {
+  return fused_ && detail::suits_small_loop(packed_, arguments.x.steps(), arguments.x.batch());
 }
 
 template <class T, class Equations>
-void RnnCell<T, Equations>::run_forward(Phase phase, const RnnForward<T>& arguments, Recording<Compute<T>>* recording,
-                                        Workspace& workspace, const Context& context) const {
-  if constexpr (can_fuse) {
-    if (fused_) fused_forward(phase, packed_, arguments, recording, workspace, context);
-  }
-  if (!fused_) standard_.forward(phase, arguments, recording, workspace);
+void RnnCell<T, Equations>::check_ready(const detail::Check& check, const Context& context) const {
+  if (context.isa == isa_ && snapshot_.is_current()) return;
+  detail::check_context(check.function, context);
+  snapshot_.check_current(check);
+  detail::fail(check.function, "the context's isa is ", detail::name_of(context.isa), ", but the weights were packed for ",
+               detail::name_of(isa_));
 }
 
-}  // namespace trainkern::detail
+template <class T, class Equations>
+void RnnCell<T, Equations>::check_forward(const RnnForward<T>& arguments, bool with_masks,
+                                          const Context& context) const {
+  const detail::Check check{Equations::name, "forward"};
+  check_ready(check, context);
+  detail::check_forward(check, layout_, has_c, arguments);
+  if (with_masks) detail::check_masks(check, layout_, arguments);
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape,
+                                           const Context& context) const {
+  const detail::Check check{Equations::name, "backward"};
+  check_ready(check, context);
+  snapshot_.check_tape(check, tape.recording_.weights);
+  detail::check_weight_gradients(check, layout_, biases_, arguments.d_weights);
+  detail::check_backward(check, layout_, has_c, tape.recording_, arguments);
+}
+
+/// In evaluation the arguments have no masks.
+template <class T, class Equations>
+void RnnCell<T, Equations>::prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape,
+                                            const Context& context) const {
+  check_forward(arguments, arguments.training, context);
+  if (!arguments.training && takes_small_loop(arguments)) return;
+  detail::Recording<Compute<T>>* const recording = arguments.training ? &tape.recording_ : nullptr;
+  const detail::TapeScratch::Loan loan(tape.scratch_, context);
+  if constexpr (can_fuse) {
+    if (fused_) detail::FusedForward<T>(packed_, arguments, recording, context).prepare(loan.workspace());
+  }
+  if (!fused_) standard_.prepare(arguments, recording, loan.workspace());
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                             const Context& context) const {
+  check_backward(arguments, tape, context);
+  const detail::TapeScratch::Loan loan(tape.scratch_, context);
+  if constexpr (can_fuse) {
+    if (fused_) detail::FusedBackward<T>(packed_, arguments, tape.recording_, context).prepare(loan.workspace());
+  }
+  if (!fused_) standard_.allocate(loan.workspace());
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape,
+                                        const Context& context) const {
+  if (!arguments.training) return evaluate(arguments, &tape.scratch_, context);
+  run_backend(arguments, &tape.recording_, tape.scratch_, context);
+  tape.recording_.weights = snapshot_;
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                         const Context& context) const {
+  const detail::TapeScratch::Loan loan(tape.scratch_, context);
+  if constexpr (can_fuse) {
+    if (fused_) detail::FusedBackward<T>(packed_, arguments, tape.recording_, context).run(loan.workspace());
+  }
+  if (!fused_) standard_.backward(arguments, tape.recording_, loan.workspace());
+  tape.clear();
+}
+
+/// `scratch` is null without a tape.
+template <class T, class Equations>
+void RnnCell<T, Equations>::evaluate(const RnnForward<T>& arguments, detail::TapeScratch* scratch,
+                                     const Context& context) const {
+  if constexpr (can_fuse) {
+    if (takes_small_loop(arguments)) return detail::evaluate_small<Equations>(packed_, arguments, context);
+  }
+  RnnForward<T> unmasked = arguments;
+  unmasked.input_masks = {};
+  unmasked.recurrent_masks = {};
+  detail::TapeScratch own;
+  run_backend(unmasked, nullptr, scratch != nullptr ? *scratch : own, context);
+}
+
+template <class T, class Equations>
+void RnnCell<T, Equations>::run_backend(const RnnForward<T>& arguments, detail::Recording<Compute<T>>* recording,
+                                        detail::TapeScratch& scratch, const Context& context) const {
+  const detail::TapeScratch::Loan loan(scratch, context);
+  if constexpr (can_fuse) {
+    if (fused_) detail::FusedForward<T>(packed_, arguments, recording, context).run(loan.workspace());
+  }
+  if (!fused_) standard_.forward(arguments, recording, loan.workspace());
+}
+
+}  // namespace trainkern

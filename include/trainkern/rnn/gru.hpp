@@ -5,10 +5,7 @@
 namespace trainkern::detail {
 
 struct GruEquations {
-  static constexpr CellNames names{.cell = "GruCell",
-                                   .set_weights = "GruCell::set_weights",
-                                   .forward = "GruCell::forward",
-                                   .backward = "GruCell::backward"};
+  static constexpr const char* name = "GruCell";
   static constexpr int gates = 3;
   static constexpr bool has_c = false;
 
@@ -48,13 +45,10 @@ struct GruEquations {
 
 namespace trainkern {
 
-TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::GruEquations>);
-
-/// A GRU over a step or a sequence, in float, double or Eigen::bfloat16. Its members are those of detail::RnnCell.
+/// A GRU over a step or a sequence, in float, double or Eigen::bfloat16.
 template <class T>
-class GruCell : public detail::RnnCell<T, detail::GruEquations> {
- public:
-  using detail::RnnCell<T, detail::GruEquations>::RnnCell;
-};
+using GruCell = RnnCell<T, detail::GruEquations>;
+
+TRAINKERN_DETAIL_PRECOMPILED(class RnnCell<float, detail::GruEquations>);
 
 }  // namespace trainkern

@@ -15,10 +15,6 @@ namespace trainkern::detail {
 
 inline constexpr int max_gates = 4, max_stages = 2;
 
-/// A rehearsal of a call makes its checks and allocations, and changes nothing that shows. After it the real call
-/// cannot fail, so a layer that is made of several calls rehearses them all before it runs the first.
-enum class Phase { rehearsal, real };
-
 /// Where a gate's recurrent product reads and writes.
 ///
 /// One step of one sample has a record: some blocks of `units` values, then its input. The input product of gate g goes

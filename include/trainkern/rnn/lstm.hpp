@@ -5,10 +5,7 @@
 namespace trainkern::detail {
 
 struct LstmEquations {
-  static constexpr CellNames names{.cell = "LstmCell",
-                                   .set_weights = "LstmCell::set_weights",
-                                   .forward = "LstmCell::forward",
-                                   .backward = "LstmCell::backward"};
+  static constexpr const char* name = "LstmCell";
   static constexpr int gates = 4;
   static constexpr bool has_c = true;
 
@@ -34,13 +31,10 @@ struct LstmEquations {
 
 namespace trainkern {
 
-TRAINKERN_DETAIL_PRECOMPILED(class detail::RnnCell<float, detail::LstmEquations>);
-
-/// An LSTM over a step or a sequence, in float, double or Eigen::bfloat16. Its members are those of detail::RnnCell.
+/// An LSTM over a step or a sequence, in float, double or Eigen::bfloat16.
 template <class T>
-class LstmCell : public detail::RnnCell<T, detail::LstmEquations> {
- public:
-  using detail::RnnCell<T, detail::LstmEquations>::RnnCell;
-};
+using LstmCell = RnnCell<T, detail::LstmEquations>;
+
+TRAINKERN_DETAIL_PRECOMPILED(class RnnCell<float, detail::LstmEquations>);
 
 }  // namespace trainkern

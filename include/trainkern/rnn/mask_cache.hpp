@@ -10,10 +10,6 @@
 #include "trainkern/dropout/mask.hpp"
 
 namespace trainkern {
-namespace detail {
-template <class T, class Cell>
-class RecurrentLayer;
-}
 
 /// The masks that an RnnMaskCache draws.
 struct RnnDropout {
@@ -123,8 +119,8 @@ class MaskCache {
 
 /// Draws a sequence's dropout masks once, and gives the same ones at each of its steps.
 ///
-/// It serves the library's cells and those that users write. Each mask takes one key from the generator. Its other
-/// members are those of detail::MaskCache.
+/// It serves the library's cells and those that users write. Each mask takes one key from the generator. A Module
+/// holds it as a Saved<RnnMaskCache>, so that a resumed run goes on with the next masks.
 class RnnMaskCache : public detail::MaskCache<DropoutMask> {
  public:
   using MaskCache::MaskCache;
@@ -143,8 +139,8 @@ class RnnMaskCache : public detail::MaskCache<DropoutMask> {
   }
 
  private:
-  template <class, class>
-  friend class detail::RecurrentLayer;
+  template <class>
+  friend class RecurrentLayer;
 
   /// Reserves masks of that shape, and returns blanks with the shape and the scale of those.
   TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> blanks(Masks& set, Index batch, Index cols) {

@@ -127,9 +127,6 @@ class TapeScratch {
   std::atomic_flag busy_;
 };
 
-template <class T, class Equations>
-class RnnCell;
-
 }  // namespace detail
 
 /// A copy of all that backward needs from one training call of forward. It reuses its memory from call to call.
@@ -138,6 +135,9 @@ class RnnTape {
  public:
   /// Whether there is nothing to go back through: it was never filled, or is used up.
   [[nodiscard]] bool empty() const { return recording_.weights.token == nullptr; }
+
+  /// Makes it empty, and keeps its memory.
+  void clear() { recording_.weights.token = nullptr; }
 
   /// The sizes of the call that last filled it.
   [[nodiscard]] Index steps() const { return recording_.steps; }
@@ -150,7 +150,7 @@ class RnnTape {
 
  private:
   template <class, class>
-  friend class detail::RnnCell;
+  friend class RnnCell;
   detail::Recording<Compute<T>> recording_;
   detail::TapeScratch scratch_;
 };

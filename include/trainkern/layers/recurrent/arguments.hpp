@@ -1,11 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <utility>
-
 #include "trainkern/core/check.hpp"
 #include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/rnn/layout.hpp"
+#include "trainkern/rnn/arguments.hpp"
 
 namespace trainkern {
 
@@ -29,15 +26,16 @@ struct RecurrentOptions {
 /// h may be h0 and c may be c0; otherwise what is written overlaps no other argument.
 template <class T>
 struct RecurrentForward {
-  SequenceView<const T> x = {};                   ///< steps x batch x inputs()
-  SequenceView<T> y = {};                         ///< steps x batch x outputs()
-  MatrixView<T> last = {};                        ///< batch x outputs(): the output of the final state
-  MatrixView<const Compute<T>> h0 = {}, c0 = {};  ///< batch x state_size(); absent is zeros, or the carried state
-  MatrixView<Compute<T>> h = {}, c = {};          ///< batch x state_size(): the final state
-  VectorView<const int> lengths = {};             ///< batch; this or valid
-  SequenceView<const bool> valid = {};            ///< steps x batch x 1
-  SequenceView<const bool> starts = {};           ///< steps x batch x 1: a new sequence begins at this step
-  bool training = true;                           ///< False: no dropout, and nothing is kept for backward
+  Field<SequenceView<const T>> x = {};  ///< steps x batch x inputs()
+  Field<SequenceView<T>> y = {};        ///< steps x batch x outputs()
+  Field<MatrixView<T>> last = {};       ///< batch x outputs(): the output of the final state
+  Field<MatrixView<const Compute<T>>> h0 = {},
+                                      c0 = {};   ///< batch x state_size(); absent is zeros, or the carried state
+  Field<MatrixView<Compute<T>>> h = {}, c = {};  ///< batch x state_size(): the final state
+  Field<VectorView<const int>> lengths = {};     ///< batch; this or valid
+  Field<SequenceView<const bool>> valid = {};    ///< steps x batch x 1
+  Field<SequenceView<const bool>> starts = {};   ///< steps x batch x 1: a new sequence begins at this step
+  bool training = true;                          ///< False: no dropout, and nothing is kept for backward
 };
 
 /// The arguments of a recurrent layer's backward, shaped as their namesakes in forward. Any may be absent.
@@ -45,41 +43,14 @@ struct RecurrentForward {
 /// d_h0 may be d_h and d_c0 may be d_c; otherwise what is written overlaps no other argument.
 template <class T>
 struct RecurrentBackward {
-  SequenceView<const T> d_y = {};
-  MatrixView<const T> d_last = {};
-  SequenceView<T> d_x = {};
-  MatrixView<const Compute<T>> d_h = {}, d_c = {};
-  MatrixView<Compute<T>> d_h0 = {}, d_c0 = {};
+  Field<SequenceView<const T>> d_y = {};
+  Field<MatrixView<const T>> d_last = {};
+  Field<SequenceView<T>> d_x = {};
+  Field<MatrixView<const Compute<T>>> d_h = {}, d_c = {};
+  Field<MatrixView<Compute<T>>> d_h0 = {}, d_c0 = {};
 };
 
 namespace detail {
-
-/// What layers that hold other layers need of them.
-struct LayerAccess {
-  template <class Layer, class T, class Tape>
-  static void forward(Phase phase, Layer& layer, const RecurrentForward<T>& arguments, Tape& tape,
-                      const Context& context) {
-    layer.forward_in(phase, arguments, tape, context);
-  }
-
-  template <class Layer, class T, class Tape>
-  static void backward(Phase phase, Layer& layer, const RecurrentBackward<T>& arguments, Tape& tape,
-                       const Context& context) {
-    layer.backward_in(phase, arguments, tape, context);
-  }
-
-  /// Changes whenever one of the layer's weights does.
-  template <class Layer>
-  static std::uint64_t weights_version(const Layer& layer) {
-    return layer.weights_version();
-  }
-
-  /// Whether the layer and all its parts are in training.
-  template <class Layer>
-  static bool all_in_training(const Layer& layer) {
-    return layer.all_in_training();
-  }
-};
 
 /// The arguments for the part of a layer that has these columns of its states.
 template <class T>
@@ -139,45 +110,8 @@ void check_layer_call(const Check& check, const Layer& layer, const RecurrentBac
 
 inline constexpr const char* tape_not_filled =
     "the tape is used up, or no training forward of this layer has filled it, with all its parts in training";
-inline constexpr const char* weights_changed =
+inline constexpr const char* changed_since_forward =
     "the weights have changed since forward; call backward before the optimizer's step";
-
-/// The call that filled the tape of a layer made of layers, so that backward can refuse before any part runs.
-struct TapeLabel {
-  const void* layer = nullptr;
-  std::uint64_t weights_version = 0;
-  Index steps = 0, batch = 0;
-
-  TapeLabel() = default;
-  TapeLabel(const TapeLabel&) = default;
-  TapeLabel& operator=(const TapeLabel&) = default;
-
-  /// The tape that is moved from is empty.
-  TapeLabel(TapeLabel&& other) noexcept { *this = std::move(other); }
-  TapeLabel& operator=(TapeLabel&& other) noexcept {
-    *this = std::as_const(other);
-    other.erase();
-    return *this;
-  }
-
-  void erase() { layer = nullptr; }
-
-  /// After a training call. A part in evaluation has kept nothing, and then there is no way back through the whole.
-  template <class Layer, class T>
-  void write(const Layer& owner, const SequenceView<T>& x) {
-    layer = LayerAccess::all_in_training(owner) ? &owner : nullptr;
-    weights_version = LayerAccess::weights_version(owner);
-    steps = x.steps();
-    batch = x.batch();
-  }
-
-  template <class Layer, class T>
-  void check_backward(const Check& check, const Layer& owner, const RecurrentBackward<T>& arguments) const {
-    check.that(layer == &owner, tape_not_filled);
-    check.that(weights_version == LayerAccess::weights_version(owner), weights_changed);
-    check_layer_call(check, owner, arguments, steps, batch);
-  }
-};
 
 }  // namespace detail
 }  // namespace trainkern

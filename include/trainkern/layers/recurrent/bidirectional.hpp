@@ -1,25 +1,26 @@
 #pragma once
 
-#include <cstdint>
+#include <array>
+#include <cstddef>
 #include <functional>
 
 #include "trainkern/layers/recurrent/merge.hpp"
-#include "trainkern/layers/recurrent/part_seeds.hpp"
 #include "trainkern/layers/recurrent/recurrent.hpp"
 #include "trainkern/tracking/tracked.hpp"
 
 namespace trainkern {
-
-template <class Layer>
-class Bidirectional;
-
 namespace detail {
 
 template <class Layer>
 class BidirectionalTape {
+ public:
+  void clear() {
+    for (auto& side : sides_) side.clear();
+  }
+
+ private:
   friend Bidirectional<Layer>;
-  TapeLabel label_;
-  typename Layer::Tape forward_, backward_;
+  std::array<typename Layer::Tape, 2> sides_;
   Merger<typename Layer::Scalar> y_, last_;
 };
 
@@ -41,11 +42,15 @@ class Bidirectional
   /// What backward needs of one forward.
   using Tape = detail::BidirectionalTape<Layer>;
 
-  /// Each direction has weights and masks of its own, and so has each Bidirectional that is built from one generator.
+  /// Each direction has weights and masks of its own, from a fork of the generator.
   /// Throws Error as Layer does, or if options.reverse is set.
-  Bidirectional(Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
+  Bidirectional(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
                 Merge merge = Merge::concatenate)
-      : Bidirectional(detail::PartSeeds(seeds, detail::PartSeeds::bidirectional), inputs, units, options, merge) {}
+      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
+        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true)),
+        merge_(merge) {
+    seeds.next();  // throws for a generator that another layer has taken, whose forks would repeat that layer
+  }
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
   void reset_state() {
@@ -65,14 +70,9 @@ class Bidirectional
   [[nodiscard]] Merge merge() const { return merge_; }
 
  private:
-  friend struct detail::LayerAccess;
-
-  Bidirectional(const detail::PartSeeds& seeds, Index inputs, Index units, const RecurrentOptions& options, Merge merge)
-      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
-        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true)),
-        merge_(merge) {
-    seeds.commit();
-  }
+  friend detail::RecurrentCalls<Bidirectional, Scalar, Tape>;
+  friend Stacked<Bidirectional>;
+  using Merger = detail::Merger<Scalar>;
 
   static RecurrentOptions directed(RecurrentOptions options, bool reverse) {
     if (options.reverse) detail::fail("Bidirectional", "reverse is set, but this layer runs in both directions");
@@ -80,53 +80,63 @@ class Bidirectional
     return options;
   }
 
-  Layer& layer(int side) { return side == 0 ? *forward_ : *backward_; }
+  Layer& layer(std::size_t side) { return side == 0 ? *forward_ : *backward_; }
 
-  [[nodiscard]] bool all_in_training() const { return training() && forward_->training() && backward_->training(); }
-
-  void forward_in(detail::Phase phase, const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
-    using namespace detail;
-    if (phase == Phase::rehearsal) check_layer_call({"Bidirectional::forward"}, *this, a);
-    const bool training = a.training && this->training();
-    y_.start(merge_, a.x.steps(), a.x.batch(), units(), training);
-    last_.start(merge_, 1, a.x.batch(), units(), training);
-    for (const int side : {0, 1}) {
-      RecurrentForward<Scalar> part = with_state_columns(a, y_.half(side));
-      part.y = y_.part(side, a.y);
-      part.last = only_step(last_.part(side, one_step(a.last)));
-      part.training = training;
-      LayerAccess::forward(phase, layer(side), part, side == 0 ? tape.forward_ : tape.backward_, context);
-    }
-    if (training) {
-      tape.y_.reserve_for(y_);
-      tape.last_.reserve_for(last_);
-    }
-    if (phase == Phase::rehearsal) return;
-
-    y_.join(a.y);
-    last_.join(one_step(a.last));
-    if (!training) return;
-    tape.y_ = y_;
-    tape.last_ = last_;
-    tape.label_.write(*this, a.x);
+  /// Whether the two directions' outputs go to the tape, since the gradient of each needs the other.
+  [[nodiscard]] bool keeps_factors(const RecurrentForward<Scalar>& a) const {
+    return merge_ == Merge::multiply && a.training && training();
   }
 
-  void backward_in(detail::Phase phase, const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
-    using namespace detail;
-    if (phase == Phase::rehearsal) tape.label_.check_backward({"Bidirectional::backward"}, *this, a);
-    SequenceView<Scalar> second_d_x;
-    if (a.d_x.given()) second_d_x = d_x_.sequence(a.d_x.steps(), a.d_x.batch(), a.d_x.features());
-    for (const int side : {0, 1}) {
-      RecurrentBackward<Scalar> part = with_state_columns(a, tape.y_.half(side));
-      part.d_y = tape.y_.gradient(phase, side, a.d_y, d_y_);
-      part.d_last = only_step(tape.last_.gradient(phase, side, one_step(a.d_last), d_last_));
-      part.d_x = side == 0 ? a.d_x : second_d_x;
-      LayerAccess::backward(phase, layer(side), part, side == 0 ? tape.forward_ : tape.backward_, context);
+  RecurrentForward<Scalar> part_of(const RecurrentForward<Scalar>& a, std::size_t side, Tape& tape) {
+    RecurrentForward<Scalar> part = detail::with_state_columns(a, Merger::half(side, units()));
+    part.training = a.training && training();
+    if (keeps_factors(a)) {
+      part.y = tape.y_.factor(side, a.x.steps(), a.x.batch(), units());
+      part.last = tape.last_.factor(side, 1, a.x.batch(), units()).step(0);
+    } else {
+      part.y = y_.part(merge_, side, a.y);
+      part.last = detail::only_step(last_.part(merge_, side, detail::one_step(a.last)));
     }
-    if (phase == Phase::rehearsal) return;
+    return part;
+  }
 
-    map_elements(std::plus<>(), a.d_x, a.d_x, second_d_x);
-    tape.label_.erase();
+  RecurrentBackward<Scalar> part_of(const RecurrentBackward<Scalar>& a, std::size_t side) {
+    RecurrentBackward<Scalar> part = detail::with_state_columns(a, Merger::half(side, units()));
+    part.d_y = Merger::gradient(merge_, side, a.d_y, d_y_);
+    part.d_last = detail::only_step(Merger::gradient(merge_, side, detail::one_step(a.d_last), d_last_));
+    if (side == 1) part.d_x = d_x_.like(a.d_x);
+    return part;
+  }
+
+  void prepare_forward(const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
+    detail::check_layer_call({"Bidirectional", "forward"}, *this, a);
+    for (std::size_t side = 0; side < 2; ++side)
+      layer(side).prepare_forward(part_of(a, side, tape), tape.sides_[side], context);
+  }
+
+  void run_forward(const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
+    if (a.training && training()) tape.clear();  // a part in evaluation must not leave an earlier call there
+    for (std::size_t side = 0; side < 2; ++side)
+      layer(side).run_forward(part_of(a, side, tape), tape.sides_[side], context);
+    (keeps_factors(a) ? tape.y_ : y_).join(merge_, a.y);
+    (keeps_factors(a) ? tape.last_ : last_).join(merge_, detail::one_step(a.last));
+  }
+
+  void prepare_backward(const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
+    const detail::Check check{"Bidirectional", "backward"};
+    check.that(!tape.sides_[0].empty(), detail::tape_not_filled);
+    detail::check_layer_call(check, *this, a, tape.sides_[0].steps(), tape.sides_[0].batch());
+    for (std::size_t side = 0; side < 2; ++side)
+      layer(side).prepare_backward(part_of(a, side), tape.sides_[side], context);
+  }
+
+  void run_backward(const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
+    for (std::size_t side = 0; side < 2; ++side) {
+      tape.y_.split(merge_, side, a.d_y, d_y_);
+      tape.last_.split(merge_, side, detail::one_step(a.d_last), d_last_);
+      layer(side).run_backward(part_of(a, side), tape.sides_[side], context);
+    }
+    detail::map_elements(std::plus<>(), a.d_x, a.d_x, d_x_.like(a.d_x));
   }
 
   void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& place) override {
@@ -135,13 +145,9 @@ class Bidirectional
     names.add_part(*backward_, {.layer = place.layer, .reverse = true});
   }
 
-  [[nodiscard]] std::uint64_t weights_version() const {
-    return detail::LayerAccess::weights_version(*forward_) + detail::LayerAccess::weights_version(*backward_);
-  }
-
   Tracked<Layer> forward_, backward_;
   Merge merge_;
-  detail::Merger<Scalar> y_, last_;
+  Merger y_, last_;
   detail::ViewBuffer<Scalar> d_x_, d_y_, d_last_;
 };
 

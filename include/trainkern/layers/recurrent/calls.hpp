@@ -1,18 +1,24 @@
 #pragma once
 
 #include "trainkern/layers/recurrent/arguments.hpp"
-#include "trainkern/layers/recurrent/mistyped.hpp"
 
-namespace trainkern::detail {
+namespace trainkern {
 
-/// forward and backward, as every recurrent layer has them. Each is rehearsed before it runs, so one that throws has
-/// written no output, drawn no mask, carried no state and left the tape as it was.
+template <class Layer>
+class Bidirectional;
+template <class Layer>
+class Stacked;
+
+namespace detail {
+
+/// forward and backward, as every recurrent layer has them.
+///
+/// A layer's prepare_forward and prepare_backward check and allocate for all its parts, and then its run_forward and
+/// run_backward cannot fail. So a call that throws has written no output, drawn no mask, carried no state and left the
+/// tape as it was.
 template <class Layer, class T, class Tape>
-class RecurrentCalls : public MistypedCalls<T, Tape> {
+class RecurrentCalls {
  public:
-  using MistypedCalls<T, Tape>::forward;
-  using MistypedCalls<T, Tape>::backward;
-
   /// Runs over a sequence and, if both the call and the layer are in training, draws new masks and keeps what
   /// backward needs in the layer's tape.
   ///
@@ -23,21 +29,21 @@ class RecurrentCalls : public MistypedCalls<T, Tape> {
 
   /// The same with the caller's tape, for a layer that runs more than once before backward.
   void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {}) {
-    LayerAccess::forward(Phase::rehearsal, layer(), arguments, tape, context);
-    LayerAccess::forward(Phase::real, layer(), arguments, tape, context);
+    layer().prepare_forward(arguments, tape, context);
+    layer().run_forward(arguments, tape, context);
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and uses up the tape.
   ///
-  /// Throws Error on a wrong shape, an overlap, a tape that holds no training call of this layer, or weights that have
-  /// changed since that call.
+  /// Throws Error on a wrong shape, an overlap, a tape that holds no training call of this layer, weights that have
+  /// changed since that call, or a gradient that a step has used and that has not been cleared.
   void backward(const RecurrentBackward<T>& arguments, const Context& context = {}) {
     backward(arguments, tape_, context);
   }
 
   void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {}) {
-    LayerAccess::backward(Phase::rehearsal, layer(), arguments, tape, context);
-    LayerAccess::backward(Phase::real, layer(), arguments, tape, context);
+    layer().prepare_backward(arguments, tape, context);
+    layer().run_backward(arguments, tape, context);
   }
 
  private:
@@ -49,4 +55,5 @@ class RecurrentCalls : public MistypedCalls<T, Tape> {
   Tape tape_;
 };
 
-}  // namespace trainkern::detail
+}  // namespace detail
+}  // namespace trainkern

@@ -1,61 +1,115 @@
 #pragma once
 
-#include <string_view>
+#include <algorithm>
+#include <cmath>
+#include <optional>
 #include <utility>
 
-#include "trainkern/core/check.hpp"
-#include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/module/state/reader.hpp"
-#include "trainkern/module/state/writer.hpp"
+#include "trainkern/layers/recurrent/arguments.hpp"
+#include "trainkern/module/state/access.hpp"
 
 namespace trainkern::detail {
 
-/// The h or c that a stateful layer keeps between calls. It has no rows before the first.
+/// What a stateful layer keeps between calls: for each sample a row of h, and then c if there is one.
+///
+/// It has no rows before the first call, and it is always finite.
 template <class T>
 class CarriedState {
+  using C = Compute<T>;
+
  public:
-  explicit CarriedState(Index units) : units_(units) {}
+  CarriedState(Index units, bool has_c) : units_(units), has_c_(has_c) {}
 
-  /// What a call starts from: the caller's state if given, or else this one, or else nothing.
-  [[nodiscard]] MatrixView<const T> initial(MatrixView<const T> given) const {
-    return given.given() || batch_ == 0 ? given : view();
+  [[nodiscard]] Index width() const { return has_c_ ? 2 * units_ : units_; }
+  [[nodiscard]] MatrixView<C> h_of(MatrixView<C> state) const { return columns_of(state, {0, units_}); }
+  [[nodiscard]] MatrixView<C> c_of(MatrixView<C> state) const {
+    return has_c_ ? columns_of(state, {units_, 2 * units_}) : MatrixView<C>();
   }
 
-  void check_batch(const Check& check, MatrixView<const T> given, Index batch) const {
-    check.that(given.given() || batch_ == 0 || batch == batch_, "x has a batch of ", batch,
+  /// What a call with this batch starts from: absent for zeros.
+  [[nodiscard]] MatrixView<C> start_for(Index batch) {
+    return batch == batch_ ? MatrixView<C>(memory_.data(), batch_, width()) : MatrixView<C>();
+  }
+
+  /// After this, keep() cannot fail for that call.
+  void prepare(const Check& check, const RecurrentForward<T>& a) {
+    const bool is_replaced = a.h0.given() && (a.c0.given() || !has_c_);
+    check.that(batch_ == 0 || batch_ == a.x.batch() || is_replaced || just_loaded_, "x has a batch of ", a.x.batch(),
                ", but the carried state has ", batch_, "; call reset_state() first");
+    memory_.reserve_exactly(checked_product(check.function, a.x.batch(), width()));
   }
 
-  /// After this, keep() cannot fail for such a batch.
-  void reserve(Index batch) { memory_.reserve_exactly(checked_product("trainkern", batch, units_)); }
-
-  void keep(MatrixView<const T> state) {
-    memory_.resize_for_overwrite(state.size());
-    batch_ = state.rows();
-    copy_elements(state, MatrixView<T>(memory_.data(), batch_, units_));
+  /// A sample whose final state is not finite loses this call alone, and goes on from the state before it. If its input
+  /// was finite, that state has overflowed and would again, so it goes on from zeros.
+  void keep(MatrixView<const C> state, const SequenceView<const T>& x) {
+    if (state.rows() != batch_) {
+      batch_ = state.rows();
+      memory_.resize_for_overwrite(state.size());
+      memory_.zero();
+    }
+    just_loaded_ = false;
+    for (Index sample = 0; sample < batch_; ++sample) {
+      if (is_finite(row_data(state, sample), width())) {
+        std::copy_n(row_data(state, sample), width(), row(sample));
+      } else if (is_finite(x, sample)) {
+        std::fill_n(row(sample), width(), C{0});
+      }
+    }
   }
 
   void reset() { batch_ = 0; }
 
-  TRAINKERN_DETAIL_COLD void save(const StateWriter& writer, std::string_view name) const {
-    writer.write(name, view());
+  TRAINKERN_DETAIL_COLD void save(const StateWriter& writer) const {
+    if (StateAccess::omissions(writer).slots) return;
+    const MatrixView<const C> state(memory_.data(), batch_, width());
+    writer.write("h", columns_of(state, {0, units_}));
+    if (has_c_) writer.write("c", columns_of(state, {units_, 2 * units_}));
   }
 
-  TRAINKERN_DETAIL_COLD void load(const StateReader& reader, std::string_view name) {
-    const auto found = reader.find<T>(name, {any_size, units_});
-    if (!found) return;
-    reader.on_commit([this, tensor = *found, memory = Buffer<T>(found->rows() * units_)]() mutable {
-      tensor.read_rows(0, tensor.rows(), memory.data());
-      memory_ = std::move(memory);
-      batch_ = tensor.rows();
-    });
+  /// Weights that come without a state start from zeros, and a layer that is not stateful ignores the file's.
+  TRAINKERN_DETAIL_COLD void load(const StateReader& reader, bool stateful) {
+    const LoadPlan& plan = StateAccess::plan(reader);
+    if (stateful && !plan.omits.slots && reader.contains("h")) return load_rows(reader);
+    StateAccess::pass_over(reader, "h");
+    if (has_c_) StateAccess::pass_over(reader, "c");
+    if (plan.strict || reader.contains("kernel")) reader.on_commit([this] { reset(); });
   }
 
  private:
-  [[nodiscard]] MatrixView<const T> view() const { return {memory_.data(), batch_, units_}; }
+  [[nodiscard]] C* row(Index sample) { return memory_.data() + sample * width(); }
 
-  Index batch_ = 0, units_;
-  Buffer<T> memory_;
+  template <class Element>
+  static bool is_finite(const Element* values, Index count) {
+    return !any_element(values, count, [](Element value) { return !std::isfinite(static_cast<C>(value)); });
+  }
+
+  TRAINKERN_DETAIL_COLD static bool is_finite(const SequenceView<const T>& x, Index sample) {
+    for (Index t = 0; t < x.steps(); ++t) {
+      if (!is_finite(&x(t, sample, 0), x.features())) return false;
+    }
+    return true;
+  }
+
+  TRAINKERN_DETAIL_COLD void load_rows(const StateReader& reader) {
+    const auto h = reader.find<C>("h", {any_size, units_});
+    const auto c = has_c_ ? reader.find<C>("c", {h ? h->rows() : any_size, units_}) : std::nullopt;
+    if (!h || (has_c_ && !c)) return;
+    reader.on_commit([this, h, c, memory = Buffer<C>(h->rows() * width())]() mutable {
+      memory_ = std::move(memory);
+      batch_ = h->rows();
+      just_loaded_ = true;
+      h->read(h_of(start_for(batch_)));
+      if (c) c->read(c_of(start_for(batch_)));
+      for (Index sample = 0; sample < batch_; ++sample) {
+        if (!is_finite(row(sample), width())) std::fill_n(row(sample), width(), C{0});
+      }
+    });
+  }
+
+  Index units_, batch_ = 0;
+  bool has_c_;
+  bool just_loaded_ = false;  // a file's state is for a run that resumes, and gives way to a call of another batch
+  Buffer<C> memory_;
 };
 
 }  // namespace trainkern::detail

@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "trainkern/layers/recurrent/slices.hpp"
-#include "trainkern/rnn/layout.hpp"
 
 namespace trainkern {
 
@@ -18,53 +17,44 @@ namespace detail {
 template <class T>
 class Merger {
  public:
-  /// Keeps what it holds, and makes the room to be assigned `other`.
-  void reserve_for(const Merger& other) {
-    for (std::size_t side = 0; side < parts_.size(); ++side) parts_[side].reserve_for(other.parts_[side]);
-  }
-
-  /// `keep`: backward may follow.
-  void start(Merge merge, Index steps, Index batch, Index units, bool keep) {
-    merge_ = merge;
-    steps_ = steps;
-    batch_ = batch;
-    units_ = units;
-    keep_ = keep && merge == Merge::multiply;
-  }
-
   /// Where a side writes its part of out; absent if no one will read it.
-  SequenceView<T> part(int side, const SequenceView<T>& out) {
-    if (merge_ == Merge::concatenate) return columns_of(out, half(side));
-    return out.given() || keep_ ? stored(side) : SequenceView<T>();
+  SequenceView<T> part(Merge merge, std::size_t side, const SequenceView<T>& out) {
+    if (merge == Merge::concatenate) return columns_of(out, half(side, out.features() / 2));
+    return stored(side, out);
   }
 
-  void join(const SequenceView<T>& out) {
-    if (merge_ == Merge::concatenate || !out.given()) return;
-    const SequenceView<T> a = stored(0), b = stored(1);
-    if (merge_ == Merge::sum) map_elements(std::plus<>(), out, a, b);
-    if (merge_ == Merge::average) map_elements([](auto p, auto q) { return (p + q) / 2; }, out, a, b);
-    if (merge_ == Merge::multiply) map_elements(std::multiplies<>(), out, a, b);
+  /// The same for a product that backward may need, whether or not there is an out.
+  SequenceView<T> factor(std::size_t side, Index steps, Index batch, Index units) {
+    return parts_[side].sequence(steps, batch, units);
   }
 
-  /// The gradient of a side's part, which may lie in `scratch`.
-  SequenceView<const T> gradient(Phase phase, int side, const SequenceView<const T>& d_out, ViewBuffer<T>& scratch) {
-    if (merge_ == Merge::concatenate) return columns_of(d_out, half(side));
-    if (merge_ == Merge::sum || !d_out.given()) return d_out;
-    const SequenceView<T> d_part = scratch.sequence(steps_, batch_, units_);
-    if (phase == Phase::rehearsal) return d_part;
-    if (merge_ == Merge::average) map_elements([](auto d) { return d / 2; }, d_part, d_out);
-    if (merge_ == Merge::multiply) map_elements(std::multiplies<>(), d_part, d_out, stored(1 - side));
-    return d_part;
+  void join(Merge merge, const SequenceView<T>& out) {
+    if (merge == Merge::concatenate) return;
+    const SequenceView<T> a = stored(0, out), b = stored(1, out);
+    if (merge == Merge::sum) map_elements(std::plus<>(), out, a, b);
+    if (merge == Merge::average) map_elements([](auto p, auto q) { return (p + q) / 2; }, out, a, b);
+    if (merge == Merge::multiply) map_elements(std::multiplies<>(), out, a, b);
   }
 
-  [[nodiscard]] Range half(int side) const { return {side * units_, (side + 1) * units_}; }
+  /// Where the gradient of a side's part lies once split() has run: in d_out, or in `scratch`.
+  static SequenceView<const T> gradient(Merge merge, std::size_t side, const SequenceView<const T>& d_out,
+                                        ViewBuffer<T>& scratch) {
+    if (merge == Merge::concatenate) return columns_of(d_out, half(side, d_out.features() / 2));
+    if (merge == Merge::sum) return d_out;
+    return scratch.like(d_out);
+  }
+
+  void split(Merge merge, std::size_t side, const SequenceView<const T>& d_out, ViewBuffer<T>& scratch) {
+    if (merge == Merge::average) map_elements([](auto d) { return d / 2; }, scratch.like(d_out), d_out);
+    if (merge == Merge::multiply)
+      map_elements(std::multiplies<>(), scratch.like(d_out), d_out, stored(1 - side, d_out));
+  }
+
+  static Range half(std::size_t side, Index size) { return side == 0 ? Range{0, size} : Range{size, 2 * size}; }
 
  private:
-  SequenceView<T> stored(int side) { return parts_[side == 0 ? 0 : 1].sequence(steps_, batch_, units_); }
+  SequenceView<T> stored(std::size_t side, const SequenceView<const T>& whole) { return parts_[side].like(whole); }
 
-  Merge merge_ = Merge::concatenate;
-  Index steps_ = 0, batch_ = 0, units_ = 0;
-  bool keep_ = false;
   std::array<ViewBuffer<T>, 2> parts_;
 };
 

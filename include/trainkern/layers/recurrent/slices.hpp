@@ -2,6 +2,8 @@
 
 // The plumbing between the parts of a layer: scratch views, column ranges and elementwise loops.
 
+#include <algorithm>
+
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/elements.hpp"
 #include "trainkern/core/parallel.hpp"
@@ -9,12 +11,14 @@
 
 namespace trainkern::detail {
 
-/// Memory for one view at a time. Asking again for the same shape gives the same elements.
+/// Memory for one view at a time. It keeps its elements when it grows, so asking for a view changes nothing.
 template <class T>
 class ViewBuffer {
  public:
   TRAINKERN_DETAIL_NOINLINE MatrixView<T> matrix(Index rows, Index cols) {
-    memory_.resize_for_overwrite(checked_product("trainkern", rows, cols));
+    const Index size = std::max(memory_.size(), checked_product("trainkern", rows, cols));
+    memory_.reserve_exactly(size);
+    memory_.resize_for_overwrite(size);
     return {memory_.data(), rows, cols};
   }
 
@@ -23,8 +27,10 @@ class ViewBuffer {
     return {data, steps, batch, features, batch * features, features};
   }
 
-  /// Keeps the elements, and makes the room to be assigned `other`.
-  void reserve_for(const ViewBuffer& other) { memory_.reserve_exactly(other.memory_.size()); }
+  /// With the shape of another view, or absent if that is.
+  SequenceView<T> like(const SequenceView<const T>& other) {
+    return other.given() ? sequence(other.steps(), other.batch(), other.features()) : SequenceView<T>();
+  }
 
  private:
   Buffer<T> memory_;

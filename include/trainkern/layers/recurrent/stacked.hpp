@@ -1,30 +1,30 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
 #include "trainkern/layers/recurrent/calls.hpp"
-#include "trainkern/layers/recurrent/part_seeds.hpp"
-#include "trainkern/layers/recurrent/slices.hpp"
 #include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/module.hpp"
 #include "trainkern/tracking/tracked_vector.hpp"
 
 namespace trainkern {
-
-template <class Layer>
-class Stacked;
-
 namespace detail {
 
 template <class Layer>
 class StackedTape {
+ public:
+  void clear() {
+    for (auto& layer : layers_) layer.clear();
+    depth_ = 0;
+  }
+
+ private:
   friend Stacked<Layer>;
-  TapeLabel label_;
   std::vector<typename Layer::Tape> layers_;
+  std::size_t depth_ = 0;  // these three are of the call that filled it
+  Index steps_ = 0, batch_ = 0;
 };
 
 }  // namespace detail
@@ -51,15 +51,14 @@ class Stacked : public Module,
 
   /// `depth` layers of `units` each. `options` go on to each layer's constructor, which may throw Error.
   ///
-  /// Each layer has weights and masks of its own, and so has each Stacked that is built from one generator.
+  /// Each layer has weights and masks of its own, from a fork of the generator.
   template <class... More>
-  Stacked(Index depth, Index inputs, Index units, const SeedGenerator& seeds, const RecurrentOptions& options = {},
+  Stacked(Index depth, Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
           const More&... more) {
     if (depth < 1) detail::fail("Stacked", "depth is ", depth, ", but must be at least 1");
-    const detail::PartSeeds own(seeds, detail::PartSeeds::stacked);
+    seeds.next();  // throws for a generator that another layer has taken, whose forks would repeat that layer
     for (Index i = 0; i < depth; ++i)
-      layers.emplace_back(i == 0 ? inputs : outputs(), units, own.fork(i), options, more...);
-    own.commit();
+      layers.emplace_back(i == 0 ? inputs : outputs(), units, seeds.fork(i), options, more...);
   }
 
   /// Makes the next call of stateful layers start from zeros, with any batch size.
@@ -77,7 +76,8 @@ class Stacked : public Module,
   }
 
  private:
-  friend struct detail::LayerAccess;
+  friend detail::RecurrentCalls<Stacked, Scalar, Tape>;
+  friend Stacked<Stacked>;
 
   void check_widths(const detail::Check& check) const {
     check.that(!layers.empty(), "there are no layers");
@@ -87,72 +87,78 @@ class Stacked : public Module,
     }
   }
 
-  [[nodiscard]] bool all_in_training() const {
-    return training() && std::all_of(layers.begin(), layers.end(), detail::LayerAccess::all_in_training<Layer>);
-  }
-
-  void forward_in(detail::Phase phase, const RecurrentForward<Scalar>& arguments, Tape& tape, const Context& context) {
-    using namespace detail;
-    if (phase == Phase::rehearsal) {
-      const Check check{"Stacked::forward"};
-      check_widths(check);
-      check_layer_call(check, *this, arguments);
-    }
-    const SequenceView<const Scalar>& x = arguments.x;
-    const bool training = arguments.training && this->training();
-    if (tape.layers_.size() < layers.size()) tape.layers_.resize(layers.size());
-
-    SequenceView<const Scalar> input = x;
-    Range state;
+  /// Calls visit(layer, its arguments, its tape), from the first layer up.
+  template <class Visit>
+  void for_each_part(const RecurrentForward<Scalar>& a, Tape& tape, const Visit& visit) {
+    SequenceView<const Scalar> input = a.x;
+    detail::Range state;
     for (std::size_t i = 0; i < layers.size(); ++i) {
       Layer& layer = layers[i];
       state = {state.end, state.end + layer.state_size()};
-      RecurrentForward<Scalar> part = with_state_columns(arguments, state);
+      RecurrentForward<Scalar> part = detail::with_state_columns(a, state);
       part.x = input;
-      part.training = training;
+      part.training = a.training && training();
       if (i + 1 < layers.size()) {
-        part.y = between_[i % 2].sequence(x.steps(), x.batch(), layer.outputs());
+        part.y = between_[i % 2].sequence(a.x.steps(), a.x.batch(), layer.outputs());
         part.last = {};
       }
-      LayerAccess::forward(phase, layer, part, tape.layers_[i], context);
+      visit(layer, part, tape.layers_[i]);
       input = part.y;
     }
-    if (phase == Phase::real && training) tape.label_.write(*this, x);
   }
 
-  void backward_in(detail::Phase phase, const RecurrentBackward<Scalar>& arguments, Tape& tape,
-                   const Context& context) {
-    using namespace detail;
-    if (phase == Phase::rehearsal) tape.label_.check_backward({"Stacked::backward"}, *this, arguments);
-
-    SequenceView<const Scalar> d_output = arguments.d_y;
-    Range state{state_size(), state_size()};
+  /// The same from the last layer down.
+  template <class Visit>
+  void for_each_part(const RecurrentBackward<Scalar>& a, Tape& tape, const Visit& visit) {
+    SequenceView<const Scalar> d_output = a.d_y;
+    detail::Range state{state_size(), state_size()};
     for (std::size_t i = layers.size(); i-- > 0;) {
       Layer& layer = layers[i];
       state = {state.begin - layer.state_size(), state.begin};
-      RecurrentBackward<Scalar> part = with_state_columns(arguments, state);
+      RecurrentBackward<Scalar> part = detail::with_state_columns(a, state);
       part.d_y = d_output;
       if (i + 1 < layers.size()) part.d_last = {};
-      if (i > 0) part.d_x = between_[i % 2].sequence(tape.label_.steps, tape.label_.batch, layer.inputs());
-      LayerAccess::backward(phase, layer, part, tape.layers_[i], context);
+      if (i > 0) part.d_x = between_[i % 2].sequence(tape.steps_, tape.batch_, layer.inputs());
+      visit(layer, part, tape.layers_[i]);
       d_output = part.d_x;
     }
-    if (phase == Phase::real) tape.label_.erase();
+  }
+
+  void prepare_forward(const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
+    const detail::Check check{"Stacked", "forward"};
+    check_widths(check);
+    detail::check_layer_call(check, *this, a);
+    if (tape.layers_.size() < layers.size()) tape.layers_.resize(layers.size());
+    for_each_part(a, tape,
+                  [&](Layer& layer, const auto& part, auto& own) { layer.prepare_forward(part, own, context); });
+  }
+
+  void run_forward(const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
+    if (a.training && training()) {
+      tape.clear();  // a part in evaluation must not leave an earlier call there
+      tape.depth_ = layers.size();
+      tape.steps_ = a.x.steps();
+      tape.batch_ = a.x.batch();
+    }
+    for_each_part(a, tape, [&](Layer& layer, const auto& part, auto& own) { layer.run_forward(part, own, context); });
+  }
+
+  void prepare_backward(const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
+    const detail::Check check{"Stacked", "backward"};
+    check.that(tape.depth_ > 0 && tape.depth_ <= tape.layers_.size(), detail::tape_not_filled);
+    check.that(tape.depth_ == layers.size(), detail::changed_since_forward);
+    detail::check_layer_call(check, *this, a, tape.steps_, tape.batch_);
+    for_each_part(a, tape,
+                  [&](Layer& layer, const auto& part, auto& own) { layer.prepare_backward(part, own, context); });
+  }
+
+  void run_backward(const RecurrentBackward<Scalar>& a, Tape& tape, const Context& context) {
+    for_each_part(a, tape, [&](Layer& layer, const auto& part, auto& own) { layer.run_backward(part, own, context); });
+    tape.clear();
   }
 
   void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
     detail::name_stack_for_torch(names, layers);
-  }
-
-  /// A hash, which also changes when layers are added, replaced or reordered.
-  [[nodiscard]] std::uint64_t weights_version() const {
-    constexpr std::uint64_t odd = 0x9E3779B97F4A7C15;
-    std::uint64_t hash = 0;
-    for (const Layer& layer : layers) {
-      hash = hash * odd + reinterpret_cast<std::uintptr_t>(&layer);
-      hash = hash * odd + detail::LayerAccess::weights_version(layer);
-    }
-    return hash;
   }
 
   std::array<detail::ViewBuffer<Scalar>, 2> between_;

@@ -170,7 +170,7 @@ struct OutgoingTensor {
 
 /// What a save or a load leaves out.
 struct Omissions {
-  bool slots = false;  ///< Of hash tables.
+  bool slots = false;  ///< Of hash tables, and the state that a recurrent layer carries.
   bool generators = false;
 };
 

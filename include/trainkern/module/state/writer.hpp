@@ -24,6 +24,8 @@ class TensorSink {
   virtual void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) = 0;
   /// The memory has no gaps, and is copied now.
   virtual void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) = 0;
+  /// Comes before the generator's tensor.
+  virtual void note_generator(const SeedGenerator& /*generator*/) {}
 
   Omissions omits;
 
@@ -79,6 +81,7 @@ class StateWriter {
   /// The seed and position of a SeedGenerator, copied now.
   void write_generator(std::string_view name, const SeedGenerator& generator) const {
     if (sink_->omits.generators) return;
+    sink_->note_generator(generator);
     const std::array<std::uint64_t, 2> words{generator.state().seed, generator.state().stream};
     write_copy(name, {2}, detail::Dtype::u64, words.data());
   }

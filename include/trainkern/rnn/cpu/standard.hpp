@@ -48,13 +48,32 @@ class StandardBackend {
     combine_biases(layout_, weights, biases_);
   }
 
-  /// `tape` is null in evaluation.
-  template <class X>
-  void forward(Phase phase, const RnnForward<X>& a, Recording<T>* tape, Workspace& workspace) const {
-    const Scratch scratch = allocate(workspace);
-    if (tape != nullptr) tape->reserve(layout_, a);
-    if (phase == Phase::rehearsal) return;
+  struct Scratch {
+    T *state, *record, *row, *d_x;
+  };
 
+  /// All that backward allocates.
+  Scratch allocate(Workspace& workspace) const {
+    Scratch scratch{};
+    Arena::allocate(workspace, [&](Arena& arena) {
+      scratch.state = arena.take<T>(2 * layout_.units);
+      scratch.record = arena.take<T>(layout_.record_size<T>());
+      scratch.row = arena.take<T>(std::max(layout_.inputs, layout_.units));
+      scratch.d_x = arena.take<T>(layout_.inputs);
+    });
+    return scratch;
+  }
+
+  /// All that forward allocates. `tape` is null in evaluation.
+  template <class X>
+  Scratch prepare(const RnnForward<X>& a, Recording<T>* tape, Workspace& workspace) const {
+    if (tape != nullptr) tape->reserve(layout_, a);
+    return allocate(workspace);
+  }
+
+  template <class X>
+  void forward(const RnnForward<X>& a, Recording<T>* tape, Workspace& workspace) const {
+    const Scratch scratch = prepare(a, tape, workspace);
     if (tape != nullptr) tape->start(layout_, a);
     const FlushSubnormals flush;
     for (Index sample = 0; sample < a.x.batch(); ++sample) {
@@ -79,10 +98,8 @@ class StandardBackend {
   }
 
   template <class X>
-  void backward(Phase phase, const RnnBackward<X>& a, Recording<T>& tape, Workspace& workspace) const {
+  void backward(const RnnBackward<X>& a, Recording<T>& tape, Workspace& workspace) const {
     const Scratch scratch = allocate(workspace);
-    if (phase == Phase::rehearsal) return;
-
     const FlushSubnormals flush;
     for (Index sample = 0; sample < tape.batch; ++sample) {
       load_state(layout_, a.d_h, a.d_c, sample, scratch.state);
@@ -103,10 +120,6 @@ class StandardBackend {
   }
 
  private:
-  struct Scratch {
-    T *state, *record, *row, *d_x;
-  };
-
   /// Backward multiplies by the transposed copy, so that both directions run along rows.
   struct Weights {
     Buffer<T> plain, transposed;
@@ -233,17 +246,6 @@ class StandardBackend {
 
   T* record_of(Recording<T>& tape, Index t, Index sample) const {
     return tape.records.data() + (sample * tape.steps + t) * layout_.record_size<T>();
-  }
-
-  Scratch allocate(Workspace& workspace) const {
-    Scratch scratch{};
-    Arena::allocate(workspace, [&](Arena& arena) {
-      scratch.state = arena.take<T>(2 * layout_.units);
-      scratch.record = arena.take<T>(layout_.record_size<T>());
-      scratch.row = arena.take<T>(std::max(layout_.inputs, layout_.units));
-      scratch.d_x = arena.take<T>(layout_.inputs);
-    });
-    return scratch;
   }
 
   Layout layout_;

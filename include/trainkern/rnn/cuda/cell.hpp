@@ -26,27 +26,50 @@ struct CombineBiases {
   }
 };
 
-/// The public face of cuda::LstmCell and cuda::GruCell. Its functions are the host's, and it moves but does not copy.
+inline void check_lengths(Call& call, VectorView<const int> lengths, Recording& recording) {
+  const IntegersWithin<VectorView<const int>> test{
+      .values = lengths, .high = recording.steps, .limit = recording.steps};
+  call.check_each(lengths.size(), test, [](const Check& check, const Finding& bad) {
+    refuse_length(check, bad.position, bad.integer, bad.limit);
+  });
+  if (call.stopped() == nullptr) {
+    recording.stopped = nullptr;
+  } else {
+    call.copy_bytes(recording.stopped, call.stopped(), size_of<int>);
+  }
+}
+
+}  // namespace trainkern::detail::gpu
+
+namespace trainkern::cuda {
+
+/// The host's RnnCell on the device: a cuda::LstmCell or a cuda::GruCell. It moves but does not copy.
 ///
-/// T is the type of x, y and their gradients. The products are in float whatever it is, and `backend` is ignored.
+/// T is the type of x, y and their gradients. The products are in float whatever it is, and one backend serves all
+/// options.
 template <class T, class Equations>
 class RnnCell {
  public:
   static constexpr int gates = Equations::gates;
   static constexpr bool has_c = Equations::has_c;
 
+  /// Throws Error if a size is below 1.
+  RnnCell(Index inputs, Index units, const RnnOptions& options = {})
+      : layout_(detail::checked_layout({Equations::name}, Equations::wiring(options), inputs, units, options)) {}
+
   [[nodiscard]] Index inputs() const { return layout_.inputs; }
   [[nodiscard]] Index units() const { return layout_.units; }
   [[nodiscard]] const RnnOptions& options() const { return layout_.options; }
 
   /// Takes a copy of the weights. Call it again after they change; in a graph, at every step.
-  void set_weights(const cuda::RnnWeights<const float>& weights, const cuda::Context& context = {}) {
-    Call call(names_->set_weights, context);
-    const RnnWeights<const float> from = unwrap(weights);
+  void set_weights(const RnnWeights<const float>& weights, const Context& context = {}) {
+    using namespace detail::gpu;
+    Call call({Equations::name, "set_weights"}, context);
+    const trainkern::RnnWeights<const float> from = unwrap(weights);
     check_weights(call.check, layout_, from);
     std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
     CellWeights own;
-    call.allocate(memory_, [&](Arena& arena) {
+    call.allocate(memory_, [&](detail::Arena& arena) {
       own.kernel = take_matrix<float>(arena, layout_.inputs, from.kernel.cols());
       own.recurrent_kernel = take_matrix<float>(arena, layout_.units, from.kernel.cols());
       own.biases = arena.take<float>(layout_.input_offset());
@@ -58,34 +81,32 @@ class RnnCell {
         CombineBiases{
             .cell = CellPlan(layout_), .bias = from.bias, .recurrent_bias = from.recurrent_bias, .biases = own.biases});
     weights_ = own;
-    biases_ = BiasesSet{.bias = from.bias.given(), .recurrent_bias = from.recurrent_bias.given()};
+    biases_ = detail::BiasesSet{.bias = from.bias.given(), .recurrent_bias = from.recurrent_bias.given()};
     snapshot_.token = std::move(token);
     ++snapshot_.version;
   }
 
   /// A length out of range stops the call, and the backward on its tape.
-  void forward(const cuda::RnnForward<T>& arguments, cuda::RnnTape<T>& tape, const cuda::Context& context = {}) const {
+  void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
     run(arguments, arguments.training ? &tape : nullptr, context);
   }
 
   /// Evaluation, which needs no tape. It takes as much of the workspace as a tape would hold.
-  void forward(const cuda::RnnForward<T>& arguments, const cuda::Context& context = {}) const {
-    run(arguments, nullptr, context);
-  }
+  void forward(const RnnForward<T>& arguments, const Context& context = {}) const { run(arguments, nullptr, context); }
 
-  void backward(const cuda::RnnBackward<T>& arguments, cuda::RnnTape<T>& tape,
-                const cuda::Context& context = {}) const {
-    Call call(names_->backward, context);
+  void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
+    using namespace detail::gpu;
+    Call call({Equations::name, "backward"}, context);
     BackwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = tape.recording_};
     const Recording& recording = pass.recording;
-    snapshot_.check_set(call.check);
+    snapshot_.check_current(call.check);
     snapshot_.check_tape(call.check, tape.weights_);
     check_weight_gradients(call.check, layout_, biases_, pass.arguments.d_weights);
     check_backward(call.check, layout_, has_c, recording, pass.arguments);
     const Blas blas(call);
     BatchGradients<Element<T>> gradients(call, blas, pass);
-    call.allocate([&](Arena& arena) {
+    call.allocate([&](detail::Arena& arena) {
       pass.carried.allocate(arena, recording.batch, layout_.units);
       pass.d_products = take_matrix<float>(arena, recording.records.rows(), layout_.offset_of(gates));
       pass.d_recurrent.allocate(arena, gates, recording.batch, layout_.units);
@@ -99,27 +120,24 @@ class RnnCell {
     gradients.run(weights_);
   }
 
- protected:
-  RnnCell(Index inputs, Index units, const RnnOptions& options, const CellNames& names)
-      : names_(&names), layout_(checked_layout({names.cell}, Equations::wiring(options), inputs, units, options)) {}
-
  private:
   /// `tape` is null in evaluation.
-  void run(cuda::RnnForward<T> arguments, cuda::RnnTape<T>* tape, const cuda::Context& context) const {
-    Call call(names_->forward, context);
+  void run(RnnForward<T> arguments, RnnTape<T>* tape, const Context& context) const {
+    using namespace detail::gpu;
+    Call call({Equations::name, "forward"}, context);
     if (tape == nullptr) arguments.input_masks = arguments.recurrent_masks = {};
     ForwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = {}, .biases = weights_.biases};
     const Index steps = arguments.x.steps(), batch = arguments.x.batch();
-    snapshot_.check_set(call.check);
+    snapshot_.check_current(call.check);
     check_forward_shapes(call.check, layout_, has_c, pass.arguments);
     check_masks(call.check, layout_, arguments);
 
     const Blas blas(call);
     if (arguments.lengths.given()) call.verdict();  // it may allocate, and the tape is about to change
     Recorder recorder(layout_, steps, batch, arguments.input_masks, arguments.recurrent_masks);
-    const auto record = [&](Arena& arena) { pass.recording = recorder.allocate(arena); };
-    call.allocate([&](Arena& arena) {
+    const auto record = [&](detail::Arena& arena) { pass.recording = recorder.allocate(arena); };
+    call.allocate([&](detail::Arena& arena) {
       pass.carried.allocate(arena, batch, layout_.units);
       pass.products = take_matrix<float>(arena, batch, layout_.offset_of(gates));
       if (tape == nullptr) record(arena);
@@ -137,25 +155,11 @@ class RnnCell {
     tape->weights_ = snapshot_;
   }
 
-  static void check_lengths(Call& call, VectorView<const int> lengths, Recording& recording) {
-    const IntegersWithin<VectorView<const int>> test{
-        .values = lengths, .high = recording.steps, .limit = recording.steps};
-    call.check_each(lengths.size(), test, [](const Check& check, const Finding& bad) {
-      refuse_length(check, bad.position, bad.integer, bad.limit);
-    });
-    if (call.stopped() == nullptr) {
-      recording.stopped = nullptr;
-    } else {
-      call.copy_bytes(recording.stopped, call.stopped(), size_of<int>);
-    }
-  }
-
-  const CellNames* names_;
-  Layout layout_;
-  GrowingMemory memory_;
-  CellWeights weights_;
-  BiasesSet biases_;
-  OwnSnapshot snapshot_;  // without a token until weights are set
+  detail::Layout layout_;
+  detail::gpu::GrowingMemory memory_;
+  detail::gpu::CellWeights weights_;
+  detail::BiasesSet biases_;
+  detail::OwnSnapshot snapshot_;  // without a token until weights are set
 };
 
-}  // namespace trainkern::detail::gpu
+}  // namespace trainkern::cuda

@@ -6,21 +6,18 @@
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/gru.inl"
 #include "trainkern/simd/cuda/for_device.inl"
 
+namespace trainkern::detail::gpu {
+
+struct DeviceGruEquations : GruEquations {
+  static constexpr const char* name = "cuda::GruCell";
+};
+
+}  // namespace trainkern::detail::gpu
+
 namespace trainkern::cuda {
 
-/// The host's GruCell, between sequences of float or a 16-bit type. Its members are those of detail::gpu::RnnCell.
+/// The host's GruCell, between sequences of float or a 16-bit type.
 template <class T>
-class GruCell : public detail::gpu::RnnCell<T, detail::GruEquations> {
- public:
-  /// Throws Error if a size is below 1.
-  GruCell(Index inputs, Index units, const RnnOptions& options = {})
-      : GruCell::RnnCell(inputs, units, options, names) {}
-
- private:
-  static constexpr detail::CellNames names{.cell = "cuda::GruCell",
-                                           .set_weights = "cuda::GruCell::set_weights",
-                                           .forward = "cuda::GruCell::forward",
-                                           .backward = "cuda::GruCell::backward"};
-};
+using GruCell = RnnCell<T, detail::gpu::DeviceGruEquations>;
 
 }  // namespace trainkern::cuda

@@ -6,21 +6,18 @@
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/lstm.inl"
 #include "trainkern/simd/cuda/for_device.inl"
 
+namespace trainkern::detail::gpu {
+
+struct DeviceLstmEquations : LstmEquations {
+  static constexpr const char* name = "cuda::LstmCell";
+};
+
+}  // namespace trainkern::detail::gpu
+
 namespace trainkern::cuda {
 
-/// The host's LstmCell, between sequences of float or a 16-bit type. Its members are those of detail::gpu::RnnCell.
+/// The host's LstmCell, between sequences of float or a 16-bit type.
 template <class T>
-class LstmCell : public detail::gpu::RnnCell<T, detail::LstmEquations> {
- public:
-  /// Throws Error if a size is below 1.
-  LstmCell(Index inputs, Index units, const RnnOptions& options = {})
-      : LstmCell::RnnCell(inputs, units, options, names) {}
-
- private:
-  static constexpr detail::CellNames names{.cell = "cuda::LstmCell",
-                                           .set_weights = "cuda::LstmCell::set_weights",
-                                           .forward = "cuda::LstmCell::forward",
-                                           .backward = "cuda::LstmCell::backward"};
-};
+using LstmCell = RnnCell<T, detail::gpu::DeviceLstmEquations>;
 
 }  // namespace trainkern::cuda

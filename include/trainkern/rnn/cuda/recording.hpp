@@ -116,9 +116,6 @@ class Recorder {
   MaskCopies input_, recurrent_;
 };
 
-template <class T, class Equations>
-class RnnCell;
-
 }  // namespace detail::gpu
 
 namespace cuda {
@@ -134,7 +131,7 @@ class RnnTape {
 
  private:
   template <class, class>
-  friend class detail::gpu::RnnCell;
+  friend class RnnCell;
   detail::Snapshot weights_;
   detail::gpu::Recording recording_;
   detail::gpu::GrowingMemory memory_;

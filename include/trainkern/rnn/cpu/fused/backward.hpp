@@ -162,67 +162,86 @@ struct BackwardLoop {
   }
 };
 
+/// One call's backward pass: the time loops of the forward pass's groups, and then the weights' gradients.
 template <class T>
-void fused_backward(Phase phase, const FusedCell<Compute<T>>& cell, const RnnBackward<T>& arguments,
-                    Recording<float>& tape, Workspace& workspace, const Context& context) {
-  const Layout& layout = cell.layout;
-  const Index groups = tape.group_edges.size() - 1;
-  const Masks input_masks = arguments.d_x.given() ? tape.input_masks.get() : Masks();
-  MaskedWeights kernel(cell, cell.kernel_transposed, input_masks, tape.steps, tape.batch);
-  MaskedWeights recurrent_kernel(cell, cell.recurrent_kernel_transposed, tape.recurrent_masks.get(), tape.steps,
-                                 tape.batch);
-  SampleProducts by_sample(cell, tape.steps, tape.batch);
+class FusedBackward {
+ public:
+  TRAINKERN_DETAIL_NOINLINE FusedBackward(const FusedCell<Compute<T>>& cell, const RnnBackward<T>& arguments,
+                                          Recording<float>& tape, const Context& context)
+      : cell_(cell), arguments_(arguments), tape_(tape), context_(context) {
+    if (!arguments.d_weights.kernel.given() || tape.visits.size() == 0) return;
+    const auto middle = std::partition(matrices_.begin(), matrices_.end(),
+                                       [](const MatrixGradient& m) { return m.skipping != Skipping::by_sample; });
+    batch_gradients_.gradients = {matrices_.begin(), middle};
+    sample_gradients_.gradients = {middle, matrices_.end()};
+  }
 
-  std::array matrices = matrix_gradients(cell, tape, arguments.d_weights);
-  const bool learns = arguments.d_weights.kernel.given() && tape.visits.size() > 0;
-  const auto end = learns ? matrices.end() : matrices.begin();
-  const auto middle =
-      std::partition(matrices.begin(), end, [](const MatrixGradient& m) { return m.skipping != Skipping::by_sample; });
-  BatchGradients<Compute<T>> batch_gradients{
-      .cell = cell, .tape = tape, .gradients = {matrices.begin(), middle}, .context = context};
-  SampleGradients<Compute<T>> sample_gradients{
-      .cell = cell, .tape = tape, .gradients = {middle, end}, .context = context};
+  /// The gradients and the loops take turns in the workspace, which has room for either after this.
+  TRAINKERN_DETAIL_NOINLINE void prepare(Workspace& workspace) {
+    allocate_for_gradients(workspace);
+    Arena::allocate(workspace, [&](Arena& arena) {
+      const Layout& layout = cell_.layout;
+      scratch_ = LoopScratch(arena, layout, tape_.steps, tape_.batch, groups_);
+      if (cell_.format.paired) {
+        const Index stride = operand_stride(cell_.format.words(layout.offset_of(layout.gate_count)));
+        scratch_.paired_d_sums = room_for<float>(arena, scratch_.first_row(groups_, tape_.batch), stride);
+      }
+      kernel_.allocate(arena, context_);
+      recurrent_kernel_.allocate(arena, context_);
+      if (kernel_.skipping() != Skipping::by_sample) return;
+      by_sample_.allocate(arena);
+      by_sample_.allocate_blocks(arena, groups_, context_);
+    });
+  }
 
-  LoopScratch scratch;
-  const auto for_loops = [&](Arena& arena) {
-    scratch = LoopScratch(arena, layout, tape.steps, tape.batch, groups);
-    if (cell.format.paired) {
-      const Index stride = operand_stride(cell.format.words(layout.offset_of(layout.gate_count)));
-      scratch.paired_d_sums = room_for<float>(arena, scratch.first_row(groups, tape.batch), stride);
-    }
-    kernel.allocate(arena, context);
-    recurrent_kernel.allocate(arena, context);
-    if (kernel.skipping() != Skipping::by_sample) return;
-    by_sample.allocate(arena);
-    by_sample.allocate_blocks(arena, groups, context);
-  };
-  const auto for_gradients = [&](Arena& arena) {
-    batch_gradients.allocate(arena);
-    sample_gradients.allocate(arena);
-  };
-  // The two take turns in the workspace, which has room for either from here on.
-  Arena::allocate(workspace, for_gradients);
-  Arena::allocate(workspace, for_loops);
-  if (phase == Phase::rehearsal) return;
+  void run(Workspace& workspace) {
+    prepare(workspace);
+    kernel_.pack_kept(context_);
+    recurrent_kernel_.pack_kept(context_);
+    for_each_group(context_, groups_, tape_.group_edges.data(), [&](Index group, Range samples, const Context& inner) {
+      const BackwardLoop<T> loop{.cell = cell_,
+                                 .kernel = kernel_,
+                                 .recurrent_kernel = recurrent_kernel_,
+                                 .by_sample = by_sample_,
+                                 .arguments = arguments_,
+                                 .tape = tape_,
+                                 .group = group,
+                                 .samples = samples,
+                                 .scratch = scratch_.for_group(group, samples),
+                                 .context = inner};
+      loop.run();
+    });
+    allocate_for_gradients(workspace);
+    batch_gradients_.accumulate();
+    sample_gradients_.accumulate();
+  }
 
-  kernel.pack_kept(context);
-  recurrent_kernel.pack_kept(context);
-  for_each_group(context, groups, tape.group_edges.data(), [&](Index group, Range samples, const Context& inner) {
-    const BackwardLoop<T> loop{.cell = cell,
-                               .kernel = kernel,
-                               .recurrent_kernel = recurrent_kernel,
-                               .by_sample = by_sample,
-                               .arguments = arguments,
-                               .tape = tape,
-                               .group = group,
-                               .samples = samples,
-                               .scratch = scratch.for_group(group, samples),
-                               .context = inner};
-    loop.run();
-  });
-  Arena::allocate(workspace, for_gradients);
-  batch_gradients.accumulate();
-  sample_gradients.accumulate();
-}
+ private:
+  using C = Compute<T>;
+
+  TRAINKERN_DETAIL_NOINLINE void allocate_for_gradients(Workspace& workspace) {
+    Arena::allocate(workspace, [&](Arena& arena) {
+      batch_gradients_.allocate(arena);
+      sample_gradients_.allocate(arena);
+    });
+  }
+
+  const FusedCell<C>& cell_;
+  const RnnBackward<T>& arguments_;
+  Recording<float>& tape_;
+  const Context& context_;
+
+  Index groups_ = tape_.group_edges.size() - 1;
+  Masks input_masks_ = arguments_.d_x.given() ? tape_.input_masks.get() : Masks();
+  MaskedWeights<C> kernel_{cell_, cell_.kernel_transposed, input_masks_, tape_.steps, tape_.batch};
+  MaskedWeights<C> recurrent_kernel_{cell_, cell_.recurrent_kernel_transposed, tape_.recurrent_masks.get(), tape_.steps,
+                                     tape_.batch};
+  SampleProducts<C> by_sample_{cell_, tape_.steps, tape_.batch};
+  LoopScratch scratch_;
+
+  std::array<MatrixGradient, 2> matrices_ = matrix_gradients(cell_, tape_, arguments_.d_weights);
+  BatchGradients<C> batch_gradients_{.cell = cell_, .tape = tape_, .gradients = {}, .context = context_};
+  SampleGradients<C> sample_gradients_{.cell = cell_, .tape = tape_, .gradients = {}, .context = context_};
+};
 
 }  // namespace trainkern::detail

@@ -160,59 +160,76 @@ struct ForwardLoop {
   }
 };
 
-/// `tape` is null in evaluation, which has no masks.
+/// One call's forward pass: its plan, its memory and its groups.
 template <class T>
-void fused_forward(Phase phase, const FusedCell<Compute<T>>& cell, const RnnForward<T>& arguments,
-                   Recording<float>* tape, Workspace& workspace, const Context& context) {
-  const Index steps = arguments.x.steps(), batch = arguments.x.batch();
-  const Index groups = group_count(cell, steps, batch, context);
-  MaskedWeights kernel(cell, cell.kernel, arguments.input_masks, steps, batch);
-  MaskedWeights recurrent_kernel(cell, cell.recurrent_kernel, arguments.recurrent_masks, steps, batch);
-  SampleProducts by_sample(cell, steps, batch);
-  LoopScratch scratch;
-  Visit* latest = nullptr;
-  Index* edges = nullptr;
-  Rows<float> records{.stride = cell.layout.template record_size<float>()};
-  Arena::allocate(workspace, [&](Arena& arena) {
-    scratch = LoopScratch(arena, cell.layout, steps, batch, groups);
-    latest = arena.take<Visit>(batch);
-    kernel.allocate(arena, context);
-    recurrent_kernel.allocate(arena, context);
-    if (kernel.skipping() == Skipping::by_sample) by_sample.allocate(arena);
-    if (tape != nullptr) return;
-    edges = arena.take<Index>(groups + 1);
-    records.data = arena.take<float>(scratch.first_row(groups, batch) * records.stride);
-  });
-  if (tape != nullptr) {
-    tape->reserve(cell.layout, arguments);
-    tape->group_edges.reserve_exactly(groups + 1);
-  }
-  if (phase == Phase::rehearsal) return;
+class FusedForward {
+ public:
+  /// `tape` is null in evaluation, which has no masks.
+  FusedForward(const FusedCell<Compute<T>>& cell, const RnnForward<T>& arguments, Recording<float>* tape,
+               const Context& context)
+      : cell_(cell), arguments_(arguments), tape_(tape), context_(context) {}
 
-  if (tape != nullptr) {
-    tape->start(cell.layout, arguments);
-    tape->group_edges.resize_for_overwrite(groups + 1);
-    edges = tape->group_edges.data();
-    records.data = tape->records.data();
+  /// Makes all the room, in the workspace and in the tape, and leaves what the tape holds alone.
+  TRAINKERN_DETAIL_NOINLINE void prepare(Workspace& workspace) {
+    Arena::allocate(workspace, [&](Arena& arena) {
+      scratch_ = LoopScratch(arena, cell_.layout, steps_, batch_, groups_);
+      latest_ = arena.take<Visit>(batch_);
+      kernel_.allocate(arena, context_);
+      recurrent_kernel_.allocate(arena, context_);
+      if (kernel_.skipping() == Skipping::by_sample) by_sample_.allocate(arena);
+      if (tape_ != nullptr) return;
+      edges_ = arena.take<Index>(groups_ + 1);
+      records_.data = arena.take<float>(scratch_.first_row(groups_, batch_) * records_.stride);
+    });
+    if (tape_ == nullptr) return;
+    tape_->reserve(cell_.layout, arguments_);
+    tape_->group_edges.reserve_exactly(groups_ + 1);
   }
-  find_group_edges(arguments, groups, edges);
-  kernel.pack_kept(context);
-  recurrent_kernel.pack_kept(context);
-  for_each_group(context, groups, edges, [&](Index group, Range samples, const Context& inner) {
-    const Index first_record = tape != nullptr ? samples.begin * steps : scratch.first_row(group, samples.begin);
-    const ForwardLoop<T> loop{.cell = cell,
-                              .kernel = kernel,
-                              .recurrent_kernel = recurrent_kernel,
-                              .by_sample = by_sample,
-                              .arguments = arguments,
-                              .tape = tape,
-                              .samples = samples,
-                              .scratch = scratch.for_group(group, samples),
-                              .latest = latest,
-                              .records = records.from(first_record),
-                              .context = inner};
-    loop.run();
-  });
-}
+
+  void run(Workspace& workspace) {
+    prepare(workspace);
+    if (tape_ != nullptr) {
+      tape_->start(cell_.layout, arguments_);
+      tape_->group_edges.resize_for_overwrite(groups_ + 1);
+      edges_ = tape_->group_edges.data();
+      records_.data = tape_->records.data();
+    }
+    find_group_edges(arguments_, groups_, edges_);
+    kernel_.pack_kept(context_);
+    recurrent_kernel_.pack_kept(context_);
+    for_each_group(context_, groups_, edges_, [&](Index group, Range samples, const Context& inner) {
+      const Index first_record = tape_ != nullptr ? samples.begin * steps_ : scratch_.first_row(group, samples.begin);
+      const ForwardLoop<T> loop{.cell = cell_,
+                                .kernel = kernel_,
+                                .recurrent_kernel = recurrent_kernel_,
+                                .by_sample = by_sample_,
+                                .arguments = arguments_,
+                                .tape = tape_,
+                                .samples = samples,
+                                .scratch = scratch_.for_group(group, samples),
+                                .latest = latest_,
+                                .records = records_.from(first_record),
+                                .context = inner};
+      loop.run();
+    });
+  }
+
+ private:
+  const FusedCell<Compute<T>>& cell_;
+  const RnnForward<T>& arguments_;
+  Recording<float>* tape_;
+  const Context& context_;
+
+  Index steps_ = arguments_.x.steps(), batch_ = arguments_.x.batch();
+  Index groups_ = group_count(cell_, steps_, batch_, context_);
+  MaskedWeights<Compute<T>> kernel_{cell_, cell_.kernel, arguments_.input_masks, steps_, batch_};
+  MaskedWeights<Compute<T>> recurrent_kernel_{cell_, cell_.recurrent_kernel, arguments_.recurrent_masks, steps_,
+                                              batch_};
+  SampleProducts<Compute<T>> by_sample_{cell_, steps_, batch_};
+  LoopScratch scratch_;
+  Visit* latest_ = nullptr;
+  Index* edges_ = nullptr;
+  Rows<float> records_{.stride = cell_.layout.template record_size<float>()};
+};
 
 }  // namespace trainkern::detail

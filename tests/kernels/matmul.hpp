@@ -1,0 +1,15 @@
+#pragma once
+
+#include <trainkern/matmul/packed_matrix.hpp>
+
+#include "kernels/instance.hpp"
+
+namespace trainkern {
+
+TEST_KERNEL(void detail::run_product(const detail::Product<double>&, const Context&));
+TEST_KERNEL(void detail::run_matmul(MatrixView<const double>, MatrixView<const double>, MatrixView<double>,
+                                    const MatmulOptions&, const Context&));
+TEST_KERNEL(class detail::PackedLayout<float>);
+TEST_KERNEL(class detail::PackedLayout<double>);
+
+}  // namespace trainkern
