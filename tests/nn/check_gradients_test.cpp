@@ -104,6 +104,7 @@ TEST(CheckGradients, ChecksAHashTableByKeyAndLeavesItWithoutNewKeys) {
     Tracked<HashEmbeddingLayer<float>> users{*this, "users", 3};
   } model;
   const std::vector<std::int64_t> keys{-8, Index{1} << 40, 12};
+  const Adam adam(model);
   const Snapshot before = snapshot(model);
   EXPECT_TRUE(passes(checked(model, [&] { return sum_of_sines<float>(*model.users, keys); })));
   const GradientCheck result = checked(model, [&] { return sum_of_sines<float>(*model.users, keys, 1); });
@@ -143,6 +144,31 @@ TEST(CheckGradients, PassesAKinkThatLiesWithinTheFirstStepAndAMaskedWeight) {
   model.weights.edit().eigen()(0, 7) = 0.002F;
   model.weights.edit().eigen()(0, 8) = masked;
   EXPECT_TRUE(passes(model.check([](double x) { return std::max(x, 0.0); }, [](double x) { return x > 0 ? 1.0 : 0; })));
+}
+
+TEST(CheckGradients, PassesManyKinksInFloatAndStillCatchesAFault) {
+  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+    Linear<float> linear(12, 24, SeedGenerator(seed));
+    const Matrix<float> x = Random(seed).matrix(64, 12), weights = Random(seed + 5).matrix(64, 24);
+    const auto weighted_relus = [&](float fault) {
+      Matrix<float> y(64, 24);
+      linear.forward(x, y);
+      float sum = 0;
+      for (Index i = 0; i < y.size(); ++i) {
+        sum += weights(i) * std::max(y(i), 0.0F);
+        y(i) = y(i) > 0 ? fault * weights(i) : 0;
+      }
+      linear.backward(x, y, {});
+      return sum;
+    };
+    EXPECT_TRUE(passes(checked(linear, [&] { return weighted_relus(1); })));
+    EXPECT_FALSE(checked(linear, [&] { return weighted_relus(1.03F); }));
+  }
+}
+
+TEST(CheckGradients, ALossThatIsRoughEverywhereDoesNotExcuseAWrongGradient) {
+  const auto rough = [](double x) { return x + 0.01 * std::sin(1e9 * x); };
+  EXPECT_FALSE(Elementwise<float>().check(rough, [](double) { return 2.0; }));
 }
 
 TEST(CheckGradients, ALossThatIsNotFiniteNeverPasses) {

@@ -31,7 +31,7 @@ struct GradientCheck {
   std::int64_t row = 0;  ///< 0 in a vector, and the key in a hash table.
   Index col = 0;
   double analytic = 0, numeric = 0;
-  double error = 0;  ///< Their relative difference, and infinite if either is not finite.
+  double error = 0;  ///< Their relative difference, less what a kink explains. Infinite if either is not finite.
 
   explicit operator bool() const { return passed; }
 
@@ -57,6 +57,7 @@ class GradientChecker {
     list_weights();
     step_ = options.step.value_or(all_double_ ? 1e-5 : 1e-2);
     tolerance_ = options.tolerance.value_or(all_double_ ? 1e-6 : 1e-2);
+    unmoved_loss_ = first;
     noise_ = rounding_error_of(first);
 
     GradientCheck worst{.error = -1};
@@ -88,6 +89,12 @@ class GradientChecker {
   /// What moving some elements up and down did to the loss, and what their gradients predict.
   struct Change {
     double measured = 0, predicted = 0, distance = 0;
+    double bend = 0;  // the second difference
+  };
+
+  struct Slope {
+    double value = 0;
+    double bend = 0;  // half the difference of the slopes on either side
   };
 
   double evaluate() {
@@ -148,12 +155,10 @@ class GradientChecker {
     weight->keys = state_.template values<std::int64_t>(state_.tensor(join_path(path, "keys")));
     std::unordered_map<std::int64_t, Index> row_of;
     for (Index r = 0; r < rows.rows(); ++r) row_of[weight->keys(r, 0)] = r;
-    try {
-      table.update_rows([&](std::int64_t key, auto /*weights*/, auto gradient) {
-        if (row_of.contains(key)) weight->add_gradient(row_of[key], gradient);
-      });
-    } catch (const NonFiniteGradient&) {
-      std::fill_n(weight->gradient.data(), rows.size(), std::nan(""));
+    const auto& sparse = static_cast<const Gradient<Compute<T>>&>(TrainableAccess::gradient(table)).sparse();
+    for (Index i = 0; i < sparse.size(); ++i) {
+      const auto found = row_of.find(sparse.ids()[i]);
+      if (found != row_of.end()) weight->add_gradient(found->second, sparse.values().row(i));
     }
   }
 
@@ -223,7 +228,9 @@ class GradientChecker {
           change.predicted += sign * (rounded - value) * weight.gradient[i];
         }
         weight.write(range.begin, moved);
-        change.measured += sign * evaluate();
+        const double loss = evaluate();
+        change.measured += sign * loss;
+        change.bend += loss - unmoved_loss_;
       }
     } catch (...) {
       weight.write(range.begin, original);
@@ -233,32 +240,45 @@ class GradientChecker {
     return change;
   }
 
-  /// If the first step fails, a longer one may beat the rounding, and shorter ones may stay clear of a kink or a bend.
+  Slope slope_at(const Weight& weight, Index element, double step) {
+    const Change change = move(weight, {element, element + 1}, step);
+    return Slope{.value = change.measured / change.distance, .bend = change.bend / change.distance};
+  }
+
+  /// If the first step fails, shorter ones stay clear of bends and kinks. The last is the shortest that still resolves
+  /// the gradient, and its difference from the one before it tells how far it may be off.
   GradientCheck compare(const Weight& weight, Index element) {
-    const Index row = element / weight.cols;
-    GradientCheck result{.passed = false,
-                         .path = weight.path,
-                         .row = weight.keys.given() ? weight.keys(row, 0) : row,
-                         .col = element % weight.cols,
-                         .analytic = weight.gradient[element],
-                         .numeric = std::nan(""),
-                         .error = Limits<double>::infinity};
+    const double analytic = weight.gradient[element];
     // Gradients below this floor are lost in the rounding of the loss, or beside the others of their weight.
     const double resolution = noise_ / (step_ * std::max(1.0, std::abs(weight.values[element])));
     const double floor = resolution / tolerance_ + weight.largest_gradient / 100 + Limits<double>::smallest_normal;
-    for (const double factor : {1.0, 4.0, 0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-10}) {
-      const Change change = move(weight, {element, element + 1}, factor * step_);
-      const double numeric = change.measured == 0 ? 0 : change.measured / change.distance;
-      // A short step resolves less, which must not let a wrong gradient pass by chance.
-      const double doubt = factor < 1 ? resolution / (4 * factor) : 0;
-      const double scale = std::max(std::abs(result.analytic), std::abs(numeric)) + floor;
-      const double error = (std::abs(result.analytic - numeric) + doubt) / scale;
-      if (factor == 1 || error < result.error) result.numeric = numeric;
-      if (error < result.error) result.error = error;
-      result.passed = result.error <= tolerance_;
-      if (result.passed) break;
+    const auto scale_with = [&](const Slope& slope) {
+      return std::max(std::abs(analytic), std::abs(slope.value)) + floor;
+    };
+
+    const bool is_masked = std::isinf(weight.values[element]);
+    Slope slope = is_masked ? Slope{} : slope_at(weight, element, step_);
+    double error = std::abs(analytic - slope.value) / scale_with(slope);
+    double doubt = 0;
+    for (double share = 0.25; share > 1e-4 && !(error <= tolerance_); share /= 4) {
+      const Slope longer = std::exchange(slope, slope_at(weight, element, share * step_));
+      const double kink = 2 * std::abs(slope.bend - longer.bend / 4);  // a smooth bend shrinks with the step
+      doubt = std::abs(slope.value - longer.value) + kink;
+      error = std::abs(analytic - slope.value) / scale_with(slope);
+      if (resolution / share > tolerance_ * scale_with(slope)) break;
     }
-    return result;
+    // The limit keeps a loss that is rough everywhere from excusing every gradient.
+    const double excused = std::min(doubt, weight.largest_gradient / 4);
+    if (error > tolerance_) error = std::max(error - excused / scale_with(slope), 0.0);
+
+    const Index row = element / weight.cols;
+    return GradientCheck{.passed = error <= tolerance_,
+                         .path = weight.path,
+                         .row = weight.keys.given() ? weight.keys(row, 0) : row,
+                         .col = element % weight.cols,
+                         .analytic = analytic,
+                         .numeric = slope.value,
+                         .error = std::isnan(error) ? Limits<double>::infinity : error};
   }
 
   Check check_{"check_gradients"};
@@ -267,7 +287,7 @@ class GradientChecker {
   StateSnapshot<std::void_t<Loss>> state_;
   std::vector<Weight> weights_;
   bool all_double_ = !std::is_same_v<std::invoke_result_t<Loss&>, float>;
-  double step_ = 0, tolerance_ = 0, noise_ = 0;
+  double step_ = 0, tolerance_ = 0, unmoved_loss_ = 0, noise_ = 0;
 };
 
 }  // namespace detail
