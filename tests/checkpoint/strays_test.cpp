@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <thread>
 #include <unordered_map>
@@ -69,7 +70,7 @@ struct InDeque : Sound {
 };
 template <class Sequence>
 struct InSequence : Sound {
-  static constexpr bool certain = false;
+  static constexpr bool certain = std::ranges::contiguous_range<Sequence>;
   InSequence() {
     for (int i = 0; i < 3; ++i) layers.push_back(new_layer());
   }
@@ -212,13 +213,15 @@ TEST_F(Strays, ModelsSideBySideAreNone) {
   expect_sound(*on_heap);
 }
 
-TEST_F(Strays, ASmallVectorDoesNotMakeANeighbourOne) {
+TEST_F(Strays, AVectorOfAPointersSizeDoesNotMakeANeighbourOne) {
   struct Model : Sound {
-    std::vector<Index> sizes{2};
+    std::vector<std::uintptr_t> sizes{2};
   } model;
-  const auto untrained = new_layer(), trained = new_layer();
+  const auto trained = new_layer();
   const Adam other(*trained);
   run_backward(*trained);
+  expect_sound(model);
+  const auto for_the_next_phase = new_layer();
   expect_sound(model);
 }
 
@@ -246,6 +249,17 @@ TEST_F(Strays, AStandaloneMemberIsLeftOut) {
   model.layer.set_standalone();
   expect_sound(model);
   EXPECT_EQ(read_tensors(file).size(), 2U);
+}
+
+TEST_F(Strays, TheGeneratorOfAPlainLayerGoesWithThatLayer) {
+  struct Model : Sound {
+    ResidualDropout<float> dropout{0.5, SeedGenerator(1)};
+  } model;
+  Matrix<float> x = Matrix<float>::Ones(1, 2);
+  model.dropout.forward({.x = x, .out = x});
+  EXPECT_REFUSED("Tracked<trainkern::ResidualDropout<float>", save(file, model));
+  model.dropout.set_standalone();
+  expect_sound(model);
 }
 
 TEST_F(Strays, APartMayPointToItsModelAndItsSiblings) {

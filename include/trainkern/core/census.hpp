@@ -3,11 +3,14 @@
 // The list of living objects that may have state to save, and that no model holds. C++ gives a class no way to list its
 // members, so module/strays.hpp searches here for those that a model has all the same. No result depends on the list.
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <typeinfo>
+
+#include "trainkern/core/compiler.hpp"
 
 namespace trainkern::detail {
 
@@ -35,7 +38,8 @@ struct CensusRecord {
   std::uint64_t number = 0;       ///< In the order of construction.
   std::uint64_t last_inside = 0;  ///< If a holder constructed it, the last number that was given out meanwhile.
   const void* thread = nullptr;   ///< That constructed it.
-  bool is_model = false;          ///< It has been walked, saved, loaded or optimized as a model of its own.
+  bool on_stack = false, standalone = false;
+  bool is_model = false;  ///< It has been walked, saved, loaded or optimized as a model of its own.
 };
 
 /// A member that keeps its object on the list, until leave() or its end.
@@ -49,6 +53,9 @@ class CensusEntry {
     const std::scoped_lock guard(list().mutex);
     record_.number = ++list().count;
     record_.thread = this_thread();
+    constexpr std::uintptr_t few_frames = 1 << 18;
+    const std::uintptr_t frame = Extent::of(&guard).begin, address = record_.extent.begin;
+    record_.on_stack = std::max(frame, address) - std::min(frame, address) < few_frames;
     link_to_this_ = &list().first;
     next_ = list().first;
     if (next_ != nullptr) next_->link_to_this_ = &next_;
@@ -72,17 +79,36 @@ class CensusEntry {
     if (next_ != nullptr) next_->link_to_this_ = link_to_this_;
   }
 
+  void note_standalone() const {
+    const std::scoped_lock guard(list().mutex);
+    record_.standalone = true;
+  }
+
   /// Every walk calls this, so it takes no lock.
   void note_use_as_model() const {
     if (!is_model_) is_model_ = true;
   }
 
-  /// Returns use(record, the last number that has been given out), which may change the record.
-  template <class Use>
-  auto with_record(const Use& use) const {
+  /// Notes that the modules which this thread has made since this one are the work of its constructor.
+  void note_end_of_construction() const {
     const std::scoped_lock guard(list().mutex);
-    return use(record_, list().count);
+    record_.last_inside = list().count;
   }
+
+  TRAINKERN_DETAIL_NOINLINE void note_class(const std::type_info& type, Extent extent, bool is_layer) const {
+    const std::scoped_lock guard(list().mutex);
+    if (record_.type != nullptr && extent.size <= record_.extent.size) return;
+    if (is_layer && record_.type == nullptr) record_.layer = extent;
+    record_.extent = extent;
+    record_.type = &type;
+  }
+
+  [[nodiscard]] CensusRecord record() const {
+    const std::scoped_lock guard(list().mutex);
+    return record_;
+  }
+
+  mutable std::atomic<bool> searched = false;  ///< For strays, and none was found.
 
   /// Calls visit(record) for all on the list.
   template <class Visit>

@@ -94,7 +94,7 @@ class Module : public detail::MemberOwner {
 
   /// Declares it a model of its own, such as a teacher. A Module may then have it as a plain member or point to it, and
   /// neither trains nor saves it.
-  void set_standalone() const { census_.leave(); }
+  void set_standalone() const { census_.note_standalone(); }
 
   /// A table of the parameters' paths, types, shapes and counts, with totals.
   [[nodiscard]] std::string summary() const { return detail::summarize(*listing()); }
@@ -161,8 +161,8 @@ class AsModel {
  public:
   template <class T>
   requires std::is_convertible_v<T&&, Base&> AsModel(T&& model) : model_(model) {
-    if constexpr (std::is_base_of_v<Module, std::remove_cvref_t<T>>) MemberOwner::note_class(model);
-    model_.census_.note_use_as_model();
+    if constexpr (std::is_base_of_v<Module, std::remove_cvref_t<T>>) note_class(model);
+    census_of(model_).note_use_as_model();
   }
 
   operator Base&() const { return model_; }

@@ -3,12 +3,14 @@
 // Finds strays: modules that a model has as plain members or behind pointers, and so would neither train nor save.
 //
 // A plain member is found by its address, and what a tracked module made in its constructor by the order of
-// construction. Both are certain. For the rest, the model's own bytes are compared with the addresses of modules that
-// nobody uses as a model. No pointer that is found there is ever followed.
+// construction. Both are certain. For the rest, the model's own bytes are compared with the addresses and the number of
+// the modules that nobody uses as a model. No pointer that is found there is ever followed.
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -17,36 +19,35 @@
 
 namespace trainkern::detail {
 
-/// The search in one module of a model.
+/// The search in one module of a model, among the objects on the census.
 class StraySearch {
  public:
-  explicit StraySearch(const MemberOwner& owner)
-      : owner_(owner), record_(owner.census_.with_record([](const CensusRecord& record, auto) { return record; })) {
+  StraySearch(const MemberOwner& owner, const std::vector<CensusRecord>& loose)
+      : owner_(owner), loose_(loose), record_(owner.census_.record()) {
     // A class that has never been seen has no tracked member, so it starts with a plain one or has none.
     if (record_.type == nullptr && typeid(owner) != typeid(Module)) record_.extent.size = sizeof(Module) + 1;
+    if (record_.type != nullptr) read_plain_words();
+    std::size_t candidates = 0;
+    for (const CensusRecord& other : loose) candidates += may_have_made(other) ? 1U : 0U;
+    look_for_containers(candidates);
   }
 
-  /// The first of `loose` that belongs to this module and has something to lose, or null.
-  [[nodiscard]] const CensusRecord* find_among(const std::vector<CensusRecord>& loose) const {
-    const std::vector<std::uintptr_t> words = plain_words();
-    const auto made_later = [&](const CensusRecord& other) { return may_have_made(other); };
-    const bool has_container = has_container_for(words, std::count_if(loose.begin(), loose.end(), made_later));
-    for (const CensusRecord& other : loose) {
-      if (other.module == nullptr) {
-        if (is_plain(other.extent.begin) && !is_saved_generator(other.extent.begin)) return &other;
-        continue;
-      }
-      const auto is_address = [&](std::uintptr_t word) {
-        return word == other.extent.begin || word == reinterpret_cast<std::uintptr_t>(other.module);
-      };
-      const bool pointed_to = !other.is_model && std::any_of(words.begin(), words.end(), is_address);
-      const bool belongs = is_plain(other.extent.begin) || made_in_constructor(other);
-      if ((belongs || (pointed_to && may_have_made(other))) && has_state(module_of(other))) return &other;
-      // A module from elsewhere, or one that may lie in a container, counts once it has a gradient that nobody uses.
-      const bool may_belong = pointed_to || (has_container && may_have_made(other));
-      if (may_belong && other.thread == CensusEntry::this_thread() && has_gradient(module_of(other))) return &other;
-    }
-    return nullptr;
+  /// Whether `other` belongs to this module, and has something to lose.
+  [[nodiscard]] bool is_stray(const CensusRecord& other) const {
+    if (other.module == nullptr) return is_plain(other.extent.begin) && !is_saved_generator(other.extent.begin);
+    if (other.standalone) return false;
+    if (is_plain(other.extent.begin) || made_in_constructor(other)) return has_state(module_of(other));
+    if (other.is_model) return false;
+
+    const auto is_address = [&](std::uintptr_t word) {
+      return word == other.extent.begin || word == reinterpret_cast<std::uintptr_t>(other.module);
+    };
+    const bool pointed_to = std::any_of(words_.begin(), words_.end(), is_address);
+    if (may_have_made(other) && pointed_to) return has_state(module_of(other));
+    if (other.thread != CensusEntry::this_thread()) return false;  // it may be at work there
+    if (may_have_made(other) && has_vector_of_all_) return has_state(module_of(other));
+    const bool may_belong = pointed_to || (may_have_made(other) && has_small_container_);
+    return may_belong && has_unused_gradient(module_of(other));
   }
 
   static const Module& module_of(const CensusRecord& record) {
@@ -63,10 +64,14 @@ class StraySearch {
     std::vector<Extent> generators;
   };
 
-  /// Whether the address lies in a generator that this module's save_state writes.
+  /// Whether the address lies in a generator that this module's save_state writes, or that a plain sub-module saves.
   [[nodiscard]] bool is_saved_generator(std::uintptr_t address) const {
     TensorCount tensors;
     ModuleState::save_own(module_of(record_), StateWriter(tensors));
+    for (const CensusRecord& other : loose_) {
+      if (other.module != nullptr && is_plain(other.extent.begin))
+        ModuleState::save(module_of(other), StateWriter(tensors));
+    }
     const auto holds_it = [address](const Extent& generator) { return generator.contains(address); };
     return std::any_of(tensors.generators.begin(), tensors.generators.end(), holds_it);
   }
@@ -78,23 +83,26 @@ class StraySearch {
   }
 
   /// A model that this module is a part of does not count.
-  [[nodiscard]] bool has_gradient(const Module& module) const {
+  [[nodiscard]] bool has_unused_gradient(const Module& module) const {
     const auto listing = Listing::of(module);
     const auto is_owner = [&](const auto& entry) { return entry.module.get() == &owner_; };
     if (std::any_of(listing->modules.begin(), listing->modules.end(), is_owner)) return false;
-    const auto has_one = [](const auto& entry) { return entry.trainable->squared_grad_norm() != 0; };
-    return std::any_of(listing->trainables.begin(), listing->trainables.end(), has_one);
+    const auto has_gradient = [](const auto& entry) { return entry.trainable->squared_grad_norm() != 0; };
+    return std::any_of(listing->trainables.begin(), listing->trainables.end(), has_gradient);
+  }
+
+  [[nodiscard]] bool made_later(const CensusRecord& other) const {
+    return other.module != nullptr && other.thread == record_.thread && other.number > record_.number;
   }
 
   [[nodiscard]] bool made_in_constructor(const CensusRecord& other) const {
-    return other.thread == record_.thread && other.number > record_.number && other.number <= record_.last_inside;
+    return made_later(other) && other.number <= record_.last_inside;
   }
 
   /// Another of the same class is taken for a twin.
   [[nodiscard]] bool may_have_made(const CensusRecord& other) const {
     const bool twin = other.type != nullptr && record_.type != nullptr && *other.type == *record_.type;
-    return other.module != nullptr && !other.is_model && !twin && other.thread == record_.thread &&
-           other.number > record_.number;
+    return made_later(other) && !other.is_model && !other.standalone && !other.on_stack && !twin;
   }
 
   /// Whether the address lies in this module, and in none of the parts that the library has put there.
@@ -107,34 +115,35 @@ class StraySearch {
     return true;
   }
 
-  /// The module's plain members, as numbers of a pointer's size.
-  [[nodiscard]] std::vector<std::uintptr_t> plain_words() const {
-    std::vector<std::uintptr_t> words;
-    if (record_.type == nullptr) return words;
-    const auto* const bytes = static_cast<const std::byte*>(dynamic_cast<const void*>(&owner_));
-    const std::size_t start = record_.extent.begin - reinterpret_cast<std::uintptr_t>(bytes);
+  void read_plain_words() {
+    const auto* const object = static_cast<const std::byte*>(dynamic_cast<const void*>(&owner_));
+    const std::byte* const bytes = object + (record_.extent.begin - reinterpret_cast<std::uintptr_t>(object));
     for (std::size_t offset = 0; offset < record_.extent.size; offset += sizeof(std::uintptr_t)) {
       if (is_plain(record_.extent.begin + offset))
-        std::memcpy(&words.emplace_back(), bytes + start + offset, sizeof(std::uintptr_t));
+        std::memcpy(&words_.emplace_back(), bytes + offset, sizeof(std::uintptr_t));
     }
-    return words;
   }
 
-  /// Whether the words look like a standard container of at most `most` elements: a pointer that is followed by the end
-  /// of so many pointers, with or without a name each, or by their count.
-  static bool has_container_for(const std::vector<std::uintptr_t>& words, std::ptrdiff_t most) {
+  /// A standard container has a pointer, and then the end of its elements or their count.
+  void look_for_containers(std::size_t modules) {
     constexpr std::uintptr_t lowest_address = 1 << 16;
-    constexpr std::uintptr_t element_bytes = sizeof(std::string) + sizeof(std::shared_ptr<Module>);
-    const auto count = static_cast<std::uintptr_t>(most);
-    const auto starts_container = [&](std::uintptr_t pointer, std::uintptr_t next) {
-      if (pointer < lowest_address || pointer % alignof(void*) != 0) return false;
-      return (next > pointer && next - pointer <= count * element_bytes) || (next > 0 && next <= count);
-    };
-    return std::adjacent_find(words.begin(), words.end(), starts_container) != words.end();
+    constexpr std::size_t unique = sizeof(std::unique_ptr<Module>), shared = sizeof(std::shared_ptr<Module>);
+    for (std::size_t i = 1; i < words_.size(); ++i) {
+      const std::uintptr_t pointer = words_[i - 1], next = words_[i], bytes = next - pointer;
+      if (pointer < lowest_address || pointer % alignof(void*) != 0 || next == 0 || bytes == 0) continue;
+      if (bytes <= modules * (sizeof(std::string) + shared) || next <= modules) has_small_container_ = true;
+      // Only at the first search, so that chance cannot cost a run its checkpoint.
+      if (!owner_.census_.searched && (bytes == modules * unique || bytes == modules * shared))
+        has_vector_of_all_ = true;
+    }
   }
 
   const MemberOwner& owner_;
+  const std::vector<CensusRecord>& loose_;
   CensusRecord record_;
+  std::vector<std::uintptr_t> words_;  // the plain members
+  bool has_small_container_ = false;   // with no more elements than there are modules that it may have made
+  bool has_vector_of_all_ = false;     // of exactly so many pointers
 };
 
 /// Throws Error if any module of the model has a stray with weights or saved state.
@@ -144,17 +153,20 @@ TRAINKERN_DETAIL_COLD void refuse_strays(const FunctionName& function, const Mod
   CensusEntry::for_each([&](const CensusRecord& record) {
     if (record.module != static_cast<const MemberOwner*>(&model)) loose.push_back(record);
   });
-  if (loose.empty()) return;
   const auto listing = Listing::of(model);
   for (const auto& [path, module] : listing->modules) {
-    const CensusRecord* const stray = StraySearch(*module).find_among(loose);
-    if (stray == nullptr) continue;
-    const std::string owner = path.empty() ? "the model" : "the module \"" + path + "\"";
-    if (stray->module == nullptr) fail(function, owner, " has ", stray->complaint);
-    const std::string type = type_name(typeid(StraySearch::module_of(*stray)));
-    fail(function, owner, " has a ", type, " as a plain member or behind a pointer, where it is neither trained nor ",
-         "saved: hold it in a Tracked<", type, ">, or several in a TrackedVector or TrackedMap. If it is a model of ",
-         "its own, call its set_standalone()");
+    const StraySearch search(*module, loose);
+    for (const CensusRecord& other : loose) {
+      if (!search.is_stray(other)) continue;
+      const std::string owner = path.empty() ? "the model" : "the module \"" + path + "\"";
+      if (other.module == nullptr) fail(function, owner, " has ", other.complaint);
+      const Module& stray = StraySearch::module_of(other);
+      const std::string type = type_name(typeid(stray));
+      fail(function, owner, " has a ", type, " as a plain member or behind a pointer, where it is neither trained nor ",
+           "saved: hold it in a Tracked<", type, ">, or several in a TrackedVector or TrackedMap. If it is a model of ",
+           "its own, call its set_standalone()");
+    }
+    census_of(*module).searched = true;
   }
 }
 

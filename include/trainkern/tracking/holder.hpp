@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -45,7 +46,7 @@ class Slot {
     } else if constexpr (std::is_base_of_v<MemberOwner, T>) {
       const NestedConstruction counted;
       const auto owner = std::make_shared<T>(std::forward<Arguments>(arguments)...);
-      NestedConstruction::finish(*owner);
+      census_of(*owner).note_end_of_construction();
       return Slot({}, owner);
     } else if constexpr (is_object<T>) {
       return Slot({}, std::make_shared<T>(std::forward<Arguments>(arguments)...));
@@ -101,58 +102,116 @@ class Slot {
   bool counted_ = false;
 };
 
-/// The base of Tracked and the tracked containers: every change of their slots goes through an Exchange.
-class Holder : public Member {
- protected:
-  /// Slots that leave a holder and slots that enter it, each given as a function that calls visit(key, slot).
-  ///
-  /// The constructor throws if the ledger refuses. After commit() the holder must move the slots without fail.
-  template <class Leaving, class Entering>
-  class Exchange {
-   public:
-    Exchange(std::string_view function, const Holder& holder, Leaving leaving, Entering entering)
-        : ledger_(holder.ledger_), leaving_(leaving), entering_(entering) {
-      if (!ledger_) return;
-      counted_ = ledger_->host || !DoNotTrack::active();
-      auto& change = change_.emplace(*ledger_, function);
+/// Slots that leave a holder and slots that enter it, each given as a function that calls visit(key, slot).
+///
+/// The constructor throws if the ledger refuses. After commit() the holder must move the slots without fail.
+template <class Leaving, class Entering>
+class Exchange {
+ public:
+  Exchange(std::string_view function, std::shared_ptr<Ledger> ledger, Leaving leaving, Entering entering)
+      : ledger_(std::move(ledger)), leaving_(leaving), entering_(entering) {
+    if (!ledger_) return;
+    counted_ = ledger_->owner || !DoNotTrack::active();
+    auto& change = change_.emplace(*ledger_, function);
 
-      auto remove = leaf_walk([&](const auto& pointer) { change.remove(Identity::of(*pointer)); });
-      remove.counted_only = true;
-      leaving_([&](const auto& key, const auto& slot) { remove.slot(key, slot); });
+    auto remove = leaf_walk([&](const auto& pointer) { change.remove(Identity::of(*pointer)); });
+    remove.counted_only = true;
+    leaving_([&](const auto& key, const auto& slot) { remove.slot(key, slot); });
 
-      std::string path;  // building it checks the keys, which only a Module needs
-      auto add = leaf_walk([&](const auto& pointer) {
-        note_class(*pointer);
-        change.add(AnyObject(pointer));
-      });
-      add.path = ledger_->host ? &path : nullptr;
-      add.function = function;
-      if (counted_) entering_([&](const auto& key, const auto& slot) { add.slot(key, slot); });
-      change.check();
+    std::string path;  // building it checks the keys, which only a Module needs
+    auto add = leaf_walk([&]<class T>(const std::shared_ptr<T>& pointer) {
+      if constexpr (std::is_base_of_v<MemberOwner, T>) {
+        if (census_of(*pointer).listed()) note_class(*pointer);
+      }
+      change.add(AnyObject(pointer));
+    });
+    add.path = ledger_->owner ? &path : nullptr;
+    add.function = function;
+    if (counted_) entering_([&](const auto& key, const auto& slot) { add.slot(key, slot); });
+    change.check();
+  }
+
+  void commit() {
+    if (!change_) return;
+    change_->commit();
+    leaving_([](const auto&, auto& slot) { slot.bind(nullptr, false); });
+    entering_([&](const auto&, auto& slot) { slot.bind(ledger_, counted_); });
+  }
+
+ private:
+  std::shared_ptr<Ledger> ledger_;
+  Leaving leaving_;
+  Entering entering_;
+  std::optional<Ledger::Change<>> change_;
+  bool counted_ = false;
+};
+
+inline constexpr auto no_slots = [](auto&&) {};
+
+template <class Key, class T>
+auto one_slot(const Key& key, Slot<T>& slot) {
+  return [&key, &slot](auto&& visit) { visit(key, slot); };
+}
+
+/// The slots of a sequence, or of a range of iterators into one.
+template <class Slots>
+auto each_slot(Slots&& slots) {
+  return [first = std::begin(slots), last = std::end(slots)](auto&& visit) {
+    for (auto slot = first; slot != last; ++slot) {
+      if constexpr (requires { **slot; }) {
+        visit(nullptr, **slot);
+      } else {
+        visit(nullptr, *slot);
+      }
     }
-
-    void commit() {
-      if (!change_) return;
-      change_->commit();
-      leaving_([](const auto&, auto& slot) { slot.bind(nullptr, false); });
-      entering_([&](const auto&, auto& slot) { slot.bind(ledger_, counted_); });
-    }
-
-   private:
-    std::shared_ptr<Ledger> ledger_;
-    Leaving leaving_;
-    Entering entering_;
-    std::optional<Ledger::Change<>> change_;
-    bool counted_ = false;
   };
+}
 
+/// The positions of a standard container for which wanted(position) holds.
+template <class Container, class Wanted>
+std::vector<typename Container::iterator> positions_in(Container& slots, const Wanted& wanted) {
+  std::vector<typename Container::iterator> positions;
+  for (auto position = slots.begin(); position != slots.end(); ++position)
+    if (wanted(position)) positions.push_back(position);
+  return positions;
+}
+
+/// The same from `first` to `last`. Erasing nothing turns a const_iterator into an iterator.
+template <class Container, class Iterator>
+std::vector<typename Container::iterator> positions_in(Container& slots, Iterator first, Iterator last) {
+  std::vector<typename Container::iterator> positions;
+  for (auto position = slots.erase(first, first); position != last; ++position) positions.push_back(position);
+  return positions;
+}
+
+/// The base of Tracked and the tracked containers: every change of their slots goes through an Exchange.
+template <class Self>
+class Holder : public Member {
+ public:
+  /// If either side refuses, neither changes.
+  void swap(Self& other) {
+    if (ledger_ == other.ledger_) {
+      HolderAccess::swap_slots(self(), other);
+      return reordered();
+    }
+    Self for_this(other), for_other(self());
+    Exchange first("swap", ledger_, all(self()), all(for_this));
+    Exchange second("swap", other.ledger_, all(other), all(for_other));
+    first.commit();
+    second.commit();
+    HolderAccess::swap_slots(self(), for_this);
+    HolderAccess::swap_slots(other, for_other);
+  }
+  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
+  friend void swap(Self& a, Self& b) { a.swap(b); }
+
+ protected:
   Holder() = default;
   explicit Holder(Tracker& tracker) : ledger_(tracker.ledger_) {}
 
-  template <class Leaf>
-  Holder(std::string_view function, MemberOwner& owner, std::string_view name, std::type_identity<Leaf>)
+  Holder(std::string_view function, MemberOwner& owner, std::string_view name)
       : Member(function, owner, name), ledger_(owner.ledger()) {
-    static_assert(std::is_base_of_v<Trackable, Leaf>,
+    static_assert(std::is_base_of_v<Trackable, LeafOf<Self>>,
                   "the holders of a Module hold Modules: keep numbers in a Saved member, and give each "
                   "Parameter a Module");
   }
@@ -161,68 +220,13 @@ class Holder : public Member {
 
   template <class Leaving, class Entering>
   void exchange(std::string_view function, Leaving leaving, Entering entering) {
-    Exchange<Leaving, Entering>(function, *this, leaving, entering).commit();
+    Exchange<Leaving, Entering>(function, ledger_, leaving, entering).commit();
   }
 
-  static constexpr auto nothing = [](auto&&) {};
-
-  template <class Key, class T>
-  static auto one(const Key& key, Slot<T>& slot) {
-    return [&key, &slot](auto&& visit) { visit(key, slot); };
-  }
-
-  template <class Iterator>
-  static auto each(Iterator first, Iterator last) {
-    return [first, last](auto&& visit) {
-      for (Iterator slot = first; slot != last; ++slot) visit(nullptr, *slot);
-    };
-  }
-
-  /// The slots at these positions of a sequence.
-  template <class Iterator>
-  static auto each(const std::vector<Iterator>& positions) {
-    return [&positions](auto&& visit) {
-      for (const Iterator& slot : positions) visit(nullptr, *slot);
-    };
-  }
-
-  /// The positions of a standard container for which wanted(position) holds.
-  template <class Container, class Wanted>
-  static std::vector<typename Container::iterator> positions_in(Container& slots, const Wanted& wanted) {
-    std::vector<typename Container::iterator> positions;
-    for (auto position = slots.begin(); position != slots.end(); ++position)
-      if (wanted(position)) positions.push_back(position);
-    return positions;
-  }
-
-  template <class Self>
-  static auto all(Self& holder) {
-    return [&holder](auto&& visit) { HolderAccess::for_each_slot(holder, visit); };
-  }
-
-  /// Gives `self` the contents of `fresh`, which has no ledger and is left with the old ones.
-  template <class Self>
-  static void take(std::string_view function, Self& self, Self& fresh) {
-    self.exchange(function, all(self), all(fresh));
-    HolderAccess::swap_slots(self, fresh);
-  }
-
-  /// If either side refuses, neither changes.
-  template <class Self>
-  static void swap_contents(std::string_view function, Self& a, Self& b) {
-    if (a.ledger_ == b.ledger_) {
-      HolderAccess::swap_slots(a, b);
-      a.reordered();
-      return;
-    }
-    Self for_a(b), for_b(a);
-    using All = decltype(all(a));
-    Exchange<All, All> first(function, a, all(a), all(for_a));
-    Exchange<All, All> second(function, b, all(b), all(for_b));
-    first.commit();
-    second.commit();
-    HolderAccess::swap_slots(a, for_a);
-    HolderAccess::swap_slots(b, for_b);
+  /// Takes the contents of `fresh`, which has no ledger and is left with the old ones.
+  void take(std::string_view function, Self& fresh) {
+    exchange(function, all(self()), all(fresh));
+    HolderAccess::swap_slots(self(), fresh);
   }
 
   void reordered() const {
@@ -230,31 +234,29 @@ class Holder : public Member {
   }
 
   /// For destructors: it cannot be refused.
-  template <class Self>
-  static void let_go(Self& self) {
-    if (!self.ledger_) return;
-    self.reordered();
-    auto release = leaf_walk([&](const auto& pointer) { self.ledger_->release(Identity::of(*pointer)); });
+  void let_go() {
+    if (!ledger_) return;
+    reordered();
+    auto release = leaf_walk([&](const auto& pointer) { ledger_->release(Identity::of(*pointer)); });
     release.counted_only = true;
-    release(self);
-    all(self)([](const auto&, auto& slot) { slot.bind(nullptr, false); });
-  }
-
-  template <class Self>
-  static void list_children(const Self& self, Contents& contents, std::string& path) {
-    auto walk = leaf_walk([&](const auto& pointer) { contents.add_child(path, AnyObject(pointer)); });
-    walk.path = &path;
-    walk(self);
+    release(self());
+    all(self())([](const auto&, auto& slot) { slot.bind(nullptr, false); });
   }
 
  private:
   friend struct HolderAccess;
 
-  template <class T>
-  static void note_class(const T& object) {
-    if constexpr (std::is_base_of_v<MemberOwner, T>) {
-      if (static_cast<const MemberOwner&>(object).census_.listed()) MemberOwner::note_class(object);
-    }
+  Self& self() { return static_cast<Self&>(*this); }
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(Self); }
+
+  void list(Contents& contents, std::string& path) override {
+    auto walk = leaf_walk([&](const auto& pointer) { contents.add_child(path, AnyObject(pointer)); });
+    walk.path = &path;
+    walk(self());
+  }
+
+  static auto all(Self& holder) {
+    return [&holder](auto&& visit) { HolderAccess::for_each_slot(holder, visit); };
   }
 
   std::shared_ptr<Ledger> ledger_;

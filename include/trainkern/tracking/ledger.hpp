@@ -16,22 +16,7 @@
 
 namespace trainkern::detail {
 
-/// What a Module adds to the books that it keeps of its children.
-class LedgerHost {
- public:
-  /// The message of the lock that applies, or null.
-  [[nodiscard]] virtual const std::string* lock_message() const = 0;
-  /// Throws Error to keep a new object out.
-  virtual void admit(std::string_view function, const AnyObject& object) = 0;
-  virtual void entered(const AnyObject& object) = 0;
-  virtual void left(const AnyObject& object) = 0;
-  virtual void changed() = 0;
-  /// From now on the ledger has no host.
-  virtual void owner_ends() = 0;
-
- protected:
-  ~LedgerHost() = default;
-};
+class MemberOwner;
 
 /// The books of a Tracker or Module: who is held how often, and in which stores. Holders share it, so that
 /// they may outlive its owner.
@@ -68,7 +53,9 @@ class Ledger {
 
   std::list<Store> stores;
   std::optional<std::string> lock;
-  LedgerHost* host = nullptr;
+  const MemberOwner* owner = nullptr;  ///< Null for a Tracker's, and once the Module has ended.
+
+  virtual ~Ledger() = default;
 
   [[nodiscard]] bool empty() const { return entries_.empty(); }
 
@@ -83,16 +70,22 @@ class Ledger {
     Entry& entry = found->second;
     if (--entry.references > 0) return;
     for (const Place& place : entry.places) place.store->objects.erase(place.position);
-    if (host) host->left(entry.object);
+    left(entry.object);
     const AnyObject last_share = std::move(entry.object);  // its destructor may come back here
     entries_.erase(found);
   }
 
-  void changed() const {
-    if (host) host->changed();
-  }
+  // What a Module adds to the books that it keeps of its children.
+  virtual void changed() const {}
+  virtual void left(const AnyObject& /*object*/) {}
 
  private:
+  virtual void entered(const AnyObject& /*object*/) {}
+  /// Throws Error to keep a new object out.
+  virtual void admit(std::string_view /*function*/, const AnyObject& /*object*/) {}
+  /// That of the lock that applies, or null.
+  [[nodiscard]] virtual const std::string* lock_message() const { return lock ? &*lock : nullptr; }
+
   std::unordered_map<Identity, Entry, Identity::Hash> entries_;
 };
 
@@ -123,7 +116,7 @@ class Ledger::Change {
 
   /// Takes a reference. The object joins `store`, or else the first store that matches it.
   void add(const AnyObject& object, Store* store = nullptr) {
-    if (ledger_.host && !ledger_.find(object.identity())) ledger_.host->admit(function_, object);
+    if (!ledger_.find(object.identity())) ledger_.admit(function_, object);
     added_.push_back(nullptr);  // first, so that an entry is never made without being noted
     Entry& entry = ledger_.entries_.try_emplace(object.identity(), Entry{object}).first->second;
     added_.back() = &entry;
@@ -157,7 +150,7 @@ class Ledger::Change {
         if (next != vacated.end()) {
           arrival.before = next->position;
           ++next;
-        } else if (const std::string* message = lock_message()) {
+        } else if (const std::string* message = ledger_.lock_message()) {
           fail(function_, *message);
         }
       }
@@ -172,7 +165,7 @@ class Ledger::Change {
     for (Entry* entry : std::exchange(added_, {})) {
       entry->arriving = 0;
       ++entry->references;
-      if (entry->references == 1 && ledger_.host) ledger_.host->entered(entry->object);
+      if (entry->references == 1) ledger_.entered(entry->object);
     }
     for (const Entry* entry : std::exchange(removed_, {})) ledger_.release(entry->object.identity());
     ledger_.changed();
@@ -189,11 +182,6 @@ class Ledger::Change {
     for (Store& store : ledger_.stores)
       if (store.matches(object)) return &store;
     return nullptr;
-  }
-
-  [[nodiscard]] const std::string* lock_message() const {
-    if (ledger_.host) return ledger_.host->lock_message();
-    return ledger_.lock ? &*ledger_.lock : nullptr;
   }
 
   Ledger& ledger_;

@@ -4,7 +4,6 @@
 
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -24,7 +23,6 @@ class Module;
 
 namespace trainkern::detail {
 
-class MemberOwner;
 class StraySearch;
 
 /// A base of the library's own layers, whose plain members need no search.
@@ -47,9 +45,6 @@ class NestedConstruction {
   ~NestedConstruction() { --depth(); }
   NestedConstruction(const NestedConstruction&) = delete;
   NestedConstruction& operator=(const NestedConstruction&) = delete;
-
-  /// Notes that this thread's new modules up to now are the work of this owner's constructor.
-  static void finish(const MemberOwner& owner);
 
  private:
   static std::size_t& depth() {
@@ -128,41 +123,24 @@ class MemberOwner : public Trackable {
   explicit MemberOwner(std::size_t bytes) : census_(CensusRecord{.module = this, .extent = Extent::of(this, bytes)}) {}
   TRAINKERN_DETAIL_NOINLINE ~MemberOwner() override {
     for (Member* member = first_member_; member != nullptr; member = member->next_) member->owner_ = nullptr;
-    if (ledger_) ledger_->host->owner_ends();
+    if (!ledger_) return;
+    for (const AnyObject* child : ledger_->stores.front().objects) ledger_->left(*child);
+    ledger_->owner = nullptr;
   }
 
  private:
   friend class trainkern::Module;
   friend class Contents;
+  template <class>
   friend class Holder;
   friend class Member;
-  friend class NestedConstruction;
   friend class StraySearch;
-  friend class Owner;
-  template <class>
-  friend class AsModel;
+  friend const CensusEntry& census_of(const MemberOwner& owner) { return owner.census_; }
 
   template <class = void>  // so that only a program with holders compiles it
   class Children;
 
   using Owners = std::vector<const MemberOwner*>;
-
-  /// Tells the census the class of an owner, and so where it ends.
-  template <class T>
-  static void note_class(const T& owner) {
-    if (std::is_same_v<T, Module>) return;
-    const MemberOwner& base = owner;
-    base.note_extent(typeid(T), Extent::of(std::addressof(owner)), std::is_base_of_v<LibraryLayer, T>);
-  }
-
-  TRAINKERN_DETAIL_NOINLINE void note_extent(const std::type_info& type, Extent extent, bool is_layer) const {
-    census_.with_record([&](CensusRecord& record, std::uint64_t /*last*/) {
-      if (record.type != nullptr && extent.size <= record.extent.size) return;
-      if (is_layer && record.type == nullptr) record.layer = extent;
-      record.extent = extent;
-      record.type = &type;
-    });
-  }
 
   /// A part that is in evaluation already stays as it is, with all that it holds.
   void enter_evaluation() {
@@ -243,12 +221,19 @@ class MemberOwner : public Trackable {
   bool training_ = true;
 };
 
+/// Tells the census the class of an owner, and so where it ends.
+template <class T>
+void note_class(const T& owner) {
+  if (std::is_same_v<T, Module>) return;
+  census_of(owner).note_class(typeid(T), Extent::of(std::addressof(owner)), std::is_base_of_v<LibraryLayer, T>);
+}
+
 /// The first argument of a member's constructor: a reference to its owner, which notes the owner's class.
 class Owner {
  public:
   template <std::derived_from<MemberOwner> T>
   Owner(T& owner) : owner_(owner) {
-    MemberOwner::note_class(owner);
+    note_class(owner);
   }
 
   operator MemberOwner&() const { return owner_; }
@@ -257,29 +242,27 @@ class Owner {
   MemberOwner& owner_;
 };
 
-inline void NestedConstruction::finish(const MemberOwner& owner) {
-  owner.census_.with_record([](CensusRecord& record, std::uint64_t last) { record.last_inside = last; });
-}
-
 /// An owner's ledger. It keeps the links from children to parents, along which locks, changes and the search for cycles
 /// travel.
 template <class>
-class MemberOwner::Children final : public Ledger, private LedgerHost {
+class MemberOwner::Children final : public Ledger {
  public:
-  explicit Children(const MemberOwner& owner) : owner_(&owner) {
+  explicit Children(const MemberOwner& module) {
     const auto is_child = [](const AnyObject& object) { return object.get<MemberOwner>() != nullptr; };
     stores.push_back({.name = "modules", .matches = is_child});
-    host = this;
+    owner = &module;
   }
 
  private:
-  [[nodiscard]] const std::string* lock_message() const override { return owner_->lock_message(); }
-  void changed() override { owner_->drop_contents(); }
+  [[nodiscard]] const std::string* lock_message() const override { return owner ? owner->lock_message() : nullptr; }
+  void changed() const override {
+    if (owner) owner->drop_contents();
+  }
 
   void admit(std::string_view function, const AnyObject& object) override {
     auto* const child = object.get<MemberOwner>();
-    if (child == nullptr) return;
-    const std::size_t levels_above = owner_->climb([&](const MemberOwner& above) {
+    if (child == nullptr || owner == nullptr) return;
+    const std::size_t levels_above = owner->climb([&](const MemberOwner& above) {
       if (&above == child) fail(function, "the module would hold itself, which is a cycle");
     });
     if (levels_above + levels_from(*child) > max_nesting) refuse_nesting(function);
@@ -290,31 +273,24 @@ class MemberOwner::Children final : public Ledger, private LedgerHost {
   /// The number of owners on the longest way down.
   static std::size_t levels_from(const MemberOwner& top) {
     if (!top.ledger_ || top.ledger_->empty()) return 1;
-    return top.count_levels([](const MemberOwner& owner, Owners& next_level) {
-      if (!owner.ledger_) return;
-      for (const AnyObject* child : owner.ledger_->stores.front().objects)
+    return top.count_levels([](const MemberOwner& above, Owners& next_level) {
+      if (!above.ledger_) return;
+      for (const AnyObject* child : above.ledger_->stores.front().objects)
         next_level.push_back(child->get<MemberOwner>());
     });
   }
 
   void entered(const AnyObject& object) override {
     auto* const child = object.get<MemberOwner>();
-    if (child == nullptr) return;
-    child->parents_.push_back(owner_);
+    if (child == nullptr || owner == nullptr) return;
+    child->parents_.push_back(owner);
     child->census_.leave();
-    if (!owner_->training_) child->enter_evaluation();
+    if (!owner->training_) child->enter_evaluation();
   }
 
   void left(const AnyObject& object) override {
-    if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, owner_);
+    if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, owner);
   }
-
-  void owner_ends() override {
-    for (const AnyObject* child : stores.front().objects) left(*child);
-    host = nullptr;
-  }
-
-  const MemberOwner* owner_;
 };
 
 inline void Contents::add_members(std::string& path, const MemberOwner& owner) {

@@ -78,12 +78,6 @@ struct ShowElement {
   }
 };
 
-/// The iterator at a const_iterator's position, which erasing nothing gives.
-template <class Container>
-auto writable(Container& container, typename Container::const_iterator position) {
-  return container.erase(position, position);
-}
-
 /// What an iterator points to, as a holder of T takes it in: from a tracked container, a share of the object.
 template <class T, class Iterator>
 Held<T> stored_at(const Iterator& iterator) {

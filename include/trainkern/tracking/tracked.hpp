@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,7 +16,8 @@ namespace trainkern {
 ///
 /// A change throws Error, and changes nothing, if it would make a cycle or add an object under a lock.
 template <class T>
-class Tracked final : public detail::Holder {
+class Tracked final : public detail::Holder<Tracked<T>> {
+  using Holder = detail::Holder<Tracked>;
   using Slot = detail::Slot<T>;
   using Held = detail::Held<T>;
 
@@ -27,8 +27,7 @@ class Tracked final : public detail::Holder {
   ///
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   template <class... Arguments>
-  Tracked(detail::Owner owner, std::string_view name, Arguments&&... arguments)
-      : Holder("Tracked", owner, name, std::type_identity<detail::LeafOf<Tracked>>{}) {
+  Tracked(detail::Owner owner, std::string_view name, Arguments&&... arguments) : Holder("Tracked", owner, name) {
     start(std::forward<Arguments>(arguments)...);
   }
 
@@ -41,7 +40,7 @@ class Tracked final : public detail::Holder {
   Tracked() = default;
   Tracked(const Tracked& other) : Holder(), slots_(other.slots_) {}
 
-  ~Tracked() { let_go(*this); }
+  ~Tracked() { this->let_go(); }
 
   /// Shares the other's object.
   Tracked& operator=(const Tracked& other) {
@@ -69,10 +68,6 @@ class Tracked final : public detail::Holder {
 
   void reset() { put(std::nullopt); }
 
-  void swap(Tracked& other) { swap_contents("Tracked::swap", *this, other); }
-  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
-  friend void swap(Tracked& a, Tracked& b) { a.swap(b); }
-
   [[nodiscard]] bool has_value() const { return slots_.has_value(); }
   explicit operator bool() const { return has_value(); }
 
@@ -93,9 +88,6 @@ class Tracked final : public detail::Holder {
     if (self.slots_) visit(nullptr, *self.slots_);
   }
 
-  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
-  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
-
   template <class... Arguments>
   void start(Arguments&&... arguments) {
     if constexpr (sizeof...(Arguments) > 0) emplace(std::forward<Arguments>(arguments)...);
@@ -105,7 +97,7 @@ class Tracked final : public detail::Holder {
   void put(std::optional<Slot> slot) {
     Tracked fresh;
     fresh.slots_ = std::move(slot);
-    take("Tracked", *this, fresh);
+    this->take("Tracked", fresh);
   }
 
   [[nodiscard]] const Slot& slot() const {
@@ -114,7 +106,8 @@ class Tracked final : public detail::Holder {
   }
 
   [[noreturn]] TRAINKERN_DETAIL_COLD void refuse_empty() const {
-    detail::fail(detail::type_name(typeid(Tracked)), name().empty() ? "it" : "the member \"" + name() + "\"",
+    detail::fail(detail::type_name(typeid(Tracked)),
+                 this->name().empty() ? "it" : "the member \"" + this->name() + "\"",
                  " is empty: give it constructor arguments, or std::in_place for a class that takes none, or emplace "
                  "or assign first");
   }

@@ -52,7 +52,8 @@ struct ShowItem {
 /// In a Module a key is part of a path: an integer, an enumerator, or a string that is not empty and has no dot. A call
 /// throws Error, and changes nothing, on another key, a null pointer, a cycle, or a new object under a lock.
 template <class Key, class T>
-class TrackedMap final : public detail::Holder {
+class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
+  using Holder = detail::Holder<TrackedMap>;
   static_assert(std::is_void_v<detail::LeafOf<Key>>, "tracking does not look inside keys");
   using Slot = detail::Slot<T>;
   using Slots = std::map<Key, detail::MapSlot<Key, T>>;
@@ -72,8 +73,7 @@ class TrackedMap final : public detail::Holder {
   using const_iterator = Iterator<const T>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedMap(detail::Owner owner, std::string_view name)
-      : Holder("TrackedMap", owner, name, std::type_identity<detail::LeafOf<Held>>{}) {}
+  TrackedMap(detail::Owner owner, std::string_view name) : Holder("TrackedMap", owner, name) {}
   explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
 
   /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
@@ -83,12 +83,12 @@ class TrackedMap final : public detail::Holder {
     for (const auto& [key, kept] : other.slots_) add(slots_, key, kept.slot);
   }
 
-  ~TrackedMap() { let_go(*this); }
+  ~TrackedMap() { this->let_go(); }
 
   TrackedMap& operator=(const TrackedMap& other) {
     if (this == &other) return *this;
     TrackedMap fresh(other);
-    take("TrackedMap::operator=", *this, fresh);
+    this->take("TrackedMap::operator=", fresh);
     return *this;
   }
 
@@ -122,7 +122,7 @@ class TrackedMap final : public detail::Holder {
     Slot fresh(function, value);
     const auto found = slots_.find(key);
     if (found == slots_.end()) return {add_absent(function, key, std::move(fresh)), true};
-    exchange(function, one(key, found->second.slot), one(key, fresh));
+    this->exchange(function, detail::one_slot(key, found->second.slot), detail::one_slot(key, fresh));
     std::swap(found->second.slot, fresh);
     found->second.show(found->first);
     return {iterator(found), false};
@@ -158,11 +158,13 @@ class TrackedMap final : public detail::Holder {
 
   /// Moves here the entries of `source` whose keys are absent.
   void merge(TrackedMap& source) {
-    const Nodes moved = positions_in(source.slots_, [&](auto node) { return !contains(node->first); });
+    const Nodes moved = detail::positions_in(source.slots_, [&](auto node) { return !contains(node->first); });
     Slots fresh;
     for (const auto& node : moved) add(fresh, node->first, node->second.slot);
-    Exchange arrival("TrackedMap::merge", *this, nothing, entries(fresh.begin(), fresh.end()));
-    Exchange departure("TrackedMap::merge", source, entries(moved), nothing);
+    detail::Exchange arrival("TrackedMap::merge", detail::HolderAccess::ledger(*this), detail::no_slots,
+                             entries(fresh.begin(), fresh.end()));
+    detail::Exchange departure("TrackedMap::merge", detail::HolderAccess::ledger(source), entries(moved),
+                               detail::no_slots);
     arrival.commit();
     departure.commit();
     slots_.merge(fresh);
@@ -170,12 +172,8 @@ class TrackedMap final : public detail::Holder {
   }
 
   iterator erase(const_iterator first, const_iterator last) {
-    const auto from = detail::writable(slots_, first.base());
-    const auto to = detail::writable(slots_, last.base());
-    exchange("TrackedMap::erase", entries(from, to), nothing);
-    Slots leaving;  // destroyed last, when the map is whole again
-    for (auto node = from; node != to;) leaving.insert(leaving.end(), slots_.extract(node++));
-    return iterator(to);
+    erase_at("TrackedMap::erase", detail::positions_in(slots_, first.base(), last.base()));
+    return iterator(last.base());
   }
   iterator erase(const_iterator position) {
     if (position == end()) detail::fail("TrackedMap::erase", "the position is the end");
@@ -192,12 +190,9 @@ class TrackedMap final : public detail::Holder {
   /// Removes the entries for which predicate(pair) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedMap& map, Predicate predicate) {
-    return map.erase_at(positions_in(map.slots_, [&](auto node) { return predicate(*iterator(node)); }));
+    return map.erase_at("TrackedMap::erase_if",
+                        detail::positions_in(map.slots_, [&](auto node) { return predicate(*iterator(node)); }));
   }
-
-  void swap(TrackedMap& other) { swap_contents("TrackedMap::swap", *this, other); }
-  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
-  friend void swap(TrackedMap& a, TrackedMap& b) { a.swap(b); }
 
  private:
   friend struct detail::HolderAccess;
@@ -215,8 +210,8 @@ class TrackedMap final : public detail::Holder {
     };
   }
 
-  size_type erase_at(const Nodes& nodes) {
-    exchange("TrackedMap::erase_if", entries(nodes), nothing);
+  size_type erase_at(std::string_view function, const Nodes& nodes) {
+    this->exchange(function, entries(nodes), detail::no_slots);
     drop(nodes);
     return nodes.size();
   }
@@ -231,9 +226,6 @@ class TrackedMap final : public detail::Holder {
   static void for_each_slot(Self& self, Visit& visit) {
     entries(self.slots_.begin(), self.slots_.end())(visit);
   }
-
-  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
-  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(const Key& key) const {
     const auto found = slots_.find(key);
@@ -251,7 +243,7 @@ class TrackedMap final : public detail::Holder {
   }
 
   void merge_absent(std::string_view function, Slots& fresh) {
-    exchange(function, nothing, entries(fresh.begin(), fresh.end()));
+    this->exchange(function, detail::no_slots, entries(fresh.begin(), fresh.end()));
     slots_.merge(fresh);
   }
 

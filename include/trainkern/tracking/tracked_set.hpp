@@ -23,7 +23,8 @@ namespace trainkern {
 /// ("0", "1", ...) are the same in every run. A call throws Error, and changes nothing, on a null pointer, a
 /// cycle, or a new object under a lock.
 template <class T>
-class TrackedSet final : public detail::Holder {
+class TrackedSet final : public detail::Holder<TrackedSet<T>> {
+  using Holder = detail::Holder<TrackedSet>;
   using Slot = detail::Slot<T>;
   using List = std::list<Slot>;
   using Nodes = std::vector<typename List::iterator>;
@@ -38,8 +39,7 @@ class TrackedSet final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedSet(detail::Owner owner, std::string_view name)
-      : Holder("TrackedSet", owner, name, std::type_identity<Object>{}) {}
+  TrackedSet(detail::Owner owner, std::string_view name) : Holder("TrackedSet", owner, name) {}
   explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
 
   /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
@@ -47,12 +47,12 @@ class TrackedSet final : public detail::Holder {
   TrackedSet(std::initializer_list<Held> objects) { insert(objects); }
   TrackedSet(const TrackedSet& other) : Holder() { insert(other.begin(), other.end()); }
 
-  ~TrackedSet() { let_go(*this); }
+  ~TrackedSet() { this->let_go(); }
 
   TrackedSet& operator=(const TrackedSet& other) {
     if (this == &other) return *this;
     TrackedSet fresh(other);
-    take("TrackedSet::operator=", *this, fresh);
+    this->take("TrackedSet::operator=", fresh);
     return *this;
   }
 
@@ -85,7 +85,7 @@ class TrackedSet final : public detail::Holder {
   void insert(Iterator first, Iterator last) {
     constexpr std::string_view function = "TrackedSet::insert";
     Slots fresh = absent_among(function, first, last);
-    exchange(function, nothing, each(fresh.list.begin(), fresh.list.end()));
+    this->exchange(function, detail::no_slots, detail::each_slot(fresh.list));
     append(fresh);
   }
 
@@ -97,10 +97,12 @@ class TrackedSet final : public detail::Holder {
   /// Moves here the objects of `source` that are absent.
   void merge(TrackedSet& source) {
     constexpr std::string_view function = "TrackedSet::merge";
-    const Nodes moved = positions_in(source.slots_.list, [&](auto slot) { return !contains(slot->stored()); });
+    const Nodes moved = detail::positions_in(source.slots_.list, [&](auto slot) { return !contains(slot->stored()); });
     Slots fresh = absent_among(function, source.begin(), source.end());
-    Exchange arrival(function, *this, nothing, each(fresh.list.begin(), fresh.list.end()));
-    Exchange departure(function, source, each(moved), nothing);
+    detail::Exchange arrival(function, detail::HolderAccess::ledger(*this), detail::no_slots,
+                             detail::each_slot(fresh.list));
+    detail::Exchange departure(function, detail::HolderAccess::ledger(source), detail::each_slot(moved),
+                               detail::no_slots);
     arrival.commit();
     departure.commit();
     append(fresh);
@@ -108,14 +110,8 @@ class TrackedSet final : public detail::Holder {
   }
 
   iterator erase(const_iterator first, const_iterator last) {
-    List& list = slots_.list;
-    const auto from = detail::writable(list, first.base());
-    const auto to = detail::writable(list, last.base());
-    exchange("TrackedSet::erase", each(from, to), nothing);
-    List leaving;  // destroyed last, when the set is whole again
-    leaving.splice(leaving.end(), list, from, to);
-    for (const Slot& slot : leaving) slots_.index.erase(slot.stored().get());
-    return iterator(to);
+    erase_at("TrackedSet::erase", detail::positions_in(slots_.list, first.base(), last.base()));
+    return iterator(last.base());
   }
   iterator erase(const_iterator position) {
     if (position == end()) detail::fail("TrackedSet::erase", "the position is the end");
@@ -132,12 +128,9 @@ class TrackedSet final : public detail::Holder {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedSet& set, Predicate predicate) {
-    return set.erase_at(positions_in(set.slots_.list, [&](auto slot) { return predicate(slot->element()); }));
+    return set.erase_at("TrackedSet::erase_if",
+                        detail::positions_in(set.slots_.list, [&](auto slot) { return predicate(slot->element()); }));
   }
-
-  void swap(TrackedSet& other) { swap_contents("TrackedSet::swap", *this, other); }
-  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
-  friend void swap(TrackedSet& a, TrackedSet& b) { a.swap(b); }
 
  private:
   friend struct detail::HolderAccess;
@@ -172,8 +165,8 @@ class TrackedSet final : public detail::Holder {
     slots_.index.merge(fresh.index);
   }
 
-  size_type erase_at(const Nodes& nodes) {
-    exchange("TrackedSet::erase_if", each(nodes), nothing);
+  size_type erase_at(std::string_view function, const Nodes& nodes) {
+    this->exchange(function, detail::each_slot(nodes), detail::no_slots);
     drop(nodes);
     return nodes.size();
   }
@@ -192,9 +185,6 @@ class TrackedSet final : public detail::Holder {
     size_type i = 0;
     for (auto& slot : self.slots_.list) visit(i++, slot);
   }
-
-  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
-  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] auto locate(const Held& object) const {
     const auto found = slots_.index.find(object.get());

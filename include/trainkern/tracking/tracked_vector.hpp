@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <iterator>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -23,7 +24,8 @@ namespace trainkern {
 /// A call throws Error, and changes nothing, on a position out of range, a null pointer, a cycle, or a new object under
 /// a lock. Iterators last as those of std::vector do; a reference to an object lasts while it is held.
 template <class T>
-class TrackedVector final : public detail::Holder {
+class TrackedVector final : public detail::Holder<TrackedVector<T>> {
+  using Holder = detail::Holder<TrackedVector>;
   using Slot = detail::Slot<T>;
   using Slots = std::vector<Slot>;
   using Held = detail::Held<T>;
@@ -36,8 +38,7 @@ class TrackedVector final : public detail::Holder {
   using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T, detail::ShowElement>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
-  TrackedVector(detail::Owner owner, std::string_view name)
-      : Holder("TrackedVector", owner, name, std::type_identity<detail::LeafOf<TrackedVector>>{}) {}
+  TrackedVector(detail::Owner owner, std::string_view name) : Holder("TrackedVector", owner, name) {}
   explicit TrackedVector(Tracker& tracker) : Holder(tracker) {}
 
   /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
@@ -45,7 +46,7 @@ class TrackedVector final : public detail::Holder {
   TrackedVector(std::initializer_list<Held> values) { assign(values); }
   TrackedVector(const TrackedVector& other) : Holder(), slots_(other.slots_) {}
 
-  ~TrackedVector() { let_go(*this); }
+  ~TrackedVector() { this->let_go(); }
 
   TrackedVector& operator=(const TrackedVector& other) {
     if (this != &other) splice("TrackedVector::operator=", 0, size(), other.slots_);
@@ -139,7 +140,7 @@ class TrackedVector final : public detail::Holder {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedVector& vector, Predicate predicate) {
-    return vector.erase_at(positions_in(vector.slots_, [&](auto slot) { return predicate(slot->element()); }));
+    return vector.erase_at(detail::positions_in(vector.slots_, [&](auto slot) { return predicate(slot->element()); }));
   }
 
   /// A stable sort by less(element, element). std::sort would move the values of objects, not their places.
@@ -158,12 +159,8 @@ class TrackedVector final : public detail::Holder {
 
   void reverse() {
     std::reverse(slots_.begin(), slots_.end());
-    reordered();
+    this->reordered();
   }
-
-  void swap(TrackedVector& other) { swap_contents("TrackedVector::swap", *this, other); }
-  // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
-  friend void swap(TrackedVector& a, TrackedVector& b) { a.swap(b); }
 
  private:
   friend struct detail::HolderAccess;
@@ -172,9 +169,6 @@ class TrackedVector final : public detail::Holder {
   static void for_each_slot(Self& self, Visit& visit) {
     for (size_type i = 0; i < self.size(); ++i) visit(i, self.slots_[i]);
   }
-
-  [[nodiscard]] std::size_t bytes() const override { return sizeof(*this); }
-  void list(detail::Contents& contents, std::string& path) override { list_children(*this, contents, path); }
 
   [[nodiscard]] const Slot& slot(size_type i) const {
     if (i >= size()) detail::fail("TrackedVector", "the index is ", i, ", but the size is ", size());
@@ -215,7 +209,7 @@ class TrackedVector final : public detail::Holder {
     leaving.reserve(last - first);
     Slots larger;
     if (new_size > slots_.capacity()) larger.reserve(std::max(new_size, 2 * size()));
-    exchange(function, each(place(first), place(last)), each(entering.begin(), entering.end()));
+    this->exchange(function, detail::each_slot(std::span(place(first), place(last))), detail::each_slot(entering));
 
     if (larger.capacity() > 0) {
       std::move(slots_.begin(), slots_.end(), std::back_inserter(larger));
@@ -234,7 +228,7 @@ class TrackedVector final : public detail::Holder {
   size_type erase_at(const std::vector<typename Slots::iterator>& positions) {
     Slots kept;
     kept.reserve(slots_.capacity());
-    exchange("TrackedVector::erase_if", each(positions), nothing);
+    this->exchange("TrackedVector::erase_if", detail::each_slot(positions), detail::no_slots);
     auto next = positions.begin();
     for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
       if (next != positions.end() && slot == *next) {
@@ -252,7 +246,7 @@ class TrackedVector final : public detail::Holder {
     permuted.reserve(size());
     for (const size_type i : order) permuted.push_back(std::move(slots_[i]));
     slots_.swap(permuted);
-    reordered();
+    this->reordered();
   }
 
   Slots slots_;

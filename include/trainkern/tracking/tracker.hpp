@@ -13,6 +13,7 @@
 
 namespace trainkern {
 namespace detail {
+template <class Self>
 class Holder;
 }
 
@@ -172,6 +173,7 @@ class Tracker {
   }
 
  private:
+  template <class>
   friend class detail::Holder;
   using Store = detail::Ledger::Store;
   using Entry = detail::Ledger::Entry;
