@@ -260,7 +260,8 @@ class GradientChecker {
     Slope slope = is_masked ? Slope{} : slope_at(weight, element, step_);
     double error = std::abs(analytic - slope.value) / scale_with(slope);
     double doubt = 0;
-    for (double share = 0.25; share > 1e-4 && !(error <= tolerance_); share /= 4) {
+    for (const double share : {0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-10, 0x1p-12}) {
+      if (error <= tolerance_) break;
       const Slope longer = std::exchange(slope, slope_at(weight, element, share * step_));
       const double kink = 2 * std::abs(slope.bend - longer.bend / 4);  // a smooth bend shrinks with the step
       doubt = std::abs(slope.value - longer.value) + kink;
