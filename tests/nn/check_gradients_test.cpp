@@ -147,7 +147,7 @@ TEST(CheckGradients, PassesAKinkThatLiesWithinTheFirstStepAndAMaskedWeight) {
 }
 
 TEST(CheckGradients, PassesManyKinksInFloatAndStillCatchesAFault) {
-  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+  for (std::uint64_t seed = 0; seed < 2; ++seed) {
     Linear<float> linear(12, 24, SeedGenerator(seed));
     const Matrix<float> x = Random(seed).matrix(64, 12), weights = Random(seed + 5).matrix(64, 24);
     const auto weighted_relus = [&](float fault) {

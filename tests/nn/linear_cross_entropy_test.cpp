@@ -21,6 +21,18 @@ struct HeadResult {
   bool operator==(const HeadResult&) const = default;
 };
 
+/// out += a * b, in plain loops, which stay quick without optimisation.
+void add_plain_product(const Matrix<double>& a, const Matrix<double>& b, Matrix<double>& out) {
+  const Index depth = a.cols(), cols = b.cols();
+  const double *const left = a.data(), *const right = b.data();
+  for (Index r = 0; r < a.rows(); ++r) {
+    double* const sums = out.data() + r * cols;
+    for (Index k = 0; k < depth; ++k) {
+      for (Index c = 0; c < cols; ++c) sums[c] += left[r * depth + k] * right[k * cols + c];
+    }
+  }
+}
+
 template <class T>
 struct HeadCase {
   HeadForm form;
@@ -93,7 +105,8 @@ struct HeadCase {
     for (const std::int64_t target : targets) {
       if (target != options.ignore_index) taking_part.insert(target);
     }
-    Matrix<double> logits = inputs.lazyProduct(weights.transpose());
+    Matrix<double> logits = Matrix<double>::Zero(x.rows(), table.rows());
+    add_plain_product(inputs, weights.transpose(), logits);
     for (Index c = 0; c < logits.cols(); ++c) {
       const double added = samples() && !taking_part.contains(c) ? masked : double{bias(c)} + offsets(c);
       for (Index r = 0; r < logits.rows(); ++r) logits(r, c) += added;
@@ -101,13 +114,12 @@ struct HeadCase {
     const LossResult loss = plain_cross_entropy(logits, targets, options);
     HeadResult result{.loss = loss.loss,
                       .row_losses = loss.row_losses,
-                      .d_x = loss.d_logits.lazyProduct(weights),
+                      .d_x = Matrix<double>::Zero(x.rows(), x.cols()),
                       .d_table = converted<double>(d_table_before),
                       .d_bias = converted<double>(d_bias_before)};
-    for (Index r = 0; r < logits.rows(); ++r) {
-      result.d_table += loss.d_logits.row(r).transpose().lazyProduct(inputs.row(r));
-      result.d_bias += loss.d_logits.row(r);
-    }
+    add_plain_product(loss.d_logits, weights, result.d_x);
+    add_plain_product(loss.d_logits.transpose(), inputs, result.d_table);
+    add_plain_product(Matrix<double>::Ones(1, x.rows()), loss.d_logits, result.d_bias);
     return result;
   }
 

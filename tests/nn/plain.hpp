@@ -34,6 +34,7 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
                                       const CrossEntropyOptions& options) {
   LossResult result{.row_losses = Matrix<double>::Zero(1, logits.rows()),
                     .d_logits = Matrix<double>::Zero(logits.rows(), logits.cols())};
+  const Index classes = logits.cols();
   const std::int64_t ignored = options.ignore_index.value_or(-1);
   for (Index r = 0; r < logits.rows(); ++r) {
     if (targets[r] == ignored) continue;
@@ -41,13 +42,16 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
     const double largest = *std::max_element(row, row + logits.cols());
     const auto unmasked = static_cast<double>(logits.cols() - std::count(row, row + logits.cols(), masked));
     double sum = 0;
-    for (Index c = 0; c < logits.cols(); ++c) sum += std::exp(row[c] - largest);
-    for (Index c = 0; c < logits.cols(); ++c) {
+    for (Index c = 0; c < classes; ++c) sum += std::exp(row[c] - largest);
+    const Index target = targets[r];
+    double* const d_row = &result.d_logits(r, 0);
+    double& loss = result.row_losses(r);
+    for (Index c = 0; c < classes; ++c) {
       if (row[c] == masked) continue;
-      const double wanted = (c == targets[r] ? 1 - options.label_smoothing : 0) + options.label_smoothing / unmasked;
+      const double wanted = (c == target ? 1 - options.label_smoothing : 0) + options.label_smoothing / unmasked;
       const double log_chance = row[c] - largest - std::log(sum);
-      result.row_losses(r) -= wanted * log_chance;
-      result.d_logits(r, c) = std::exp(log_chance) - wanted;
+      loss -= wanted * log_chance;
+      d_row[c] = std::exp(log_chance) - wanted;
     }
   }
   reduce(result, options, targets.size() - std::count(targets.begin(), targets.end(), ignored));
