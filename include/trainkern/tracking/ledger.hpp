@@ -116,7 +116,7 @@ class Ledger::Change {
 
   /// Takes a reference. The object joins `store`, or else the first store that matches it.
   void add(const AnyObject& object, Store* store = nullptr) {
-    if (!ledger_.find(object.identity())) ledger_.admit(function_, object);
+    if (ledger_.owner && !ledger_.find(object.identity())) ledger_.admit(function_, object);
     added_.push_back(nullptr);  // first, so that an entry is never made without being noted
     Entry& entry = ledger_.entries_.try_emplace(object.identity(), Entry{object}).first->second;
     added_.back() = &entry;
