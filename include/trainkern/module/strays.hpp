@@ -116,8 +116,9 @@ class StraySearch {
   }
 
   void read_plain_words() {
-    const auto* const object = static_cast<const std::byte*>(dynamic_cast<const void*>(&owner_));
-    const std::byte* const bytes = object + (record_.extent.begin - reinterpret_cast<std::uintptr_t>(object));
+    const void* const object = dynamic_cast<const void*>(&owner_);
+    const std::byte* const bytes =
+        static_cast<const std::byte*>(object) + (record_.extent.begin - reinterpret_cast<std::uintptr_t>(object));
     for (std::size_t offset = 0; offset < record_.extent.size; offset += sizeof(std::uintptr_t)) {
       if (is_plain(record_.extent.begin + offset))
         std::memcpy(&words_.emplace_back(), bytes + offset, sizeof(std::uintptr_t));

@@ -153,17 +153,17 @@ auto one_slot(const Key& key, Slot<T>& slot) {
   return [&key, &slot](auto&& visit) { visit(key, slot); };
 }
 
-/// The slots of a sequence, or of a range of iterators into one.
 template <class Slots>
 auto each_slot(Slots&& slots) {
   return [first = std::begin(slots), last = std::end(slots)](auto&& visit) {
-    for (auto slot = first; slot != last; ++slot) {
-      if constexpr (requires { **slot; }) {
-        visit(nullptr, **slot);
-      } else {
-        visit(nullptr, *slot);
-      }
-    }
+    for (auto slot = first; slot != last; ++slot) visit(nullptr, *slot);
+  };
+}
+
+template <class Iterator>
+auto slots_at(const std::vector<Iterator>& positions) {
+  return [&positions](auto&& visit) {
+    for (const Iterator& slot : positions) visit(nullptr, *slot);
   };
 }
 
@@ -205,7 +205,10 @@ class Holder : public Member {
   // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
   friend void swap(Self& a, Self& b) { a.swap(b); }
 
- protected:
+ private:
+  friend Self;
+  friend struct HolderAccess;
+
   Holder() = default;
   explicit Holder(Tracker& tracker) : ledger_(tracker.ledger_) {}
 
@@ -242,9 +245,6 @@ class Holder : public Member {
     release(self());
     all(self())([](const auto&, auto& slot) { slot.bind(nullptr, false); });
   }
-
- private:
-  friend struct HolderAccess;
 
   Self& self() { return static_cast<Self&>(*this); }
   [[nodiscard]] std::size_t bytes() const override { return sizeof(Self); }

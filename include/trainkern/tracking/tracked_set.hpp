@@ -101,7 +101,7 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
     Slots fresh = absent_among(function, source.begin(), source.end());
     detail::Exchange arrival(function, detail::HolderAccess::ledger(*this), detail::no_slots,
                              detail::each_slot(fresh.list));
-    detail::Exchange departure(function, detail::HolderAccess::ledger(source), detail::each_slot(moved),
+    detail::Exchange departure(function, detail::HolderAccess::ledger(source), detail::slots_at(moved),
                                detail::no_slots);
     arrival.commit();
     departure.commit();
@@ -166,7 +166,7 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   }
 
   size_type erase_at(std::string_view function, const Nodes& nodes) {
-    this->exchange(function, detail::each_slot(nodes), detail::no_slots);
+    this->exchange(function, detail::slots_at(nodes), detail::no_slots);
     drop(nodes);
     return nodes.size();
   }

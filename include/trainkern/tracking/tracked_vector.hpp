@@ -228,7 +228,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   size_type erase_at(const std::vector<typename Slots::iterator>& positions) {
     Slots kept;
     kept.reserve(slots_.capacity());
-    this->exchange("TrackedVector::erase_if", detail::each_slot(positions), detail::no_slots);
+    this->exchange("TrackedVector::erase_if", detail::slots_at(positions), detail::no_slots);
     auto next = positions.begin();
     for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
       if (next != positions.end() && slot == *next) {
