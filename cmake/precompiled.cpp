@@ -2,6 +2,4 @@
 
 #define TRAINKERN_DETAIL_BUILDS_PRECOMPILED
 
-#include <trainkern/nn.hpp>
-#include <trainkern/optim.hpp>
 #include <trainkern/trainkern.hpp>

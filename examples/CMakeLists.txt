@@ -10,7 +10,7 @@ if(NOT TARGET trainkern::trainkern)
   if(CMAKE_CUDA_COMPILER)
     enable_language(CUDA)
   endif()
-  find_package(trainkern 1 REQUIRED)
+  find_package(trainkern 2 REQUIRED)
   enable_testing()
 endif()
 

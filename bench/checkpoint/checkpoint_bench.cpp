@@ -11,7 +11,7 @@
 
 #include "support/data.hpp"
 #include "trainkern/checkpoint.hpp"
-#include "trainkern/layers.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
 namespace {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <stdexcept>
 #include <trainkern/cuda.hpp>
-#include <trainkern/layers.hpp>
+#include <trainkern/trainkern.hpp>
 
 namespace cuda_bench {
 

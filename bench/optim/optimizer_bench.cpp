@@ -4,15 +4,15 @@
 #include <array>
 
 #include "support/data.hpp"
-#include "trainkern/optim.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
 namespace {
 
 struct Layer : Module {
   explicit Layer(MatrixView<const float> values) : weights(*this, "weights", values.size()) {
-    std::copy_n(values.data(), values.size(), weights.edit().data());
-    std::copy_n(values.data(), values.size(), weights.grad().data());
+    weights.edit().eigen() = values.eigen();
+    weights.edit_grad().eigen() = values.eigen();
   }
   Parameter<float> weights;
 };

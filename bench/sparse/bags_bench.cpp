@@ -1,15 +1,37 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "shapes.hpp"
-#include "trainkern/sparse.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
 namespace {
 
+/// The layer and its optimizer, with the calls of the kernel.
+struct LayerAndOptimizer {
+  LayerAndOptimizer(const std::vector<TableShape>& shapes, SeedGenerator seeds) : layer(shapes, std::move(seeds)) {}
+
+  [[nodiscard]] Index cols() const { return layer.cols(); }
+  void lookup(const auto& ids, const auto& offsets, MatrixView<float> out, BagWeights<float> weights,
+              const Context& context) const {
+    layer.forward(ids, offsets, out, weights, context);
+  }
+  void step(const auto& ids, const auto& offsets, MatrixView<float> d_out, BagWeights<float> weights,
+            const Context& context) {
+    clear_grads(layer);
+    layer.backward(ids, offsets, d_out, weights, context);
+    adagrad.step(context);
+  }
+
+  EmbeddingBagsLayer<float> layer;
+  RowwiseAdagrad adagrad{layer};
+};
+
 /// Tables under row-wise Adagrad, and batches for them. bench/peers/fbgemm_bench.py makes the same.
+template <class Trained>
 class Tables {
  public:
   Tables(const benchmark::State& state, Draw draw)
@@ -50,21 +72,27 @@ class Tables {
 
   Threads threads_;
   std::vector<TableShape> shapes_;
-  EmbeddingBags<float, RowwiseAdagradOptions> tables_;
+  Trained tables_;
   Array<float> out_, d_out_;
   FreshIds ids_;
   std::vector<std::int64_t> offsets_;
 };
 
-void time_bags(benchmark::State& state, Draw draw, void (Tables::*call)()) {
-  Tables tables(state, draw);
+using Kernel = Tables<EmbeddingBags<float, RowwiseAdagradOptions>>;
+using Layer = Tables<LayerAndOptimizer>;
+
+template <class Timed>
+void time_bags(benchmark::State& state, Draw draw, void (Timed::*call)()) {
+  Timed tables(state, draw);
   measure(state, [&] { (tables.*call)(); });
 }
 
-void bags_lookup(benchmark::State& state) { time_bags(state, Draw::uniform, &Tables::look_up); }
-void bags_lookup_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Tables::look_up); }
-void bags_train(benchmark::State& state) { time_bags(state, Draw::uniform, &Tables::train); }
-void bags_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Tables::train); }
+void bags_lookup(benchmark::State& state) { time_bags(state, Draw::uniform, &Kernel::look_up); }
+void bags_lookup_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Kernel::look_up); }
+void bags_train(benchmark::State& state) { time_bags(state, Draw::uniform, &Kernel::train); }
+void bags_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Kernel::train); }
+void bags_layer_train(benchmark::State& state) { time_bags(state, Draw::uniform, &Layer::train); }
+void bags_layer_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Layer::train); }
 
 /// Tables, rows, columns, bags, ids a bag and threads.
 void bag_shapes(benchmark::internal::Benchmark* family) {
@@ -94,6 +122,8 @@ BENCHMARK(bags_lookup)->Apply(bag_shapes);
 BENCHMARK(bags_lookup_zipf)->Apply(bag_shapes);
 BENCHMARK(bags_train)->Apply(bag_shapes);
 BENCHMARK(bags_train_zipf)->Apply(bag_shapes);
+BENCHMARK(bags_layer_train)->Apply(bag_shapes);
+BENCHMARK(bags_layer_train_zipf)->Apply(bag_shapes);
 BENCHMARK(admission)->Args({10'000'000, 16, 10'000, 1})->UseRealTime()->Unit(benchmark::kMillisecond)->Iterations(1);
 
 }  // namespace

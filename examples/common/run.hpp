@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
-#include <trainkern/layers.hpp>
+#include <trainkern/trainkern.hpp>
 
 #include "common/fingerprint.hpp"
 #include "common/flags.hpp"

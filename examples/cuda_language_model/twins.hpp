@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <trainkern/cuda.hpp>
-#include <trainkern/nn.hpp>
+#include <trainkern/trainkern.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>

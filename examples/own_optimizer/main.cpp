@@ -3,8 +3,7 @@
 #include <cstdio>
 #include <exception>
 #include <string>
-#include <trainkern/layers.hpp>
-#include <trainkern/optim.hpp>
+#include <trainkern/trainkern.hpp>
 #include <vector>
 
 #include "rms_prop.hpp"
@@ -37,7 +36,7 @@ int main() try {
     error = (by_weekday + by_shop - prices).array() + model.base.value()(0, 0);
 
     tk::clear_grads(model);
-    model.base.grad()(0, 0) += error.sum();
+    model.base.edit_grad()(0, 0) += error.sum();
     model.weekdays->backward(weekdays, error);
     model.shops->backward(shops, error);
     optimizer.step(static_cast<float>(0.02 * tk::linear_warmup(step, 10) * tk::cosine_decay(step, steps)));

@@ -29,7 +29,7 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
     const std::vector<Batch> batches = batches_of(order);
     for (std::size_t i = 0; i < batches.size(); ++i) {
       const Batch batch = batches[i];
-      tk::zero_grads(model);
+      tk::clear_grads(model);
       const double squares = model.learn(batch, batch.size(), context);
       optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
       optimizer.step(context);

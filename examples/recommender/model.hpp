@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <trainkern/layers.hpp>
+#include <trainkern/trainkern.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>

@@ -3,7 +3,7 @@
 // The choices of --optimizer. A hash table is made for one rule, and keeps only that rule's slots.
 
 #include <string>
-#include <trainkern/optim.hpp>
+#include <trainkern/trainkern.hpp>
 
 #include "common/run.hpp"
 

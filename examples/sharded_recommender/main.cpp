@@ -67,7 +67,7 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
     const std::vector<Batch> batches = batches_of(order);
     for (std::size_t i = 0; i < batches.size(); ++i) {
       const Batch batch = batches[i];
-      tk::zero_grads(model);
+      tk::clear_grads(model);
       // The owners sum the ranks' gradients, so each rank divides by the size of the whole batch. A model
       // with dense parameters would call tk::sum_grads next.
       const double squares = model.learn(world.share_of(batch), batch.size(), context);

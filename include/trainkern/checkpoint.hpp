@@ -4,7 +4,3 @@
 
 #include "trainkern/checkpoint/save_load.hpp"
 #include "trainkern/checkpoint/torch.hpp"
-#include "trainkern/matmul.hpp"
-#include "trainkern/optim/adam.hpp"
-#include "trainkern/sparse/lazy_adam.hpp"
-#include "trainkern/tracking.hpp"

@@ -3,3 +3,4 @@
 // The tuned matrix product, for the rest of a model. See docs/core.md.
 
 #include "trainkern/matmul/matmul.hpp"
+#include "trainkern/matmul/packed_matrix.hpp"

@@ -3,11 +3,9 @@
 // Opt-in: tables larger than one machine. Link the CMake target trainkern::mpi, and for checkpoints
 // trainkern::checkpoint too. The caller owns MPI_Init and the communicator. See docs/mpi.md.
 
-#include "trainkern/module/parameter.hpp"
 #include "trainkern/mpi/data_parallel.hpp"
 #include "trainkern/mpi/sharded_embedding.hpp"
 
 #if __has_include(<nlohmann/json.hpp>)
-#include "trainkern/checkpoint.hpp"
 #include "trainkern/mpi/sharded_checkpoint.hpp"
 #endif

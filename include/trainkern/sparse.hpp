@@ -4,9 +4,7 @@
 // See docs/sparse.md and docs/hash_tables.md.
 
 #include "trainkern/core/sparse_gradient.hpp"
-#include "trainkern/sparse/adam_options.hpp"
 #include "trainkern/sparse/embedding_bags.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
-#include "trainkern/sparse/lazy_adam.hpp"
+#include "trainkern/sparse/lazy_optimizer.hpp"
 #include "trainkern/sparse/lookup.hpp"
-#include "trainkern/sparse/rowwise_adagrad_rule.hpp"

@@ -2,8 +2,8 @@
 
 // The one place where the version is written: CMake reads it from here.
 // Within a major version, every name outside trainkern::detail keeps working.
-#define TRAINKERN_VERSION_MAJOR 1
-#define TRAINKERN_VERSION_MINOR 1
+#define TRAINKERN_VERSION_MAJOR 2
+#define TRAINKERN_VERSION_MINOR 0
 #define TRAINKERN_VERSION_PATCH 0
 
 /// For the preprocessor: 10203 is version 1.2.3.

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trainkern/dropout.hpp"
-#include "trainkern/layers.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 
@@ -55,7 +54,7 @@ struct Everything : Module {
         float logit = -1;
         for (Index c = 0; c < width; ++c) logit += y(t, c) * output.value()(w, c);
         for (Index c = 0; c < width; ++c) d_y(t, c) += logit * output.value()(w, c);
-        for (Index c = 0; c < width; ++c) output.grad()(w, c) += logit * y(t, c);
+        for (Index c = 0; c < width; ++c) output.edit_grad()(w, c) += logit * y(t, c);
         loss += logit * logit / 2;
       }
     }
@@ -65,8 +64,8 @@ struct Everything : Module {
     embedding->backward(word, d_x);
     positions->backward(position, d_x);
     users->backward(user, d_x);
-    half.grad()(0, 1) = bfloat.grad()(1, 0) = loss;
-    wide.grad()(0, 0) = loss;
+    half.edit_grad()(0, 1) = bfloat.edit_grad()(1, 0) = loss;
+    wide.edit_grad()(0, 0) = loss;
     clip_grad_norm(*this, 5);
     adam.step();
 

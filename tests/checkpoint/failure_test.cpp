@@ -7,7 +7,6 @@
 #include "support/all_or_nothing.hpp"
 #include "support/disk_faults.hpp"
 #include "support/plain_adam.hpp"
-#include "trainkern/layers.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -33,7 +32,7 @@ struct SmallRun {
     users->forward(keys, rows);
     users->backward(keys, rows);
     words->backward(Keys{step % 3}, rows.topRows(1));
-    gain.grad()(0, 1) = 1;
+    gain.edit_grad()(0, 1) = 1;
     losses->push_back(rows(0, 0));
   }
 

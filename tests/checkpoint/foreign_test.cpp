@@ -1,7 +1,6 @@
 // Files that other programs wrote.
 
 #include "scratch.hpp"
-#include "trainkern/layers.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -113,7 +112,7 @@ TEST_F(Foreign, RenamingGivesAnyTensorAnyPath) {
 TEST_F(Foreign, SlotsFollowARenamedModule) {
   Affine source(1);
   Adam source_adam(source, {.learning_rate = 0.5});
-  source.bias.grad()(0, 0) = 1;
+  source.bias.edit_grad()(0, 0) = 1;
   source_adam.step();
   save(file, source, &source_adam);
   Module outer;

@@ -24,7 +24,7 @@ struct Format : WithScratch {
   std::string sample() {
     Affine source(1, 1, 2);
     Adam source_adam(source);
-    source.bias.grad()(0, 0) = 1;
+    source.bias.edit_grad()(0, 0) = 1;
     source_adam.step();
     save(file, source, &source_adam, {.metadata = {{"epoch", "3"}}});
     return read_bytes(file);

@@ -60,7 +60,7 @@ TEST_F(Load, APartialOneTakesWhatBothHaveAndTellsTheRest) {
 TEST_F(Load, APrefixPicksOnePartOfTheFileWithItsOptimizerSlots) {
   Towers source(1);
   Adam adam(source);
-  source.encoder->bias.grad()(0, 1) = source.other->kernel.grad()(0, 0) = 1;
+  source.encoder->bias.edit_grad()(0, 1) = source.other->kernel.edit_grad()(0, 0) = 1;
   adam.step();
   save(file, source, &adam);
   for (const char* prefix : {"encoder", "encoder."}) {
@@ -75,7 +75,7 @@ TEST_F(Load, APrefixPicksOnePartOfTheFileWithItsOptimizerSlots) {
 TEST_F(Load, AnOptimizerOverOnePartOfTheModelResumes) {
   Towers source(1), model(0);
   Adam source_adam(*source.other), adam(*model.other);
-  source.other->bias.grad()(0, 1) = 1;
+  source.other->bias.edit_grad()(0, 1) = 1;
   source_adam.step();
   save(file, source, &source_adam);
   load(file, model, &adam);

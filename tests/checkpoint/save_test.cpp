@@ -95,8 +95,8 @@ TEST_F(Save, AndLoadMakeNoSecondCopyOfALargeTable) {
   Module model;
   Parameter<float> table(model, "table", 1 << 13, 257), long_vector(model, "long_vector", 1 << 21);
   Adam adam(model);
-  table.grad()(table.rows() - 1, 256) = 1;
-  long_vector.grad()(0, 12345) = 1;
+  table.edit_grad()(table.rows() - 1, 256) = 1;
+  long_vector.edit_grad()(0, 12345) = 1;
   adam.step();
   const Snapshot expected = snapshot(model, &adam);
 

@@ -1,7 +1,6 @@
 // Sharded sets in a process without MPI. kept_sets/write.cpp wrote the files.
 
 #include "scratch.hpp"
-#include "trainkern/layers.hpp"
 
 namespace trainkern::test {
 namespace {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "trainkern/checkpoint.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 

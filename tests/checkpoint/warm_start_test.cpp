@@ -2,7 +2,6 @@
 
 #include "scratch.hpp"
 #include "support/plain_adam.hpp"
-#include "trainkern/layers.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -19,7 +18,7 @@ struct Tuned : Module {
     zero_grads(*this);
     users->forward(Keys{7}, rows);
     users->backward(Keys{7}, rows.setConstant(gradient));
-    gain.grad()(0, 0) = head->bias.grad()(0, 0) = gradient;
+    gain.edit_grad()(0, 0) = head->bias.edit_grad()(0, 0) = gradient;
     adam.step();
   }
 

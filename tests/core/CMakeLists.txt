@@ -1,4 +1,4 @@
-trainkern_add_test(core_test context_test.cpp dlpack_test.cpp footprint_test.cpp mdspan_test.cpp
+trainkern_add_test(core_test OWN_HEADERS context_test.cpp dlpack_test.cpp footprint_test.cpp mdspan_test.cpp
   seed_generator_test.cpp views_test.cpp)
 
 # Where the standard library has no mdspan, that of the CUDA toolkit stands in for it.
@@ -12,4 +12,3 @@ endif()
 if(TARGET trainkern::openmp)
   target_link_libraries(core_test PRIVATE trainkern::openmp)
 endif()
-target_compile_options(core_test PRIVATE ${trainkern_quick_level})

@@ -28,7 +28,6 @@ if(TARGET Boost::context)
 
   trainkern_add_test(cuda_bed_test bed_test.cpp ${sources})
   target_link_libraries(cuda_bed_test PRIVATE cuda_bed)
-  target_compile_options(cuda_bed_test PRIVATE ${trainkern_quick_level})
 
   if(has_example)
     add_executable(cuda_bed_language_model language_model.cpp)

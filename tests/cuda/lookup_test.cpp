@@ -100,6 +100,16 @@ TEST_P(CudaLookup, BagsFollowTheHostUnderEveryPooling) {
   }
 }
 
+TEST_P(CudaLookup, ALongBagKeepsItsLaterTerms) {
+  const std::vector<int> ids(400'000, 0), offsets{0, 400'000};
+  const Matrix<float> table = Matrix<float>::Constant(1, 1, 0.1F);
+  Matrix<float> out(1, 1);
+  Mirror on(context);
+  cuda::pooled_lookup(on(table), on.vector(ids), on.vector(offsets), on(out), {.pooling = Pooling::mean}, context);
+  on.bring_back();
+  EXPECT_NEAR(out(0), 0.1, 2e-5);
+}
+
 TEST_P(CudaLookup, BagsGivePyTorchsNumbers) {
   for (const ReferenceCase& c : reference_cases("embedding_bag")) {
     SCOPED_TRACE(c.name());

@@ -2,8 +2,7 @@
 
 #include "cuda/device.hpp"
 #include "support/case_options.hpp"
-#include "trainkern/layers.hpp"
-#include "trainkern/optim.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -194,7 +193,7 @@ TEST_P(CudaOptimizer, AdamGoesOnFromTheHostAndTheHostFromIt) {
     const std::vector<std::int64_t> ids = random_ids(random, 3, 0, 5);
     const auto step_on_host = [&](TwoKindsOfWeights& model, Adam& adam) {
       zero_grads(model);
-      std::copy_n(grads.data(), grads.size(), model.whole.grad().data());
+      std::copy_n(grads.data(), grads.size(), model.whole.edit_grad().data());
       model.table.sparse_grad().accumulate(ids, grads);
       adam.step();
     };
@@ -208,8 +207,9 @@ TEST_P(CudaOptimizer, AdamGoesOnFromTheHostAndTheHostFromIt) {
     cuda::upload_state(travelling, travels.whole, whole, context);
     cuda::upload_state(travelling, travels.table, lazy, context);
     Mirror on(context);
-    whole.step(on(travels.whole.edit().view()), on(grads), context);
-    lazy.step(on(travels.table.edit().view()), on.vector(ids), on(grads), context);
+    const auto weights = travels.whole.edit(), table = travels.table.edit();
+    whole.step(on(weights.view()), on(grads), context);
+    lazy.step(on(table.view()), on.vector(ids), on(grads), context);
     on.bring_back();
     cuda::download_state(whole, travelling, travels.whole, context);
     cuda::download_state(lazy, travelling, travels.table, context);

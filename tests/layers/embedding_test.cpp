@@ -1,4 +1,10 @@
+#include <filesystem>
+#include <set>
+#include <vector>
+
 #include "optim/models.hpp"
+#include "support/scratch_path.hpp"
+#include "trainkern/checkpoint.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -33,17 +39,63 @@ TEST(HashEmbeddingLayer, OnlyTrainingInsertsKeys) {
   EXPECT_EQ(sorted_keys(layer.table()), Keys{2});
 }
 
-TEST(HashEmbeddingLayer, ItsOwnStepUsesTheGradientUpAndSkipsEvictedKeys) {
-  HashEmbeddingLayer<float> layer(1, {.initial_range = 0, .learning_rate = 1});
+TEST(HashEmbeddingLayer, AStepSkipsEvictedKeys) {
+  HashEmbeddingLayer<float> layer(1, {.initial_range = 0});
   Matrix<float> out(2, 1);
   layer.forward(Keys{1, 2}, out);
   layer.backward(Keys{1, 2}, column_of({1.F, 1.F}));
   layer.table().erase(2);
   layer.table().find_or_insert(3);
-  layer.step();
-  layer.step();
+  Adam(layer, {.learning_rate = 1}).step();
   layer.lookup(Keys{1, 3}, out);
   EXPECT_TRUE(close(out, column_of({-1.F, 0.F}), 1e-6));
+}
+
+/// It touches its tables before it is part of a model.
+struct Tower : Module {
+  Tower() { second->table().reserve(10); }
+  Tracked<HashEmbeddingLayer<float>> first{*this, "first", 1}, second{*this, "second", 1};
+};
+
+struct Towers : Module {
+  Tracked<Tower> left{*this, "left", std::in_place}, right{*this, "right", std::in_place};
+  TrackedVector<HashEmbeddingLayer<float>> more{*this, "more"};
+
+  /// Of one key, in the order of the walk.
+  std::vector<float> initial_weights(std::int64_t key, bool backwards) {
+    std::vector<HashEmbeddingLayer<float>*> layers{&*left->first, &*left->second, &*right->first, &*right->second};
+    for (auto& layer : more) layers.push_back(&layer);
+    std::vector<float> weights(layers.size());
+    for (std::size_t turn = 0; turn < layers.size(); ++turn) {
+      const std::size_t i = backwards ? layers.size() - 1 - turn : turn;
+      layers[i]->forward(Keys{key}, MatrixView<float>(&weights[i], 1, 1));
+    }
+    return weights;
+  }
+};
+
+TEST(HashEmbeddingLayer, WithoutASeedItDiffersFromEveryOtherTableOfItsModel) {
+  Towers model, twin;
+  EXPECT_EQ(model.initial_weights(7, false), twin.initial_weights(7, true)) << "whichever is called first";
+  model.more.emplace_back(1);
+  model.more.emplace_back(1, HashEmbeddingOptions{.seed = 5});
+  model.left->second->table().set_options({.max_rows = 10});
+  const std::vector<float> weights = model.initial_weights(8, false);
+  EXPECT_EQ(std::set(weights.begin(), weights.end()).size(), 6U);
+  HashEmbedding<float> alone(1);
+  EXPECT_EQ(weights[0], alone.weights(alone.find_or_insert(8))[0]) << "the first has the seed 0";
+}
+
+TEST(HashEmbeddingLayer, TheSeedsThatWereChosenResume) {
+  const auto path = scratch_path();
+  for (const bool used_before_the_save : {false, true}) {
+    Towers model, resumed;
+    if (used_before_the_save) model.initial_weights(7, false);
+    save(path, model);
+    load(path, resumed);
+    EXPECT_EQ(resumed.initial_weights(8, true), model.initial_weights(8, false));
+  }
+  std::filesystem::remove(path);
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "tracking/items.hpp"
 
 namespace trainkern::test {
@@ -5,7 +7,20 @@ namespace {
 
 static_assert(!std::is_default_constructible_v<Parameter<float>> && !std::is_copy_constructible_v<Parameter<float>>);
 static_assert(std::is_same_v<decltype(std::declval<Parameter<float>&>().value()), MatrixView<const float>>);
-static_assert(std::is_same_v<decltype(std::declval<Parameter<Eigen::half>&>().grad()), MatrixView<float>>);
+static_assert(std::is_same_v<decltype(std::declval<Parameter<Eigen::half>&>().grad()), MatrixView<const float>>);
+
+// A plain view or pointer that outlived its edit could write unseen.
+using FloatEdit = Parameter<float>::Edit;
+template <class Edit>
+concept GivesAPointer = requires(Edit&& edit) {
+  std::forward<Edit>(edit).data();
+};
+static_assert(!GivesAPointer<FloatEdit> && GivesAPointer<FloatEdit&>);
+static_assert(!std::is_constructible_v<MatrixView<float>, FloatEdit> &&
+              !std::is_assignable_v<MatrixView<float>&, FloatEdit>);
+static_assert(!std::is_constructible_v<VectorView<float>, decltype(std::declval<FloatEdit>().row(0))>);
+static_assert(std::is_convertible_v<FloatEdit&, MatrixView<float>> &&
+              std::is_convertible_v<FloatEdit, MatrixView<const float>>);
 
 TEST(Parameter, StartsAtZeroAndGetsGradientsOnFirstUse) {
   Module model;
@@ -14,7 +29,31 @@ TEST(Parameter, StartsAtZeroAndGetsGradientsOnFirstUse) {
   EXPECT_FALSE(bias.has_grad() || bias.has_sparse_grad() || std::as_const(bias).grad().given());
   EXPECT_EQ(bias.grad().eigen(), Matrix<double>::Zero(1, 5));
   EXPECT_TRUE(bias.sparse_grad().empty());
+  EXPECT_FALSE(bias.has_grad() || bias.has_sparse_grad()) << "reading gives it none";
+  bias.edit_grad()(0, 1) = 2;
+  bias.sparse_grad().accumulate(std::array{0}, bias.value());
   EXPECT_TRUE(bias.has_grad() && bias.has_sparse_grad());
+  EXPECT_EQ(bias.grad()(0, 1), 2);
+}
+
+TEST(Parameter, AllThatComesFromAnEditKeepsItOpen) {
+  Dense dense;
+  const auto expect_open = [&](const auto& make) {
+    auto during = dense.kernel.version();
+    {
+      [[maybe_unused]] const auto kept = make();
+      during = dense.kernel.version();
+      EXPECT_TRUE(dense.kernel.is_being_edited());
+    }
+    EXPECT_FALSE(dense.kernel.is_being_edited());
+    EXPECT_GT(dense.kernel.version(), during);
+  };
+  expect_open([&] { return dense.kernel.edit().row(1); });
+  expect_open([&] { return dense.kernel.edit().view(); });
+  expect_open([&] { return dense.kernel.edit().eigen(); });
+  expect_open([&] { return dense.kernel.edit().eigen().row(0); });
+  expect_open([&] { return dense.kernel.edit().eigen().transpose().array().topRows(1); });
+  expect_open([&] { return dense.kernel.edit().row(0).eigen().tail(1); });
 }
 
 TEST(Parameter, RefusesImpossibleSizesAndLeavesNoTrace) {

@@ -3,13 +3,10 @@ if(NOT TARGET trainkern::mpi OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()
 
-add_executable(mpi_test checkpoint_test.cpp data_parallel_test.cpp disagreement_test.cpp main.cpp sharded_embedding_test.cpp)
-add_dependencies(tests mpi_test)
-target_link_libraries(mpi_test PRIVATE test_support trainkern_kernels trainkern::mpi trainkern::checkpoint
-  test_disk_faults)
+trainkern_add_test_program(mpi_test
+  checkpoint_test.cpp data_parallel_test.cpp disagreement_test.cpp main.cpp sharded_embedding_test.cpp)
+target_link_libraries(mpi_test PRIVATE trainkern::mpi test_disk_faults)
 target_compile_definitions(mpi_test PRIVATE KEPT_FILES="${PROJECT_SOURCE_DIR}/tests/checkpoint")
-target_compile_options(mpi_test PRIVATE ${trainkern_quick_level})
-set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
 foreach(ranks 1 2 4)

@@ -44,7 +44,7 @@ class ShardedCheckpoint : public testing::Test {
       zero_grads(trained);
       trained.sharded->forward(share.keys, out);
       trained.sharded->backward(share.keys, share.grads);
-      trained.weights.grad().eigen() = random.matrix(2, 3);
+      trained.weights.edit_grad().eigen() = random.matrix(2, 3);
       optimizer.step();
     }
   }
@@ -97,6 +97,27 @@ TEST_F(ShardedCheckpoint, ASetLoadsOnFewerRanksAndAgainOnMore) {
     load_sharded(folder / "fewer", back, nullptr, world.comm);
     EXPECT_TRUE(same_tables(back.sharded->table(), model.sharded->table()));
   }
+}
+
+TEST_F(ShardedCheckpoint, OnMoreRanksEachStillHasMasksOfItsOwn) {
+  struct Noisy : Module {
+    explicit Noisy(int rank) : masks(*this, "masks", SeedGenerator(1).fork(rank)) {}
+    Saved<SeedGenerator> masks, shuffle{*this, "shuffle", 2U};
+  };
+  const Team fewer(std::max(world.size / 2, 1));
+  Noisy saved(fewer.rank), loaded(world.rank);
+  saved.masks->next();
+  saved.shuffle->next();
+  if (world.rank < std::max(world.size / 2, 1)) save_sharded(path, saved, nullptr, fewer.comm);
+  MPI_Barrier(world.comm);
+  load_sharded(path, loaded, nullptr, world.comm);
+
+  const RandomKey own = loaded.masks->state();
+  std::vector<std::uint64_t> seeds(static_cast<std::size_t>(world.size));
+  MPI_Allgather(&own.seed, 1, MPI_UINT64_T, seeds.data(), 1, MPI_UINT64_T, world.comm);
+  EXPECT_EQ(std::count(seeds.begin(), seeds.end(), own.seed), 1);
+  EXPECT_EQ(own.stream, 1U);
+  EXPECT_EQ(loaded.shuffle->state(), saved.shuffle->state());
 }
 
 TEST_F(ShardedCheckpoint, ARunResumesToTheBit) {
@@ -330,7 +351,7 @@ TEST_F(ShardedCheckpoint, RanksThatDifferInTheirArgumentsAllThrow) {
   MixedModel loaded(world.comm, 2);
   Adam with_adam(loaded);
   Sgd with_sgd(loaded);
-  const detail::Optimizer* const either = world.last() ? static_cast<detail::Optimizer*>(&with_sgd) : &with_adam;
+  const detail::AnyOptimizer* const either = world.last() ? static_cast<detail::AnyOptimizer*>(&with_sgd) : &with_adam;
   EXPECT_REFUSED("ranks differ", load_sharded(path, loaded, world.last() ? &with_adam : nullptr, world.comm));
   EXPECT_REFUSED("ranks differ", load_sharded(path, loaded, nullptr, world.comm, {.weights_only = world.last()}));
   EXPECT_REFUSED("ranks differ", load_sharded(path, world.last() ? model : loaded, nullptr, world.comm));

@@ -20,9 +20,7 @@ TEST(DataParallel, BroadcastGivesAllTheRootsParameters) {
     using T = typename std::remove_cvref_t<decltype(parameter)>::Scalar;
     return Random(static_cast<std::uint64_t>(rank)).matrix<T>(parameter.rows(), parameter.cols());
   };
-  model.for_each_parameter([&](auto& parameter) {
-    std::copy_n(values(team.rank, parameter).data(), parameter.size(), parameter.edit().data());
-  });
+  model.for_each_parameter([&](auto& parameter) { parameter.edit().eigen() = values(team.rank, parameter); });
   const std::uint64_t version = model.weights.version();
   broadcast_parameters(model, team.comm, team.size - 1);
   model.for_each_parameter(
@@ -35,11 +33,11 @@ TEST(DataParallel, GradientsThatARankLacksCountAsZero) {
   const Team team;
   LargeModel model(team.comm);
   const auto large = Random(1).matrix(1100, 1001);
-  model.large.grad().eigen() = large * static_cast<float>(team.rank + 1);
-  model.after.grad()(0, 1) = 3;
-  model.weights.grad()(0, 0) = static_cast<float>(team.rank);
+  model.large.edit_grad().eigen() = large * static_cast<float>(team.rank + 1);
+  model.after.edit_grad()(0, 1) = 3;
+  model.weights.edit_grad()(0, 0) = static_cast<float>(team.rank);
   model.weights.set_trainable(false);
-  if (team.last()) model.precise.grad()(0, 4) = 8;
+  if (team.last()) model.precise.edit_grad()(0, 4) = 8;
   if (team.rank != 1) model.replicated->backward(Keys{9, team.rank}, Matrix<float>(Matrix<float>::Ones(2, 2)));
 
   average_grads(model, team.comm);
@@ -65,7 +63,7 @@ TEST(DataParallel, AWeightStepsOnAllRanksOrOnNone) {
   Adam adam(model);
   clear_grads(model);
   if (team.last()) {
-    model.precise.grad()(0, 0) = 0;
+    model.precise.edit_grad()(0, 0) = 0;
     model.replicated->backward(Keys{}, Matrix<float>(0, 2));
     EXPECT_EQ(model.weights.grad()(0, 0) + model.replicated->embeddings.grad()(0, 0), 0);  // only read
   }
@@ -74,13 +72,13 @@ TEST(DataParallel, AWeightStepsOnAllRanksOrOnNone) {
   EXPECT_EQ(adam.step_count(model.precise), 1);
   EXPECT_EQ(adam.step_count(model.replicated->embeddings), 1);
   EXPECT_EQ(adam.step_count(model.weights), 0);
-  EXPECT_EQ(model.replicated->embeddings.has_grad(), team.last());
+  EXPECT_FALSE(model.replicated->embeddings.has_grad());
 }
 
 TEST(DataParallel, TheNormCountsDensePartsOnceAndEveryShard) {
   const Team team;
   MixedModel model(team.comm);
-  model.weights.grad()(0, 0) = 3;
+  model.weights.edit_grad()(0, 0) = 3;
   Keys keys;
   for (int key = team.rank; key < 16; key += team.size) keys.push_back(key);
   Matrix<float> grads = Matrix<float>::Zero(std::ssize(keys), 3);

@@ -40,12 +40,12 @@ TEST(Disagreement, ABadGradientInOneShardStopsTheStepOfEveryRank) {
     Matrix<float> rows(1, 3);
     model.sharded->forward(Keys{7}, rows);
     model.sharded->backward(Keys{7}, rows.setConstant(world.last() ? of_last_rank : 1));
-    model.weights.grad()(0, 0) = 1;
+    model.weights.edit_grad()(0, 0) = 1;
   };
   for (const float bad : {NAN, -HUGE_VALF, 1e21F}) {
     backward(bad);
     EXPECT_THROW(adam.step(), NonFiniteGradient);
-    EXPECT_THROW(model.sharded->step(), NonFiniteGradient);
+    EXPECT_THROW(Adam(*model.sharded).step(), NonFiniteGradient);
   }
   backward(NAN);
   EXPECT_THROW(clip_grad_norm(model, 1, world.comm), NonFiniteGradient);

@@ -25,7 +25,8 @@ void train_both(ShardedEmbedding<T>& sharded, HashEmbedding<T>& whole, const Tea
       sharded.lookup(other, out);
     }
     sharded.backward(share.keys, share.grads);
-    sharded.step();
+    Adam(sharded, {.learning_rate = whole.options().learning_rate}).step();
+    clear_grads(sharded);
     whole.step(share.all_keys, share.all_grads);
   }
 }
@@ -33,7 +34,7 @@ void train_both(ShardedEmbedding<T>& sharded, HashEmbedding<T>& whole, const Tea
 TEST(ShardedEmbedding, TheSameGlobalBatchesGiveTheTableOfOneMachine) {
   const Team team;
   const HashEmbeddingOptions options{.seed = 5, .learning_rate = 0.01};
-  ShardedEmbedding<float> sharded(team.comm, 7, options), again(team.comm, 7, options);
+  ShardedEmbedding<float> sharded(team.comm, 7, {.seed = 5}), again(team.comm, 7, {.seed = 5});
   HashEmbedding<float> whole(7, options), spare(7, options);
   train_both(sharded, whole, team, 1e-5);
   train_both(again, spare, team, 1e-5);
@@ -65,7 +66,7 @@ TEST(ShardedEmbedding, ShardingAndThreadsChangeNoBitOfASixteenBitTable) {
   const VectorView<const std::int64_t> own(keys.data(), count);
   sharded.forward(own, out.topRows(count), {.executor = &threads});
   sharded.backward(own, grads.topRows(count), {.executor = &threads});
-  sharded.step({.executor = &threads});
+  Adam(sharded).step({.executor = &threads});
   const Keys shard = keys_of_shard(whole, sharded, team);
   EXPECT_TRUE(same_bits(state_of(sharded.table(), shard), state_of(whole, shard)));
 }
@@ -123,7 +124,7 @@ TEST(ShardedEmbedding, RanksThatDisagreeThrowRatherThanHang) {
   const Team team;
   if (team.size == 1) GTEST_SKIP() << "one rank cannot disagree";
   EXPECT_REFUSED("the ranks differ", ShardedEmbedding<float>(team.comm, team.last() ? 1 : 2));
-  EXPECT_REFUSED("the ranks differ", ShardedEmbedding<float>(team.comm, 1, {.beta1 = team.last() ? 0.5 : 0.9}));
+  EXPECT_REFUSED("the ranks differ", ShardedEmbedding<float>(team.comm, 1, {.initial_range = team.last() ? 0.5 : 0.9}));
   ShardedEmbedding<float> sharded(team.comm, 1);
   Matrix<float> row(1, 1);
   EXPECT_REFUSED("the ranks differ", team.last() ? sharded.forward(Keys{1}, row) : sharded.backward(Keys{1}, row));
@@ -154,7 +155,7 @@ TEST(ShardedEmbedding, AWarmStepAllocatesNothing) {
     model.sharded->forward(keys, rows);
     model.sharded->backward(keys, rows);
     model.replicated->backward(keys, rows.leftCols(2));
-    model.weights.grad()(0, 0) = 1;
+    model.weights.edit_grad()(0, 0) = 1;
     average_grads(model, team.comm, {.workspace = &workspace});
     clip_grad_norm(model, 1, team.comm);
     adam.step();

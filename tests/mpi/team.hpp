@@ -7,8 +7,7 @@
 #include "support/hash_tables.hpp"
 #include "trainkern/layers/embedding/embedding.hpp"
 #include "trainkern/mpi.hpp"
-#include "trainkern/optim.hpp"
-#include "trainkern/tracking.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 

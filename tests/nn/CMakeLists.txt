@@ -1,5 +1,3 @@
 trainkern_add_test(nn_test binary_cross_entropy_test.cpp check_gradients_test.cpp head_test.cpp layers_test.cpp
   linear_cross_entropy_test.cpp norm_test.cpp softmax_test.cpp top_k_test.cpp torch_test.cpp)
-target_compile_options(nn_test PRIVATE ${trainkern_quick_level})
-target_link_libraries(nn_test PRIVATE trainkern::checkpoint)
 target_compile_definitions(nn_test PRIVATE NN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")

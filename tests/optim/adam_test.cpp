@@ -23,7 +23,8 @@ TEST_P(AdamOnIsa, DenseParametersFollowTheEquations) {
     for (int step = 0; step < 4; ++step) {
       const auto grads = random.matrix(rows, cols);
       const std::uint64_t version = model.weights.version();
-      model.weights.grad().eigen() = grads;
+      clear_grads(model);
+      model.weights.edit_grad().eigen() = grads;
       adam.step(context());
       plain.step(all_rows, converted<double>(grads));
       EXPECT_TRUE(same_bits(model.weights.grad(), grads));
@@ -39,8 +40,8 @@ TEST_P(AdamOnIsa, SixteenBitParametersRoundApartAndAlikeOnAnyThreads) {
   } serial, shared;
   ThreadExecutor threads(3);
   for (Twins* model : {&serial, &shared}) {
-    model->first.grad().eigen().setOnes();
-    model->second.grad().eigen().setOnes();
+    model->first.edit_grad().eigen().setOnes();
+    model->second.edit_grad().eigen().setOnes();
     Adam(*model).step(context(model == &shared ? &threads : nullptr));
   }
   EXPECT_GT(threads.runs(), 0);
@@ -61,13 +62,14 @@ TEST(Adam, TablesStepAsTheirKernelsDo) {
     if (step % 2 == 1) model.backward();
     if (step % 2 == 1) users.find_or_insert(-1);
     adam.step();
+    if (step == 0) continue;  // nothing has had a gradient yet
     lazy.step(words, model.words->embeddings.sparse_grad());
     users.step(model.users->gradient());
   }
   EXPECT_TRUE(same_bits(model.words->embeddings.value(), words));
   EXPECT_TRUE(same_tables(model.users->table(), users));
   EXPECT_FALSE(model.words->embeddings.has_grad());
-  EXPECT_EQ(adam.step_count(model.words->embeddings), 4);
+  EXPECT_EQ(adam.step_count(model.words->embeddings), 3);
   EXPECT_EQ(adam.step_count(model.bias), 3);
 }
 
@@ -93,9 +95,9 @@ TEST(Adam, ATiedEmbeddingStepsOnceAndDenselyOnTheSum) {
   DenseModel dense(3, 1);
   dense.weights.edit().eigen() = tied.output.value().eigen();
   Adam adam(tied, {.epsilon = 1}), reference(dense, {.epsilon = 1});
-  tied.output.grad().eigen() << 1, 2, 3;
+  tied.output.edit_grad().eigen() << 1, 2, 3;
   tied.input->backward(Keys{1, 1}, column_of({4.F, 8.F}));
-  dense.weights.grad().eigen() << 1, 14, 3;
+  dense.weights.edit_grad().eigen() << 1, 14, 3;
   for (int step = 0; step < 2; ++step) {
     adam.step();
     reference.step();
@@ -110,7 +112,7 @@ TEST(Adam, AReplacedModuleStartsWithFreshMoments) {
   Adam adam(model, {.learning_rate = 1});
   for (const float gradient : {1.F, -1.F}) {
     model.inner.emplace(1, 1);
-    model.inner->weights.grad()(0, 0) = gradient;
+    model.inner->weights.edit_grad()(0, 0) = gradient;
     adam.step();
     EXPECT_NEAR(model.inner->weights.value()(0, 0), -gradient, 1e-6);
   }
@@ -140,13 +142,35 @@ TEST(Adam, AWarmTrainingStepAllocatesNothing) {
     model.words->backward(keys, rows);
     model.users->forward(keys, rows);
     model.users->backward(keys, rows);
-    model.bias.grad()(0, 0) = 1;
-    model.words->embeddings.grad()(0, 0) = 1;
+    model.bias.edit_grad()(0, 0) = 1;
+    model.words->embeddings.edit_grad()(0, 0) = 1;
     clip_grad_norm(model, 0.5);
     adam.set_learning_rate(0.01);
     adam.step();
   };
   EXPECT_EQ(allocations_when_warm(step), 0);
+}
+
+TEST(Adam, AModuleWithoutWeightsIsRefusedAtTheFirstStep) {
+  Module model;
+  Adam adam(model);
+  EXPECT_REFUSED("Adam::step: the module has no weights", adam.step());
+  const Parameter<float> late(model, "late", 1);
+  adam.step();
+}
+
+TEST(Adam, ARowsOwnCountIncludesTheDenseSteps) {
+  TiedModel model;
+  Adam adam(model, {.learning_rate = 1, .bias_correction = BiasCorrection::per_row});
+  // Under a steady gradient and the right count, each step is the learning rate.
+  for (const bool dense : {true, true, false, true, false}) {
+    const float before = model.output.value()(1, 0);
+    clear_grads(model);
+    if (dense) model.output.edit_grad()(1, 0) = 1;
+    if (!dense) model.input->backward(Keys{1}, column_of({1.F}));
+    adam.step();
+    EXPECT_NEAR(before - model.output.value()(1, 0), 1, 1e-5);
+  }
 }
 
 TEST(Adam, AResumedRunStepsWhatGetsNoNewGradient) {

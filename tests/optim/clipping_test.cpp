@@ -23,7 +23,7 @@ TEST(Clipping, TheNormCoversEveryKindOfGradientAfterMerging) {
 
 TEST(Clipping, TheGradientsOfATiedEmbeddingAreSummedFirst) {
   TiedModel model;
-  model.output.grad().eigen() << 3, 1, 5;
+  model.output.edit_grad().eigen() << 3, 1, 5;
   model.input->backward(Keys{1, 2}, column_of({3.F, -5.F}));
   EXPECT_EQ(squared_grad_norm(model), 25);
 }
@@ -31,8 +31,8 @@ TEST(Clipping, TheGradientsOfATiedEmbeddingAreSummedFirst) {
 TEST(Clipping, ByValueHoldsTheSumOfEachElementsGradients) {
   TablesModel model;
   model.backward();
-  model.bias.grad()(0, 0) = -12;
-  model.bias.grad()(0, 2) = std::numeric_limits<double>::quiet_NaN();
+  model.bias.edit_grad()(0, 0) = -12;
+  model.bias.edit_grad()(0, 2) = std::numeric_limits<double>::quiet_NaN();
   clip_grad_value(model, 2.5);
   EXPECT_EQ(model.bias.grad()(0, 0), -2.5);
   EXPECT_EQ(model.bias.grad()(0, 1), 2.5);
@@ -41,7 +41,7 @@ TEST(Clipping, ByValueHoldsTheSumOfEachElementsGradients) {
   EXPECT_EQ(model.users->gradient().norm(), 2.5);
 
   TiedModel tied;
-  tied.output.grad().eigen() << 1, 9, 3;
+  tied.output.edit_grad().eigen() << 1, 9, 3;
   tied.input->backward(Keys{1, 2}, column_of({-7.F, 3.F}));
   clip_grad_value(tied, 4);
   EXPECT_EQ(squared_grad_norm(tied), 1 + 4 + 16);
@@ -58,7 +58,7 @@ TEST(Clipping, ByValueChangesNothingOnABadLimitOrId) {
 
 TEST(Clipping, LargeFloatsDoNotOverflowTheNorm) {
   DenseModel model(1, 25);
-  model.weights.grad().eigen().setConstant(1e30F);
+  model.weights.edit_grad().eigen().setConstant(1e30F);
   EXPECT_NEAR(clip_grad_norm(model, 5), 5e30, 1e24);
   EXPECT_FLOAT_EQ(model.weights.grad()(0, 24), 1);
 }
@@ -70,7 +70,7 @@ TEST(Clipping, ANormThatIsNotFiniteChangesNothing) {
     model.backward();
     EXPECT_REFUSED("max_norm is nan", clip_grad_norm(model, nan));
     EXPECT_REFUSED("factor is", scale_grads(model, bad));
-    model.bias.grad()(0, 0) = bad;
+    model.bias.edit_grad()(0, 0) = bad;
     EXPECT_REFUSED("must be finite", clip_grad_norm(model, 1));
     EXPECT_EQ(model.users->gradient().norm(), 4);
   }

@@ -1,5 +1,6 @@
 // Which weights take part in a step.
 
+#include <functional>
 #include <string>
 
 #include "checkpoint/snapshot.hpp"
@@ -40,7 +41,7 @@ TEST(Gradients, ReadingThemNeverChangesTraining) {
 TEST(Gradients, EachWeightGivesItsWholeNormWithoutAllocating) {
   TablesModel model;
   model.backward();
-  model.words->embeddings.grad()(4, 0) = 2;
+  model.words->embeddings.edit_grad()(4, 0) = 2;
   std::string norms;
   std::as_const(model).for_each_trainable([&](const std::string& path, const Trainable& weight) {
     norms += path + " " + std::to_string(static_cast<int>(weight.grad_norm())) + ", ";
@@ -63,7 +64,6 @@ TEST(Gradients, AfterClearGradsAWeightStaysUntilItGetsOne) {
   const Snapshot after_one = snapshot(model, &adam);
   for (int step = 0; step < 50; ++step) {
     adam.step();
-    model.users->step();
     step % 2 == 0 ? zero_grads(model) : clear_grads(model);
   }
   EXPECT_EQ(snapshot(model, &adam), after_one);
@@ -77,18 +77,19 @@ TEST(Gradients, AfterClearGradsAWeightStaysUntilItGetsOne) {
   EXPECT_EQ(model.users->table().step_count(), 3);
 }
 
-TEST(Gradients, AViewThatIsKeptStillTrains) {
+TEST(Gradients, AnEditThatIsKeptStillTrains) {
   for (const auto reset : {zero_grads, clear_grads}) {
     TiedModel model;
     Parameter<float> dense(model, "dense", 100);
-    const MatrixView<float> of_dense = dense.grad(), of_embedding = model.output.grad();
+    const auto of_dense = dense.edit_grad();
+    auto of_embedding = model.output.edit_grad().eigen().row(2);
     const float start = model.output.value()(2, 0);
     Sgd sgd(model, {.learning_rate = 1});
     for (int step = 0; step < 4; ++step) {
       reset(model);
       if (step % 2 == 1) {
         of_dense(0, 99) += 1;
-        of_embedding(2, 0) += 1;
+        of_embedding(0) += 1;
       }
       sgd.step();
     }
@@ -97,14 +98,13 @@ TEST(Gradients, AViewThatIsKeptStillTrains) {
   }
 }
 
-TEST(Gradients, ZerosThatWereWrittenAreAGradientButDoNotMakeALazyStepDense) {
+TEST(Gradients, ZerosThatWereWrittenAreAGradient) {
   WithSpare model;
   Adam adam(model, {.learning_rate = 0.5, .weight_decay = 1});
   const float untouched_row = model.words->embeddings.value()(0, 0);
   for (int step = 0; step < 2; ++step) {
     clear_grads(model);
-    model.spare.grad().eigen().setZero();
-    model.words->embeddings.grad().eigen().setZero();
+    model.spare.edit_grad().eigen().setZero();
     model.words->backward(Keys{-1}, Matrix<float>(Matrix<float>::Ones(1, 2)));
     adam.step();
   }
@@ -115,9 +115,61 @@ TEST(Gradients, ZerosThatWereWrittenAreAGradientButDoNotMakeALazyStepDense) {
 
 TEST(Gradients, ZeroGradsLeavesPlainZerosInAWeightThatHasHadOne) {
   DenseModel model(1, 3);
-  model.weights.grad()(0, 1) = 5;
+  model.weights.edit_grad()(0, 1) = 5;
   zero_grads(model);
   EXPECT_TRUE(same_bits(model.weights.grad(), Matrix<float>(Matrix<float>::Zero(1, 3))));
+}
+
+TEST(Gradients, OnceADenseOneIsClearedTheStepsAreLazyAgain) {
+  TiedModel model;
+  Adam adam(model, {.learning_rate = 0.5, .weight_decay = 0.5});
+  model.output.edit_grad().eigen().setOnes();
+  adam.step();
+  const Matrix<float> before = model.output.value().eigen();
+  clear_grads(model);
+  model.input->backward(Keys{1}, column_of({1.F}));
+  EXPECT_TRUE(model.output.has_sparse_grad() && !model.output.has_grad());
+  adam.step();
+  EXPECT_EQ(model.output.value()(0, 0), before(0, 0));
+  EXPECT_NE(model.output.value()(1, 0), before(1, 0));
+}
+
+TEST(Gradients, AddingToOneThatAStepHasUsedIsRefusedUntilItIsCleared) {
+  struct Model : TablesModel {
+    Tracked<EmbeddingBagsLayer<float>> bags{*this, "bags", std::vector<TableShape>{{3, 2}}, SeedGenerator(1)};
+  } model;
+  const Matrix<float> row = Matrix<float>::Ones(1, 2);
+  const std::vector<std::function<void()>> backwards{[&] { model.bias.edit_grad()(0, 0) += 1; },
+                                                     [&] { model.words->backward(Keys{1}, row); },
+                                                     [&] { model.users->backward(Keys{1}, row); },
+                                                     [&] {
+                                                       model.bags->backward(Keys{1}, Keys{0, 1}, row);
+                                                     }};
+  Adam adam(model);
+  for (const auto reset : {zero_grads, clear_grads}) {
+    for (const auto& backward : backwards) {
+      backward();
+      backward();  // batches may add up before a step
+      adam.step();
+      const double norm = squared_grad_norm(model);
+      EXPECT_GT(norm, 0);
+      EXPECT_REFUSED("call clear_grads", backward());
+      EXPECT_EQ(squared_grad_norm(model), norm);
+      reset(model);
+    }
+  }
+}
+
+TEST(Gradients, AStepOnOnePartOfATiedWeightUsesTheOtherToo) {
+  TiedModel model;
+  Sgd sgd(model);
+  model.output.edit_grad()(0, 0) = 1;
+  sgd.step();
+  EXPECT_REFUSED("call clear_grads", model.input->backward(Keys{1}, column_of({1.F})));
+  clear_grads(model);
+  model.input->backward(Keys{1}, column_of({1.F}));
+  sgd.step();
+  EXPECT_REFUSED("call clear_grads", static_cast<void>(model.output.edit_grad()));
 }
 
 TEST(Gradients, ALayerGivesOneEvenForABatchOfPadding) {

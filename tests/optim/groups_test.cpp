@@ -31,9 +31,10 @@ struct Layers : Module {
 
   /// How far one step on a gradient of 1 moves each layer from zero.
   std::vector<float> step_sizes(Sgd& sgd) {
+    clear_grads(*this);
     for (DenseModel& layer : layers) {
       layer.weights.edit()(0, 0) = 0;
-      layer.weights.grad()(0, 0) = 1;
+      layer.weights.edit_grad()(0, 0) = 1;
     }
     sgd.step();
     std::vector<float> sizes;
@@ -47,13 +48,34 @@ TEST(Groups, TheLastMatchWinsAndFollowsTheLearningRateAndTheModel) {
   model.layers.resize(3, 1, 1);
   Sgd sgd(model, {.learning_rate = 1});
   sgd.set_group("layers.[!0].*", {.learning_rate_scale = 2});
-  sgd.set_group("layers.2.*", {.weight_decay = 0});
+  sgd.set_group("layers.2.*", {.learning_rate_scale = 1});
   EXPECT_EQ(model.step_sizes(sgd), (std::vector<float>{1, 2, 1}));
   sgd.set_learning_rate(0.5);
   model.layers.emplace_back(1, 1);
   EXPECT_EQ(model.step_sizes(sgd), (std::vector<float>{0.5, 1, 0.5, 1}));
   sgd.set_group("layers.[!0].*", {.learning_rate_scale = 4});
   EXPECT_EQ(model.step_sizes(sgd), (std::vector<float>{0.5, 2, 2, 2}));
+}
+
+TEST(Groups, TheyCombineOptionByOption) {
+  struct Head : Module {
+    Parameter<float> kernel{*this, "kernel", 1}, bias{*this, "bias", 1};
+  };
+  for (const bool bias_first : {true, false}) {
+    Module model;
+    Tracked<Head> head(model, "head", std::in_place);
+    Sgd sgd(model, {.learning_rate = 0.25, .weight_decay = 1});
+    if (bias_first) sgd.set_group("*bias", {.weight_decay = 0});
+    sgd.set_group("head.*", {.learning_rate_scale = 2});
+    if (!bias_first) sgd.set_group("*bias", {.weight_decay = 0});
+    for (Parameter<float>* parameter : {&head->kernel, &head->bias}) {
+      parameter->edit()(0, 0) = 4;
+      parameter->edit_grad()(0, 0) = 1;
+    }
+    sgd.step();
+    EXPECT_EQ(head->kernel.value()(0, 0), 1.5);
+    EXPECT_EQ(head->bias.value()(0, 0), 3.5);
+  }
 }
 
 TEST(Groups, AHashTableHasAGroupByItsPath) {

@@ -4,8 +4,7 @@
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
 #include "support/hash_tables.hpp"
-#include "trainkern/layers.hpp"
-#include "trainkern/optim.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 
@@ -23,7 +22,7 @@ struct TablesModel : Module {
   /// The gradient's norm is 13.
   void backward() {
     Matrix<float> rows = Matrix<float>::Zero(2, 2), out(2, 2);
-    bias.grad()(0, 1) += 12;
+    bias.edit_grad()(0, 1) += 12;
     rows.col(0) << 1, 2;
     words->backward(Keys{4, 4}, rows);
     rows.col(0) << 1, 3;

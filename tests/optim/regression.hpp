@@ -35,12 +35,12 @@ struct Regression : Module {
     error.rowwise() += bias.value().row(0).eigen();
     if (uses_rare) error.rowwise() += rare.value().row(0).eigen();
 
-    if (uses_rare) rare.grad().eigen() += error.colwise().sum();
-    bias.grad().eigen() += error.colwise().sum();
-    matmul(scaled, error, kernel.grad(), {.transpose_a = true, .accumulate = true});
+    if (uses_rare) rare.edit_grad().eigen() += error.colwise().sum();
+    bias.edit_grad().eigen() += error.colwise().sum();
+    matmul(scaled, error, kernel.edit_grad(), {.transpose_a = true, .accumulate = true});
     Matrix<float> d_scaled(batch, table->cols());
     matmul(error, kernel.value(), d_scaled, {.transpose_b = true});
-    scale.grad().eigen() += d_scaled.cwiseProduct(rows).colwise().sum();
+    scale.edit_grad().eigen() += d_scaled.cwiseProduct(rows).colwise().sum();
     table->backward(ids, Matrix<float>(d_scaled * scales));
     return error.squaredNorm() / 2;
   }

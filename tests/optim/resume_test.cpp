@@ -88,7 +88,7 @@ TEST_F(OptimizerResume, WeightsAloneUnderANewOptimizerRepeatTheRun) {
 TEST_F(OptimizerResume, AGradientThatWasThrownAwayStillCountsAfterALoad) {
   DenseModel model(1, 1), resumed(1, 1);
   Adam adam(model), other(resumed);
-  model.weights.grad()(0, 0) = 1;
+  model.weights.edit_grad()(0, 0) = 1;
   save(file, model, &adam);
   load(file, resumed, &other);
   zero_grads(resumed);
@@ -100,10 +100,43 @@ TEST_F(OptimizerResume, ALoadKeepsTheGradients) {
   DenseModel model(1, 1);
   Sgd sgd(model, {.learning_rate = 1});
   save(file, model, &sgd);
-  model.weights.grad()(0, 0) = 3;
+  model.weights.edit_grad()(0, 0) = 3;
   load(file, model, &sgd);
   sgd.step();
   EXPECT_EQ(model.weights.value()(0, 0), -3);
+}
+
+TEST_F(OptimizerResume, ALoadDropsAGradientThatAStepHasUsed) {
+  TablesModel model;
+  Adam adam(model);
+  save(file, model, &adam);
+  model.backward();
+  adam.step();
+  load(file, model, &adam);
+  EXPECT_EQ(squared_grad_norm(model), 0);
+  model.backward();
+}
+
+TEST_F(OptimizerResume, AWeightWithLazyAndDenseStepsGoesOnWithTheSameBits) {
+  const auto train = [](TiedModel& model, Adam& adam, int first, int end) {
+    for (int step = first; step < end; ++step) {
+      clear_grads(model);
+      model.input->backward(Keys{step % 3}, column_of({1.F}));
+      if (step % 4 == 0 || step == 1) model.output.edit_grad()(0, 0) = 2;
+      adam.step();
+    }
+  };
+  for (int stop = 1; stop < 7; ++stop) {
+    TiedModel straight, resumed;
+    Adam adam(straight, {.bias_correction = BiasCorrection::per_row}), other(resumed);
+    train(straight, adam, 0, stop);
+    train(resumed, other, 2, 4);
+    save(file, straight, &adam);
+    load(file, resumed, &other);
+    train(straight, adam, stop, 8);
+    train(resumed, other, stop, 8);
+    EXPECT_EQ(snapshot(resumed, &other), snapshot(straight, &adam)) << stop;
+  }
 }
 
 TEST_F(OptimizerResume, AClearedHashTableStaysOutAfterALoad) {
@@ -130,8 +163,8 @@ TEST_F(OptimizerResume, APartOfAModelKeepsTheGroupsOfItsWeights) {
   Affine<> part;
   Sgd other(part);
   load(file, part, &other, {.prefix = "encoder"});
-  part.kernel.grad()(0, 0) = 1;
-  part.bias.grad()(0, 0) = 1;
+  part.kernel.edit_grad()(0, 0) = 1;
+  part.bias.edit_grad()(0, 0) = 1;
   other.step();
   EXPECT_EQ(part.kernel.value()(0, 0), 0);
   EXPECT_EQ(part.bias.value()(0, 0), 6.75);

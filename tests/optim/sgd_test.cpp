@@ -33,7 +33,7 @@ void expect_sgd_equations(Random& random, const Context& context, double toleran
   Module model;
   Parameter<T> weights(model, "weights", rows, cols);
   const Matrix<T> start = random.matrix<T>(rows, cols);
-  std::copy_n(start.data(), start.size(), weights.edit().data());
+  weights.edit().eigen() = start;
   PlainSgd plain{.options = {.learning_rate = 0.1,
                              .momentum = momentum,
                              .nesterov = momentum > 0 && random.chance(0.5),
@@ -43,7 +43,7 @@ void expect_sgd_equations(Random& random, const Context& context, double toleran
   for (int step = 0; step < 4; ++step) {
     zero_grads(model);
     const Matrix<C> grads = random.matrix<C>(rows, cols);
-    if (!lazy) std::copy_n(grads.data(), grads.size(), weights.grad().data());
+    if (!lazy) std::copy_n(grads.data(), grads.size(), weights.edit_grad().data());
     for (Index r = 0; r < rows; ++r) {
       if (lazy && random.chance(0.5)) continue;
       if (lazy) weights.sparse_grad().accumulate(Keys{r}, MatrixView<const C>(&grads(r, 0), 1, cols));
@@ -72,9 +72,9 @@ struct Assorted : Module {
 
   void fill_gradients() {
     for (DenseModel& part : small)
-      part.weights.grad().eigen() = random.matrix(part.weights.rows(), part.weights.cols());
-    std::copy_n(random.matrix(1, narrow.size()).data(), narrow.size(), narrow.grad().data());
-    std::copy_n(random.matrix<double>(1, precise.size()).data(), precise.size(), precise.grad().data());
+      part.weights.edit_grad().eigen() = random.matrix(part.weights.rows(), part.weights.cols());
+    std::copy_n(random.matrix(1, narrow.size()).data(), narrow.size(), narrow.edit_grad().data());
+    std::copy_n(random.matrix<double>(1, precise.size()).data(), precise.size(), precise.edit_grad().data());
     table->backward(random_keys(random, 3000, -1, 4999), random.matrix(3000, 19));
   }
 
@@ -113,7 +113,7 @@ TEST_P(SgdOnIsa, BothOptimizersGiveTheSameBitsOnAnyThreads) {
 TEST(Sgd, WithoutMomentumItKeepsNoSlotAndMayGainOneLater) {
   DenseModel model(1, 1'000'000);
   Sgd sgd(model, {.learning_rate = 1});
-  model.weights.grad()(0, 0) = 1;
+  model.weights.edit_grad()(0, 0) = 1;
   const std::int64_t before = allocated_bytes();
   sgd.step();
   EXPECT_LT(allocated_bytes() - before, 10'000);
@@ -127,7 +127,7 @@ TEST(Sgd, AHashTableIsRefusedUnlessFrozenAndNothingChanges) {
   TablesModel model;
   Sgd sgd(model, {.learning_rate = 1});
   model.backward();
-  EXPECT_REFUSED("Sgd::step: the hash table \"users\"", sgd.step());
+  EXPECT_REFUSED("Sgd::step: the hash table \"users\" has the slots of Adam", sgd.step());
   EXPECT_EQ(model.bias.value()(0, 1), 0);
   EXPECT_EQ(sgd.step_count(model.bias), 0);
   model.users->set_trainable(false);
@@ -149,18 +149,19 @@ TEST(Sgd, OptionsOutOfRangeAreRefused) {
 TEST(Sgd, ACopyAndOneThatWasMovedFromHaveSlotsOfTheirOwn) {
   DenseModel model(1, 1);
   Sgd first(model, {.learning_rate = 1, .momentum = 0.5});
-  model.weights.grad()(0, 0) = 1;
+  model.weights.edit_grad()(0, 0) = 1;
   first.step();
   Sgd copy = first;
   Sgd moved = std::move(first);
-  const auto step_size = [&](Sgd& sgd) {
+  // Each ends after its step, since a weight has one optimizer at a time.
+  const auto step_size = [&](Sgd sgd) {
     const float before = model.weights.value()(0, 0);
     sgd.step();
     return before - model.weights.value()(0, 0);
   };
   EXPECT_EQ(step_size(first), 1);  // NOLINT(bugprone-use-after-move)
   EXPECT_EQ(step_size(copy), 1.5);
-  EXPECT_EQ(step_size(moved), 1.5);
+  EXPECT_EQ(step_size(std::move(moved)), 1.5);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <trainkern/checkpoint.hpp>
-#include <trainkern/layers.hpp>
+#include <trainkern/trainkern.hpp>
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "support/errors.hpp"
 #include "support/hash_tables.hpp"
-#include "trainkern/layers.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -67,7 +67,8 @@ TEST(PaddingKey, ReadsAsZerosAndGetsNeitherRowNorGradient) {
   Matrix<float> out = nans(2, 1);
   layer.forward(Keys{0, -1}, out);
   layer.backward(Keys{0, -1}, grads);
-  layer.table().step(Keys{0, -1}, grads);
+  Adam(layer).step();
+  HashEmbedding<float>(1, {.padding_key = 0}).step(Keys{0, -1}, grads);
   EXPECT_EQ(out(0), 0);
   EXPECT_EQ(sorted_keys(layer.table()), Keys{-1});
   EXPECT_EQ(layer.gradient().norm(), 4);

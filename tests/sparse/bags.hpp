@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "support/plain_adam.hpp"
-#include "trainkern/optim.hpp"
-#include "trainkern/sparse.hpp"
+#include "trainkern/trainkern.hpp"
 
 namespace trainkern::test {
 

@@ -3,7 +3,6 @@
 #include "bags.hpp"
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
-#include "trainkern/layers.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -67,8 +66,8 @@ TEST_P(RowwiseAdagradRule, TheFirstStepIsTheLearningRateForAnyGradient) {
 TEST_P(RowwiseAdagradRule, ADenseGradientTakesTheMeanOfEachWholeRow) {
   Module model;
   Parameter<double> weights(model, "weights", 2, 3000);
-  weights.grad().eigen().setZero();
-  weights.grad().eigen().row(1).head(750).setConstant(2);
+  weights.edit_grad().eigen().setZero();
+  weights.edit_grad().eigen().row(1).head(750).setConstant(2);
   RowwiseAdagrad(model, {.learning_rate = 1}).step(context());
   EXPECT_EQ(weights.value()(0, 0), 0);
   EXPECT_NEAR(weights.value()(1, 0), -2, 1e-7);
@@ -82,26 +81,6 @@ TEST(Rules, BadOptionsAreRefused) {
   EXPECT_REFUSED("keeps no such slot", plain.import_rows({.keys = {1}, .weights = {1, 2}, .momentum = {1, 2}}));
   HashEmbedding<float, RowwiseAdagradOptions> adagrad(2);
   EXPECT_REFUSED("accumulator has -1", adagrad.import_rows({.keys = {1}, .weights = {1, 2}, .accumulator = {-1}}));
-}
-
-TEST(Rules, ATableOfAnotherRuleStepsWithItsOwnOptionsUnderAnyOptimizer) {
-  struct Model : Module {
-    Tracked<HashEmbeddingLayer<float, SgdOptions>> table{
-        *this, "table", 1, HashTableOptions<SgdOptions>{.initial_range = 0, .update = {.learning_rate = 0.5}}};
-    Parameter<float> dense{*this, "dense", 1};
-  } model;
-  Adam adam(model, {.learning_rate = 0.125});
-  adam.set_group("table", {.learning_rate_scale = 2});
-  Matrix<float> out(1, 1);
-  for (int step = 0; step < 2; ++step) {
-    zero_grads(model);
-    model.table->forward(Keys{7}, out);
-    model.table->backward(Keys{7}, column_of({3.0F}));
-    model.dense.grad()(0, 0) = 3;
-    adam.step();
-  }
-  EXPECT_EQ(model.table->table().weights(0)[0], -6);
-  EXPECT_NEAR(model.dense.value()(0, 0), -0.25, 1e-6);
 }
 
 TEST(Embedding, ThePaddingRowIsReadButNotTrained) {

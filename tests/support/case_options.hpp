@@ -4,7 +4,7 @@
 
 #include "support/reference_case.hpp"
 #include "trainkern/dropout/options.hpp"
-#include "trainkern/sparse/adam_options.hpp"
+#include "trainkern/rules/adam.hpp"
 
 namespace trainkern::test {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "support/matrices.hpp"
-#include "trainkern/sparse/adam_options.hpp"
+#include "trainkern/rules/adam.hpp"
 
 namespace trainkern::test {
 

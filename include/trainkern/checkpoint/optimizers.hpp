@@ -8,30 +8,30 @@
 #include <vector>
 
 #include "trainkern/checkpoint/names.hpp"
-#include "trainkern/optim/optimizer.hpp"
+#include "trainkern/optim/any_optimizer.hpp"
 
 namespace trainkern::detail {
 
 /// The optimizers of a save or a load, as callers write them: nullptr, &adam, or {&adam, &adagrad}.
-template <class AnyOptimizer>
+template <class Listed>
 class OptimizerList {
  public:
   OptimizerList() = default;
-  OptimizerList(AnyOptimizer* optimizer) {
+  OptimizerList(Listed* optimizer) {
     if (optimizer != nullptr) list_.push_back(optimizer);
   }
-  OptimizerList(std::initializer_list<AnyOptimizer*> optimizers) : list_(optimizers) { std::erase(list_, nullptr); }
+  OptimizerList(std::initializer_list<Listed*> optimizers) : list_(optimizers) { std::erase(list_, nullptr); }
 
   [[nodiscard]] bool empty() const { return list_.empty(); }
   [[nodiscard]] std::size_t size() const { return list_.size(); }
-  AnyOptimizer& operator[](std::size_t number) const { return *list_[number]; }
+  Listed& operator[](std::size_t number) const { return *list_[number]; }
 
  private:
-  std::vector<AnyOptimizer*> list_;
+  std::vector<Listed*> list_;
 };
 
-using SavedOptimizers = OptimizerList<const Optimizer>;
-using LoadedOptimizers = OptimizerList<Optimizer>;
+using SavedOptimizers = OptimizerList<const AnyOptimizer>;
+using LoadedOptimizers = OptimizerList<AnyOptimizer>;
 
 /// Where a file has the options of an optimizer, by its place in the list.
 inline std::string settings_path_of(std::size_t number) {
@@ -39,7 +39,7 @@ inline std::string settings_path_of(std::size_t number) {
 }
 
 /// The path, in the model, of the module that `optimizer` steps. Throws Error if it has none.
-inline std::string stepped_path(std::string_view function, const Module& model, const Optimizer& optimizer) {
+inline std::string stepped_path(std::string_view function, const Module& model, const AnyOptimizer& optimizer) {
   std::optional<std::string> found;
   model.for_each_module([&](const std::string& path, const Module& module) {
     if (&module == &optimizer.module()) found = path;
@@ -49,9 +49,9 @@ inline std::string stepped_path(std::string_view function, const Module& model, 
 }
 
 /// The path of each. Throws Error if one lies within another, since their slots would have the same names.
-template <class AnyOptimizer>
+template <class Listed>
 std::vector<std::string> stepped_paths(std::string_view function, const Module& model,
-                                       const OptimizerList<AnyOptimizer>& optimizers) {
+                                       const OptimizerList<Listed>& optimizers) {
   std::vector<std::string> paths;
   for (std::size_t number = 0; number < optimizers.size(); ++number) {
     const std::string path = stepped_path(function, model, optimizers[number]);

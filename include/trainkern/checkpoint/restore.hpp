@@ -34,6 +34,7 @@ class Restore final : public LoadPlan {
   Restore& operator=(const Restore&) = delete;
 
   [[nodiscard]] const LoadOptions& options() const { return options_; }
+  [[nodiscard]] NamedTensors& tensors() { return tensors_; }
   [[nodiscard]] bool contains(const std::string& name) const override { return tensors_.table().contains(name); }
   [[nodiscard]] bool has_any_under(const std::string& path) { return !tensors_.under(path).empty(); }
 

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/migration.hpp"
 #include "trainkern/checkpoint/optimizers.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/torch_mistakes.hpp"
@@ -64,19 +66,29 @@ inline void prepare_load(Restore& restore, Module& model, const LoadedOptimizers
   ModuleState::load(model, reader.under(prefix));
   const bool loads_optimizer = !optimizers.empty() && !restore.options().weights_only;
   const std::vector<std::string> paths = stepped_paths("load", model, optimizers);
+  TablesOfRelease1 old_tables(restore, model, loads_optimizer);
+  std::size_t settings_taken = 0;
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
-    Optimizer* const optimizer = &optimizers[i];
+    AnyOptimizer& optimizer = optimizers[i];
     const std::string module_path = join_path(prefix, paths[i]);
+    const StateReader next_settings = reader.under(settings_path_of(settings_taken));
+    std::optional<StoredSettings> settings;
     if (!loads_optimizer) {
-      reader.on_commit([optimizer] { OptimizerState::start_afresh(*optimizer); });
+      reader.on_commit([&optimizer] { OptimizerState::start_afresh(optimizer); });
+    } else if (old_tables.stand_in_for(next_settings, optimizer, module_path)) {
+      settings = old_tables.settings_of(optimizer, module_path);
     } else if (restore.options().strict && !restore.has_any_under(std::string(optimizer_path))) {
       reader.refuse(optimizer_path,
                     "is missing: the file has no optimizer, so load it without one, or with weights_only");
     } else {
-      OptimizerState::load(*optimizer, reader.under(settings_path_of(i)), reader.under(slots_path).under(module_path),
-                           module_path);
+      settings = OptimizerState::find_settings(optimizer, next_settings, module_path);
+      ++settings_taken;
     }
+    if (!settings) continue;
+    old_tables.hand_over_fused(*settings, optimizer, module_path);
+    OptimizerState::load(optimizer, *settings, reader.under(slots_path).under(module_path), module_path);
   }
+  old_tables.refuse_the_rest();
   restore.check([&](const std::string& name) {
     if (!lies_under(name, optimizer_path)) return lies_under(name, prefix);
     return loads_optimizer && (lies_under(name, settings_path) || lies_under(name, slots));

@@ -84,7 +84,7 @@ inline void read_torch_weight(const StateReader& reader, const TorchListing::Wei
     if (!weight.addend.empty()) add_stored(reader, weight.addend + weight.ending, shape, *sum);
     if (sum->size() == 0) return;
     reader.on_commit([sum, values] {
-      values.storage->raise_version();
+      values.storage->note_load();
       for (Index row = 0; row < values.rows(); ++row) {
         for (Index col = 0; col < values.cols(); ++col) values(row, col) = (*sum)[row * values.cols() + col];
       }

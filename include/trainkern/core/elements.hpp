@@ -10,6 +10,10 @@
 
 namespace trainkern::detail {
 
+/// A sum of more terms is added up in runs of this many, and then the runs are. One long sum in float would lose its
+/// later terms to rounding. This one is within 0.1% for up to 200 million terms of one sign.
+inline constexpr Index longest_run = 8192;
+
 /// The sum of the squares, in double and in a fixed order.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE double sum_of_squares(const T* values, Index count) {

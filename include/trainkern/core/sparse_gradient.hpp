@@ -14,7 +14,14 @@
 namespace trainkern {
 namespace detail {
 struct SparseGradientAccess;
+
+[[noreturn]] TRAINKERN_DETAIL_COLD inline void refuse_used_gradient() {
+  fail("trainkern",
+       "a step has used this gradient, so adding to it would count it again: call clear_grads after "
+       "each step, or before each backward");
 }
+
+}  // namespace detail
 
 /// The gradient of a table, held for its touched rows only. T is float or double.
 ///
@@ -68,6 +75,7 @@ class SparseGradient {
     values_.resize(0);
     slots_.resize(0);
     received_ = false;
+    used_ = false;
   }
 
   /// The number of touched rows.
@@ -101,16 +109,18 @@ class SparseGradient {
     reserve(ids.size());
     Index first_unwritten = size();  // new rows come up in order
     const Index* places = find_places(ids, skipped);
+    std::fill(values_.data() + size() * cols_, values_.data() + values_.size(), T{0});
     for (Index i = 0; i < ids.size(); ++i) {
       if (places[i] == detail::no_row) continue;
       T* const sum = values_.data() + places[i] * cols_;
-      if (places[i] == first_unwritten) {
+      if (places[i] == first_unwritten && first_unwritten < size()) {
         std::copy_n(detail::row_data(grads, i), cols_, sum);
         ++first_unwritten;
       } else {
         detail::add_elements(sum, detail::row_data(grads, i), cols_);
       }
     }
+    join_runs();
   }
 
   /// Makes room for `count` more ids, so that adding them cannot fail.
@@ -121,7 +131,10 @@ class SparseGradient {
 
   /// The index of ids_, with room for `count` more. It is kept sparse, since short probes matter more than its memory.
   detail::KeyIndex<std::uint64_t> reserve_index(Index count) {
+    if (used_) detail::refuse_used_gradient();
     places_.reserve(count);
+    if (count > detail::longest_run) runs_.reserve(size() + count);
+    later_runs_.reserve(count / detail::longest_run);
     ids_.reserve(size() + count);
     const Index slots = 2 * detail::slots_for_keys(size() + count);
     if (slots > slots_.size()) {
@@ -134,6 +147,8 @@ class SparseGradient {
   }
 
   /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped one.
+  ///
+  /// The later runs of an id that comes very often get rows too, after all others, until join_runs().
   template <class Id>
   const Index* find_places(VectorView<const Id> ids, Skipped skipped) {
     detail::KeyIndex index = reserve_index(ids.size());
@@ -146,8 +161,11 @@ class SparseGradient {
       places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
       if (places_[i] == new_size) ids_[new_size++] = id;
     }
+    later_runs_.resize(0);
+    const Index repeats = ids.size() - (new_size - size());
+    if (ids.size() > detail::longest_run && repeats >= detail::longest_run) split_long_sums(ids.size(), new_size);
     try {
-      values_.resize(detail::checked_product("SparseGradient", new_size, cols_));
+      values_.resize(detail::checked_product("SparseGradient", new_size + later_runs_.size(), cols_));
     } catch (...) {
       slots_.resize(0);  // it names the new ids, so it must be rebuilt
       throw;
@@ -157,24 +175,61 @@ class SparseGradient {
     return places_.data();
   }
 
+  void split_long_sums(Index count, Index rows) {
+    for (Index row = 0; row < rows; ++row) runs_[row] = Run{.row = row, .terms = 0};
+    for (Index i = 0; i < count; ++i) {
+      if (places_[i] == detail::no_row) continue;
+      Run& run = runs_[places_[i]];
+      if (run.terms == detail::longest_run) {
+        run = Run{.row = rows + later_runs_.size(), .terms = 0};
+        later_runs_.resize(later_runs_.size() + 1);
+        later_runs_[later_runs_.size() - 1] = places_[i];
+      }
+      ++run.terms;
+      places_[i] = run.row;
+    }
+  }
+
+  void join_runs() {
+    for (Index run = 0; run < later_runs_.size(); ++run)
+      detail::add_elements(values_.data() + later_runs_[run] * cols_, values_.data() + (size() + run) * cols_, cols_);
+    values_.resize(size() * cols_);
+  }
+
+  /// The run of an id's terms that is being added up.
+  struct Run {
+    Index row, terms;
+  };
+
+  bool received_ = false;
+  bool used_ = false;  // by an optimizer's step
   Index cols_;
   detail::Buffer<std::int64_t> ids_;
   detail::Buffer<T> values_;
   detail::Buffer<std::uint64_t> slots_;
   detail::Buffer<Index> places_;
-  bool received_ = false;
+  detail::Buffer<Run> runs_;          // for each row
+  detail::Buffer<Index> later_runs_;  // the row that each belongs to
 };
 
 namespace detail {
 
 struct SparseGradientAccess {
-  /// Gives each new id a row of zeros, for the backward of a lookup to add into. Returns the row of each id.
+  /// Gives each new id a row of zeros, for a backward to add into. Returns the row of each id. The ids must differ.
   template <class T, class Id>
   static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row = no_row) {
     const Index old_size = gradient.values_.size();
     const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(padding_row));
     std::fill(gradient.values_.data() + old_size, gradient.values_.data() + gradient.values_.size(), T{0});
     return places;
+  }
+
+  /// The same for ids that may repeat: add(places, sums) adds the gradient of position i to sums.row(places[i]).
+  template <class T, class Id, class Add>
+  static void add(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row, const Add& add) {
+    const Index* const places = touch(gradient, ids, padding_row);
+    add(places, MatrixView<T>(gradient.values_.data(), gradient.size() + gradient.later_runs_.size(), gradient.cols_));
+    gradient.join_runs();
   }
 
   /// accumulate_keys, for all but a table's padding key.
@@ -194,6 +249,12 @@ struct SparseGradientAccess {
   template <class T>
   static bool received(const SparseGradient<T>& gradient) {
     return gradient.received_;
+  }
+
+  /// Adding to one that a step has used is refused until clear().
+  template <class T>
+  static void set_used(SparseGradient<T>& gradient, bool used) {
+    gradient.used_ = used;
   }
 };
 

@@ -79,8 +79,10 @@ namespace detail {
 
 /// The largest finite value of T.
 template <Real T>
-double largest_value() {
-  return static_cast<Compute<T>>(std::numeric_limits<T>::max());
+constexpr double largest_value() {
+  if (std::is_same_v<T, Eigen::half>) return 0x1.FFCp15;
+  if (std::is_same_v<T, Eigen::bfloat16>) return 0x1.FEp127;
+  return std::numeric_limits<Compute<T>>::max();
 }
 
 }  // namespace detail

@@ -50,6 +50,10 @@ concept OwningTemporary =
     !std::is_lvalue_reference_v<Source> &&
     ((Container<Source> && !is_span<Plain>) || std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>);
 
+/// The result of Parameter::edit(), which ends with its statement. A view of T that outlived it could write unseen.
+template <class Source, class T>
+concept TemporaryEdit = !std::is_const_v<T> && !std::is_lvalue_reference_v<Source> && Source::views_need_a_name;
+
 template <class T, class Plain>
 using ConstLike = std::conditional_t<std::is_const_v<T>, const Plain, Plain>;
 
@@ -98,6 +102,11 @@ class MatrixView {
         cols_(other.cols()),
         row_stride_(other.row_stride()),
         given_(other.given()) {}
+
+  template <detail::TemporaryEdit<T> Source>
+  MatrixView(Source&&) = delete;  // name the edit first: const auto w = parameter.edit();
+  template <detail::TemporaryEdit<T> Source>
+  MatrixView& operator=(Source&&) = delete;  // name the edit first: const auto w = parameter.edit();
 
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool given() const { return given_; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE T* data() const { return data_; }
@@ -168,6 +177,11 @@ class VectorView {
   template <class Mutable>
   requires std::same_as<const Mutable, T> &&(!std::same_as<Mutable, T>)VectorView(const VectorView<Mutable>& other)
       : data_(other.data()), size_(other.size()), given_(other.given()) {}
+
+  template <detail::TemporaryEdit<T> Source>
+  VectorView(Source&&) = delete;  // name the edit first: const auto w = parameter.edit();
+  template <detail::TemporaryEdit<T> Source>
+  VectorView& operator=(Source&&) = delete;  // name the edit first: const auto w = parameter.edit();
 
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE bool given() const { return given_; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE T* data() const { return data_; }

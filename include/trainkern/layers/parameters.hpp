@@ -21,17 +21,6 @@ VectorView<const T> value_of(const std::optional<Parameter<T>>& parameter) {
   return parameter ? parameter->value().row(0) : VectorView<const T>();
 }
 
-/// The dense gradient, or the absent view while it is frozen.
-template <class T>
-MatrixView<Compute<T>> gradient_unless_frozen(Parameter<T>& parameter) {
-  return parameter.trainable() ? parameter.grad() : MatrixView<Compute<T>>();
-}
-
-template <class T>
-MatrixView<Compute<T>> gradient_unless_frozen(std::optional<Parameter<T>>& parameter) {
-  return parameter ? gradient_unless_frozen(*parameter) : MatrixView<Compute<T>>();
-}
-
 /// As for a Parameter. One that the options leave out has no gradient.
 template <class T>
 MatrixView<Compute<T>> prepare_grad(std::optional<Parameter<T>>& parameter) {

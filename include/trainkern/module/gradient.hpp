@@ -1,116 +1,80 @@
 #pragma once
 
-// The gradient of one weight, and whether that weight takes part in a step.
+// The gradient of one weight, and the flags that say whether there is one.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "trainkern/core/sparse_gradient.hpp"
+#include "trainkern/module/edit.hpp"
+#include "trainkern/module/pending_rows.hpp"
 
 namespace trainkern::detail {
 
-/// What zero_grads and clear_grads have left behind, beyond the values.
-struct GradientHistory {
-  bool received = false;  ///< There has been a gradient since the start, or since clear_grads.
-  bool cleared = false;   ///< The weight waits for a gradient, as clear_grads asks.
-};
-
-/// What a step works on: every row in order, or else the rows that `ids` name. Values are of the weight's Compute type.
-struct GradientRows {
-  const void* values = nullptr;
-  const std::int64_t* ids = nullptr;
-  Index count = 0;
-  bool dense = false;
-
-  [[nodiscard]] std::int64_t id(Index i) const { return dense ? i : ids[i]; }
-};
+/// A weight without a gradient sits out a step, and one with only a sparse gradient steps lazily.
+enum class GradientKind : std::uint8_t { none, sparse, dense };
 
 /// A Gradient, whatever its scalar type.
 class AnyGradient {
  public:
+  [[nodiscard]] virtual GradientKind kind() const = 0;
+  /// The kind that it will most likely get next.
+  [[nodiscard]] virtual GradientKind usual_kind() const = 0;
+
   /// Of the sum of the dense and the sparse part, which is not built.
   [[nodiscard]] virtual double squared_norm() const = 0;
+  /// Merges the pending rows, and throws Error if the sparse part names a row that the weight lacks.
+  virtual void check_ids(const Check& check, std::string_view path, const Context& context = {}) const = 0;
+  /// These two cannot fail after check_ids. The second holds that sum within plus and minus `limit`.
   virtual void scale(double factor) = 0;
-  /// Holds that sum within plus and minus `limit`. The ids must have been checked.
   virtual void clamp(double limit) = 0;
-  /// Throws Error if the sparse part names a row that the weight lacks.
-  virtual void check_ids(const Check& check, std::string_view path) const = 0;
-  /// Dense if there is a dense gradient or `was_dense`, and otherwise lazy. It may allocate.
-  virtual GradientRows rows_for_step(bool was_dense) = 0;
 
+  /// Null unless the whole gradient is one backward's pending rows.
+  [[nodiscard]] virtual const PendingRows* only_pending_rows() const = 0;
+  /// The whole gradient, checked as by check_ids. It may allocate.
+  virtual GradientRows rows_for_step(const Check& check, std::string_view path, const Context& context) = 0;
+  /// Throws NonFiniteGradient unless each of those values, and its square, is finite.
+  virtual void check_finite(const Check& check, const GradientRows& rows) const = 0;
+  /// Adding to the gradient is refused from now until it is zeroed or cleared.
+  virtual void mark_used() = 0;
+
+  /// The weight goes on stepping, on zeros, if it had a gradient.
   void zero() {
-    history_ = history();
-    if (history_.received) history_.cleared = false;
-    reset();
+    reset(kind());
+    if (zeros_ != GradientKind::none) cleared_ = false;
   }
-
   void clear() {
-    history_ = GradientHistory{.cleared = true};
-    reset();
+    reset(GradientKind::none);
+    cleared_ = true;
+  }
+  /// Whether it was last emptied by clear(). A run that is saved just after a step will most likely do that again.
+  [[nodiscard]] bool cleared() const { return cleared_; }
+
+  /// For a load, which says on which zeros the weight steps. Values that no step has used yet are kept.
+  void restore(GradientKind zeros, bool cleared = false) {
+    if (used_) reset(zeros);
+    zeros_ = cleared ? GradientKind::none : zeros;
+    cleared_ = cleared;
   }
 
-  /// Whether the weight takes part in the coming step of an optimizer that has stepped it before, or has not.
-  [[nodiscard]] bool due(bool stepped_before) const {
-    const bool steps_on_zeros = history_.received || stepped_before || embedding_;
-    return (steps_on_zeros && !history_.cleared) || written();
-  }
-
-  void note_step(bool dense) {
-    history_.received = true;
-    left_over_ = false;
-    lazy_ = lazy_ || !dense;
-  }
-
-  /// An embedding steps lazily from the start, so that steps before its first backward count too.
-  void belongs_to_embedding() {
-    embedding_ = true;
-    lazy_ = true;
-  }
-
-  [[nodiscard]] GradientHistory history() const {
-    return {.received = history_.received || (!left_over_ && written()), .cleared = history_.cleared};
-  }
-
-  /// Whether a step count tells all that matters of history().
-  [[nodiscard]] bool history_follows_from(std::int64_t step_count) const {
-    return !history_.cleared && (embedding_ || step_count > 0 || !history().received);
-  }
-
-  /// For a load: the values stay, but they come from another time, and say nothing about this one.
-  void restore(GradientHistory history) {
-    history_ = history;
-    left_over_ = true;
-    if (!has_nonzero()) reset();
-  }
-
-  /// For a load without an optimizer, which knows nothing of the history.
-  void forget() { restore({.cleared = history_.cleared}); }
+  /// A share in the optimizer that steps the weight.
+  std::weak_ptr<const void> optimizer;
 
  protected:
   ~AnyGradient() = default;
 
-  /// Whether anything has been put into it since reset(), or zeros that zero() left count as such.
-  [[nodiscard]] virtual bool written() const = 0;
-  [[nodiscard]] virtual bool has_nonzero() const = 0;
-  virtual void reset_values() = 0;
+  virtual void reset(GradientKind zeros) = 0;
 
-  void reset() {
-    left_over_ = false;
-    reset_values();
-  }
-
-  GradientHistory history_;
-  bool left_over_ = false, embedding_ = false, lazy_ = false;
+  GradientKind zeros_ = GradientKind::none;  // what zero() has left
+  bool used_ = false, cleared_ = false;
 };
 
-/// A dense and a sparse part, each made on first use. The whole gradient is their sum.
-///
-/// Handing out a writable view must not count as a gradient, and a view may be kept and written much later. So only the
-/// values can tell. A weight that waits for a gradient holds negative zeros: they compare and add as zeros do, and
-/// any write shows, even one of zeros. For a lazy weight only a value other than zero counts.
+/// A dense and a sparse part, each made on first use, and pending rows. The whole gradient is their sum.
 template <class C>
 class Gradient final : public AnyGradient {
  public:
@@ -119,60 +83,134 @@ class Gradient final : public AnyGradient {
 
   Gradient(Index rows, Index cols) : rows_(rows), cols_(cols) {}
 
+  [[nodiscard]] GradientKind kind() const override {
+    if (zeros_ == GradientKind::dense || dense_written()) return GradientKind::dense;
+    return sparse_written() ? GradientKind::sparse : zeros_;
+  }
+  [[nodiscard]] GradientKind usual_kind() const override {
+    return sparse_ ? GradientKind::sparse : GradientKind::dense;
+  }
+  /// Since the last reset.
+  [[nodiscard]] bool dense_written() const { return dense_written_ || (edit_outlived_reset_ && dense_has_nonzero()); }
+  [[nodiscard]] bool sparse_written() const {
+    return sparse_ && (!sparse_->pending.empty() || SparseGradientAccess::received(sparse_->merged));
+  }
+
   [[nodiscard]] Index dense_size() const { return rows_ * cols_; }
-  [[nodiscard]] bool has_dense() const { return has_dense_; }
-  [[nodiscard]] bool has_sparse() const { return sparse_ != nullptr; }
-
-  C* dense() {
-    if (!has_dense_) allocate_dense();
-    return dense_.data();
+  /// Absent until allocate_dense().
+  [[nodiscard]] MatrixView<const C> dense() const {
+    return dense_allocated_ ? MatrixView<const C>(dense_.data(), rows_, cols_) : MatrixView<const C>();
   }
-  SparseGradient<C>& sparse() {
-    if (!sparse_) sparse_ = std::make_unique<SparseGradient<C>>(cols_);
-    return *sparse_;
-  }
-  /// These need the part to be there.
-  [[nodiscard]] const C* dense() const { return dense_.data(); }
-  [[nodiscard]] const SparseGradient<C>& sparse() const { return *sparse_; }
+  void allocate_dense();
 
-  [[nodiscard]] bool dense_written() const;
-  [[nodiscard]] bool sparse_written() const { return sparse_ && SparseGradientAccess::received(*sparse_); }
+  /// A write to the dense part is these two, of which only the first can fail.
+  MatrixView<C> prepare_dense();
+  void mark_dense_written() { dense_written_ = true; }
+  [[nodiscard]] Edit<MatrixView<C>, false> edit_dense();
+
+  /// With the pending rows merged. The const one needs the part to be there.
+  SparseGradient<C>& sparse();
+  [[nodiscard]] const SparseGradient<C>& sparse() const;
+  [[nodiscard]] bool sparse_allocated() const { return sparse_ != nullptr; }
+
+  /// Makes room for that many calls of add_pending, which then cannot fail.
+  void prepare_pending(std::size_t count);
+  void add_pending(PendingRows rows) { sparse_->pending.push_back(std::move(rows)); }
+  void merge_pending(const Context& context) const;
+  /// For PendingBatch::add_to.
+  [[nodiscard]] SparseGradient<C>& merged_rows() { return sparse_->merged; }
 
   [[nodiscard]] double squared_norm() const override;
+  void check_ids(const Check& check, std::string_view path, const Context& context = {}) const override;
   void scale(double factor) override;
   void clamp(double limit) override;
-  void check_ids(const Check& check, std::string_view path) const override;
-  GradientRows rows_for_step(bool was_dense) override;
+  [[nodiscard]] const PendingRows* only_pending_rows() const override;
+  GradientRows rows_for_step(const Check& check, std::string_view path, const Context& context) override;
+  void check_finite(const Check& check, const GradientRows& rows) const override;
+  void mark_used() override;
 
   /// For a shard: the largest magnitude on any rank. It is scaled, clamped and reset with the values, so every rank's
   /// step can refuse the same gradient without asking the others.
   C largest_on_any_rank = 0;
 
  private:
-  [[nodiscard]] bool written() const override { return sparse_written() || dense_written(); }
-  [[nodiscard]] bool has_nonzero() const override { return has_sparse_rows() || dense_has_nonzero(); }
-  void reset_values() override;
+  struct Sparse {
+    explicit Sparse(Index cols) : merged(cols) {}
 
-  [[nodiscard]] bool lazy() const { return lazy_ || sparse_written(); }
-  [[nodiscard]] bool has_sparse_rows() const { return sparse_ && !sparse_->empty(); }
+    SparseGradient<C> merged;
+    std::vector<PendingRows> pending;  // they came after the merged ones
+    std::mutex merging;                // several threads may read a const gradient
+    Buffer<C> with_dense;              // the sum of both parts, for a dense step
+  };
+
+  void reset(GradientKind zeros) override;
+
+  [[nodiscard]] bool has_sparse_rows() const { return sparse_ && !sparse_->merged.empty(); }
   [[nodiscard]] bool dense_has_nonzero() const;
-  void allocate_dense();
-  void fill_dense_with_zeros();
   void add_sparse_to(C* dense) const;
 
+  bool dense_allocated_ = false, dense_written_ = false;
+  bool edit_outlived_reset_ = false;  // so only the values can tell whether it has written since
   Index rows_, cols_;
-  bool has_dense_ = false;
+  std::unique_ptr<Sparse> sparse_;
   Buffer<C> dense_;
-  std::unique_ptr<SparseGradient<C>> sparse_;
-  Buffer<C> sum_;  // of both parts, for a dense step
+  OpenEdits edits_;
 };
 
 template <class C>
-bool Gradient<C>::dense_written() const {
-  if (!has_dense_) return false;
-  if (lazy()) return dense_has_nonzero();
-  const auto is_written = [](C value) { return value != 0 || !std::signbit(value); };
-  return dense_.size() == 0 || any_element(dense_.data(), dense_.size(), is_written);
+void Gradient<C>::allocate_dense() {
+  if (!dense_allocated_) dense_ = Buffer<C>(dense_size());
+  dense_allocated_ = true;
+}
+
+template <class C>
+MatrixView<C> Gradient<C>::prepare_dense() {
+  if (used_) refuse_used_gradient();
+  allocate_dense();
+  return {dense_.data(), rows_, cols_};
+}
+
+template <class C>
+Edit<MatrixView<C>, false> Gradient<C>::edit_dense() {
+  Edit<MatrixView<C>, false> edit(prepare_dense(), edits_.open());
+  mark_dense_written();
+  return edit;
+}
+
+template <class C>
+SparseGradient<C>& Gradient<C>::sparse() {
+  if (!sparse_) {
+    sparse_ = std::make_unique<Sparse>(cols_);
+    SparseGradientAccess::set_used(sparse_->merged, used_);
+  }
+  merge_pending({});
+  return sparse_->merged;
+}
+
+template <class C>
+const SparseGradient<C>& Gradient<C>::sparse() const {
+  merge_pending({});
+  return sparse_->merged;
+}
+
+template <class C>
+void Gradient<C>::prepare_pending(std::size_t count) {
+  if (used_) refuse_used_gradient();
+  if (!sparse_) sparse();
+  sparse_->pending.reserve(sparse_->pending.size() + count);
+}
+
+/// That changes the gradient's form and not its value, so it is allowed after a step too.
+template <class C>
+void Gradient<C>::merge_pending(const Context& context) const {
+  if (!sparse_) return;
+  const std::scoped_lock guard(sparse_->merging);
+  std::vector<PendingRows>& pending = sparse_->pending;
+  if (pending.empty()) return;
+  SparseGradientAccess::set_used(sparse_->merged, false);
+  for (; !pending.empty(); pending.erase(pending.begin()))
+    pending.front().batch->add_to(const_cast<Gradient&>(*this), pending.front().table, context);
+  SparseGradientAccess::set_used(sparse_->merged, used_);
 }
 
 template <class C>
@@ -182,15 +220,17 @@ bool Gradient<C>::dense_has_nonzero() const {
 
 template <class C>
 double Gradient<C>::squared_norm() const {
-  double sum = sum_of_squares(dense_.data(), dense_.size());
+  merge_pending({});
+  double sum = kind() == GradientKind::dense ? sum_of_squares(dense_.data(), dense_.size()) : 0;
   if (!has_sparse_rows()) return sum;
-  if (sum == 0) return sparse_->squared_norm();  // the same bits as without a dense part
+  const SparseGradient<C>& rows = sparse_->merged;
+  if (sum == 0) return rows.squared_norm();  // the same bits as without a dense part
   check_ids({"squared_grad_norm"}, "a parameter");
-  const auto values = sparse_->values();
-  for (Index i = 0; i < values.rows(); ++i) {
-    const C* const dense_row = dense_.data() + sparse_->ids()[i] * cols_;
+  for (Index i = 0; i < rows.size(); ++i) {
+    const C* const dense_row = dense_.data() + rows.ids()[i] * cols_;
+    const C* const sparse_row = row_data(rows.values(), i);
     for (Index c = 0; c < cols_; ++c) {
-      const double d = dense_row[c], s = values(i, c);
+      const double d = dense_row[c], s = sparse_row[c];
       sum += (d + s) * (d + s) - d * d;
     }
   }
@@ -198,75 +238,89 @@ double Gradient<C>::squared_norm() const {
 }
 
 template <class C>
+void Gradient<C>::check_ids(const Check& check, std::string_view path, const Context& context) const {
+  merge_pending(context);
+  if (!sparse_ || rows_ == any_rows) return;
+  for (const std::int64_t id : sparse_->merged.ids())
+    check.that(id >= 0 && id < rows_, "the gradient of ", path, " has the id ", id, ", but there are ", rows_, " rows");
+}
+
+template <class C>
 void Gradient<C>::scale(double factor) {
-  if (dense_written()) scale_elements(dense_.data(), dense_.size(), factor);
-  if (sparse_) sparse_->scale(factor);
+  if (sparse_) sparse().scale(factor);
+  if (kind() == GradientKind::dense) scale_elements(dense_.data(), dense_.size(), factor);
   scale_elements(&largest_on_any_rank, 1, factor);
 }
 
 template <class C>
 void Gradient<C>::clamp(double limit) {
-  const bool dense = dense_written();
-  if (dense && has_sparse_rows()) {
-    add_sparse_to(dense_.data());
-    std::fill_n(sparse_->values().data(), sparse_->values().size(), C{0});
+  const MatrixView<C> rows = sparse_ ? sparse().values() : MatrixView<C>();
+  if (dense_written()) {
+    if (has_sparse_rows()) add_sparse_to(dense_.data());
+    std::fill_n(rows.data(), rows.size(), C{0});
+    clamp_elements(dense_.data(), dense_.size(), limit);
   }
-  if (dense) clamp_elements(dense_.data(), dense_.size(), limit);
-  if (sparse_) clamp_elements(sparse_->values().data(), sparse_->values().size(), limit);
+  clamp_elements(rows.data(), rows.size(), limit);
   clamp_elements(&largest_on_any_rank, 1, limit);
 }
 
 template <class C>
-void Gradient<C>::check_ids(const Check& check, std::string_view path) const {
-  if (!sparse_ || rows_ == any_rows) return;
-  for (const std::int64_t id : sparse_->ids())
-    check.that(id >= 0 && id < rows_, "the gradient of ", path, " has the id ", id, ", but there are ", rows_, " rows");
+const PendingRows* Gradient<C>::only_pending_rows() const {
+  const bool alone = sparse_ && sparse_->pending.size() == 1 && !has_sparse_rows() && kind() == GradientKind::sparse;
+  return alone ? &sparse_->pending.front() : nullptr;
 }
 
 template <class C>
-GradientRows Gradient<C>::rows_for_step(bool was_dense) {
-  if (!was_dense && lazy() && !dense_has_nonzero()) {
+GradientRows Gradient<C>::rows_for_step(const Check& check, std::string_view path, const Context& context) {
+  if (sparse_) check_ids(check, path, context);
+  if (kind() != GradientKind::dense) {
     const SparseGradient<C>& rows = sparse();
     return {.values = rows.values().data(), .ids = rows.ids().data(), .count = rows.size()};
   }
-  const C* values = dense();
-  if (has_sparse_rows()) {
-    sum_ = dense_;
-    add_sparse_to(sum_.data());
-    values = sum_.data();
-  }
-  return {.values = values, .count = rows_, .dense = true};
+  allocate_dense();
+  if (!has_sparse_rows()) return {.values = dense_.data(), .count = rows_, .dense = true};
+  sparse_->with_dense = dense_;
+  add_sparse_to(sparse_->with_dense.data());
+  return {.values = sparse_->with_dense.data(), .count = rows_, .dense = true};
 }
 
 template <class C>
-void Gradient<C>::reset_values() {
-  if (sparse_written() && !dense_has_nonzero()) lazy_ = true;
-  if (sparse_) sparse_->clear();
+void Gradient<C>::check_finite(const Check& check, const GradientRows& rows) const {
+  const FiniteCheck finite{.function = check.function, .limit = largest_gradient<C>};
+  const C* const values = static_cast<const C*>(rows.values);
+  const auto is_bad = [](C value) { return !(std::abs(value) <= static_cast<C>(largest_gradient<C>)); };
+  if (any_element(values, rows.count * cols_, is_bad)) {
+    for (Index i = 0; i < rows.count; ++i) finite.row(rows.id(i), values + i * cols_, cols_);
+  }
+  if (is_bad(largest_on_any_rank)) finite.refuse(largest_on_any_rank, " on another rank");
+}
+
+/// Zeros that nothing was added to cannot be counted twice.
+template <class C>
+void Gradient<C>::mark_used() {
+  used_ = dense_written() || sparse_written();
+  if (sparse_) SparseGradientAccess::set_used(sparse_->merged, used_);
+}
+
+template <class C>
+void Gradient<C>::reset(GradientKind zeros) {
+  if (kind() == GradientKind::dense) dense_.zero();
+  if (sparse_) {
+    sparse_->merged.clear();
+    sparse_->pending.clear();
+  }
+  zeros_ = zeros;
+  dense_written_ = false;
+  used_ = false;
+  edit_outlived_reset_ = edits_.any();
   largest_on_any_rank = 0;
-  if (has_dense_) fill_dense_with_zeros();
-}
-
-template <class C>
-void Gradient<C>::allocate_dense() {
-  dense_.resize_for_overwrite(dense_size());
-  has_dense_ = true;
-  fill_dense_with_zeros();
-}
-
-template <class C>
-void Gradient<C>::fill_dense_with_zeros() {
-  const bool waits = !history_.received || history_.cleared;
-  if (waits && !lazy_) {
-    fill_elements(dense_.data(), dense_.size(), -C{0});
-  } else {
-    dense_.zero();
-  }
 }
 
 template <class C>
 void Gradient<C>::add_sparse_to(C* dense) const {
-  const auto values = sparse_->values();
-  for (Index i = 0; i < values.rows(); ++i) add_elements(dense + sparse_->ids()[i] * cols_, row_data(values, i), cols_);
+  const SparseGradient<C>& rows = sparse_->merged;
+  for (Index i = 0; i < rows.size(); ++i)
+    add_elements(dense + rows.ids()[i] * cols_, row_data(rows.values(), i), cols_);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class Gradient<float>);

@@ -23,6 +23,7 @@ class Module;
 
 namespace detail {
 
+class AnyParameter;
 class SavedMember;
 
 /// All that a module reaches, depth first in declaration order, each thing once under its first path.
@@ -35,6 +36,8 @@ class Listing final : public Contents {
   struct TrainableEntry {
     std::string path;
     Trainable* trainable;
+    AnyParameter* parameter = nullptr;  // it is one of these two
+    KeyedWeight* table = nullptr;
   };
   struct ParameterEntry {
     AnyParameter* parameter;
@@ -121,7 +124,7 @@ class AnyParameter : public SavedMember, public Trainable {
 
   /// This parameter, and all that are tied to it, give up their storage for the other's.
   void share_storage_of(AnyParameter& other) {
-    other.storage_->known_version = std::max(other.storage_->version(), storage_->version()) + 1;
+    other.storage_->changes = std::max(other.storage_->changes, storage_->changes) + 1;
     AnyParameter* tied = this;
     do {
       tied->storage_ = other.storage_;
@@ -138,8 +141,6 @@ class AnyParameter : public SavedMember, public Trainable {
  private:
   void list_in(Listing& listing, const std::string& path) final { listing.add_parameter(path, *this); }
   [[nodiscard]] AnyGradient& any_gradient() const final { return *storage_->gradient; }
-  void join_step(WeightCollector& step) final { step.add(*this); }
-  void join_replica(WeightCollector& replica) final { replica.add(*this); }
 
   AnyParameter *next_tied_ = this, *previous_tied_ = this;  // those that are tied form a ring
 };
@@ -151,7 +152,7 @@ TRAINKERN_DETAIL_NOINLINE inline void Listing::add_parameter(const std::string& 
     return;
   }
   parameters.push_back({.parameter = &parameter, .dtype = storage.dtype, .trainable = trainables.size()});
-  trainables.push_back({.path = path, .trainable = &parameter});
+  trainables.push_back({.path = path, .trainable = &parameter, .parameter = &parameter});
 }
 
 }  // namespace detail

@@ -9,6 +9,7 @@
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/core/views.hpp"
 #include "trainkern/module/module.hpp"
+#include "trainkern/module/state/access.hpp"
 
 namespace trainkern {
 
@@ -24,26 +25,11 @@ class Parameter final : public detail::AnyParameter {
  public:
   using Scalar = T;
 
-  /// A writable view of the value. Layers see what is written while it lives, or while a result of its eigen() does.
-  /// They miss what is written later through a plain view or pointer that was taken from it.
-  class Edit : public MatrixView<T> {
-   public:
-    Edit(const Edit&) = delete;
-    Edit& operator=(const Edit&) = delete;
-    ~Edit() { open_.storage().raise_version(); }
-
-    [[nodiscard]] MatrixView<T> view() const { return *this; }
-    [[nodiscard]] auto eigen() const { return detail::EditedMap<decltype(view().eigen())>(view().eigen(), open_); }
-
-   private:
-    friend class Parameter;
-    explicit Edit(const Parameter& parameter)
-        : MatrixView<T>(parameter.view_of(parameter.values())), open_(parameter.storage_) {
-      open_.storage().raise_version();
-    }
-
-    detail::OpenEdit open_;
-  };
+  /// A writable MatrixView, which tells layers that the value may change for as long as it lives. So do its copies,
+  /// its rows, and the expressions on its eigen(). A temporary one gives no plain view or pointer.
+  using Edit = detail::Edit<MatrixView<T>, true>;
+  /// A writable MatrixView of the gradient. A plain view or pointer from it lasts until clear_grads.
+  using GradientEdit = detail::Edit<MatrixView<C>, false>;
 
   /// A vector, whose views are 1 x size.
   ///
@@ -61,32 +47,41 @@ class Parameter final : public detail::AnyParameter {
   [[nodiscard]] Shape shape() const override { return is_vector_ ? Shape{cols()} : Shape{rows(), cols()}; }
 
   [[nodiscard]] MatrixView<const T> value() const { return view_of(values()); }
-  [[nodiscard]] Edit edit() { return Edit(*this); }
+  [[nodiscard]] Edit edit() {
+    Edit opened(view_of(values()), storage_->edits.open());
+    ++storage_->changes;
+    return opened;
+  }
 
-  /// Rises with every edit, step, load and tie. While an edit is open, each call reads the whole value to find out.
+  /// Rises when an edit opens or closes, and with every step, load and tie.
   [[nodiscard]] std::uint64_t version() const { return storage_->version(); }
-
+  /// Whether an edit is open, so that the value may change while the version stays.
   [[nodiscard]] bool is_being_edited() const { return storage_->edits.any(); }
 
-  /// The dense gradient, allocated as zeros on first use. The const one is absent until then.
-  ///
-  /// Only writing to it gives the parameter a gradient; the view may be kept for that. To log, use grad_norm().
-  [[nodiscard]] MatrixView<C> grad() { return view_of(gradient().dense()); }
-  [[nodiscard]] MatrixView<const C> grad() const {
-    if (!has_grad()) return {};
-    return view_of(std::as_const(gradient()).dense());
+  /// The dense gradient, to read. It is allocated as zeros on first use, and the const one is absent until then.
+  [[nodiscard]] MatrixView<const C> grad() {
+    gradient().allocate_dense();
+    return gradient().dense();
   }
-  [[nodiscard]] MatrixView<C> edit_grad() { return grad(); }
-  [[nodiscard]] bool has_grad() const { return gradient().has_dense(); }
+  [[nodiscard]] MatrixView<const C> grad() const { return gradient().dense(); }
+  /// The same, to add to. The parameter then has a dense gradient until clear_grads.
+  ///
+  /// Throws Error if a step has used the gradient, and it has not been cleared since.
+  [[nodiscard]] GradientEdit edit_grad() { return gradient().edit_dense(); }
+  [[nodiscard]] bool has_grad() const { return gradient().kind() == detail::GradientKind::dense; }
 
   /// The gradient of single rows, as lookups give it. The whole gradient is the sum of this and grad().
+  ///
+  /// Adding to it gives the parameter a sparse gradient until clear_grads, and throws as edit_grad() does.
   [[nodiscard]] SparseGradient<C>& sparse_grad() { return gradient().sparse(); }
-  /// Throws Error unless has_sparse_grad().
+  /// Throws Error if the parameter has never had one.
   [[nodiscard]] const SparseGradient<C>& sparse_grad() const {
-    if (!has_sparse_grad()) detail::fail("Parameter::sparse_grad", "a const parameter has none yet");
+    if (!gradient().sparse_allocated()) detail::fail("Parameter::sparse_grad", "a const parameter has none yet");
     return std::as_const(gradient()).sparse();
   }
-  [[nodiscard]] bool has_sparse_grad() const { return gradient().has_sparse(); }
+  [[nodiscard]] bool has_sparse_grad() const {
+    return gradient().sparse_written() || gradient().kind() == detail::GradientKind::sparse;
+  }
 
   /// From now on this parameter, and all that are tied to it, are `other`: they give up their own value,
   /// gradients and trainable flag. Either may be destroyed first. Throws Error if the shapes differ.
@@ -120,7 +115,7 @@ template <class T>
 Parameter<T>::Parameter(detail::Owner owner, std::string_view name, Index rows, Index cols)
     : AnyParameter("Parameter", owner, name) {
   if (rows < 0 || cols < 0) detail::fail("Parameter", name, " has the negative size ", std::min(rows, cols));
-  storage_ = std::make_shared<detail::StorageWithGradient<C>>(detail::dtype_of<T>(), rows, cols);
+  storage_ = std::make_shared<detail::StorageWithGradient<T>>(rows, cols);
 }
 
 template <class T>
@@ -130,6 +125,9 @@ TRAINKERN_DETAIL_COLD void Parameter<T>::save(const StateWriter& writer) const {
   } else {
     writer.write("", value());
   }
+  const detail::Omissions& omits = detail::StateAccess::omissions(writer);
+  if (storage_->own_updates > 0 && !omits.slots && !omits.generators)
+    writer.write_value("own_updates", storage_->own_updates);
 }
 
 template <class T>
@@ -137,19 +135,22 @@ TRAINKERN_DETAIL_COLD void Parameter<T>::load(const StateReader& reader) {
   const auto found = reader.find<T>("", shape());
   if (!found) return;
   reader.on_commit([this, tensor = *found] {
-    storage_->raise_version();
+    storage_->note_load();
     tensor.read_rows(0, tensor.rows(), values());
-    gradient().forget();
   });
+  if (reader.contains("own_updates")) reader.read_value("own_updates", storage_->own_updates);
 }
 
 template <class T>
 void Parameter<T>::visit_rows(const detail::GradientRows& rows, detail::RowVisitor& visitor) {
-  const Edit weights = edit();
+  ++storage_->changes;
+  if (detail::SixteenBit<T>) storage_->own_updates = detail::next_count(storage_->own_updates);
+  const detail::RuleStep step{.number = storage_->own_updates};
+  const MatrixView<T> weights = view_of(values());
   detail::Buffer<C> staged;
   for (Index i = 0; i < rows.count; ++i) {
     const std::int64_t id = rows.id(i);
-    visitor.visit_stored(id, weights.row(id), static_cast<const C*>(rows.values) + i * cols(), staged);
+    visitor.visit_stored(id, weights.row(id), static_cast<const C*>(rows.values) + i * cols(), step, staged);
   }
 }
 
@@ -157,17 +158,22 @@ TRAINKERN_DETAIL_PRECOMPILED(class Parameter<float>);
 
 namespace detail {
 
+template <class T>
+Gradient<Compute<T>>& gradient_of(const Parameter<T>& parameter) {
+  return static_cast<Gradient<Compute<T>>&>(*storage_of(parameter)->gradient);
+}
+
 /// The dense gradient, for a backward to add to. It may throw, and it does not yet count as a gradient. It is absent if
 /// the parameter is frozen.
 template <class T>
 MatrixView<Compute<T>> prepare_grad(Parameter<T>& parameter) {
-  return parameter.trainable() ? parameter.edit_grad() : MatrixView<Compute<T>>{};
+  return parameter.trainable() ? gradient_of(parameter).prepare_dense() : MatrixView<Compute<T>>{};
 }
 
 /// Follows a backward that has added to what prepare_grad gave. It cannot fail.
 template <class T>
 void mark_gradient_received(Parameter<T>& parameter) {
-  if (parameter.trainable() && parameter.size() > 0) parameter.edit_grad()(0, 0) += 0;
+  if (parameter.trainable()) gradient_of(parameter).mark_dense_written();
 }
 
 }  // namespace detail

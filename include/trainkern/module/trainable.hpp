@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -10,22 +11,7 @@
 namespace trainkern {
 namespace detail {
 
-class AnyParameter;
 struct TrainableAccess;
-
-/// What a walk over a model hands each weight, for work that depends on where the weight keeps its values. A Parameter
-/// adds itself. Any other weight makes its own arrangements, or refuses.
-class WeightCollector {
- public:
-  virtual void add(AnyParameter& parameter) = 0;
-
-  Check check;
-  std::string_view path;  ///< Of the weight at hand.
-
- protected:
-  explicit WeightCollector(const FunctionName& function) : check{function} {}
-  ~WeightCollector() = default;
-};
 
 /// The callback of update_rows, for each type that arithmetic is done in.
 class RowVisitor {
@@ -33,15 +19,16 @@ class RowVisitor {
   virtual void visit(std::int64_t id, VectorView<float> weights, VectorView<const float> gradient) = 0;
   virtual void visit(std::int64_t id, VectorView<double> weights, VectorView<const double> gradient) = 0;
 
-  /// Visits a row of any storage type. 16-bit weights go through `staged`, and are rounded to nearest.
+  /// Visits a row of any storage type. 16-bit weights go through `staged`, and are rounded as a rule's `step` would.
   template <class T>
-  void visit_stored(std::int64_t id, VectorView<T> weights, const Compute<T>* gradient, Buffer<Compute<T>>& staged) {
+  void visit_stored(std::int64_t id, VectorView<T> weights, const Compute<T>* gradient, const RuleStep& step,
+                    Buffer<Compute<T>>& staged) {
     const VectorView<const Compute<T>> gradient_row(gradient, weights.size());
     if constexpr (SixteenBit<T>) {
       staged.resize_for_overwrite(weights.size());
-      for (Index c = 0; c < weights.size(); ++c) staged[c] = static_cast<float>(weights[c]);
+      convert_elements(weights.data(), weights.size(), staged.data());
       visit(id, VectorView<float>(staged.data(), staged.size()), gradient_row);
-      for (Index c = 0; c < weights.size(); ++c) weights[c] = static_cast<T>(staged[c]);
+      portable::round_row(VectorView<const float>(staged.data(), staged.size()), weights.data(), id, step);
     } else {
       visit(id, weights, gradient_row);
     }
@@ -81,6 +68,11 @@ class RowVisitorFor final : public RowVisitor {
   Update& update_;
 };
 
+inline void check_no_other_optimizer(const Check& check, std::string_view path, const AnyGradient& gradient) {
+  check.that(gradient.optimizer.expired(), "another optimizer steps ", path,
+             ", perhaps through a tie or a shared module: let only one of them reach it, or destroy the earlier one");
+}
+
 }  // namespace detail
 
 /// What an optimizer steps: a Parameter of any scalar type, or a hash table. Module::for_each_trainable walks them.
@@ -92,7 +84,7 @@ class Trainable {
   /// False while it is frozen.
   [[nodiscard]] virtual bool trainable() const = 0;
 
-  /// The L2 norm of the whole gradient, dense and sparse, and its square. They allocate nothing and change nothing.
+  /// The L2 norm of the whole gradient, dense and sparse, and its square. Asking never changes training.
   [[nodiscard]] double grad_norm() const { return std::sqrt(squared_grad_norm()); }
   [[nodiscard]] double squared_grad_norm() const { return any_gradient().squared_norm(); }
 
@@ -105,17 +97,23 @@ class Trainable {
   /// One step of an optimizer of your own: calls update(id, weights, gradient) for each row that has a gradient.
   ///
   /// The id is a row number or a key. weights is a VectorView of float or double, to be written, and gradient a const
-  /// one; 16-bit weights come as float, and are then rounded to nearest. A dense gradient gives every row, and a vector
-  /// is one row. A weight that is frozen or has no gradient gives none. Throws Error, before the first call, if a
-  /// sparse gradient names a row that is not there, or if `update` does not take this weight's type.
+  /// one; 16-bit weights come as float, and are then rounded stochastically. A dense gradient gives every row, and a
+  /// vector is one row. A weight that is frozen or has no gradient gives none.
+  ///
+  /// Before the first call it throws NonFiniteGradient if the gradient or its square is not finite, and Error if a
+  /// sparse gradient names a row that is not there, if another optimizer steps the weight, or if `update` does not
+  /// take its type.
   template <class Update>
   void update_rows(Update&& update) {
-    if (!trainable() || !any_gradient().due(/*stepped_before=*/false)) return;
-    any_gradient().check_ids({"Trainable::update_rows"}, "this weight");
-    const detail::GradientRows gradient = any_gradient().rows_for_step(/*was_dense=*/false);
+    const detail::Check check{"Trainable::update_rows"};
+    detail::AnyGradient& gradient = any_gradient();
+    if (!trainable() || gradient.kind() == detail::GradientKind::none) return;
+    detail::check_no_other_optimizer(check, "this weight", gradient);
+    const detail::GradientRows rows = gradient.rows_for_step(check, "this weight", {});
+    gradient.check_finite(check, rows);
     detail::RowVisitorFor<std::remove_reference_t<Update>> visitor(update);
-    visit_rows(gradient, visitor);
-    any_gradient().note_step(gradient.dense);
+    visit_rows(rows, visitor);
+    gradient.mark_used();
   }
 
  protected:
@@ -127,23 +125,30 @@ class Trainable {
 
   [[nodiscard]] virtual detail::AnyGradient& any_gradient() const = 0;
   virtual void visit_rows(const detail::GradientRows& gradient, detail::RowVisitor& visitor) = 0;
-
-  /// Does all of an optimizer's step that can fail, and leaves the update with it.
-  virtual void join_step(detail::WeightCollector& step) = 0;
-  /// Gives the values of which every MPI rank has a copy.
-  virtual void join_replica(detail::WeightCollector& replica) = 0;
-  /// Whether each rank has a part of it, and not a copy.
-  [[nodiscard]] virtual bool is_shard() const { return false; }
 };
 
 namespace detail {
 
 struct TrainableAccess {
   static AnyGradient& gradient(Trainable& weight) { return weight.any_gradient(); }
-  static const AnyGradient& gradient(const Trainable& weight) { return weight.any_gradient(); }
-  static void join_step(Trainable& weight, WeightCollector& step) { weight.join_step(step); }
-  static void join_replica(Trainable& weight, WeightCollector& replica) { weight.join_replica(replica); }
-  static bool is_shard(const Trainable& weight) { return weight.is_shard(); }
+};
+
+/// A weight whose rows have their slots beside them, laid out for one rule.
+class KeyedWeight : public Trainable {
+ public:
+  [[nodiscard]] virtual std::string_view rule_name() const = 0;
+  /// Whether each MPI rank has a part of it, and not a copy.
+  [[nodiscard]] virtual bool is_shard() const = 0;
+  /// Absent while it is free to take any seed.
+  [[nodiscard]] virtual std::optional<std::uint64_t> settled_seed() const = 0;
+
+  /// All of a step under that rule that can fail. Of `step` it takes the two rates.
+  virtual void prepare_step(const Check& check, std::string_view path, AnyRule rule, const RuleStep& step,
+                            const Context& context) = 0;
+  virtual void run_step(AnyRule rule, const Context& context) = 0;
+
+ protected:
+  ~KeyedWeight() = default;
 };
 
 }  // namespace detail

@@ -44,10 +44,10 @@ inline double squared_grad_norm(const Module& model, MPI_Comm comm) {
   const detail::Ranks ranks("squared_grad_norm", comm);
   double own = 0, sum = 0;
   ranks.together([&] {
-    model.for_each_trainable([&](const Trainable& weight) {
-      const bool counts_here = ranks.rank() == 0 || detail::TrainableAccess::is_shard(weight);
-      if (weight.trainable() && counts_here) own += weight.squared_grad_norm();
-    });
+    for (const auto& [path, weight, parameter, table] : detail::Listing::of(model)->trainables) {
+      const bool counts_here = ranks.rank() == 0 || (table != nullptr && table->is_shard());
+      if (weight->trainable() && counts_here) own += weight->squared_grad_norm();
+    }
   });
   // MPI does not promise that an Allreduce rounds alike on all ranks.
   ranks.call(MPI_Reduce(&own, &sum, 1, MPI_DOUBLE, MPI_SUM, 0, comm));

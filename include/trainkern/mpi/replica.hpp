@@ -58,7 +58,7 @@ class Replica {
       Index gradient_bytes = 0;
       for_each_copy([&](std::string_view path, const ParameterStorage& parameter) {
         signature.add(path, parameter.rows, parameter.cols, parameter.dtype, parameter.trainable);
-        gradient_bytes += parameter.rows * parameter.cols * compute_bytes(parameter.dtype);
+        gradient_bytes += parameter.rows * parameter.cols * parameter.type->compute_bytes;
         ++count_;
       });
       Arena::allocate(workspace_, [&](Arena& arena) {
@@ -73,7 +73,7 @@ class Replica {
   void broadcast(int root) {
     Index count = 0;
     for_each_copy([&](std::string_view /*path*/, ParameterStorage& parameter) {
-      parameter.raise_version();
+      ++parameter.changes;
       std::construct_at(arrays_ + count++, parameter.values.data(), parameter.values.size());
     });
     pass_through_bucket(arrays_, count, bucket_,
@@ -96,24 +96,17 @@ class Replica {
   /// The bits of an element of kinds_: the parts of a gradient that have been written on any rank.
   static constexpr int dense = 1, sparse = 2;
 
-  template <class Visit>
-  class CopyCollector final : public WeightCollector {
-   public:
-    CopyCollector(const FunctionName& function, const Visit& visit) : WeightCollector(function), visit_(visit) {}
-    void add(AnyParameter& parameter) override { visit_(path, *storage_of(parameter)); }
-
-   private:
-    const Visit& visit_;
-  };
-
-  /// Calls visit(path, storage) for the values that every rank has. Throws Error if a weight refuses.
+  /// Calls visit(path, storage) for each parameter. A shard has nothing to keep in step: its backward has summed.
   template <class Visit>
   void for_each_copy(const Visit& visit) {
-    CopyCollector<Visit> collector(ranks_.check.function, visit);
-    module_.for_each_trainable([&](const std::string& path, Trainable& weight) {
-      collector.path = path;
-      TrainableAccess::join_replica(weight, collector);
-    });
+    for (const auto& [path, weight, parameter, table] : Listing::of(module_)->trainables) {
+      if (parameter != nullptr) {
+        visit(path, *storage_of(*parameter));
+      } else {
+        ranks_.check.that(table->is_shard() || !table->trainable(), "the hash table \"", path,
+                          "\" would learn apart on each rank: make it a ShardedEmbedding, or freeze it");
+      }
+    }
   }
 
   /// Calls visit(gradient, i) with the Gradient of the i-th of those that are not frozen.
@@ -139,7 +132,7 @@ class Replica {
     if (count > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, kinds_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
     ranks_.together([&] {
       for_each_gradient([&](auto& gradient, Index i) {
-        if ((kinds_[i] & dense) != 0) gradient.dense();
+        if ((kinds_[i] & dense) != 0) gradient.prepare_dense();
         if ((kinds_[i] & sparse) != 0) SparseGradientAccess::touch(gradient.sparse(), VectorView<const std::int64_t>());
       });
     });
@@ -150,7 +143,8 @@ class Replica {
     Index count = 0;
     for_each_gradient([&]<class Other>(Gradient<Other>& gradient, Index i) {
       if (!std::is_same_v<Other, C> || (kinds_[i] & dense) == 0) return;
-      std::construct_at(arrays_ + count++, reinterpret_cast<std::byte*>(gradient.dense()),
+      gradient.mark_dense_written();
+      std::construct_at(arrays_ + count++, reinterpret_cast<std::byte*>(gradient.prepare_dense().data()),
                         gradient.dense_size() * size_of<C>);
     });
     pass_through_bucket(arrays_, count, bucket_, [&](std::byte* bytes, Index size) {

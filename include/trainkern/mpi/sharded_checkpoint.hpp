@@ -125,8 +125,13 @@ inline void load_sharded(const std::filesystem::path& path, detail::AsModel<Modu
   };
   const auto prepare = [&] {
     Checkpoint source(ranks.check.function.owner, path, set);
-    source.open_rank(static_cast<int>(own.overlapping(static_cast<int>(set.ranks)).begin));
-    prepare_load(restore.emplace(std::move(source), options), model, optimizer);
+    const auto file_of = [&](int rank) {
+      return Shard{.rank = rank, .ranks = own.ranks}.overlapping(static_cast<int>(set.ranks)).begin;
+    };
+    source.open_rank(static_cast<int>(file_of(own.rank)));
+    restore.emplace(std::move(source), options);
+    if (own.rank > 0 && file_of(own.rank - 1) == file_of(own.rank)) restore->fork_generators = own.rank;
+    prepare_load(*restore, model, optimizer);
   };
 
   for (int attempt = 1;; ++attempt) {

@@ -25,7 +25,7 @@ struct TableOnRanks {
 ///
 /// The constructor, forward, lookup, backward and total_size are collective: all ranks call them in the same
 /// order, if need be with an empty batch. Bad input on one rank throws Error on all, with that rank's message
-/// and with nothing changed. As a Module it is a HashEmbeddingLayer: an optimizer, or step(), updates the local keys.
+/// and with nothing changed. As a Module it is a HashEmbeddingLayer: an optimizer updates the local keys.
 template <class T, class Options = AdamOptions>
 class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::TableOnRanks {
   using C = Compute<T>;
@@ -78,6 +78,7 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     MatrixView<C> merged;
     ranks.together([&] {
       merged = make_rows<C>();
+      sums_.resize_for_overwrite(merging(context).tasks * 2 * this->cols());
       detail::SparseGradientAccess::reserve(this->own_gradient(), owned.size());
     });
     merge(grads, merged, context);
@@ -121,13 +122,14 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     const detail::Ranks ranks("ShardedEmbedding", communicator);
     using Rule = detail::RuleFor<Options>;
     const Options update = detail::rule_options_of(options);
-    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range, update.check_finite);
+    detail::Signature signature(cols, detail::dtype_of<T>(), options.initial_range);
     signature.add(Rule::kind.name, options.padding_key.has_value(), options.padding_key.value_or(0));
     signature.add(options.admit_after, options.admission_bytes);
     Rule::for_each_option(update, [&](const char* /*name*/, auto field) { signature.add(field); });
     ranks.together(
         [&] {
           const HashEmbedding<T, Options> trial(cols, options);
+          detail::check_no_update_options(ranks.check, update);
           detail::message_count(ranks.check, cols * detail::size_of<C>, "bytes a row");
         },
         signature);
@@ -161,6 +163,7 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   void fetch(const char* function, bool insert, const Keys& keys, Out&& out, const Context& context) {
     detail::assert_lookup_types<T, detail::ScalarOf<Out, T>>();
     const detail::Ranks ranks(function, comm);
+    this->settle_seed();
     decltype(detail::read_keys(keys)) batch;
     MatrixView<detail::ScalarOf<Out, T>> to;
     ranks.together(
@@ -206,19 +209,23 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     this->set_largest_gradient_on_any_rank(static_cast<C>(ranks.largest(own)));
   }
 
+  [[nodiscard]] detail::Sharing merging(const Context& context) const {
+    return detail::row_sharing(context, route_.groups().size(), this->cols());
+  }
+
   /// Sums the gradients of each distinct key, in input order, into its place in `merged`.
   void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
-    const detail::IdGroups& groups = route_.groups();
-    detail::for_each_share(context, detail::row_sharing(context, groups.size(), this->cols()),
-                           [&](detail::Range share) {
-                             detail::dispatch(context.isa, [&](auto target) {
-                               sum_groups(target, grads, groups, share, route_.places().data(), merged);
-                             });
-                           });
+    detail::for_each_share(context, merging(context), [&](detail::Share share) {
+      C* const scratch = sums_.data() + share.task * 2 * this->cols();
+      detail::dispatch(context.isa, [&](auto target) {
+        sum_groups(target, grads, route_.groups(), share, route_.places().data(), merged, scratch);
+      });
+    });
   }
 
   detail::Route route_;
   detail::Buffer<std::byte> messages_;
+  detail::Buffer<C> sums_;  // the scratch of group_sum, for each task
 };
 
 }  // namespace trainkern

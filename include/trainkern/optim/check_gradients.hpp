@@ -306,9 +306,8 @@ template <class Loss>
   check.range("step", step, step > 0 && std::isfinite(step), "(0, inf)");
   check.range("tolerance", tolerance, tolerance > 0 && tolerance < 1, "(0, 1)");
   check.that(options.max_elements >= 1, "max_elements is ", options.max_elements, ", but must be at least 1");
-  model.for_each_trainable([&](const std::string& path, const Trainable& weight) {
-    check.that(!detail::TrainableAccess::is_shard(weight), path, " is sharded: check the model with a whole table");
-  });
+  for (const auto& [path, weight, parameter, table] : detail::Listing::of(model)->trainables)
+    check.that(table == nullptr || !table->is_shard(), path, " is sharded: check the model with a whole table");
 
   detail::StateSnapshot<std::void_t<Loss>> before(model);
   const auto put_back = [&] {

@@ -3,10 +3,22 @@
 // What is done to all the gradients of a model between its backward and its step.
 
 #include <cmath>
+#include <string>
 
 #include "trainkern/module/module.hpp"
 
 namespace trainkern {
+namespace detail {
+
+/// Calls change(gradient) for each, once all that can fail has been done for all.
+template <class Change>
+void change_gradients(const Check& check, Module& model, const Change& change) {
+  model.for_each_trainable(
+      [&](const std::string& path, Trainable& weight) { TrainableAccess::gradient(weight).check_ids(check, path); });
+  model.for_each_trainable([&](Trainable& weight) { change(TrainableAccess::gradient(weight)); });
+}
+
+}  // namespace detail
 
 /// The squared L2 norm of all trainable gradients, summed in double.
 ///
@@ -22,19 +34,29 @@ inline double squared_grad_norm(const Module& model) {
 /// Multiplies every gradient by `factor`. Throws Error, with nothing changed, unless that is finite.
 inline void scale_grads(Module& model, double factor) {
   detail::Check{"scale_grads"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
-  model.for_each_trainable([&](Trainable& weight) { weight.scale_grad(factor); });
+  detail::change_gradients({"scale_grads"}, model, [&](detail::AnyGradient& gradient) { gradient.scale(factor); });
 }
 
-/// Sets dense gradients to zero and empties sparse ones, frozen or not. Their memory is kept.
+/// Holds each element of every gradient within plus and minus `limit`. NaN stays NaN.
 ///
-/// A weight that has had a gradient goes on stepping, on zeros: PyTorch's zero_grad(set_to_none=False).
-inline void zero_grads(Module& model) {
-  model.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).zero(); });
+/// Equal ids, and the dense and sparse gradients of one weight, are summed first. Throws Error, with nothing changed,
+/// if limit is negative or NaN, or if a sparse gradient names a row that its parameter lacks.
+inline void clip_grad_value(Module& model, double limit) {
+  const detail::Check check{"clip_grad_value"};
+  check.that(limit >= 0, "limit is ", limit, ", but must not be negative");
+  detail::change_gradients(check, model, [&](detail::AnyGradient& gradient) { gradient.clamp(limit); });
 }
 
-/// As zero_grads, but each weight then sits out steps until it gets a gradient: PyTorch's zero_grad().
+/// Empties all gradients, frozen or not, and keeps their memory. Call it once for each step.
+///
+/// Each weight then sits out steps until it gets a gradient, as after PyTorch's zero_grad().
 inline void clear_grads(Module& model) {
   model.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).clear(); });
+}
+
+/// The same, but a weight that had a gradient goes on stepping, on zeros: PyTorch's zero_grad(set_to_none=False).
+inline void zero_grads(Module& model) {
+  model.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).zero(); });
 }
 
 namespace detail {

@@ -20,7 +20,7 @@ inline void save_groups(const Groups& groups, const std::string& module_path, co
     const StateWriter own = writer.under(std::to_string(i));
     const GroupOptions& options = groups[i].options;
     write_text(own, "pattern", groups[i].pattern);
-    write_setting(own, "learning_rate_scale", options.learning_rate_scale);
+    if (options.learning_rate_scale) write_setting(own, "learning_rate_scale", *options.learning_rate_scale);
     if (options.weight_decay) write_setting(own, "weight_decay", *options.weight_decay);
   }
 }
@@ -35,8 +35,8 @@ inline Groups regroup(const Groups& saved, std::string_view saved_path, const Mo
     if (!lies_under(path_in_file, saved_path)) return;
     std::string_view path_then = std::string_view(path_in_file).substr(saved_path.size());
     if (path_then.starts_with('.')) path_then.remove_prefix(1);
-    if (const Group* group = group_of(saved, path_then))
-      groups.push_back({.pattern = glob_for(path), .options = group->options});
+    const GroupOptions options = group_of(saved, path_then);
+    if (options != GroupOptions{}) groups.push_back({.pattern = glob_for(path), .options = options});
   });
   return groups;
 }
@@ -49,7 +49,7 @@ inline Groups load_groups(const Module& module, const std::string& module_path, 
     const StateReader own = reader.under(std::to_string(i));
     Group group{.pattern = read_text(own, "pattern"), .options = {}};
     read_setting(own, "learning_rate_scale", group.options.learning_rate_scale);
-    if (own.contains("weight_decay")) read_setting(own, "weight_decay", group.options.weight_decay.emplace());
+    read_setting(own, "weight_decay", group.options.weight_decay);
     groups.push_back(group);
   }
   const std::string saved_path = read_text(reader, "module");

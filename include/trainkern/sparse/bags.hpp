@@ -62,6 +62,17 @@ struct Bags {
     return some;
   }
 
+  /// Whether one of these bags has more positions. Each look passes all the bags that end within `size` positions.
+  [[nodiscard]] bool has_longer_than(Index size, Range bags) const {
+    const Offset* const last = offsets.data() + bags.end;
+    for (const Offset* first = offsets.data() + bags.begin; *last - *first > size;) {
+      const Offset* const beyond = std::upper_bound(first, last, Index{*first} + size);
+      if (beyond == first + 1) return true;
+      first = beyond - 1;
+    }
+    return false;
+  }
+
   /// The rows that a pass over the first `bags` reads or writes.
   [[nodiscard]] Index rows_before(Index bags) const { return start(bags) - start(0) + bags; }
 

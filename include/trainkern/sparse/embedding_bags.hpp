@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "trainkern/core/seed_generator.hpp"
-#include "trainkern/sparse/adam_rule.hpp"
-#include "trainkern/sparse/bags_optimizer.hpp"
+#include "trainkern/rules/rule_owner.hpp"
+#include "trainkern/sparse/cpu/bags_step.hpp"
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {
@@ -18,9 +19,10 @@ namespace trainkern {
 /// Many embedding tables, of any sizes and widths, that are looked up in one call and stepped in one.
 ///
 /// Options chooses the rule: AdamOptions, RowwiseAdagradOptions or SgdOptions. It owns the weights and the slots of
-/// that rule. sparse/bags_optimizer.hpp has its functions for the options and the step count.
+/// that rule.
 template <class T, class Options = AdamOptions>
-class EmbeddingBags : public detail::BagsOptimizer<T, detail::RuleFor<Options>> {
+class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>, Options> {
+  static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   using C = Compute<T>;
   using Rule = detail::RuleFor<Options>;
 
@@ -29,14 +31,16 @@ class EmbeddingBags : public detail::BagsOptimizer<T, detail::RuleFor<Options>> 
   ///
   /// Throws Error on a bad option, or a size that is negative, overflows or cannot be allocated.
   EmbeddingBags(std::span<const TableShape> shapes, SeedGenerator seeds, const Options& options = {})
-      : detail::BagsOptimizer<T, Rule>({"EmbeddingBags"}, shapes, options) {
+      : EmbeddingBags::CountingRuleOwner(options) {
+    detail::check_shapes({name}, shapes);
     tables_.reserve(shapes.size());
     for (const TableShape& shape : shapes) {
-      Table& table = tables_.emplace_back(Table{.shape = shape});
-      table.weights.resize_for_overwrite(detail::checked_product("EmbeddingBags", shape.rows, shape.cols));
+      Table& table =
+          tables_.emplace_back(Table{.shape = shape, .slots = {Rule::kind, shape.rows, shape.cols, sizeof(C)}});
+      table.weights.resize_for_overwrite(detail::checked_product(name, shape.rows, shape.cols));
       detail::fill_as_embedding(table.weights.data(), table.weights.size(), seeds.next());
+      table.slots.reserve_for(this->rule_);
     }
-    for (auto& slots : this->slots_) slots.reserve_for(this->rule_);
   }
   EmbeddingBags(std::initializer_list<TableShape> shapes, SeedGenerator seeds, const Options& options = {})
       : EmbeddingBags(std::span(shapes.begin(), shapes.size()), std::move(seeds), options) {}
@@ -49,8 +53,8 @@ class EmbeddingBags : public detail::BagsOptimizer<T, detail::RuleFor<Options>> 
   template <class Ids = detail::Absent, class Offsets = detail::Absent, class Out = detail::Absent>
   void lookup(const Ids& ids, const Offsets& offsets, Out&& out, const PoolOptions<C>& pool = {},
               const Context& context = {}) const {
-    detail::look_up_bags<T>({"EmbeddingBags::lookup"}, Weights{tables_}, detail::read_ids(ids),
-                            detail::read_ids(offsets), detail::write_matrix<T>(std::forward<Out>(out)), pool, context);
+    detail::look_up_bags<T>({name, "lookup"}, Weights{tables_}, detail::read_ids(ids), detail::read_ids(offsets),
+                            detail::write_matrix<T>(std::forward<Out>(out)), pool, context);
   }
 
   /// The backward of that lookup and the update in one. d_out is as out. pool.d_weights is overwritten, if given.
@@ -60,43 +64,46 @@ class EmbeddingBags : public detail::BagsOptimizer<T, detail::RuleFor<Options>> 
   template <class Ids = detail::Absent, class Offsets = detail::Absent, class DOut = detail::Absent>
   void step(const Ids& ids, const Offsets& offsets, const DOut& d_out, const PoolOptions<C>& pool = {},
             const Context& context = {}) {
-    this->step_tables({"EmbeddingBags::step"}, Weights{tables_}, detail::read_ids(ids), detail::read_ids(offsets),
-                      detail::read_matrix<T>(d_out), pool, context);
+    run_step(detail::read_ids(ids), detail::read_ids(offsets), detail::read_matrix<T>(d_out), pool, context);
   }
 
+  [[nodiscard]] Index tables() const { return std::ssize(tables_); }
   /// The columns of all tables.
   [[nodiscard]] Index cols() const { return detail::total_cols(Weights{tables_}); }
 
   /// The state of a table, writable so that a run can be resumed. Each throws Error if there is no such table or slot.
-  [[nodiscard]] MatrixView<T> table(Index table) { return tables_[number_of(table)].view(); }
-  [[nodiscard]] MatrixView<const T> table(Index table) const { return tables_[number_of(table)].view(); }
+  [[nodiscard]] MatrixView<T> table(Index table) { return at(table).view(); }
+  [[nodiscard]] MatrixView<const T> table(Index table) const { return at(table).view(); }
   /// "momentum" or "velocity", rows x cols, or "accumulator", rows x 1. It is absent if the options do not need it.
-  [[nodiscard]] MatrixView<C> slot(Index table, std::string_view name) {
-    return reserved_slots(table).view(Rule::kind.slot_named({"EmbeddingBags"}, name));
-  }
-  [[nodiscard]] MatrixView<const C> slot(Index table, std::string_view name) const {
-    return this->slots_[number_of(table)].view(Rule::kind.slot_named({"EmbeddingBags"}, name));
+  [[nodiscard]] MatrixView<C> slot(Index table, std::string_view slot_name) { return at(table).slot(slot_name); }
+  [[nodiscard]] MatrixView<const C> slot(Index table, std::string_view slot_name) const {
+    return at(table).slot(slot_name);
   }
   /// Empty but under BiasCorrection::per_row.
-  [[nodiscard]] VectorView<std::int64_t> row_counts(Index table) { return reserved_slots(table).row_counts(); }
-  [[nodiscard]] VectorView<const std::int64_t> row_counts(Index table) const {
-    return this->slots_[number_of(table)].row_counts();
-  }
+  [[nodiscard]] VectorView<std::int64_t> row_counts(Index table) { return at(table).slots.row_counts(); }
+  [[nodiscard]] VectorView<const std::int64_t> row_counts(Index table) const { return at(table).slots.row_counts(); }
 
   /// All the memory held: weights, slots and scratch.
   [[nodiscard]] Index bytes() const {
-    Index bytes = this->workspace_.bytes();
-    for (const Table& table : tables_) bytes += table.weights.bytes();
-    for (const auto& slots : this->slots_) bytes += slots.bytes();
+    Index bytes = gradients_.bytes() + workspace_.bytes();
+    for (const Table& table : tables_) bytes += table.weights.bytes() + table.slots.bytes();
     return bytes;
   }
 
  private:
+  friend class detail::RuleOwner<EmbeddingBags, Options>;
+  friend class detail::CountingRuleOwner<EmbeddingBags, Options>;
+  static constexpr const char* name = "EmbeddingBags";
+
   struct Table {
     TableShape shape;
+    detail::Slots slots;
     mutable detail::Buffer<T> weights = {};
 
     [[nodiscard]] MatrixView<T> view() const { return {weights.data(), shape.rows, shape.cols}; }
+    [[nodiscard]] MatrixView<C> slot(std::string_view slot_name) const {
+      return slots.template view<C>(Rule::kind.slot_named({name}, slot_name));
+    }
   };
 
   /// For the functions that this class shares with its layer.
@@ -104,21 +111,54 @@ class EmbeddingBags : public detail::BagsOptimizer<T, detail::RuleFor<Options>> 
     const std::vector<Table>& tables;
 
     [[nodiscard]] Index size() const { return std::ssize(tables); }
-    MatrixView<const T> operator[](Index table) const { return writable(table); }
-    [[nodiscard]] MatrixView<T> writable(Index table) const { return tables[static_cast<std::size_t>(table)].view(); }
+    MatrixView<const T> operator[](Index table) const { return tables[static_cast<std::size_t>(table)].view(); }
     [[nodiscard]] static bool trains(Index /*table*/) { return true; }
   };
 
-  [[nodiscard]] std::size_t number_of(Index table) const { return this->checked_table("EmbeddingBags", table); }
+  [[nodiscard]] const Table& at(Index table) const { return tables_[detail::checked_table({name}, table, tables())]; }
 
-  /// The options may have changed since the last step.
-  detail::TableSlots<C>& reserved_slots(Index table) {
-    detail::TableSlots<C>& slots = this->slots_[number_of(table)];
-    slots.reserve_for(this->rule_);
-    return slots;
+  void prepare_for(const detail::Check& /*check*/, const Rule& rule) {
+    for (Table& table : tables_) table.slots.reserve_for(rule);
+  }
+
+  template <class Id, class Offset, class D>
+  void run_step(VectorView<const Id> ids, VectorView<const Offset> offsets, MatrixView<const D> d_out,
+                const PoolOptions<C>& pool, const Context& context) {
+    using namespace detail;
+    const Check check{name, "step"};
+    const Weights weights{tables_};
+    const auto bags = checked_for_gradients<T>(check, weights, ids, offsets, d_out, pool, context);
+    const RuleStep rule_step = step_of(this->rule_, next_step(check, this->step_count_));
+    const bool check_finite = this->options().check_finite;
+    if (check_finite) check_decay(check, rule_step.learning_rate, rule_step.weight_decay);
+    for (const Table& table : tables_)
+      check.apart({{"d_out", d_out}},
+                  {{"a slot", table.slots.template view<C>(0)}, {"a slot", table.slots.template view<C>(1)}});
+
+    const BagsBackward<T, Weights, Id, Offset, D> backward(weights, bags, d_out, GradientRowsAre::borrowed, gradients_);
+    backward.run(check_finite, context);
+    const auto update_of = [&](Index number) {
+      const Table& table = tables_[static_cast<std::size_t>(number)];
+      BagUpdate<T> update{
+          .gradient = backward.gradients() + number, .table = table.slots.with(table.view()), .step = rule_step};
+      update.step.rounding_seed ^= hash_key(number);
+      return update;
+    };
+    const BagsStep<T> step(tables(), update_of, workspace_, context);
+    for (Index table = 0; check_finite && table < tables(); ++table) {
+      const FiniteCheck finite{.function = check.function, .limit = gradient_limit<Rule, T>(rule_step)};
+      if (!step.is_safe(table, finite))
+        step.check_sums(table,
+                        {.function = finite.function, .path = "table " + std::to_string(table), .limit = finite.limit});
+    }
+
+    backward.write_d_weights(pool.d_weights, context);
+    step.run(this->rule_, context);
+    this->step_count_ = rule_step.number;
   }
 
   std::vector<Table> tables_;
+  Workspace gradients_, workspace_;
 };
 
 }  // namespace trainkern

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/rules/rule_owner.hpp"
 #include "trainkern/sparse/cpu/typed_records.hpp"
 #include "trainkern/sparse/hash_plans.hpp"
 #include "trainkern/sparse/hash_rows.hpp"
@@ -18,7 +18,7 @@
 namespace trainkern {
 namespace detail {
 
-TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const RuleStep&, const SparseBatch<float>&,
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const SparseBatch<float>&,
                                                       const KeyedSlots<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixView<float>, const Context&));
 
@@ -32,18 +32,19 @@ TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixV
 /// and rounding depend on the seed and the key alone. Keys are integers of 32 or 64 bits, signed or not.
 /// A table moves but does not copy. A call that throws Error leaves it as it was.
 template <class T, class Options = AdamOptions>
-class HashEmbedding {
+class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>, Options> {
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
   using C = Compute<T>;
   using Rule = detail::RuleFor<Options>;
   using TableOptions = detail::HashOptionsFor<Options>;
   using Head = detail::RecordHead;
+  using Base = detail::CountingRuleOwner<HashEmbedding, Options>;
 
  public:
   /// Throws Error on a bad option, or if cols is negative or too large.
   explicit HashEmbedding(Index cols, const TableOptions& options = {})
-      : options_(detail::checked_for<T>({"HashEmbedding"}, options)),
-        rule_(detail::rule_options_of(options)),
+      : Base(detail::rule_options_of(options)),
+        options_(detail::checked_for<T>({name}, options)),
         records_(cols, Rule::kind, rule_.slot_count()),
         sightings_(options.admit_after, options.admission_bytes) {}
 
@@ -102,12 +103,12 @@ class HashEmbedding {
   /// and NonFiniteGradient if the sum for any key, or its square, is not finite.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
-    run_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false, context);
+    own_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false, context);
   }
 
   /// For a gradient that was filled by accumulate_keys.
   void step(const SparseGradient<C>& gradient, const Context& context = {}) {
-    run_step(gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
+    own_step(gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
   }
 
   /// Whether the key was there. Its row goes to a later key.
@@ -183,9 +184,9 @@ class HashEmbedding {
   [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
   [[nodiscard]] VectorView<const T> weights(Index row) const { return {records_.parts(head(row)).weights, cols()}; }
   /// "momentum", "velocity" or "accumulator". It also throws Error if the table keeps no such slot.
-  [[nodiscard]] VectorView<const C> slot(Index row, std::string_view name) const {
-    const std::size_t slot = Rule::kind.find_slot(name);
-    detail::Check{"HashEmbedding"}.that(slot < records_.slot_count(), "the table keeps no slot \"", name, "\"");
+  [[nodiscard]] VectorView<const C> slot(Index row, std::string_view slot_name) const {
+    const std::size_t slot = Rule::kind.find_slot(slot_name);
+    detail::Check{"HashEmbedding"}.that(slot < records_.slot_count(), "the table keeps no slot \"", slot_name, "\"");
     return {records_.parts(head(row)).slots[slot], records_.slot_cols()};
   }
   [[nodiscard]] VectorView<const C> momentum(Index row) const { return slot(row, "momentum"); }
@@ -195,29 +196,20 @@ class HashEmbedding {
   /// The step count after the row's last update, or at its insertion.
   [[nodiscard]] std::int64_t last_touched(Index row) const { return head(row)->last_touched; }
 
-  /// Each throws Error on a value out of range. max_rows must not be below size(), the padding key must not have a row,
+  /// Throws Error on a value out of range. max_rows must not be below size(), the padding key must not have a row,
   /// and a table that was made without momentum cannot gain it. Counts of another size or width start from zero.
   void set_options(const TableOptions& options) {
     const detail::Check check{"HashEmbedding::set_options"};
     detail::checked_for<T>(check, options);
     check.that(options.max_rows >= size(), "max_rows is ", options.max_rows, ", but the table has ", size(), " keys");
     check.that(!options.padding_key || !contains(*options.padding_key), "the padding key has a row: erase it first");
-    check_slots(check, options);
+    check_rule(check, detail::checked_rule<Rule>(check, detail::rule_options_of(options)));
     if (!sightings_.has_layout_of(options.admit_after, options.admission_bytes))
       sightings_ = detail::Sightings(options.admit_after, options.admission_bytes);
     take_options(options);
   }
-  void set_learning_rate(double learning_rate) {
-    const Options changed = detail::with_learning_rate(rule_.options(), learning_rate);
-    Rule::check_options({"HashEmbedding::set_learning_rate"}, changed);
-    take_options(detail::with_rule_options(options_, changed));
-  }
-  void set_step_count(std::int64_t count) {
-    step_count_ = detail::checked_step_count({"HashEmbedding::set_step_count"}, count);
-  }
 
   [[nodiscard]] const TableOptions& options() const { return options_; }
-  [[nodiscard]] std::int64_t step_count() const { return step_count_; }
   /// The number of keys.
   [[nodiscard]] Index size() const { return records_.size(); }
   [[nodiscard]] Index cols() const { return records_.cols(); }
@@ -228,7 +220,22 @@ class HashEmbedding {
 
  private:
   friend struct detail::HashEmbeddingAccess;
+  friend class detail::RuleOwner<HashEmbedding, Options>;
+  friend Base;
+  using Base::rule_;
+  using Base::step_count_;
   using Batch = detail::PlannedInserts;
+  static constexpr const char* name = "HashEmbedding";
+
+  void prepare_for(const detail::Check& check, const Rule& rule) {
+    check_own_step(check);
+    check_rule(check, rule);
+    options_ = detail::with_rule_options(options_, rule.options());
+  }
+
+  void check_own_step(const detail::Check& check) const {
+    check.that(!belongs_to_layer_, "the table is a layer's, so an optimizer steps it and has its options");
+  }
 
   void take_options(const TableOptions& options) {
     options_ = options;
@@ -240,11 +247,10 @@ class HashEmbedding {
     return records_.at(row);
   }
 
-  void check_slots(const detail::Check& check, const TableOptions& options) const {
-    if constexpr (Rule::kind.slots_are_optional) {
-      check.that(Rule(detail::rule_options_of(options)).slot_count() <= records_.slot_count(),
-                 "the options need the slot ", Rule::kind.slot_names[0], ", but the table was made without it");
-    }
+  void check_rule(const detail::Check& check, const Rule& rule) const {
+    if (belongs_to_layer_) detail::check_no_update_options(check, rule.options());
+    check.that(rule.slot_count() <= records_.slot_count(), "the options need the slot ", Rule::kind.slot_names[0],
+               ", but the table was made without it");
   }
 
   void check_not_padding(const detail::Check& check, std::int64_t key) const {
@@ -301,45 +307,47 @@ class HashEmbedding {
     detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows()}, out, context);
   }
 
-  /// All of a step with these options that can fail. It changes no key.
+  /// All of a step that can fail. It changes no key. The rule and the two rates may be an optimizer's.
   template <class Key>
-  detail::PlannedStep<C> plan_step(const detail::FiniteCheck& finite, const TableOptions& options,
-                                   VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
-                                   const Context& context) {
+  detail::PlannedStep<C> prepare_step(const detail::FiniteCheck& finite, const Rule& rule, detail::RuleStep step,
+                                      VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
+                                      const Context& context) {
     const detail::Check check{finite.function};
-    const Options update = detail::rule_options_of(options);
-    detail::next_step(check, step_count_);
-    if (update.check_finite) detail::check_decay(check, update.learning_rate, update.weight_decay);
+    const bool check_finite = rule.options().check_finite;
+    step.number = detail::next_step(check, step_count_);
+    step.rounding_seed = options_.seed;
+    step.counts_rows = rule_.counts_rows();
+    if (check_finite) detail::check_decay(check, step.learning_rate, step.weight_decay);
     detail::PlannedStep<C> planned;
     detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
       planned.batch = detail::allocate_batch(arena, grads, unique_keys, context);
       planned.guessed_rows = arena.take<Index>(grads.rows());
     });
-    const auto trained = [padding_key = options.padding_key](std::int64_t key) { return padding_key != key; };
-    detail::fill_batch(planned.batch, keys.data(), trained, grads, update.check_finite ? &finite : nullptr, context);
+    const auto trained = [padding_key = options_.padding_key](std::int64_t key) { return padding_key != key; };
+    detail::fill_batch(planned.batch, keys.data(), trained, grads, step, check_finite ? &finite : nullptr, context);
     return planned;
   }
 
-  void commit_step(const detail::PlannedStep<C>& planned, const Context& context) {
+  void run_step(const Rule& rule, const detail::PlannedStep<C>& planned, const Context& context) {
     ++step_count_;
     const detail::KeyedSlots<T> rows{.records = &records_, .guesses = planned.guessed_rows, .step = step_count_};
-    detail::update_batch<T>(rule_, detail::step_of(rule_, step_count_), planned.batch, rows, context);
+    detail::update_batch<T>(rule, planned.batch, rows, context);
   }
 
   template <class Key>
-  void run_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys, const Context& context) {
-    const detail::Check check{"HashEmbedding::step"};
+  void own_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys, const Context& context) {
+    const detail::Check check{name, "step"};
+    check_own_step(check);
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.required("grads", grads, keys.size(), cols());
-    const detail::FiniteCheck finite{.function = check.function,
-                                     .limit = detail::gradient_limit<Rule, T>(detail::step_of(rule_, 1))};
-    commit_step(plan_step(finite, options_, keys, grads, unique_keys, context), context);
+    const detail::RuleStep step = detail::step_of(rule_, 1);
+    const detail::FiniteCheck finite{.function = check.function, .limit = detail::gradient_limit<Rule, T>(step)};
+    run_step(rule_, prepare_step(finite, rule_, step, keys, grads, unique_keys, context), context);
   }
 
   TableOptions options_;
-  Rule rule_;
-  std::int64_t step_count_ = 0;
+  bool belongs_to_layer_ = false;
   detail::TypedRecords<T> records_;
   detail::Sightings sightings_;
   Workspace workspace_;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <type_traits>
 
-#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/rules/adam.hpp"
 #include "trainkern/sparse/cpu/sightings.hpp"
 
 namespace trainkern {
@@ -91,6 +91,16 @@ inline HashEmbeddingOptions with_rule_options(HashEmbeddingOptions table, const 
   return table;
 }
 
+/// The table of a layer has a seed, and says which count its bias correction takes. The rest is the optimizer's.
+template <class Options>
+void check_no_update_options(const Check& check, const Options& options) {
+  Options untouched{.rounding_seed = options.rounding_seed};
+  if constexpr (std::is_same_v<Options, AdamOptions>) untouched.bias_correction = options.bias_correction;
+  check.that(options == untouched,
+             "a layer's table has no learning rate or other option of the update: give them to its optimizer, or to a "
+             "group of that");
+}
+
 /// For a table of T.
 template <class T, class TableOptions>
 TableOptions checked_for(const Check& check, const TableOptions& options) {
@@ -103,8 +113,6 @@ TableOptions checked_for(const Check& check, const TableOptions& options) {
   check.that(options.admission_bytes >= Sightings::block_bytes && options.admission_bytes <= Sightings::most_bytes,
              "admission_bytes is ", options.admission_bytes, ", but must lie in [", Sightings::block_bytes, ", ",
              Sightings::most_bytes, "]");
-  const auto rule_options = rule_options_of(options);
-  RuleFor<std::remove_const_t<decltype(rule_options)>>::check_options(check, rule_options);
   return options;
 }
 

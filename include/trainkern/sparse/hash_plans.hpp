@@ -30,19 +30,14 @@ struct HashEmbeddingAccess {
     table.insert_and_gather(batch, out, context);
   }
 
-  /// The two halves of a step with other options than the table's, which it takes over in the second.
-  static auto plan_step(auto& table, const FiniteCheck& check, const auto& options, const auto& gradient,
-                        const Context& context) {
-    return table.plan_step(check, options, gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
+  /// From now on an optimizer steps the table, in the two halves below.
+  static void give_to_layer(auto& table) { table.belongs_to_layer_ = true; }
+  static auto prepare_step(auto& table, const FiniteCheck& check, const auto& rule, const RuleStep& step,
+                           const auto& gradient, const Context& context) {
+    return table.prepare_step(check, rule, step, gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
   }
-  static void commit_step(auto& table, const auto& options, const auto& planned, const Context& context) {
-    take_options(table, options);
-    table.commit_step(planned, context);
-  }
-
-  /// Throws Error if the records lack the slots that these options need.
-  static void check_slots(const auto& table, const Check& check, const auto& options) {
-    table.check_slots(check, options);
+  static void run_step(auto& table, const auto& rule, const auto& planned, const Context& context) {
+    table.run_step(rule, planned, context);
   }
 
   /// For options that have been checked, and that the sightings have the layout for.

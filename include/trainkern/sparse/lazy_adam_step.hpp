@@ -5,8 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "trainkern/core/sparse_gradient.hpp"
-#include "trainkern/sparse/adam_rule.hpp"
+#include "trainkern/rules/adam.hpp"
 #include "trainkern/sparse/table_step.hpp"
 
 namespace trainkern {

@@ -73,26 +73,6 @@ void run_gather_backward(MatrixView<const T> table, VectorView<const Id> ids, In
   add_bag_gradients(bags, d_out, {}, table.rows(), d_table, context);
 }
 
-/// pooled_lookup_backward on checked arguments. `scratch` holds the winners of a max pooling.
-///
-/// d_table is null for a frozen table.
-template <class T, class D, class Bags>
-void run_pooled_backward(MatrixView<const T> table, const Bags& bags, MatrixView<const D> d_out,
-                         SparseGradient<Compute<T>>* d_table, VectorView<Compute<T>> d_weights, Workspace& scratch,
-                         const Context& context) {
-  MatrixView<Index> winners;
-  if (bags.pooling == Pooling::max && d_table != nullptr) {
-    Index* memory = nullptr;
-    Arena::allocate(scratch, [&](Arena& arena) { memory = arena.take<Index>(d_out.size()); });
-    winners = {memory, d_out.rows(), d_out.cols()};
-    for_all_bags(bags, table.cols(), context, [&](Range range) { find_winners(table, bags, range, winners); });
-  }
-  if (d_table != nullptr) add_bag_gradients(bags, d_out, winners, table.rows(), *d_table, context);
-  if (!d_weights.given()) return;
-  for_all_bags(bags, table.cols(), context,
-               [&](Range range) { dot_range(table, bags, range, d_out, d_weights.data(), context.isa); });
-}
-
 template <class Table>
 using ComputeOf = Compute<ScalarOf<Table>>;
 
@@ -158,9 +138,22 @@ void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& o
   check.apart({{"d_weights", options.d_weights}},
               {{"table", rows.table}, {"d_out", from}, {"d_table", d_table.values()}});
   detail::check_d_out(check, rows.table, bags, from, d_table);
+
+  MatrixView<Index> winners;
   Workspace own;
-  detail::run_pooled_backward(rows.table, bags, from, &d_table, options.d_weights, detail::workspace_or(context, own),
-                              context);
+  if (bags.pooling == Pooling::max) {
+    Index* memory = nullptr;
+    detail::Arena::allocate(detail::workspace_or(context, own),
+                            [&](detail::Arena& arena) { memory = arena.take<Index>(from.size()); });
+    winners = {memory, from.rows(), from.cols()};
+    detail::for_all_bags(bags, from.cols(), context,
+                         [&](detail::Range range) { detail::find_winners(rows.table, bags, range, winners); });
+  }
+  detail::add_bag_gradients(bags, from, winners, rows.table.rows(), d_table, context);
+  if (!options.d_weights.given()) return;
+  detail::for_all_bags(bags, from.cols(), context, [&](detail::Range range) {
+    detail::dot_range(rows.table, bags, range, from, options.d_weights.data(), context.isa);
+  });
 }
 
 }  // namespace trainkern

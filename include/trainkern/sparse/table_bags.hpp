@@ -5,11 +5,32 @@
 // `tables` is anything with size(), and with an operator[] that gives a MatrixView of a table's weights.
 
 #include <algorithm>
+#include <cstddef>
+#include <span>
 #include <string>
 
 #include "trainkern/sparse/lookup.hpp"
 
-namespace trainkern::detail {
+namespace trainkern {
+
+/// The size of one table of many.
+struct TableShape {
+  Index rows = 0, cols = 0;
+};
+
+namespace detail {
+
+inline void check_shapes(const Check& check, std::span<const TableShape> shapes) {
+  for (std::size_t table = 0; table < shapes.size(); ++table) {
+    const auto [rows, cols] = shapes[table];
+    check.that(rows >= 0 && cols >= 0, "the shape ", rows, " x ", cols, " of table ", table, " is negative");
+  }
+}
+
+inline std::size_t checked_table(const Check& check, Index table, Index tables) {
+  check.that(table >= 0 && table < tables, "table is ", table, ", but there are ", tables, " tables");
+  return static_cast<std::size_t>(table);
+}
 
 /// Each table has equally many bags. Those of table 0 come first.
 template <class C, class Id, class Offset>
@@ -62,10 +83,11 @@ TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& ta
 }
 
 /// The same for a backward or a step.
-template <class Tables, class Id, class Offset, class C, class D>
+template <class T, class Tables, class Id, class Offset, class C, class D>
 TableBags<C, Id, Offset> checked_for_gradients(const Check& check, const Tables& tables, VectorView<const Id> ids,
                                                VectorView<const Offset> offsets, MatrixView<const D> d_out,
                                                const PoolOptions<C>& options, const Context& context) {
+  assert_lookup_types<T, D>();
   const auto bags = checked_table_bags(check, tables, ids, offsets, "d_out", d_out, options, context);
   check_d_weights(check, bags.all, options.d_weights);
   if (!options.d_weights.given()) return bags;
@@ -113,4 +135,5 @@ void look_up_bags(const Check& check, const Tables& tables, VectorView<const Id>
   });
 }
 
-}  // namespace trainkern::detail
+}  // namespace detail
+}  // namespace trainkern

@@ -3,21 +3,13 @@
 // A lazy step on tables whose ids are row numbers, under any rule.
 
 #include <algorithm>
-#include <array>
-#include <cstddef>
 #include <cstdint>
 
+#include "trainkern/rules/rule_owner.hpp"
+#include "trainkern/rules/slots.hpp"
 #include "trainkern/sparse/cpu/batch_update.hpp"
 
 namespace trainkern::detail {
-
-/// A table and its slots. Those that the rule does not keep are absent.
-template <class T>
-struct SlottedTable {
-  MatrixView<T> weights;
-  std::array<MatrixView<Compute<T>>, max_slots> slots = {};
-  VectorView<std::int64_t> counts = {};
-};
 
 /// The rows of a table that the entries of a part name.
 template <class T>
@@ -45,6 +37,13 @@ struct SlottedTables {
     return {.table = tables[table], .ids = part.ids, .counted = counted};
   }
 };
+
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const SparseBatch<float>&,
+                                                      const SlottedTables<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const RowwiseAdagradRule&, const SparseBatch<float>&,
+                                                      const SlottedTables<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const SgdRule&, const SparseBatch<float>&,
+                                                      const SlottedTables<float>&, const Context&));
 
 template <class Id>
 void check_padding_rows(const Check& check, VectorView<const Id> padding_rows, Index rows) {
@@ -89,8 +88,8 @@ void step_table(const Check& check, const SlottedTable<T>& table, VectorView<con
     return id != no_row && (padding.size() == 0 || !std::binary_search(padding.begin(), padding.end(), id));
   };
   const FiniteCheck finite{.function = check.function, .limit = gradient_limit<Rule, T>(rule_step)};
-  fill_batch(batch, ids.data(), trained, grads, check_finite ? &finite : nullptr, context);
-  update_batch<T>(rule, rule_step, batch, SlottedTables<T>{.tables = &table, .counted = rule.counts_rows()}, context);
+  fill_batch(batch, ids.data(), trained, grads, rule_step, check_finite ? &finite : nullptr, context);
+  update_batch<T>(rule, batch, SlottedTables<T>{.tables = &table, .counted = rule.counts_rows()}, context);
 }
 
 }  // namespace trainkern::detail

@@ -86,6 +86,8 @@ class Member {
 
   /// Tells the owner, and all that hold it, to list their contents anew.
   void structure_changed() const;
+  /// The owner that no other holds, above this member.
+  [[nodiscard]] const MemberOwner& root() const;
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
@@ -241,6 +243,12 @@ class Owner {
  private:
   MemberOwner& owner_;
 };
+
+inline const MemberOwner& Member::root() const {
+  const MemberOwner* owner = owner_;
+  while (!owner->parents_.empty()) owner = owner->parents_.front();
+  return *owner;
+}
 
 /// An owner's ledger. It keeps the links from children to parents, along which locks, changes and the search for cycles
 /// travel.

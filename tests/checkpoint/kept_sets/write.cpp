@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <numeric>
-#include <trainkern/layers.hpp>
 #include <trainkern/mpi.hpp>
+#include <trainkern/trainkern.hpp>
 #include <vector>
 
 namespace {
@@ -26,7 +26,7 @@ void write_set() {
   users->forward(keys, rows);
   for (Index i = 0; i < rows.rows(); ++i) rows(i) = i % 2 == 0 ? 1 : -1;
   users->backward(keys, rows);
-  gain.grad()(0, 0) = 1;
+  gain.edit_grad()(0, 0) = 1;
   Adam adam(model, {.learning_rate = 0.5});
   adam.step();
   save_sharded("set", model, &adam, MPI_COMM_WORLD, {.metadata = {{"epoch", "1"}}});

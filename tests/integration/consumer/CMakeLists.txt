@@ -10,7 +10,7 @@ endfunction()
 read_settings(before)
 
 if(WAY STREQUAL "find_package")
-  find_package(trainkern 1 REQUIRED ${COMPONENTS})
+  find_package(trainkern 2 REQUIRED ${COMPONENTS})
 elseif(WAY STREQUAL "fetch_content")
   include(FetchContent)
   FetchContent_Declare(trainkern GIT_REPOSITORY ${FROM} GIT_TAG main)

@@ -20,9 +20,9 @@ class Embedding : public Module, public detail::TorchLayer {
 
   /// The weights start uniform within +-0.05, as in Keras. Throws Error on a negative size.
   Embedding(Index rows, Index cols, SeedGenerator seeds) : embeddings(*this, "embeddings", rows, cols) {
-    detail::fill_as_embedding(embeddings.edit().data(), embeddings.size(), seeds.next());
+    const auto weights = embeddings.edit();
+    detail::fill_as_embedding(weights.data(), weights.size(), seeds.next());
     static_cast<void>(embeddings.sparse_grad());
-    detail::TrainableAccess::gradient(embeddings).belongs_to_embedding();
   }
 
   [[nodiscard]] Index rows() const { return embeddings.rows(); }

@@ -9,14 +9,15 @@ namespace trainkern {
 
 /// A HashEmbedding as part of a Module: an optimizer steps it, clipping counts it and checkpoints hold it.
 ///
-/// An optimizer of the table's rule gives it its options, all but bias_correction and the seed. Under any other, a
-/// table with Adam's slots is refused, and the rest step with their own rule and options. table() gives the
-/// HashEmbedding, to evict or export; gradient() is what backward has collected. A frozen table gains no keys and no
-/// gradient, and one in evaluation gains no keys.
+/// Options is the type of its optimizer's options, and fixes the slots in its rows. The rate and the rest of the update
+/// are that optimizer's. table() gives the HashEmbedding, to evict or export; gradient() is what backward has
+/// collected. A frozen table gains no keys and no gradient, and one in evaluation gains no keys.
 template <class T, class Options = AdamOptions>
 class HashEmbeddingLayer : public detail::HashModule<T, Options> {
  public:
-  /// Throws Error as HashEmbedding does.
+  /// Without a seed, or with 0, it takes one that no other table of its model has.
+  ///
+  /// Throws Error as HashEmbedding does, and on an option of the update other than bias_correction.
   explicit HashEmbeddingLayer(Index cols, const detail::HashOptionsFor<Options>& options = {})
       : detail::HashModule<T, Options>(cols, options, std::nullopt) {}
 

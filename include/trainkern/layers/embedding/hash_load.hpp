@@ -10,11 +10,12 @@
 #include <memory>
 #include <new>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "trainkern/layers/embedding/stored_keys.hpp"
-#include "trainkern/layers/embedding/stored_rule.hpp"
+#include "trainkern/module/state/settings.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
@@ -46,13 +47,16 @@ class HashLoad {
       for (const char* name : {"keys", "weights", shard_mark}) StateAccess::pass_over(reader, name);
       return false;
     }
+    if (with_slots_ && reader.contains(Rule::kind.slot_names[0]))
+      records().reserve_slots(Rule::kind, Rule::kind.most_slots);
     if (!find_rows(reader)) return false;
     allocate_pieces();
     const Buffer<std::int64_t>& keys = keys_.keys;
     index_ = Buffer<std::uint64_t>(slots_for_keys(keys.size()));
     const bool good = passes(reader, "", [&](const Check& check) {
       checked_for<C>(check, options_);
-      HashEmbeddingAccess::check_slots(table_, check, options_);
+      Rule::check_options(check, rule_options_of(options_));
+      checked_step_count(check, step_count_);
       check.that(
           !options_.padding_key || std::count(keys.data(), keys.data() + keys.size(), *options_.padding_key) == 0,
           "it has a row for the padding key");
@@ -100,16 +104,20 @@ class HashLoad {
 
   TypedRecords<T>& records() { return HashEmbeddingAccess::records(table_); }
 
-  /// All but max_rows and check_finite. A padding key or an admission that the file lacks stays the table's.
+  /// All but max_rows. A padding key or an admission that the file lacks stays the table's.
   bool read_settings(const StateReader& reader) {
-    Options update = rule_options_of(options_);
+    const std::string rule = read_rule_name(reader.under("options"));
+    if (rule != Rule::kind.name) {
+      reader.refuse("options", "are those of " + rule + ", but the table has the slots of " +
+                                   std::string(Rule::kind.name) + ": load it with weights_only");
+      return false;
+    }
     step_count_ = table_.step_count();
-    if (!read_rule<Rule>(reader, update, step_count_)) return false;
-    options_ = with_rule_options(options_, update);
-    options_.seed = update.rounding_seed;
+    read_setting(reader, "step_count", step_count_);
+    read_setting(reader, "options.rounding_seed", options_.seed);
+    if constexpr (Rule::kind.has_row_counts) read_setting(reader, "options.bias_correction", options_.bias_correction);
     read_setting(reader, "options.initial_range", options_.initial_range);
-    if (reader.contains("options.padding_key"))
-      read_setting(reader, "options.padding_key", options_.padding_key.emplace());
+    read_setting(reader, "options.padding_key", options_.padding_key);
     with_sightings_ = reader.contains("options.admit_after");
     if (with_sightings_) {
       std::int64_t bytes = options_.admission_bytes;

@@ -1,22 +1,42 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "trainkern/layers/embedding/hash_load.hpp"
 #include "trainkern/layers/embedding/hash_save.hpp"
 #include "trainkern/module/module.hpp"
-#include "trainkern/optim/own_slots.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
 
+/// The seed for a table that was given none: the first of a fixed list that the model's other tables leave to it.
+TRAINKERN_DETAIL_COLD inline std::uint64_t free_seed(const Listing& model, const KeyedWeight& table) {
+  std::vector<std::uint64_t> taken;
+  Index unsettled_before = 0;
+  bool passed = false;
+  for (const auto& entry : model.trainables) {
+    if (entry.table == nullptr) continue;
+    passed = passed || entry.table == &table;
+    const std::optional<std::uint64_t> seed = entry.table->settled_seed();
+    if (seed) taken.push_back(*seed);
+    if (!seed && !passed) ++unsettled_before;
+  }
+  for (std::int64_t number = 0;; ++number) {
+    const bool is_free = std::find(taken.begin(), taken.end(), hash_key(number)) == taken.end();
+    if (is_free && unsettled_before-- == 0) return hash_key(number);
+  }
+}
+
 /// A HashEmbedding and its gradient as a Trainable, which stands at its owner's path.
 template <class T, class Options>
-class HashWeight final : public ModuleMember, public Trainable, private OwnSlots {
+class HashWeight final : public ModuleMember, public KeyedWeight {
   using C = Compute<T>;
   using Rule = RuleFor<Options>;
   using TableOptions = HashOptionsFor<Options>;
@@ -25,22 +45,20 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
   HashWeight(Module& owner, Index cols, const TableOptions& options, const std::optional<Shard>& place)
       : ModuleMember(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
     gradient.sparse();
-    gradient.belongs_to_embedding();
+    check_no_update_options({"HashEmbeddingLayer"}, rule_options_of(options));
+    HashEmbeddingAccess::give_to_layer(table);
   }
 
   [[nodiscard]] bool trainable() const override { return owner_.trainable(); }
-  [[nodiscard]] bool takes_step() const { return trainable() && gradient.due(/*stepped_before=*/false); }
 
-  /// With the table's own options. It uses the gradient up.
-  void step(const Context& context) {
-    if (takes_step()) {
-      constexpr std::string_view function = "HashEmbedding::step";
-      check_context(function, context);
-      plan_step(function, {}, table.options(), context);
-      commit_step(context);
-    }
-    gradient.sparse().clear();
-    gradient.largest_on_any_rank = 0;
+  /// A model may still be under construction until it trains, so only then is the choice `final`.
+  void choose_seed(bool final) {
+    if (settled_seed()) return;
+    TableOptions options = table.options();
+    options.seed = free_seed(*Listing::of(static_cast<const Module&>(root())), *this);
+    HashEmbeddingAccess::take_options(table, options);
+    chosen_seed_ = options.seed;
+    seed_is_final_ = final;
   }
 
   HashEmbedding<T, Options> table;
@@ -49,93 +67,64 @@ class HashWeight final : public ModuleMember, public Trainable, private OwnSlots
 
  private:
   void list_in(Listing& listing, const std::string& path) override {
-    listing.trainables.push_back({.path = path, .trainable = this});
+    listing.trainables.push_back({.path = path, .trainable = this, .table = this});
   }
 
   [[nodiscard]] AnyGradient& any_gradient() const override { return const_cast<Gradient<C>&>(gradient); }
   [[nodiscard]] bool is_shard() const override { return shard.has_value(); }
+  [[nodiscard]] std::string_view rule_name() const override { return Rule::kind.name; }
+
+  [[nodiscard]] std::optional<std::uint64_t> settled_seed() const override {
+    const std::uint64_t seed = table.options().seed;
+    const bool settled = seed == chosen_seed_ ? seed_is_final_ : seed != 0;
+    return settled ? std::optional(seed) : std::nullopt;
+  }
 
   /// As in the table's own step, a key that is not there is skipped.
   void visit_rows(const GradientRows& rows, RowVisitor& visitor) override {
     table.set_step_count(next_step({"Trainable::update_rows"}, table.step_count()));
+    const RuleStep step{.number = table.step_count(), .rounding_seed = table.options().seed};
     Buffer<C> staged;
     for (Index i = 0; i < rows.count; ++i) {
       const Index row = table.find(rows.ids[i]);
       if (row == no_row) continue;
-      visitor.visit_stored(rows.ids[i], table.weights(row), static_cast<const C*>(rows.values) + i * table.cols(),
+      visitor.visit_stored(rows.ids[i], table.weights(row), static_cast<const C*>(rows.values) + i * table.cols(), step,
                            staged);
       HashEmbeddingAccess::touch(table, row);
     }
   }
 
-  void join_step(WeightCollector& step) override {
-    if (!trainable()) return;
-    const auto* const same_rule = dynamic_cast<StepWith<Options>*>(&step);
-    if (same_rule == nullptr && std::is_same_v<Options, AdamOptions>) {
-      fail(step.check.function, "the hash table \"", step.path,
-           "\" has Adam's slots: step it with Adam, or freeze it, or give it another rule");
-    }
-    if (!takes_step()) return;
-    auto& optimizer = static_cast<OptimizerStep&>(step);
-    if (same_rule != nullptr) {
-      plan_step(step.check.function, step.path, taken_over(same_rule->options_in_group()), optimizer.context);
-      kept_options_ = planned_options_;
-    } else {
-      const Options own = in_group(rule_options_of(table.options()), optimizer.group());
-      Rule::check_options(step.check, own);
-      plan_step(step.check.function, step.path, with_rule_options(table.options(), own), optimizer.context);
-    }
-    optimizer.defer(*this);
+  void prepare_step(const Check& check, std::string_view path, AnyRule any_rule, const RuleStep& step,
+                    const Context& context) override {
+    const Rule& rule = *std::get<const Rule*>(any_rule);
+    const FiniteCheck finite{.function = check.function, .path = path, .limit = gradient_limit<Rule, T>(step)};
+    planned_ = HashEmbeddingAccess::prepare_step(table, finite, rule, step, gradient.sparse(), context);
+    if (rule.options().check_finite && !finite.passes(gradient.largest_on_any_rank))
+      finite.refuse(gradient.largest_on_any_rank, " on another rank");
+    HashEmbeddingAccess::records(table).reserve_slots(Rule::kind, rule.slot_count());
   }
 
-  /// The table's options with an optimizer's, but for its own bias correction and seed.
-  [[nodiscard]] TableOptions taken_over(const Options& options) const {
-    TableOptions taken = with_rule_options(table.options(), options);
-    if constexpr (std::is_same_v<Options, AdamOptions>) taken.bias_correction = table.options().bias_correction;
-    return taken;
-  }
-
-  void plan_step(const FunctionName& function, std::string_view path, const TableOptions& options,
-                 const Context& context) {
-    const Options update = rule_options_of(options);
-    const double limit = gradient_limit<Rule, T>({.learning_rate = update.learning_rate});
-    const FiniteCheck check{.function = function, .path = path, .limit = limit};
-    HashEmbeddingAccess::check_slots(table, {function}, options);
-    planned_options_ = options;
-    kept_options_ = table.options();
-    planned_ = HashEmbeddingAccess::plan_step(table, check, options, std::as_const(gradient).sparse(), context);
-    if (update.check_finite && !check.passes(gradient.largest_on_any_rank))
-      check.refuse(gradient.largest_on_any_rank, " on another rank");
-  }
-
-  void commit_step(const Context& context) override {
-    HashEmbeddingAccess::commit_step(table, planned_options_, planned_, context);
-    HashEmbeddingAccess::take_options(table, kept_options_);
-    gradient.note_step(/*dense=*/false);
-  }
-
-  /// A shard has nothing to keep in step: its backward has summed.
-  void join_replica(WeightCollector& replica) override {
-    replica.check.that(is_shard() || !trainable(), "the hash table \"", replica.path,
-                       "\" would learn apart on each rank: make it a ShardedEmbedding, or freeze it");
+  void run_step(AnyRule rule, const Context& context) override {
+    HashEmbeddingAccess::run_step(table, *std::get<const Rule*>(rule), planned_, context);
   }
 
   const Module& owner_;
   PlannedStep<C> planned_;
-  TableOptions planned_options_, kept_options_;  // of the planned step, and of the table after it
+  std::uint64_t chosen_seed_ = 0;
+  bool seed_is_final_ = false;
 };
 
 /// A HashEmbedding as a Module, whichever way its keys reach it.
 template <class T, class Options>
-class HashModule : public Module {
+class HashModule : public Module, public LibraryLayer {
  public:
-  [[nodiscard]] HashEmbedding<T, Options>& table() { return weight_.table; }
+  [[nodiscard]] HashEmbedding<T, Options>& table() {
+    weight_.choose_seed(/*final=*/false);
+    return weight_.table;
+  }
   [[nodiscard]] const HashEmbedding<T, Options>& table() const { return weight_.table; }
   [[nodiscard]] const SparseGradient<Compute<T>>& gradient() const { return weight_.gradient.sparse(); }
-  [[nodiscard]] Index cols() const { return table().cols(); }
-
-  /// For use without an optimizer: one step with the table's own options, which uses the gradient up.
-  void step(const Context& context = {}) { weight_.step(context); }
+  [[nodiscard]] Index cols() const { return weight_.table.cols(); }
 
  protected:
   HashModule(Index cols, const HashOptionsFor<Options>& options, const std::optional<Shard>& place)
@@ -143,13 +132,15 @@ class HashModule : public Module {
 
   /// Whether a forward gives new keys a row.
   [[nodiscard]] bool inserts() const { return trainable() && training(); }
+  void settle_seed() { weight_.choose_seed(/*final=*/true); }
 
   template <class Keys, class Out>
   void look_up(bool insert, const Keys& keys, Out&& out, const Context& context) {
+    settle_seed();
     if (insert) {
-      table().lookup_or_insert(keys, std::forward<Out>(out), context);
+      weight_.table.lookup_or_insert(keys, std::forward<Out>(out), context);
     } else {
-      table().lookup(keys, std::forward<Out>(out), context);
+      weight_.table.lookup(keys, std::forward<Out>(out), context);
     }
   }
 
@@ -158,7 +149,7 @@ class HashModule : public Module {
   /// Adds to the gradient of each key but the padding key.
   template <class Key>
   void collect(VectorView<const Key> keys, MatrixView<const Compute<T>> grads) {
-    SparseGradientAccess::accumulate_keys(own_gradient(), keys, grads, table().options().padding_key);
+    SparseGradientAccess::accumulate_keys(own_gradient(), keys, grads, weight_.table.options().padding_key);
   }
 
   void set_largest_gradient_on_any_rank(Compute<T> magnitude) { weight_.gradient.largest_on_any_rank = magnitude; }
@@ -166,7 +157,10 @@ class HashModule : public Module {
   [[nodiscard]] Shard shard() const { return weight_.shard.value_or(Shard{}); }
 
   void save_state(StateWriter& writer) const override { save_hash_table(table(), shard(), writer); }
-  void load_state(StateReader& reader) override { load_hash_table(table(), weight_.shard, reader); }
+  void load_state(StateReader& reader) override {
+    load_hash_table(weight_.table, weight_.shard, reader);
+    reader.on_commit([this] { weight_.gradient.restore(GradientKind::none); });
+  }
 
  private:
   HashWeight<T, Options> weight_;

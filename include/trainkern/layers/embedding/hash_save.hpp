@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "trainkern/layers/embedding/stored_keys.hpp"
-#include "trainkern/layers/embedding/stored_rule.hpp"
+#include "trainkern/module/state/settings.hpp"
 #include "trainkern/sparse/hash_embedding.hpp"
 
 namespace trainkern::detail {
@@ -47,7 +47,10 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const Shard& shard,
   const bool with_slots = !StateAccess::omissions(writer).slots;
   if (with_slots) {
     const auto& options = table.options();
-    write_rule<Rule>(writer, rule_options_of(options), table.step_count());
+    write_setting(writer, "step_count", table.step_count());
+    write_rule_name(writer.under("options"), Rule::kind.name);
+    write_setting(writer, "options.rounding_seed", options.seed);
+    if constexpr (Rule::kind.has_row_counts) write_setting(writer, "options.bias_correction", options.bias_correction);
     write_setting(writer, "options.initial_range", options.initial_range);
     if (options.padding_key) write_setting(writer, "options.padding_key", *options.padding_key);
     if (options.admit_after > 1) {

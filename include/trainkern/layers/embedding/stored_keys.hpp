@@ -44,7 +44,7 @@ class StoredKeys {
     const std::optional<Shard>& in_set = StateAccess::plan(reader).place_in_set;
     const std::optional<Shard> mark = files.front().mark;
     if (in_set && (!mark || mark == in_set)) return add_other_ranks(*in_set);
-    if (mark ? own_.lies_within(*mark) : !is_unmarked_shard(files.front())) return true;
+    if (has_all_our_keys(files.front())) return true;
 
     const std::string whose =
         mark ? "rank " + std::to_string(mark->rank) + " of " + std::to_string(mark->ranks) : "one rank";
@@ -81,6 +81,10 @@ class StoredKeys {
       break;
     }
     return true;
+  }
+
+  [[nodiscard]] bool has_all_our_keys(const File& file) const {
+    return file.mark ? own_.lies_within(*file.mark) : !is_unmarked_shard(file);
   }
 
   /// The keys of a whole table fall all over the shares, but for a chance below 2^-120. A partial load may take a part.

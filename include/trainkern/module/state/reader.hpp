@@ -53,7 +53,8 @@ class LoadPlan {
 
   Omissions omits;
   bool strict = true;
-  std::optional<Shard> place_in_set;  ///< If the file is one of those of save_sharded.
+  std::optional<Shard> place_in_set;   ///< If the file is one of those of save_sharded.
+  std::optional<int> fork_generators;  ///< This rank, if a lower one reads the same file and would draw the same masks.
 
  protected:
   ~LoadPlan() = default;
@@ -168,7 +169,11 @@ class StateReader {
     if (!tensor) return;
     std::array<std::uint64_t, 2> words{};
     tensor->read_rows(0, 2, words.data());
-    on_commit([words, &generator] { generator.resume({words[0], words[1]}); });
+    RandomKey state{words[0], words[1]};
+    // One that was built with the file's seed is meant to be the same on those ranks.
+    if (plan_->fork_generators && state.seed != generator.state().seed)
+      state.seed = SeedGenerator(state.seed).fork(*plan_->fork_generators).state().seed;
+    on_commit([state, &generator] { generator.resume(state); });
   }
 
  private:

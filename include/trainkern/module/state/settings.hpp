@@ -3,6 +3,7 @@
 // Small values, such as options, that a load must check before it commits.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -25,6 +26,12 @@ TRAINKERN_DETAIL_COLD void write_setting(const StateWriter& writer, std::string_
 template <class T>
 TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_view name, T& value) {
   if (const auto stored = reader.find<StoredNumber<T>>(name, {})) value = static_cast<T>(stored->value());
+}
+
+/// The same for one that a file need not have.
+template <class T>
+void read_setting(const StateReader& reader, std::string_view name, std::optional<T>& value) {
+  if (reader.contains(name)) read_setting(reader, name, value.emplace());
 }
 
 /// The rule of a file that names none.

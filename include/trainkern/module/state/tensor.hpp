@@ -99,8 +99,6 @@ void with_compute_type(Dtype dtype, Visit&& visit) {
   }
 }
 
-constexpr Index compute_bytes(Dtype dtype) { return dtype == Dtype::f64 ? size_of<double> : size_of<float>; }
-
 /// A tensor is streamed along its outermost size. A scalar is one row.
 inline Index rows_of(const Shape& shape) { return shape.empty() ? 1 : shape.front(); }
 

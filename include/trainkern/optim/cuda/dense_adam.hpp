@@ -1,25 +1,25 @@
 #pragma once
 
-#include "trainkern/sparse/cuda/lazy_adam.hpp"
+#include "trainkern/sparse/cuda/lazy_optimizer.hpp"
 
 namespace trainkern::cuda {
 
 /// Adam on every element of one matrix that the caller owns, such as a parameter, or all of them in one row.
 ///
-/// The update is LazyAdam's, with every row named. sparse/cuda/optimizer.hpp documents its other functions.
+/// The update is LazyAdam's, with every row named.
 template <class T>
-class DenseAdam : public detail::gpu::WithMoments<detail::gpu::Optimizer<T, detail::AdamRule>> {
+class DenseAdam : public detail::gpu::Optimizer<T, detail::AdamRule> {
  public:
   /// Throws Error on a bad option, or a size that is negative, overflows or cannot be allocated.
   DenseAdam(Index rows, Index cols, const AdamOptions& options = {})
-      : DenseAdam::WithMoments(rows, cols, options, own_names) {}
+      : detail::gpu::Optimizer<T, detail::AdamRule>(rows, cols, options, "cuda::DenseAdam") {}
 
   /// table and grads are rows x cols. Throws Error on another shape or an overlap. A gradient that is not finite stops
   /// the call.
   void step(MatrixView<T> table, MatrixView<const float> grads, const Context& context = {}) {
     using namespace detail::gpu;
     using Plan = StepPlan<detail::AdamRule>;
-    Call call(own_names.step, context);
+    Call call("cuda::DenseAdam::step", context);
     const StoredRows gradient{unwrap(grads)};
     const auto weights = this->checked_weights(call.check, table, this->rows(), gradient.rows, {});
     Plan* plan = nullptr;
@@ -28,14 +28,6 @@ class DenseAdam : public detail::gpu::WithMoments<detail::gpu::Optimizer<T, deta
     const UpdateAll<Element<T>, detail::AdamRule> kernel{.table = weights, .gradient = gradient, .step_plan = plan};
     for_fragments(call, this->rows(), this->cols(), kernel);
   }
-
- private:
-  static constexpr detail::TableOptimizerNames own_names{.name = "cuda::DenseAdam",
-                                                         .step = "cuda::DenseAdam::step",
-                                                         .set_padding_rows = {},
-                                                         .set_options = "cuda::DenseAdam::set_options",
-                                                         .set_learning_rate = "cuda::DenseAdam::set_learning_rate",
-                                                         .set_step_count = "cuda::DenseAdam::set_step_count"};
 };
 
 }  // namespace trainkern::cuda

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "trainkern/optim/adam.hpp"
 #include "trainkern/optim/cuda/dense_adam.hpp"
+#include "trainkern/optim/module_optimizer.hpp"
 
 namespace trainkern {
 namespace detail {
@@ -17,16 +17,17 @@ struct SlotTransfer {
   };
 
   template <class Device>
-  static void upload(const Optimizer& host, const AnyParameter& parameter, Device& device,
+  static void upload(const AnyOptimizer& host, const AnyParameter& parameter, Device& device,
                      const cuda::Context& context) {
     const gpu::Call call("cuda::upload_state", context);
     check_shape(call.check, parameter, device);
-    const ParameterSlots* slots = host.find_slots(parameter);
-    if (slots != nullptr && slots->step_count == 0) slots = nullptr;
-    device.set_step_count(slots != nullptr ? slots->step_count : 0, context);
+    const ParameterState* const state = host.find_state(parameter);
+    const std::int64_t step_count = state != nullptr ? state->step_count : 0;
+    const Slots* const slots = step_count > 0 ? &state->slots : nullptr;
+    device.set_step_count(step_count, context);
     if (slots != nullptr) {
-      gpu::upload_matrix(call, slots->view<float>(AdamRule::momentum), gpu::unwrap(device.momentum()));
-      gpu::upload_matrix(call, slots->view<float>(AdamRule::velocity), gpu::unwrap(device.velocity()));
+      gpu::upload_matrix(call, slots->view<const float>(AdamRule::momentum), gpu::unwrap(device.momentum()));
+      gpu::upload_matrix(call, slots->view<const float>(AdamRule::velocity), gpu::unwrap(device.velocity()));
     } else {
       cuda::zero(device.momentum(), context);
       cuda::zero(device.velocity(), context);
@@ -40,26 +41,27 @@ struct SlotTransfer {
   }
 
   template <class Device>
-  static void download(const Device& device, Optimizer& host, const AnyParameter& parameter,
+  static void download(const Device& device, AnyOptimizer& host, const AnyParameter& parameter,
                        const cuda::Context& context) {
     gpu::Call call("cuda::download_state", context);
     check_shape(call.check, parameter, device);
     call.synchronize();
     const std::int64_t step_count = device.step_count(context);
-    ParameterSlots& slots = host.slots_for(parameter);
-    if (step_count == 0) return slots.start_afresh();
+    ParameterState& state = host.state_of(parameter);
+    if (step_count == 0) return state.start_afresh();
 
-    constexpr bool dense = !is_lazy<Device>;
-    slots.reserve(AdamRule::slot_count(), dense);
-    if constexpr (!dense) {
+    constexpr bool lazy = is_lazy<Device>;
+    Slots& slots = state.slots;
+    slots.reserve(AdamRule::slot_count(), lazy ? SlotLayout::by_row : SlotLayout::by_slot);
+    if constexpr (lazy) {
       slots.reserve_row_counts();
       cuda::download(device.row_counts(), slots.row_counts(), context);
     }
     gpu::download_matrix(call, gpu::unwrap(device.momentum()), slots.view<float>(AdamRule::momentum));
     gpu::download_matrix(call, gpu::unwrap(device.velocity()), slots.view<float>(AdamRule::velocity));
-    slots.step_count = step_count;
-    slots.dense = dense;
-    storage_of(parameter)->gradient->note_step(dense);
+    state.step_count = step_count;
+    state.lazy = lazy;
+    storage_of(parameter)->gradient->restore(lazy ? GradientKind::sparse : GradientKind::dense);
   }
 
  private:

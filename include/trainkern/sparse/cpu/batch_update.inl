@@ -1,43 +1,64 @@
 // The update of the rows that a batch names, on the sums of their gradients.
 
-/// The sum of the gradients of a group of ids, in input order: in `sum`, unless it is one row as it stands.
+/// to += the gradient of one position.
+template <class C>
+TRAINKERN_DETAIL_INLINE void add_gradient(C* to, const PositionGradients<C>& gradients, Position position) {
+  const Index r = gradients.row_of(position), cols = gradients.rows.cols();
+  if (gradients.winners.given()) {
+    add_won_elements(to, row_data(gradients.rows, r), row_data(gradients.winners, r), position, cols);
+  } else {
+    add_row(to, row_data(gradients.rows, r), gradients.factors != nullptr ? gradients.factors[position] : 1, cols);
+  }
+}
+
+/// As spread_rows, for gradients that have been traced to their positions.
+template <class C>
+void spread_positions(Target /*target*/, const PositionGradients<C> gradients, const VectorView<const Index> places,
+                      const Range owned, const MatrixView<C> sums) {
+  for (Index i = 0; i < places.size(); ++i) {
+    if (places[i] >= owned.begin && places[i] < owned.end)
+      add_gradient(row_data(sums, places[i]), gradients, static_cast<Position>(i));
+  }
+}
+
+/// The sum of the gradients of a group of ids, in input order: in `scratch`, unless it is one row as it stands.
 ///
-/// `positions` leads from the entries of the chains to the positions of the batch, or is null if those are the same.
+/// `scratch` has two rows: the sum, and the run of its terms at hand. `positions` leads from the entries of the chains
+/// to the positions of the batch, or is null if those are the same.
 template <class C>
 TRAINKERN_DETAIL_INLINE const C* group_sum(const PositionGradients<C>& gradients, const IdChains& chains,
-                                           const Position* positions, Position first, C* sum) {
+                                           const Position* positions, Position first, C* scratch) {
   const Index cols = gradients.rows.cols();
   const auto position_of = [positions](Position entry) { return positions != nullptr ? positions[entry] : entry; };
   Position entry = first;
+  Index terms = 0;
   if (gradients.plain()) {
     const C* const row = row_data(gradients.rows, gradients.row_of(position_of(entry)));
     entry = chains.next(entry);
     if (entry == IdChains::end) return row;
-    copy_row(sum, row, cols);
+    copy_row(scratch, row, cols);
+    terms = 1;
   } else {
-    for_each_vector<C>(cols, [&](Index c, auto count) { store(sum + c, splat(C{0}), count); });
+    for_each_vector<C>(cols, [&](Index c, auto count) { store(scratch + c, splat(C{0}), count); });
   }
-  for (; entry != IdChains::end; entry = chains.next(entry)) {
-    const Position position = position_of(entry);
-    const Index r = gradients.row_of(position);
-    if (gradients.winners.given()) {
-      add_won_elements(sum, row_data(gradients.rows, r), row_data(gradients.winners, r), position, cols);
-    } else {
-      add_row(sum, row_data(gradients.rows, r), gradients.factors != nullptr ? gradients.factors[position] : 1, cols);
-    }
+  for (C* run = scratch;; terms = 0) {
+    for (; entry != IdChains::end && terms < longest_run; entry = chains.next(entry), ++terms)
+      add_gradient(run, gradients, position_of(entry));
+    if (run != scratch) add_elements(scratch, run, cols);
+    if (entry == IdChains::end) return scratch;
+    run = scratch + cols;
+    fill_elements(run, cols, C{0});
   }
-  return sum;
 }
 
 /// Writes the sum of each group's gradients to the row of `sums` that its positions have for their place.
 template <class C>
 void sum_groups(Target /*target*/, const MatrixView<const C> rows, const IdGroups groups, const Range range,
-                const Index* places, const MatrixView<C> sums) {
+                const Index* places, const MatrixView<C> sums, C* scratch) {
   const PositionGradients<C> gradients{.rows = rows};
   for (Index group = range.begin; group < range.end; ++group) {
-    C* const to = row_data(sums, places[groups.first(group)]);
-    const C* const sum = group_sum(gradients, groups.chains(), nullptr, groups.first(group), to);
-    if (sum != to) copy_row(to, sum, rows.cols());
+    const C* const sum = group_sum(gradients, groups.chains(), nullptr, groups.first(group), scratch);
+    copy_row(row_data(sums, places[groups.first(group)]), sum, rows.cols());
   }
 }
 
@@ -61,7 +82,7 @@ void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, cons
   update.start(step);
 
   // The CPU fetches rows that lie in order by itself.
-  const bool gradients_are_scattered = gradients.bags != nullptr || part.size < gradients.rows.rows() * 3 / 4;
+  const bool gradients_are_scattered = gradients.rows.row_stride() != cols || part.size < gradients.rows.rows() * 3 / 4;
 
   constexpr std::size_t ring_size = 2 * most_rows_ahead;
   Position ring[ring_size];  // the first entries of the groups that wait for their update

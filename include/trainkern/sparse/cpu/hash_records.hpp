@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <new>
 #include <utility>
 #include <vector>
@@ -157,6 +158,19 @@ class HashRecords {
     size_ = 0;
     row_limit_ = 0;
     first_free_ = no_row;
+  }
+
+ protected:
+  /// Copies the records into larger ones, under the same row numbers.
+  TRAINKERN_DETAIL_COLD void widen(Index record_bytes) {
+    HashRecords wider(record_bytes);
+    wider.reserve_records(capacity());
+    for (Index row = 0; row < row_limit_; ++row)
+      std::memcpy(wider.at(row), at(row), static_cast<std::size_t>(record_bytes_));
+    std::swap(record_bytes_, wider.record_bytes_);
+    std::swap(block_shift_, wider.block_shift_);
+    slabs_.swap(wider.slabs_);
+    blocks_.swap(wider.blocks_);
   }
 
  private:

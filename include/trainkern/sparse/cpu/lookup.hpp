@@ -9,6 +9,13 @@
 #include "trainkern/sparse/bags.hpp"
 #include "trainkern/sparse/cpu/rows.hpp"
 
+namespace trainkern::detail {
+
+/// The loops of a pooled lookup. A long sum gives the bits of a sum for bags of up to longest_run ids.
+enum class Pool { sum, long_sum, max };
+
+}  // namespace trainkern::detail
+
 #define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/lookup.inl"
 #include "trainkern/simd/for_each_isa.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/pool.inl"
@@ -46,11 +53,14 @@ void for_all_bags(const Bags& bags, Index cols, const Context& context, const Wo
 /// out.row(b) = the pooled rows of bag b, for the bags of `range`.
 template <class T, class Out, class Bags>
 void pool_range(MatrixView<const T> table, const Bags& bags, Range range, MatrixView<Out> out, Isa isa) {
+  const bool has_long_bag = bags.has_longer_than(longest_run, range);
   dispatch(isa, [&](auto target) {
     if (bags.pooling == Pooling::max) {
-      pool_bags<true>(target, table, bags, range, out);
+      pool_bags<Pool::max>(target, table, bags, range, out);
+    } else if (has_long_bag) {
+      pool_bags<Pool::long_sum>(target, table, bags, range, out);
     } else {
-      pool_bags<false>(target, table, bags, range, out);
+      pool_bags<Pool::sum>(target, table, bags, range, out);
     }
   });
 }
@@ -82,21 +92,27 @@ void find_winners(MatrixView<const T> table, const Bags& bags, Range range, Matr
   }
 }
 
+/// Calls add(places, the rows that a task owns, sums) on the context's threads, as SparseGradientAccess::add says.
+template <class C, class Id, class Add>
+void add_on_threads(SparseGradient<C>& gradient, VectorView<const Id> ids, Index padding_row, const Context& context,
+                    const Add& add) {
+  SparseGradientAccess::add(gradient, ids, padding_row, [&](const Index* places, MatrixView<C> sums) {
+    // Each task reads all ids, so it needs more work to repay it than others do.
+    const Index tasks = task_count(context, ids.size() * sums.cols(), 4 * row_task_size);
+    for_each_share(context, {.size = sums.rows(), .tasks = tasks}, [&](Range owned) { add(places, owned, sums); });
+  });
+}
+
 /// Adds each bag's row of d_out to the gradients of its ids, which name rows of a table with `table_rows`.
 ///
 /// `winners` is given for a max pooling.
 template <class C, class D, class Id, class Offset>
 void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_out, MatrixView<const Index> winners,
                        Index table_rows, SparseGradient<C>& d_table, const Context& context) {
-  const VectorView<const Id> ids(bags.ids.data() + bags.start(0), bags.positions().size());
   // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
-  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(ids.size(), table_rows));
-  const Index* const places = SparseGradientAccess::touch(d_table, ids, bags.padding_row);
-  // Each task reads all ids, so it needs more work to repay it than others do.
-  const Index tasks = task_count(context, ids.size() * d_table.cols(), 4 * row_task_size);
-  for_each_share(context, {.size = d_table.size(), .tasks = tasks}, [&](Range owned) {
-    dispatch(context.isa,
-             [&](auto target) { spread_rows(target, bags, d_out, winners, places, owned, d_table.values()); });
+  if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table_rows));
+  add_on_threads(d_table, bags.ids, bags.padding_row, context, [&](const Index* places, Range owned, auto sums) {
+    dispatch(context.isa, [&](auto target) { spread_rows(target, bags, d_out, winners, places, owned, sums); });
   });
 }
 

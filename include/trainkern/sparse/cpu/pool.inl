@@ -7,13 +7,12 @@ struct Lookahead {
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Index from(Index i) const { return std::min(i + distance, last_position); }
 };
 
-/// Pools `vectors` vectors of the columns from c on, for the positions of one bag.
-template <Index vectors, bool takes_max, class T, class Out, class Bags, class Count>
-TRAINKERN_DETAIL_INLINE void pool_columns(const MatrixView<const T>& table, const Bags& bags, Range bag,
-                                          Lookahead ahead, Index c, Count count, Out* to) {
+/// Pools `vectors` vectors of the columns from c on, for some positions of one bag. Returns how many were not skipped.
+template <bool takes_max, Index vectors, class T, class Bags, class Count, class V>
+TRAINKERN_DETAIL_INLINE Index pool_run(const MatrixView<const T>& table, const Bags& bags, Range bag, Lookahead ahead,
+                                       Index c, Count count, V* pooled) {
   using C = Compute<T>;
   constexpr Index bytes = vectors * lanes<C> * size_of<T>;
-  Vec<C> pooled[vectors];
   TRAINKERN_DETAIL_UNROLL
   for (Index v = 0; v < vectors; ++v) pooled[v] = splat(C{0});
   Index counted = 0;
@@ -40,6 +39,27 @@ TRAINKERN_DETAIL_INLINE void pool_columns(const MatrixView<const T>& table, cons
     }
     ++counted;
   }
+  return counted;
+}
+
+/// The same for a whole bag, into its row of out.
+template <Pool pool, Index vectors, class T, class Out, class Bags, class Count>
+TRAINKERN_DETAIL_INLINE void pool_columns(const MatrixView<const T>& table, const Bags& bags, Range bag,
+                                          Lookahead ahead, Index c, Count count, Out* to) {
+  using C = Compute<T>;
+  Vec<C> pooled[vectors];
+  Index counted = 0;
+  if constexpr (pool == Pool::long_sum) {
+    for (Index v = 0; v < vectors; ++v) pooled[v] = splat(C{0});
+    for (Index first = bag.begin; first < bag.end; first += longest_run) {
+      Vec<C> run[vectors];
+      counted +=
+          pool_run<false, vectors>(table, bags, {first, std::min(first + longest_run, bag.end)}, ahead, c, count, run);
+      for (Index v = 0; v < vectors; ++v) pooled[v] = pooled[v] + run[v];
+    }
+  } else {
+    counted = pool_run<pool == Pool::max, vectors>(table, bags, bag, ahead, c, count, pooled);
+  }
   const bool divides = bags.pooling == Pooling::mean && counted > 1;
   TRAINKERN_DETAIL_UNROLL
   for (Index v = 0; v < vectors; ++v) {
@@ -50,7 +70,7 @@ TRAINKERN_DETAIL_INLINE void pool_columns(const MatrixView<const T>& table, cons
 
 /// out.row(b) = the pooled rows of bag b, for the bags of `range`.
 /// The arguments are copies, which no store to a row can alias.
-template <bool takes_max, class T, class Out, class Id, class Offset>
+template <Pool pool, class T, class Out, class Id, class Offset>
 void pool_bags(Target /*target*/, const MatrixView<const T> table, const Bags<Compute<T>, Id, Offset> bags,
                const Range range, const MatrixView<Out> out) {
   using C = Compute<T>;
@@ -65,8 +85,8 @@ void pool_bags(Target /*target*/, const MatrixView<const T> table, const Bags<Co
     if (b + distance < range.end) prefetch_table_row(row_data(out, b + distance), cols);
     Index c = 0;
     for (; c + wide * lanes<C> <= cols; c += wide * lanes<C>)
-      pool_columns<wide, takes_max>(table, bags, bag, ahead, c, Whole{}, to);
-    for (; c + lanes<C> <= cols; c += lanes<C>) pool_columns<1, takes_max>(table, bags, bag, ahead, c, Whole{}, to);
-    if (c < cols) pool_columns<1, takes_max>(table, bags, bag, ahead, c, cols - c, to);
+      pool_columns<pool, wide>(table, bags, bag, ahead, c, Whole{}, to);
+    for (; c + lanes<C> <= cols; c += lanes<C>) pool_columns<pool, 1>(table, bags, bag, ahead, c, Whole{}, to);
+    if (c < cols) pool_columns<pool, 1>(table, bags, bag, ahead, c, cols - c, to);
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the kernels that walk scattered rows share.
+// What lookups and steps share: the check of ids, and the gradient of a max.
 
 #include <algorithm>
 #include <cstdint>
@@ -8,42 +8,15 @@
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/key_index.hpp"
-#include "trainkern/core/parallel.hpp"
-#include "trainkern/simd/cache.hpp"
-#include "trainkern/simd/dispatch.hpp"
-
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/rows.inl"
-#include "trainkern/simd/for_each_isa.inl"
+#include "trainkern/simd/rows.hpp"
 
 namespace trainkern::detail {
-
-/// Starts to fetch a row. In a long one the CPU's own prefetcher takes over.
-template <CacheLevel level = CacheLevel::first, class T>
-TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
-  prefetch_bytes<level>(row, std::min(count * size_of<T>, 16 * cache_line));
-}
-
-inline constexpr Index most_rows_ahead = 32;
-
-/// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.
-constexpr Index rows_ahead(Index row_bytes) {
-  return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, most_rows_ahead);
-}
 
 /// to += the elements of `from` that `position` has won in a max pooling.
 template <class C, class From>
 TRAINKERN_DETAIL_NOINLINE void add_won_elements(C* to, const From* from, const Index* winners, Index position,
                                                 Index cols) {
   for (Index c = 0; c < cols; ++c) to[c] += winners[c] == position ? static_cast<C>(from[c]) : C{0};
-}
-
-/// In elements: what a scattered row costs beyond its own, for its cache miss; and the work that repays a thread.
-inline constexpr Index row_miss_cost = 32, row_task_size = 32768;
-
-/// How threads share a pass over scattered rows.
-inline Sharing row_sharing(const Context& context, Index rows, Index cols) {
-  const Index wanted = task_count(context, rows * (cols + row_miss_cost), row_task_size);
-  return {.size = rows, .tasks = std::clamp<Index>(rows, 1, wanted)};
 }
 
 /// Whether bits_of(i) lacks the sign bit for each i below count. Without a branch or a comparison, compilers vectorise

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <new>
 
+#include "trainkern/rules/rule.hpp"
 #include "trainkern/sparse/cpu/id_parts.hpp"
 #include "trainkern/sparse/cpu/rows.hpp"
 
@@ -15,9 +16,9 @@ namespace trainkern::detail {
 template <class C>
 struct PositionGradients {
   MatrixView<const C> rows;
-  const Position* bags = nullptr;        ///< The row of each position. Without it, position i has row i.
-  const C* factors = nullptr;            ///< Of each position's row. Without them, 1.
-  MatrixView<const Index> winners = {};  ///< If given, an element of `rows` goes only to the position named here.
+  Position* bags = nullptr;        ///< The row of each position. Without it, position i has row i.
+  C* factors = nullptr;            ///< Of each position's row. Without them, 1.
+  MatrixView<Index> winners = {};  ///< If given, an element of `rows` goes only to the position named here.
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Index row_of(Position position) const {
     return bags != nullptr ? bags[position] : position;
@@ -31,12 +32,13 @@ template <class C>
 struct TableBatch {
   IdParts ids = {};
   PositionGradients<C> gradients = {};
+  RuleStep step = {};
 };
 
 /// What a task needs for one part at a time.
 template <class C>
 struct MergeScratch {
-  C* sum = nullptr;
+  C* sum = nullptr;  ///< For group_sum.
   Position* buckets = nullptr;
   Index bucket_count = 0;
 
@@ -94,7 +96,7 @@ class SparseBatch {
     if (jobs_ != nullptr) list_jobs();
 
     // The gap keeps a core's prefetcher off the next task's row.
-    sum_stride_ = spread_stride<C>(largest.cols + 256);
+    sum_stride_ = spread_stride<C>(2 * largest.cols + 256);
     sums_ = arena.take<C>(tasks_ * sum_stride_);
     bucket_count_ = unique ? 0 : IdChains::buckets_for(largest.ids);
     buckets_ = arena.take<Position>(tasks_ * bucket_count_);

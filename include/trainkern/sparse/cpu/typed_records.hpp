@@ -39,6 +39,14 @@ class TypedRecords : public HashRecords {
     std::fill_n(parts(head).slots[0], static_cast<Index>(slot_count_) * slot_cols_, C{0});
   }
 
+  /// Gives each record that many slots, if it has none. The records move. Throws Error with nothing changed.
+  void reserve_slots(const RuleKind& rule, std::size_t slot_count) {
+    if (slot_count <= slot_count_) return;
+    widen(record_bytes_for(cols_, rule, slot_count));
+    slot_count_ = slot_count;
+    for_each_head({0, row_limit()}, [this](RecordHead* head) { zero_slots(head); });
+  }
+
  private:
   /// 16-bit weights are padded to an even number, which aligns the slots.
   static Index weight_bytes_for(Index cols) { return (SixteenBit<T> ? cols + (cols & 1) : cols) * size_of<T>; }

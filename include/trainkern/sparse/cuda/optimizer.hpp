@@ -2,11 +2,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <type_traits>
 
 #include "trainkern/core/cuda/arrays.hpp"
+#include "trainkern/rules/rule_owner.hpp"
 #include "trainkern/sparse/cuda/update.hpp"
-#include "trainkern/sparse/table_optimizer.hpp"
+#include "trainkern/sparse/table_step.hpp"
+
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rules/adam.inl"
+#include "trainkern/simd/cuda/for_device.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rules/rowwise_adagrad.inl"
+#include "trainkern/simd/cuda/for_device.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rules/sgd.inl"
+#include "trainkern/simd/cuda/for_device.inl"
 
 namespace trainkern::detail::gpu {
 
@@ -37,8 +46,9 @@ class Optimizer {
   ///
   /// Each setter throws Error on a value out of range, with nothing changed.
   void set_learning_rate(double learning_rate, const cuda::Context& context = {}) {
-    Call call(names_->set_learning_rate, context);
-    const Options options = with_learning_rate(options_, learning_rate);
+    Call call({name_, "set_learning_rate"}, context);
+    Options options = options_;
+    options.learning_rate = learning_rate;
     check_options(call.check, options);
     call.once(SetRate<Rule>{on_device(call.check), learning_rate, limit_at(learning_rate)});
     options_.learning_rate = learning_rate;
@@ -46,7 +56,7 @@ class Optimizer {
 
   /// It waits. A graph that holds a step must then be captured again.
   void set_options(const Options& options, const cuda::Context& context = {}) {
-    const Call call(names_->set_options, context);
+    const Call call({name_, "set_options"}, context);
     State state = checked_state(call.check, options);
     state.step_count = read_step_count(call);
     adopt(call, state);
@@ -54,33 +64,36 @@ class Optimizer {
 
   /// These two wait. A step that was stopped does not count.
   void set_step_count(std::int64_t count, const cuda::Context& context = {}) {
-    const Call call(names_->set_step_count, context);
+    const Call call({name_, "set_step_count"}, context);
     checked_step_count(call.check, count);
     call.transfer_bytes(&on_device(call.check)->step_count, &count, sizeof count, cudaMemcpyHostToDevice);
   }
   [[nodiscard]] std::int64_t step_count(const cuda::Context& context = {}) const {
-    return read_step_count({names_->name, context});
+    return read_step_count({name_, context});
   }
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] Index rows() const { return rows_; }
   [[nodiscard]] Index cols() const { return cols_; }
 
+  /// As on the host. They are writable so that a run can be resumed.
+  [[nodiscard]] cuda::MatrixView<float> slot(std::string_view name) { return named(name); }
+  [[nodiscard]] cuda::MatrixView<const float> slot(std::string_view name) const { return named(name); }
+  [[nodiscard]] cuda::MatrixView<float> momentum() { return named("momentum"); }
+  [[nodiscard]] cuda::MatrixView<float> velocity() { return named("velocity"); }
+  [[nodiscard]] cuda::MatrixView<const float> momentum() const { return named("momentum"); }
+  [[nodiscard]] cuda::MatrixView<const float> velocity() const { return named("velocity"); }
+
  protected:
-  Optimizer(Index rows, Index cols, const Options& options, const TableOptimizerNames& names)
-      : names_(&names), rows_(rows), cols_(cols) {
-    const Call call(names.name, {});
+  Optimizer(Index rows, Index cols, const Options& options, const char* name) : name_(name), rows_(rows), cols_(cols) {
+    const Call call(name, {});
     const State state = checked_state(call.check, options);
     checked_size(call.check, rows, cols);
     state_ = allocate<State>(call.check, 1);
     adopt(call, state);
   }
 
-  [[nodiscard]] const TableOptimizerNames& names() const { return *names_; }
   [[nodiscard]] bool counts_rows() const { return counts_rows_; }
-
-  /// Absent for a slot that is not kept.
-  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const { return slots_[slot]; }
 
   /// Checks the shapes of a step, whose gradient has `count` rows.
   [[nodiscard]] Weights<W> checked_weights(const Check& check, cuda::MatrixView<T> weights, Index count,
@@ -100,6 +113,13 @@ class Optimizer {
   }
 
  private:
+  /// Absent for a slot that is not kept.
+  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const { return slots_[slot]; }
+
+  [[nodiscard]] cuda::MatrixView<float> named(std::string_view slot) const {
+    return slot_view(Rule::kind.slot_named({name_, "slot"}, slot));
+  }
+
   /// The decay is checked here and not at the step, which a graph replays without the host.
   static void check_options(const Check& check, const Options& options) {
     Rule::check_options(check, options);
@@ -135,7 +155,7 @@ class Optimizer {
     counts_rows_ = state.rule.counts_rows();
   }
 
-  const TableOptimizerNames* names_;
+  const char* name_;
   Index rows_, cols_;
   Options options_;
   bool counts_rows_ = false;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "trainkern/core/elements.hpp"
 #include "trainkern/simd/cuda/fragment.hpp"
 #include "trainkern/sparse/bags.hpp"
 
@@ -29,7 +30,7 @@ struct PoolBag {
   MatrixView<Out> out;
 
   __device__ void operator()(Place at) const {
-    Fragment pooled = filled_with(0);
+    Fragment pooled = filled_with(0), earlier_runs = filled_with(0);
     Index counted = 0;
     const Index end = bags.start(at.row + 1);
     for (Index position = bags.start(at.row); position < end; ++position) {
@@ -42,7 +43,12 @@ struct PoolBag {
         pooled = fragment_of([&](int i) { return mul_add(weight, row[i], pooled[i]); });
       }
       ++counted;
+      if (bags.pooling != Pooling::max && counted % longest_run == 0) {
+        earlier_runs = fragment_of([&](int i) { return earlier_runs[i] + pooled[i]; });
+        pooled = filled_with(0);
+      }
     }
+    if (bags.pooling != Pooling::max) pooled = fragment_of([&](int i) { return earlier_runs[i] + pooled[i]; });
     if (bags.pooling == Pooling::mean && counted > 1)
       pooled = fragment_of([&](int i) { return pooled[i] / static_cast<float>(counted); });
     store(out, at, pooled);

@@ -9,10 +9,10 @@
 #include <string>
 
 #include "trainkern/dropout/cuda/draws.hpp"
+#include "trainkern/rules/finite.hpp"
 #include "trainkern/sparse/cuda/segments.hpp"
-#include "trainkern/sparse/finite.hpp"
 
-#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/rounding.inl"
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rules/rounding.inl"
 #include "trainkern/simd/cuda/for_device.inl"
 
 namespace trainkern::detail::gpu {

@@ -1,0 +1,44 @@
+#pragma once
+
+// Sparse gradients that stay as a backward left them, so that the optimizer's step is the fused update.
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "trainkern/rules/cpu/weight_updates.hpp"
+
+namespace trainkern::detail {
+
+class AnyGradient;
+class PendingBatch;
+
+/// The gradient of one table of a batch.
+struct PendingRows {
+  std::shared_ptr<PendingBatch> batch;
+  Index table = 0;
+};
+
+/// A table's part in a step on such a gradient.
+struct PendingUpdate {
+  const PendingRows* gradient;
+  std::string_view path;
+  WeightUpdate weight;  ///< All but its own `gradient` and `place`.
+};
+
+/// One backward of many tables. Behind this interface, only a program that has such tables compiles their update.
+class PendingBatch {
+ public:
+  /// Merges equal ids into the sparse part of a table's gradient.
+  virtual void add_to(AnyGradient& gradient, Index table, const Context& context) const = 0;
+
+  /// All of a step that can fail, for some of its tables.
+  virtual void prepare_step(std::span<const PendingUpdate> updates, const Check& check, bool check_finite,
+                            const Context& context) = 0;
+  virtual void run_step(AnyRule rule, const Context& context) const = 0;
+
+ protected:
+  ~PendingBatch() = default;
+};
+
+}  // namespace trainkern::detail
