@@ -171,6 +171,22 @@ TEST_F(Head, EvaluationAndRefusedCallsDrawNothing) {
   EXPECT_REFUSED("set_sampling", plain.loss({.x = head.x, .targets = head.targets, .sampled = head.targets}));
 }
 
+TEST_F(Head, SampledStepsAfterAFullLossMoveOnlyTheRowsThatTookPart) {
+  SamplingHead head(1, 0);
+  Adam adam(head);
+  head.step();
+  adam.step();
+  head.set_sampling(5, SeedGenerator(1));
+  const Matrix<float> before = head.table().value().eigen();
+  head.step();
+  EXPECT_FALSE(head.table().has_grad());
+  const Index took_part = head.table().sparse_grad().size();
+  adam.step();
+  Index moved = 0;
+  for (Index r = 0; r < before.rows(); ++r) moved += head.table().value().eigen().row(r) == before.row(r) ? 0 : 1;
+  EXPECT_EQ(moved, took_part);
+}
+
 TEST_F(Head, AWarmSampledLossAllocatesNothing) {
   SamplingHead head(1);
   EXPECT_EQ(allocations_when_warm([&] { head.step(); }), 0);

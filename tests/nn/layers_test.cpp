@@ -207,6 +207,39 @@ TEST_F(NnLayers, MisuseIsRefusedAndChangesNothing) {
   EXPECT_REFUSED("no forward", m.residual->backward(backward));
 }
 
+TEST_F(NnLayers, ABackwardOntoAGradientThatAStepHasUsedIsRefusedBeforeAnythingIsWritten) {
+  Trainer m;
+  Sgd sgd(m, {.learning_rate = 0.1});
+  m.step();
+  sgd.step();
+  m.forward(m.ids);
+  const auto before = m.state();
+  const Matrix<float> h = m.h;
+  const ResidualBackward<float> fused{.d_out = m.h, .d_residual = m.h, .norm = &*m.norm, .sum = m.sum};
+  EXPECT_REFUSED("clear_grads", m.linear->backward(m.x, m.sum, m.h));
+  EXPECT_REFUSED("clear_grads", m.norm->backward(m.sum, m.h, m.h));
+  EXPECT_REFUSED("clear_grads", m.residual->backward(fused));
+  m.head->bias().set_trainable(false);
+  EXPECT_REFUSED("clear_grads", m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h}));
+  EXPECT_REFUSED("clear_grads",
+                 m.head->loss({.x = m.h, .targets = m.targets, .d_x = m.h, .sampled = m.ids, .offsets = m.offsets}));
+  m.head->loss({.x = m.h, .targets = m.targets, .training = false});
+  EXPECT_EQ(m.h, h);
+  EXPECT_EQ(m.state(), before);
+
+  clear_grads(m);
+  m.residual->backward(fused);
+}
+
+TEST_F(NnLayers, ARefusedBackwardGivesNoWeightAGradient) {
+  AfterForward m;
+  Matrix<float> narrow(5, 18);
+  EXPECT_REFUSED("overlap", m.linear->backward(m.x, m.h, m.h));
+  EXPECT_REFUSED("d_x", m.norm->backward(m.sum, m.h, narrow));
+  EXPECT_REFUSED("d_x", m.head->loss({.x = m.h, .targets = m.targets, .d_x = narrow}));
+  for (const auto& [path, parameter] : m.named_parameters<float>()) EXPECT_FALSE(parameter.has_grad()) << path;
+}
+
 TEST_F(NnLayers, OptionsLeaveParametersOut) {
   EXPECT_REFUSED("has no bias", Linear<float>(2, 3, SeedGenerator(1), {.use_bias = false}).bias());
   EXPECT_REFUSED("has no bias", SoftmaxHead<float>(2, 3, SeedGenerator(1), {.use_bias = false}).bias());
