@@ -47,7 +47,7 @@ if(TRAINKERN_BUILD_CUDA)
   list(JOIN sources "" includes)
   file(CONFIGURE OUTPUT generated/cuda_test.cu CONTENT "@includes@" @ONLY)
   add_executable(cuda_test ${CMAKE_CURRENT_BINARY_DIR}/generated/cuda_test.cu)
-  target_link_libraries(cuda_test PRIVATE test_support trainkern_kernels trainkern::cuda)
+  target_link_libraries(cuda_test PRIVATE test_support test_kernels trainkern::cuda)
   add_dependencies(gpu_programs cuda_test)
   gtest_discover_tests(cuda_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS gpu)
 

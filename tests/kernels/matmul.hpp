@@ -1,5 +1,6 @@
 #pragma once
 
+#include <trainkern/layers/initializers.hpp>
 #include <trainkern/matmul/packed_matrix.hpp>
 
 #include "kernels/instance.hpp"
@@ -11,5 +12,6 @@ TEST_KERNEL(void detail::run_matmul(MatrixView<const double>, MatrixView<const d
                                     const MatmulOptions&, const Context&));
 TEST_KERNEL(class detail::PackedLayout<float>);
 TEST_KERNEL(class detail::PackedLayout<double>);
+TEST_KERNEL(void orthogonal(Parameter<double>&, RandomKey));
 
 }  // namespace trainkern

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "kernels/matmul.hpp"
+#include "kernels/module.hpp"
 #include "kernels/rnn.hpp"
 #include "support/errors.hpp"
 #include "support/matrices.hpp"

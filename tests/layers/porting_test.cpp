@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "kernels/nn.hpp"
 #include "support/reference_case.hpp"
 #include "trainkern/checkpoint.hpp"
 #include "trainkern/trainkern.hpp"

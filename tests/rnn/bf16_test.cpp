@@ -3,13 +3,6 @@
 #include "rnn/forced.hpp"
 
 namespace trainkern::test {
-struct EmulatedPairs {};
-}  // namespace trainkern::test
-
-#define TRAINKERN_DETAIL_KERNEL "rnn/emulated_pairs.inl"
-#include "trainkern/simd/for_each_isa.inl"
-
-namespace trainkern::test {
 namespace {
 
 using Bf16 = Eigen::bfloat16;
@@ -18,8 +11,7 @@ using Bf16 = Eigen::bfloat16;
 constexpr double error_with_float_products = 1e-2, error_with_pairs = 3e-2;
 
 Tensors solve_with_pairs(const Problem& problem, const Context& context) {
-  return solve_skipping<Bf16>(problem, context,
-                              {.paired = true, .multiply = detail::block_kernel<float, EmulatedPairs>});
+  return solve_skipping<Bf16>(problem, context, emulated_pairs());
 }
 
 /// With an x and a d_y that bfloat16 holds exactly.

@@ -3,6 +3,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "trainkern/core/compiler.hpp"
+
 namespace trainkern {
 
 /// A view as a field of an argument struct. It is made from what the view is made from, and is used as that view.
@@ -15,11 +17,12 @@ struct Field : View {
   Field() = default;
 
   template <class Given>
-  Field(Given&& given) : View(view_of(std::forward<Given>(given))) {}  // NOLINT(bugprone-forwarding-reference-overload)
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload)
+  TRAINKERN_DETAIL_INLINE Field(Given&& given) : View(view_of(std::forward<Given>(given))) {}
 
  private:
   template <class Given>
-  static View view_of(Given&& given) {
+  TRAINKERN_DETAIL_INLINE static View view_of(Given&& given) {
     static_assert(std::is_convertible_v<Given, View>,
                   "a field of these arguments cannot view what it is given: that has another scalar type or other "
                   "axes, is const but must be written, or is a temporary");

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <numbers>
 
 #include "trainkern/core/seed_generator.hpp"
-#include "trainkern/matmul/cpu/blocked_product.hpp"
+#include "trainkern/matmul/cpu/packed_layout.hpp"
 #include "trainkern/module/parameter.hpp"
 
 namespace trainkern {
@@ -22,10 +23,29 @@ void fill_random(MatrixView<T> matrix, RandomKey key, Value value) {
   }
 }
 
-/// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products. Those are the blocked ones
-/// for any number of rows, since another order of sums would change the weights that a seed gives.
+/// out = a * b^T if transposed, and otherwise out += a * b.
+///
+/// It packs b for any number of rows, since another order of sums would change the weights that a seed gives. The cells
+/// do the same, so a program with a recurrent layer compiles no further product for its initialiser.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, Workspace& workspace) {
+TRAINKERN_DETAIL_COLD void multiply_packed(Rows<const T> a, MatrixView<const T> b, bool transposed, MatrixView<T> out,
+                                           Buffer<T>& packed) {
+  const PackedLayout<T> layout(transposed ? b.cols() : b.rows(), out.cols(), best_isa());
+  packed.resize_for_overwrite(layout.size());
+  layout.pack(rows_in(b), transposed, {0, out.cols()}, packed.data());
+  layout.for_each_part(packed.data(), {0, out.cols()}, [&](Range terms, Range cols, const Panels<const T>& panels) {
+    block_kernel<T>(layout.isa(), {.a = a.from(0, terms.begin),
+                                   .rows = out.rows(),
+                                   .b = panels,
+                                   .out = rows_in(out).from(0, cols.begin),
+                                   .accumulate = !transposed || terms.begin > 0,
+                                   .prefetch_a = true});
+  });
+}
+
+/// Gram-Schmidt on the rows, by halves, so that nearly all the work is in matrix products.
+template <class T>
+TRAINKERN_DETAIL_COLD void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch, Buffer<T>& packed) {
   if (rows.rows() == 1) {
     double square = 0;
     for (const double value : rows.row(0)) square += value * value;
@@ -35,14 +55,14 @@ TRAINKERN_DETAIL_NOINLINE void orthonormalize(MatrixView<T> rows, Buffer<T>& scr
   const Index half = rows.rows() / 2;
   const MatrixView<T> top(rows.data(), half, rows.cols());
   const MatrixView<T> bottom(row_data(rows, half), rows.rows() - half, rows.cols());
-  orthonormalize(top, scratch, workspace);
+  orthonormalize(top, scratch, packed);
 
   scratch.resize_for_overwrite(bottom.rows() * half);
   const MatrixView<T> along_top(scratch.data(), bottom.rows(), half);
-  BlockedProduct<T>({.a = bottom, .b = top, .out = along_top, .transpose_b = true}, {}).run(workspace);
+  multiply_packed<T>(rows_in(bottom), top, true, along_top, packed);
   for (Index i = 0; i < scratch.size(); ++i) scratch[i] = -scratch[i];
-  BlockedProduct<T>({.a = along_top, .b = top, .out = bottom, .accumulate = true}, {}).run(workspace);
-  orthonormalize(bottom, scratch, workspace);
+  multiply_packed<T>(rows_in(along_top), top, false, bottom, packed);
+  orthonormalize(bottom, scratch, packed);
 }
 
 inline void check_key(std::string_view function, RandomKey key) {
@@ -69,15 +89,14 @@ void orthogonal(Parameter<T>& parameter, RandomKey key) {
   const Index rows = parameter.value().rows(), cols = parameter.value().cols();
   if (rows == 0 || cols == 0) return;
 
-  detail::Buffer<C> memory(rows * cols), scratch;
+  detail::Buffer<C> memory(rows * cols), scratch, packed;
   const MatrixView<C> wide(memory.data(), std::min(rows, cols), std::max(rows, cols));
   detail::fill_random(wide, key, [](auto words) {  // Box-Muller
     return std::sqrt(-2 * std::log(1 - detail::unit_interval(words[0]))) *
            std::cos(2 * std::numbers::pi * detail::unit_interval(words[1]));
   });
-  Workspace workspace;
   // The second pass removes what cancellation left in the first.
-  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, workspace);
+  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, packed);
 
   const auto value = parameter.edit();
   for (Index r = 0; r < rows; ++r) {

@@ -7,6 +7,7 @@
 
 #include "trainkern/rnn/checks.hpp"
 #include "trainkern/rnn/cpu/fused/backward.hpp"
+#include "trainkern/rnn/cpu/fused/formats.hpp"
 #include "trainkern/rnn/cpu/fused/forward.hpp"
 #include "trainkern/rnn/cpu/fused/small.hpp"
 #include "trainkern/rnn/cpu/standard.hpp"
@@ -99,7 +100,7 @@ class RnnCell {
 };
 
 template <class T, class Equations>
-RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
+TRAINKERN_DETAIL_COLD RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
     : layout_(detail::checked_layout({Equations::name}, Equations::wiring(options), inputs, units, options)) {
   const detail::Check check{Equations::name};
   const std::string_view obstacle = obstacle_to_fusing(options);
@@ -115,14 +116,10 @@ void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weig
   check_weights(check, layout_, weights);
   std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
   if constexpr (can_fuse) {
-    // Only a packing for another instruction set needs other memory, and the old one must outlast a failure to get it.
-    FusedCell<float> fresh;
-    FusedCell<float>& packing = context.isa == isa_ ? packed_ : fresh;
     // A small cell's time goes to its equations, and its two loops must give the same bits.
     const OperandFormat format =
         is_small(layout_) ? operand_format<float>(context.isa) : operand_format<T>(context.isa);
-    if (fused_) packing.template set_weights<Equations>(layout_, weights, format, context);
-    if (&packing == &fresh) packed_ = std::move(fresh);
+    if (fused_) packed_.template set_weights<Equations>(layout_, weights, format, context);
   }
   if (!fused_) standard_.set_weights(layout_, weights);
   biases_ = BiasesSet{.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
@@ -149,8 +146,8 @@ void RnnCell<T, Equations>::check_ready(const detail::Check& check, const Contex
   if (context.isa == isa_ && snapshot_.is_current()) return;
   detail::check_context(check.function, context);
   snapshot_.check_current(check);
-  detail::fail(check.function, "the context's isa is ", detail::name_of(context.isa), ", but the weights were packed for ",
-               detail::name_of(isa_));
+  detail::fail(check.function, "the context's isa is ", detail::name_of(context.isa),
+               ", but the weights were packed for ", detail::name_of(isa_));
 }
 
 template <class T, class Equations>

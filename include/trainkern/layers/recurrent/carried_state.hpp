@@ -69,10 +69,19 @@ class CarriedState {
   /// Weights that come without a state start from zeros, and a layer that is not stateful ignores the file's.
   TRAINKERN_DETAIL_COLD void load(const StateReader& reader, bool stateful) {
     const LoadPlan& plan = StateAccess::plan(reader);
-    if (stateful && !plan.omits.slots && reader.contains("h")) return load_rows(reader);
-    StateAccess::pass_over(reader, "h");
-    if (has_c_) StateAccess::pass_over(reader, "c");
-    if (plan.strict || reader.contains("kernel")) reader.on_commit([this] { reset(); });
+    const bool is_wanted = stateful && !plan.omits.slots && reader.contains("h");
+    const auto h = is_wanted ? reader.find<C>("h", {any_size, units_}) : std::nullopt;
+    const Index batch = h ? h->rows() : 0;
+    if (h) {
+      incoming_ = Buffer<C>(batch * width());
+      const MatrixView<C> state(incoming_.data(), batch, width());
+      reader.read("h", h_of(state));
+      if (has_c_) reader.read("c", c_of(state));
+    } else {
+      StateAccess::pass_over(reader, "h");
+      if (has_c_) StateAccess::pass_over(reader, "c");
+    }
+    if (h || plan.strict || reader.contains("kernel")) reader.on_commit([this, batch] { take_incoming(batch); });
   }
 
  private:
@@ -90,26 +99,19 @@ class CarriedState {
     return true;
   }
 
-  TRAINKERN_DETAIL_COLD void load_rows(const StateReader& reader) {
-    const auto h = reader.find<C>("h", {any_size, units_});
-    const auto c = has_c_ ? reader.find<C>("c", {h ? h->rows() : any_size, units_}) : std::nullopt;
-    if (!h || (has_c_ && !c)) return;
-    reader.on_commit([this, h, c, memory = Buffer<C>(h->rows() * width())]() mutable {
-      memory_ = std::move(memory);
-      batch_ = h->rows();
-      just_loaded_ = true;
-      h->read(h_of(start_for(batch_)));
-      if (c) c->read(c_of(start_for(batch_)));
-      for (Index sample = 0; sample < batch_; ++sample) {
-        if (!is_finite(row(sample), width())) std::fill_n(row(sample), width(), C{0});
-      }
-    });
+  TRAINKERN_DETAIL_COLD void take_incoming(Index batch) {
+    memory_ = std::move(incoming_);
+    batch_ = batch;
+    just_loaded_ = true;
+    for (Index sample = 0; sample < batch_; ++sample) {
+      if (!is_finite(row(sample), width())) std::fill_n(row(sample), width(), C{0});
+    }
   }
 
   Index units_, batch_ = 0;
   bool has_c_;
   bool just_loaded_ = false;  // a file's state is for a run that resumes, and gives way to a call of another batch
-  Buffer<C> memory_;
+  Buffer<C> memory_, incoming_;
 };
 
 }  // namespace trainkern::detail

@@ -123,7 +123,8 @@ template <class T>
 using Gru = RecurrentLayer<GruCell<T>>;
 
 template <class Cell>
-RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options)
+TRAINKERN_DETAIL_COLD RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator seeds,
+                                                           const RecurrentOptions& options)
     : options_(options),
       cell_(inputs, units,
             {.activation = options.activation,
@@ -157,7 +158,7 @@ RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator se
 }
 
 template <class Cell>
-RecurrentLayer<Cell>::~RecurrentLayer() = default;
+TRAINKERN_DETAIL_COLD RecurrentLayer<Cell>::~RecurrentLayer() = default;
 
 template <class Cell>
 const Cell& RecurrentLayer<Cell>::cell(const Context& context) {

@@ -88,10 +88,8 @@ class BlockedProduct {
       if (r > rows.begin) strip.a = strip.a.from(job_.transpose_a ? 1 : tiling_.rows);
       strip.rows = std::min(tiling_.rows, rows.end - r);
       strip.out = rows_in(job_.out).from(r, cols.begin);
-      dispatch(context_.isa, [&](auto target) {
-        multiply_block(target, strip);
-        finish_product(target, job_, {r, r + strip.rows}, cols);
-      });
+      block_kernel(context_.isa, strip);
+      dispatch(context_.isa, [&](auto target) { finish_product(target, job_, {r, r + strip.rows}, cols); });
     }
   }
 

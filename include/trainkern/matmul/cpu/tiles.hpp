@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include "trainkern/matmul/cpu/panels.hpp"
 
@@ -58,5 +59,8 @@ template <class T, class Kind = AllTerms>
 void block_kernel(Isa isa, const BlockProduct<T>& job) {
   dispatch(isa, [&](auto target) { multiply_block<Kind>(target, job); });
 }
+
+TRAINKERN_DETAIL_PRECOMPILED(void block_kernel<float, AllTerms>(Isa, const BlockProduct<float>&));
+TRAINKERN_DETAIL_PRECOMPILED(void block_kernel<float, ListedTerms>(Isa, const BlockProduct<float>&));
 
 }  // namespace trainkern::detail

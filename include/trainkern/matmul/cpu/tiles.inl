@@ -42,10 +42,10 @@ TRAINKERN_DETAIL_INLINE void add_term(Sums& sums, Strip<T>& at, const T* b) {
   at.a += at.a_depth_stride;
 }
 
-template <class Kind, int rows, int vectors, class Sums, class T>
-TRAINKERN_DETAIL_INLINE void add_kth_term(Sums& sums, Strip<T>& at, const T* b, Index k) {
-  const Index row = std::is_same_v<Kind, ListedTerms> ? at.terms[k] - at.first_term : k;
-  add_term<Kind, rows, vectors>(sums, at, b + row * tile_cols<T>);
+/// The row of b that term k goes with.
+template <class Kind, class T>
+TRAINKERN_DETAIL_INLINE const T* row_of_term(const Strip<T>& at, const T* b, Index k) {
+  return b + (std::is_same_v<Kind, ListedTerms> ? at.terms[k] - at.first_term : k) * tile_cols<T>;
 }
 
 /// Computes `rows` x `vectors` of the output, from column c on. b points into a panel.
@@ -55,13 +55,14 @@ void multiply_tile(Strip<T>& strip, const T* b, const TileRows<T>& out, Index c)
   TRAINKERN_DETAIL_UNROLL
   for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = splat(T{0});
 
+  using Terms = std::conditional_t<std::is_same_v<Kind, ListedTerms>, AllTerms, Kind>;  // so that both share add_term
   Strip<T> at = strip;
   // In a full tile of few vectors, the loop's own instructions would crowd the multiply-adds.
   if constexpr (rows >= 5 && vectors == 2 && Target::tile_vectors == 2) {
     TRAINKERN_DETAIL_UNROLL_BY_4
-    for (Index k = 0; k != at.depth; ++k) add_kth_term<Kind, rows, vectors>(sums, at, b, k);
+    for (Index k = 0; k != at.depth; ++k) add_term<Terms, rows, vectors>(sums, at, row_of_term<Kind>(at, b, k));
   } else {
-    for (Index k = 0; k != at.depth; ++k) add_kth_term<Kind, rows, vectors>(sums, at, b, k);
+    for (Index k = 0; k != at.depth; ++k) add_term<Terms, rows, vectors>(sums, at, row_of_term<Kind>(at, b, k));
   }
   strip.prefetched = at.prefetched;
 
@@ -94,12 +95,9 @@ template <class Kind, int rows, class T, int widest = widest_tile(rows)>
 inline constexpr Tile<T> tiles_of_height[]{tile<Kind, rows, widest, T>, tile<Kind, rows, std::max(1, widest / 2), T>,
                                            tile<Kind, rows, std::max(1, widest / 4), T>, tile<Kind, rows, 1, T>};
 
-template <class Kind, class T, int rows = Target::tile_rows>
-TRAINKERN_DETAIL_INLINE const Tile<T>* tiles_for(Index count) {
-  if constexpr (rows > 1) {
-    if (count < rows) return tiles_for<Kind, T, rows - 1>(count);
-  }
-  return tiles_of_height<Kind, rows, T>;
+template <class Kind, class T, int... below>
+constexpr std::array<const Tile<T>*, Target::tile_rows> tiles_by_height(std::integer_sequence<int, below...> /*rows*/) {
+  return {tiles_of_height<Kind, below + 1, T>...};
 }
 
 /// Starts to fetch some terms of the rows that follow a strip of `rows` rows.
@@ -133,16 +131,14 @@ TRAINKERN_DETAIL_NOINLINE void multiply_part_of_tile(const Tile<T>& whole, Strip
 }
 
 /// Covers some rows of the output with the widest tiles that fit.
-template <class Kind, class T>
-TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Range rows, const BlockProduct<T>& job) {
+template <class T>
+TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Range rows, const BlockProduct<T>& job,
+                                            const Tile<T>* next) {
   TileRows<T> starts;
   const std::span<T*> out(starts.data(), static_cast<std::size_t>(rows.size()));
-  for (Index r = rows.begin; T * &start : out) {
-    start = job.out[job.out_rows != nullptr ? job.out_rows[r] : r];
-    ++r;
-  }
+  for (Index r = rows.begin; r < rows.end; ++r)
+    out.data()[r - rows.begin] = job.out[job.out_rows != nullptr ? job.out_rows[r] : r];
 
-  const Tile<T>* next = tiles_for<Kind, T>(rows.size());
   Range ahead{0, 0};
   for (Index c = 0; c < job.b.count; c += next->cols) {
     if (strip.terms_ahead > 0) {
@@ -161,8 +157,9 @@ TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Range rows, const B
   }
 }
 
-template <class Kind = AllTerms, class T>
-TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
+/// All kinds of product share this. They differ in their tiles, by height.
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void multiply_strips(const BlockProduct<T>& job, Index depth, const Tile<T>* const* tiles) {
   constexpr Index height = Target::tile_rows;
   if (job.rows == 0) return;
   const Index strips = ceil_div(job.rows, height);
@@ -172,7 +169,7 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
                  .a_row_stride = plain ? job.a.stride : 1,
                  .a_depth_stride = packed ? height : unpacked_depth_stride,
                  .panel_stride = job.b.stride(),
-                 .depth = std::is_same_v<Kind, ListedTerms> ? std::ssize(job.terms) : job.b.depth,
+                 .depth = depth,
                  .terms = job.terms.data(),
                  .first_term = job.first_term,
                  .accumulate = job.accumulate,
@@ -191,7 +188,13 @@ TRAINKERN_DETAIL_NOINLINE void multiply_block(Target /*target*/, const BlockProd
   for (Index i = 0, row = 0; i < strips; ++i) {
     const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
     strip.a = packed ? job.a[i] : job.a.data + row * strip.a_row_stride;
-    multiply_strip<Kind>(strip, {row, row + count}, job);
+    multiply_strip(strip, {row, row + count}, job, tiles[count - 1]);
     row += count;
   }
+}
+
+template <class Kind = AllTerms, class T>
+void multiply_block(Target /*target*/, const BlockProduct<T>& job) {
+  static constexpr auto tiles = tiles_by_height<Kind, T>(std::make_integer_sequence<int, Target::tile_rows>());
+  multiply_strips(job, std::is_same_v<Kind, ListedTerms> ? std::ssize(job.terms) : job.b.depth, tiles.data());
 }

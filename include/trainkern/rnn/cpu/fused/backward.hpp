@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <span>
+#include <utility>
 
 #include "trainkern/rnn/cpu/fused/batch_gradients.hpp"
 #include "trainkern/rnn/cpu/fused/groups.hpp"
@@ -153,8 +155,8 @@ struct BackwardLoop {
     const bool paired = cell.format.paired;
     if (paired) {
       for (int g = gates.begin; g < gates.end; ++g)
-        make_operand(context.isa, records,
-                     {.from = Source::records(d_sums(g)), .to = pairs(g), .size = layout.units, .paired = true});
+        cell.format.make_operand(context.isa, records,
+                                 {.from = Source::records(d_sums(g)), .to = pairs(g), .size = layout.units});
     }
     weights.multiply(gates, records.count, context, [&](int g) {
       return GateProduct{.a = paired ? pairs(g) : d_sums(g), .out = scratch.operands, .accumulate = g > gates.begin};
@@ -170,10 +172,12 @@ class FusedBackward {
                                           Recording<float>& tape, const Context& context)
       : cell_(cell), arguments_(arguments), tape_(tape), context_(context) {
     if (!arguments.d_weights.kernel.given() || tape.visits.size() == 0) return;
-    const auto middle = std::partition(matrices_.begin(), matrices_.end(),
-                                       [](const MatrixGradient& m) { return m.skipping != Skipping::by_sample; });
-    batch_gradients_.gradients = {matrices_.begin(), middle};
-    sample_gradients_.gradients = {middle, matrices_.end()};
+    // Those that skip by sample come last.
+    const auto by_sample = [&](std::size_t i) { return matrices_[i].skipping == Skipping::by_sample; };
+    if (by_sample(0) && !by_sample(1)) std::swap(matrices_[0], matrices_[1]);
+    const std::size_t by_batch = (by_sample(0) ? 0U : 1U) + (by_sample(1) ? 0U : 1U);
+    batch_gradients_.gradients = std::span<const MatrixGradient>(matrices_).first(by_batch);
+    sample_gradients_.gradients = std::span<const MatrixGradient>(matrices_).subspan(by_batch);
   }
 
   /// The gradients and the loops take turns in the workspace, which has room for either after this.

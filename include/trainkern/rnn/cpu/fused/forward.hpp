@@ -151,11 +151,9 @@ struct ForwardLoop {
   /// The rows as a product takes them: in scratch, unless they are that already.
   [[nodiscard]] Rows<const float> operand(const Records& owners, Rows<const float> rows, Index size,
                                           const Masking& masking) const {
-    const bool paired = cell.format.paired;
-    if (masking.mask.words == nullptr && !paired) return rows;
-    make_operand(
-        context.isa, owners,
-        {.from = Source::records(rows), .to = scratch.operands, .size = size, .masking = masking, .paired = paired});
+    if (masking.mask.words == nullptr && !cell.format.paired) return rows;
+    cell.format.make_operand(context.isa, owners,
+                             {.from = Source::records(rows), .to = scratch.operands, .size = size, .masking = masking});
     return scratch.operands;
   }
 };

@@ -121,10 +121,11 @@ class GradientProducts {
                                                const Panels<T>& panels, Index task) const {
     const Terms rows{.terms = terms.data(), .count = std::ssize(terms), .offset = gradient.operand_offset(g)};
     const Masking masking{.mask = MaskAccess::rows(mask_of(gradient.masks, g)), .compact = gradient.skips()};
-    dispatch(isa_, [&](auto target) {
-      pack_left_terms(target, rows, gradient.rows(), masking, format_.paired, staged_.from(task * staged_terms),
-                      panels);
-    });
+    format_.pack_left_terms(isa_, {.terms = rows,
+                                   .size = gradient.rows(),
+                                   .masking = masking,
+                                   .staged = staged_.from(task * staged_terms),
+                                   .panels = panels});
   }
 
   /// Calls add(i, d_sums) for each gradients[i], with the packed d_sums of some units of gate g. Adds to the biases.
@@ -137,7 +138,8 @@ class GradientProducts {
       const Index offset = gradients[i].d_sums_offset(g);
       const bool is_packed = i > 0 && offset == gradients[i - 1].d_sums_offset(g);
       if (!is_packed)
-        pack_d_sums({.terms = terms.data(), .count = std::ssize(terms), .offset = offset + units.begin}, d_sums);
+        format_.pack_right_terms(
+            isa_, {.terms = terms.data(), .count = std::ssize(terms), .offset = offset + units.begin}, d_sums);
       add(i, d_sums);
       if (gradients[i].d_bias.given())
         add_to_bias(d_sums, gradients[i].d_bias.data() + g * layout_.units + units.begin);
@@ -157,10 +159,6 @@ class GradientProducts {
   }
 
  private:
-  TRAINKERN_DETAIL_NOINLINE void pack_d_sums(const Terms& terms, const Panels<T>& panels) const {
-    dispatch(isa_, [&](auto target) { pack_right_terms(target, terms, format_.paired, panels); });
-  }
-
   /// A bias is the weight of an operand that is always 1.
   void add_to_bias(const Panels<T>& d_sums, T* d_bias) const {
     format_.multiply(
@@ -168,7 +166,7 @@ class GradientProducts {
   }
 
   const Layout& layout_;
-  OperandFormat format_;
+  const OperandFormat& format_;
   Isa isa_;
   Tiling tiling_;
   Index tasks_;

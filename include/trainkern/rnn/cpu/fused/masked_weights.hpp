@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <type_traits>
 
 #include "trainkern/rnn/cpu/fused/transfer.hpp"
 #include "trainkern/rnn/cpu/fused/weights.hpp"
@@ -26,6 +27,11 @@ struct KeptPacking {
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {
+
+template <bool paired>
+void pack_kept_terms(const KeptPacking<float>& job, std::span<const Index> kept) {
+  dispatch(job.from_layout.isa(), [&](auto target) { pack_kept(target, std::bool_constant<paired>(), job, kept); });
+}
 
 /// A weight matrix as one call multiplies by it: whole, or without the rows that the batch's masks drop.
 template <class T>
@@ -90,12 +96,9 @@ class MaskedWeights {
                              .to_layout = to.layout,
                              .to = kept_ + (to.gate(gate) - kept_),
                              .rows = split(to.layout.depth(), tasks_, task)};
-    const std::span<const Index> kept = lists_[mask_number(gate)];
-    dispatch(from.layout.isa(), [&](auto target) {
-      if (whole_.transposed()) return pack_kept_columns(target, job, *mask_of(masks_, gate), staged_[task]);
-      if (whole_.format().paired) return pack_kept_pairs(target, job, kept);
-      pack_kept_rows(target, job, kept);
-    });
+    if (!whole_.transposed()) return whole_.format().pack_kept_terms(job, lists_[mask_number(gate)]);
+    dispatch(from.layout.isa(),
+             [&](auto target) { pack_kept_columns(target, job, *mask_of(masks_, gate), staged_[task]); });
   }
 
   const PackedGates<T>& whole_;

@@ -2,7 +2,7 @@
 inline constexpr Index kept_rows_ahead = 4;
 
 template <class T>
-void pack_kept_rows(Target /*target*/, const KeptPacking<T>& job, std::span<const Index> kept) {
+void pack_kept(Target /*target*/, std::false_type /*paired*/, const KeptPacking<T>& job, std::span<const Index> kept) {
   const auto row = [&](Index k) { return job.from_layout.row(job.from, kept.data()[std::min(k, job.rows.end - 1)]); };
   for (Index k = job.rows.begin; k < job.rows.end; ++k) {
     const PanelRow<const T> from = row(k), coming = row(k + kept_rows_ahead);
@@ -16,7 +16,7 @@ void pack_kept_rows(Target /*target*/, const KeptPacking<T>& job, std::span<cons
 
 /// Kept terms find new partners.
 template <class T>
-void pack_kept_pairs(Target /*target*/, const KeptPacking<T>& job, std::span<const Index> kept) {
+void pack_kept(Target /*target*/, std::true_type /*paired*/, const KeptPacking<T>& job, std::span<const Index> kept) {
   for (Index k = job.rows.begin; k < job.rows.end; ++k) {
     const bool has_second = 2 * k + 1 < std::ssize(kept);
     const Index first = kept.data()[2 * k], second = has_second ? kept.data()[2 * k + 1] : first;

@@ -6,44 +6,35 @@
 // terms in bfloat16, the first in its low half. Whatever only moves words, such as packing them, serves both. Sums
 // are always float. The pairs are also the layout that AMX takes, which would be one more BlockKernel.
 
-#include "trainkern/matmul/cpu/tiles.hpp"
+#include <span>
+
+#include "trainkern/matmul/cpu/packed_layout.hpp"
 
 namespace trainkern::detail {
 
+template <class T>
+struct KeptPacking;
+struct LeftTerms;
+template <class From>
+struct OperandTransfer;
+struct Records;
+struct Terms;
+
+/// The kernels that depend on what a word is. They are chosen in formats.hpp, so that a program compiles only those of
+/// the formats that its cells can have.
 struct OperandFormat {
   bool paired = false;
   BlockKernel<float> multiply = nullptr;
+  void (*pack_weights)(const PackedLayout<float>&, Rows<const float> from, Index terms, bool transposed,
+                       float* to) = nullptr;
+  void (*pack_kept_terms)(const KeptPacking<float>&, std::span<const Index> kept) = nullptr;
+  void (*make_operand)(Isa, const Records&, const OperandTransfer<float>&) = nullptr;
+  void (*pack_left_terms)(Isa, const LeftTerms&) = nullptr;
+  void (*pack_right_terms)(Isa, const Terms&, const Panels<float>&) = nullptr;
 
   [[nodiscard]] Index terms_per_word() const { return paired ? 2 : 1; }
   [[nodiscard]] Index words(Index terms) const { return paired ? (terms + 1) / 2 : terms; }
 };
-
-#if defined(TRAINKERN_DETAIL_X86)
-/// The kind of product whose words are pairs.
-struct PairedTerms {};
-
-TRAINKERN_DETAIL_BEGIN_AVX512
-namespace avx512 {
-TRAINKERN_DETAIL_INLINE F32 add_product(Target /*target*/, PairedTerms /*kind*/, F32 left, F32 right, F32 sum) {
-  return mul_add_pairs(left, right, sum);
-}
-}  // namespace avx512
-TRAINKERN_DETAIL_END_TARGET
-#endif
-
-/// For a cell whose inputs are T.
-template <class T>
-OperandFormat operand_format([[maybe_unused]] Isa isa) {
-#if defined(TRAINKERN_DETAIL_X86)
-  if constexpr (std::is_same_v<T, Eigen::bfloat16>) {
-    const auto multiply = [](Isa /*isa*/, const BlockProduct<float>& job) {
-      multiply_block<PairedTerms>(avx512::Target{}, job);
-    };
-    if (isa == Isa::avx512 && has_fast_bf16()) return {.paired = true, .multiply = multiply};
-  }
-#endif
-  return {.multiply = block_kernel<Compute<T>>};
-}
 
 }  // namespace trainkern::detail
 

@@ -85,9 +85,8 @@ class PackedGates {
   /// For the instruction set that room was made for.
   void pack(int gate, MatrixView<const T> weights) {
     const Rows<const T> from = rows_in(weights).from(0, gate * units_);
-    T* const to = data_.data() + gate * packed_.size();
-    if (format_.paired) return pack_pairs(from, to);
-    packed_.pack(from, transposed_, {0, packed_.cols()}, to);
+    format_.pack_weights(packed_, from, transposed_ ? units_ : rows_, transposed_,
+                         data_.data() + gate * packed_.size());
   }
 
   [[nodiscard]] GatePanels<T> panels() const {
@@ -105,19 +104,6 @@ class PackedGates {
   [[nodiscard]] const OperandFormat& format() const { return format_; }
 
  private:
-  void pack_pairs(Rows<const T> from, T* to) const {
-    const Index terms = transposed_ ? units_ : rows_;
-    for (Index i = 0, k = 0; k < terms; ++i) {
-      const Panels<T> block = packed_.block(to, i);
-      const Index count = std::min(2 * block.depth, terms - k);
-      dispatch(packed_.isa(), [&](auto target) {
-        if (transposed_) return pack_right_pairs_transposed(target, from.from(0, k), count, block);
-        pack_right_pairs(target, from.from(k), count, block);
-      });
-      k += count;
-    }
-  }
-
   Buffer<T> data_;
   PackedLayout<T> packed_;
   OperandFormat format_;

@@ -20,7 +20,7 @@ struct ListedDots {
   std::span<const Index> a_rows, next_a_rows;  // the second are those of the next job, to prefetch
   Rows<const T> b;
   std::span<const Index> b_rows;
-  Index first_b_row, depth;
+  Index first_b_row, depth;  // the depth is whole vectors
   Rows<T> out;
   bool accumulate;
 };
@@ -66,11 +66,11 @@ class SampleProducts {
     for_each_mask(layout_.all_gates(), tape.input_masks.get(), [&](Gates gates, const DropoutMask* mask) {
       for (Index b = samples.begin; b < samples.end; ++b) {
         kept_.assign(b, *mask, b);
-        make_operand<X>(context.isa, compact_rows(b),
-                        {.from = RowsFor<const X>::sequence(x),
-                         .to = compact_rows(b).rows,
-                         .size = layout_.inputs,
-                         .masking = {.mask = MaskAccess::rows(mask), .compact = true}});
+        make_operand<false, X>(context.isa, compact_rows(b),
+                               {.from = RowsFor<const X>::sequence(x),
+                                .to = compact_rows(b).rows,
+                                .size = layout_.inputs,
+                                .masking = {.mask = MaskAccess::rows(mask), .compact = true}});
       }
       weights.share_columns(weights.column_tasks(gates.size(), record_count, context), context, [&](Range cols) {
         for (int g = gates.begin; g < gates.end; ++g)

@@ -30,16 +30,16 @@ void multiply_dots(Target /*target*/, const ListedDots<T>& job) {
 
     std::span<const T* const> next(next_rows, next_count);
     for (Index c = 0; c < cols; c += lanes<T>) {
-      dot_block_of<T>(count, {.a = job.a,
-                              .b = job.b,
-                              .out = job.out.from(r, c),
-                              .depth = job.depth,
-                              .cols = std::min(lanes<T>, cols - c),
-                              .accumulate = job.accumulate,
-                              .a_rows = job.a_rows.data() + r,
-                              .b_rows = job.b_rows.data() + c,
-                              .first_b_row = job.first_b_row,
-                              .next_a = next});
+      dot_block_of<T, height, Depth::whole_vectors>(count, {.a = job.a,
+                                                            .b = job.b,
+                                                            .out = job.out.from(r, c),
+                                                            .depth = job.depth,
+                                                            .cols = std::min(lanes<T>, cols - c),
+                                                            .accumulate = job.accumulate,
+                                                            .a_rows = job.a_rows.data() + r,
+                                                            .b_rows = job.b_rows.data() + c,
+                                                            .first_b_row = job.first_b_row,
+                                                            .next_a = next});
       next = next.subspan(std::min<std::size_t>(next.size(), tiles_per_block));
     }
     r += count;

@@ -22,17 +22,6 @@ struct SmallStep {
   Rows<const float> strips;  // as in SmallWeights
   Index inputs, units;
 
-  TRAINKERN_DETAIL_INLINE void run(const float* x, SmallSample<wiring>& sample) const {
-    for_each_small_vector(most_small_units, [&](Index u, auto /*count*/) {
-      store(sample.record[wiring.previous_h] + u, load(sample.state[0] + u));
-    });
-    run_stage<wiring.stage(0)>(x, sample);
-    if constexpr (wiring.stage_count > 1) run_stage<wiring.stage(1)>(x, sample);
-  }
-
- private:
-  static constexpr Index row_size = wiring.gate_count * lanes<float>;
-
   template <Stage stage>
   TRAINKERN_DETAIL_INLINE void run_stage(const float* x, SmallSample<wiring>& sample) const {
     Rows<const float> next = strips;
@@ -40,6 +29,9 @@ struct SmallStep {
     for (; u + lanes<float> < units; u += 2 * lanes<float>, next = next.from(2)) run_tile<stage, 2>(x, next, sample, u);
     if (u < units) run_tile<stage, 1>(x, next, sample, u);
   }
+
+ private:
+  static constexpr Index row_size = wiring.gate_count * lanes<float>;
 
   /// The products and the equations of some vectors of units, from unit u on.
   template <Stage stage, int vectors>
@@ -110,7 +102,7 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const FusedCell<Compute<X>>& c
                                           .inputs = layout.inputs,
                                           .units = units};
   SmallSample<wiring> sample;
-  float converted_x[std::is_same_v<X, float> ? 1 : max_block_depth];
+  [[maybe_unused]] float converted_x[std::is_same_v<X, float> ? 1 : max_block_depth];
   const auto clear = [&] {
     for_each_small_vector(most_small_units, [&](Index u, auto /*count*/) {
       store(sample.state[0] + u, splat(0.0F));
@@ -133,12 +125,18 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const FusedCell<Compute<X>>& c
     visit = Visit::to(arguments, layout.options, t, b, visit);
     if (visit.reset) clear();
     if (visit.valid) {
+      const float* x = nullptr;
       if constexpr (std::is_same_v<X, float>) {
-        step.run(&arguments.x(t, b, 0), sample);
+        x = &arguments.x(t, b, 0);
       } else {
         convert_elements(&arguments.x(t, b, 0), layout.inputs, converted_x);
-        step.run(converted_x, sample);
+        x = converted_x;
       }
+      for_each_small_vector(most_small_units, [&](Index u, auto /*count*/) {
+        store(sample.record[wiring.previous_h] + u, load(sample.state[0] + u));
+      });
+      step.template run_stage<wiring.stage(0)>(x, sample);
+      if constexpr (wiring.stage_count > 1) step.template run_stage<wiring.stage(1)>(x, sample);
     }
     if (!arguments.y.given()) continue;
     if (visit.output) {

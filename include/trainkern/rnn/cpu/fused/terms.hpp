@@ -31,7 +31,30 @@ struct Terms {
 /// A left operand is packed through this many rows of operand_stride().
 inline constexpr Index staged_terms = 2 * left_pack_terms;
 
+/// Makes a left operand from `size` elements of each term.
+struct LeftTerms {
+  Terms terms;
+  Index size;
+  Masking masking;
+  Rows<float> staged;
+  Panels<float> panels;
+};
+
 }  // namespace trainkern::detail
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/cpu/fused/terms.inl"
 #include "trainkern/simd/for_each_isa.inl"
+
+namespace trainkern::detail {
+
+template <bool paired>
+void pack_left_terms(Isa isa, const LeftTerms& job) {
+  dispatch(isa, [&](auto target) { pack_left_words<paired>(target, job); });
+}
+
+template <bool paired>
+void pack_right_terms(Isa isa, const Terms& terms, const Panels<float>& panels) {
+  dispatch(isa, [&](auto target) { pack_right_words<paired>(target, terms, panels); });
+}
+
+}  // namespace trainkern::detail

@@ -1,6 +1,6 @@
-template <class T>
-void pack_left_terms(Target target, const Terms terms, Index size, const Masking masking, bool paired, Rows<T> staged,
-                     const Panels<T> panels) {
+template <bool paired, class T = float>
+void pack_left_words(Target target, const LeftTerms& job) {
+  const auto [terms, size, masking, staged, panels] = job;
   const Index per_word = paired ? 2 : 1;
   for (Index top = 0; top < panels.depth; top += left_pack_terms) {
     const Index bottom = std::min(panels.depth, top + left_pack_terms), first = top * per_word;
@@ -8,7 +8,7 @@ void pack_left_terms(Target target, const Terms terms, Index size, const Masking
       const Index bytes_ahead = (terms.coming(k) - terms[k]) * size_of<T>;
       make_operand_row<false>(masking, terms.terms[k].sample, terms[k], bytes_ahead, size, staged[k - first]);
     }
-    if (paired) {
+    if constexpr (paired) {
       for (Index k = 0; k < bottom - top; ++k) {
         const bool has_second = first + 2 * k + 1 < terms.count;
         for (Index i = 0; i < panels.count; i += lanes<T>)
@@ -20,9 +20,9 @@ void pack_left_terms(Target target, const Terms terms, Index size, const Masking
   }
 }
 
-template <class T>
-void pack_right_terms(Target /*target*/, const Terms terms, bool paired, const Panels<T> panels) {
-  if (paired) {
+template <bool paired, class T>
+void pack_right_words(Target /*target*/, const Terms terms, const Panels<T> panels) {
+  if constexpr (paired) {
     for (Index k = 0; k < terms.count; k += 2)
       pack_right_pair({terms[k], k + 1 < terms.count ? terms[k + 1] : nullptr}, {terms.coming(k), terms.coming(k + 1)},
                       k / 2, panels);

@@ -49,13 +49,12 @@ struct Transfer {
 };
 
 /// Makes a product's left operand from `size` elements of each record. `to` has rows of operand_stride(size).
-template <class From = float>
+template <class From>
 struct OperandTransfer {
   RowsFor<const From> from;
   Rows<float> to;
   Index size = 0;
   Masking masking = {};
-  bool paired = false;
 };
 
 /// With room for a vector past the end.
@@ -70,18 +69,12 @@ namespace trainkern::detail {
 
 template <class From = float, class To = float>
 TRAINKERN_DETAIL_NOINLINE void transfer(Isa isa, const Records& records, const Transfer<From, To>& job) {
-  dispatch(isa, [&](auto target) {
-    if (job.accumulate) return transfer_rows<true>(target, records, job);
-    transfer_rows<false>(target, records, job);
-  });
+  dispatch(isa, [&](auto target) { transfer_rows(target, records, job); });
 }
 
-template <class From = float>
+template <bool paired, class From>
 TRAINKERN_DETAIL_NOINLINE void make_operand(Isa isa, const Records& records, const OperandTransfer<From>& job) {
-  dispatch(isa, [&](auto target) {
-    if (job.paired) return make_operand_rows<true>(target, records, job);
-    make_operand_rows<false>(target, records, job);
-  });
+  dispatch(isa, [&](auto target) { make_operand_rows<paired>(target, records, job); });
 }
 
 }  // namespace trainkern::detail

@@ -1,11 +1,4 @@
-/// Calls take(i, count, v) for each vector of a row, which passes through a sample's row of the mask if there is one.
-template <class T, class Take>
-TRAINKERN_DETAIL_INLINE void for_each_passed(const MaskRows& mask, Index sample, const T* row, Index size, Take take) {
-  if (mask.words != nullptr) return for_each_masked(mask, sample, row, size, take);
-  for_each_vector<T>(size, [=](Index i, auto count) { take(i, count, load(row + i, count)); });
-}
-
-/// The same for a row that holds the kept elements alone.
+/// As for_each_masked, for a row that holds the kept elements alone.
 template <class T, class Take>
 TRAINKERN_DETAIL_INLINE void for_each_expanded(const MaskRows& mask, Index sample, const T* kept, Index size,
                                                Take take) {
@@ -21,17 +14,19 @@ TRAINKERN_DETAIL_INLINE void for_each_expanded(const MaskRows& mask, Index sampl
 template <bool paired, class T>
 TRAINKERN_DETAIL_INLINE void make_operand_row(const Masking& masking, Index sample, const T* row, Index bytes_ahead,
                                               Index size, float* words) {
-  if (!masking.compact) {
-    return for_each_passed(masking.mask, sample, row, size, [=](Index i, auto /*count*/, F32 v) {
-      prefetch(row + i, bytes_ahead);
-      store_terms<paired>(words, i, v);
-    });
-  }
-  const F32 scale = splat_as<float>(masking.mask.scale);
+  const MaskRows mask = masking.mask;
+  const auto put = [=](Index i, auto /*count*/, F32 v) {
+    prefetch(row + i, bytes_ahead);
+    store_terms<paired>(words, i, v);
+  };
+  if (mask.words == nullptr)
+    return for_each_vector<T>(size, [=](Index i, auto count) { put(i, count, load(row + i, count)); });
+  if (!masking.compact) return for_each_masked(mask, sample, row, size, put);
+  const F32 scale = splat_as<float>(mask.scale);
   Index place = 0;
   for_each_vector<T>(size, [&](Index i, auto count) {
     prefetch(row + i, bytes_ahead);
-    const unsigned bits = kept_lanes(masking.mask, sample, i);
+    const unsigned bits = kept_lanes(mask, sample, i);
     store_terms<paired>(words, place, compress(load(row + i, count) * scale, bits));
     place += std::popcount(bits);
   });
@@ -47,21 +42,23 @@ void make_operand_rows(Target /*target*/, const Records records, const OperandTr
   }
 }
 
-template <bool accumulate, class From, class To>
+template <class From, class To>
 void transfer_rows(Target /*target*/, const Records records, const Transfer<From, To> job) {
   const Index from_ahead = job.from.prefetch_distance(), to_ahead = job.to.prefetch_distance();
   for (Index r = 0; r < records.count; ++r) {
     const Place place = records.places[r];
     const From* const from = job.from(r, place);
-    const auto put = [=, to = job.to(r, place)](Index i, auto count, F32 v) {
+    const auto put = [=, to = job.to(r, place), accumulate = job.accumulate](Index i, auto count, F32 v) {
       prefetch(from, i * size_of<From> + from_ahead);
       prefetch(to + i, to_ahead);
       store(to + i, accumulate ? load(to + i, count) + v : v, count);
     };
-    if (job.masking.compact) {
+    if (job.masking.mask.words == nullptr) {
+      for_each_vector<From>(job.size, [=](Index i, auto count) { put(i, count, load(from + i, count)); });
+    } else if (job.masking.compact) {
       for_each_expanded(job.masking.mask, place.sample, from, job.size, put);
     } else {
-      for_each_passed(job.masking.mask, place.sample, from, job.size, put);
+      for_each_masked(job.masking.mask, place.sample, from, job.size, put);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "trainkern/rnn/cpu/fused/packed_gates.hpp"
 #include "trainkern/rnn/cpu/fused/rows.hpp"
@@ -16,7 +17,7 @@ struct FusedCell {
 
   Layout layout;
   OperandFormat format;
-  bool always_skips = false;  // for tests: also where it does not pay
+  bool always_skips = false;  // for tests, after set_weights: also where it does not pay
   Packed kernel{Packed::Form::plain}, recurrent_kernel{Packed::Form::plain};
   Packed kernel_transposed{Packed::Form::transposed}, recurrent_kernel_transposed{Packed::Form::transposed};
   Buffer<T> biases;
@@ -26,13 +27,13 @@ struct FusedCell {
   template <class Equations>
   void set_weights(const Layout& sizes, const RnnWeights<const T>& weights, const OperandFormat& operands,
                    const Context& context) {
-    format = operands;
+    Layout padded = sizes;
+    padded.block = round_up(sizes.units, Tiling::of<T>(context.isa).lanes);
+    // Only a packing for another instruction set needs other memory, and the old one must outlast a failure to get it.
+    if (biases.size() == 0 || context.isa != kernel.panels().layout.isa()) make_room(padded, operands, context.isa);
     forward_gates = gate_kernel<Equations, Pass::forward>;
     backward_gates = gate_kernel<Equations, Pass::backward>;
-    layout = sizes;
-    layout.block = round_up(layout.units, Tiling::of<T>(context.isa).lanes);
     combine_biases(layout, weights, biases);
-    if (is_small(layout)) small_weights.reserve(layout, context.isa);
     pack(weights, context);
     if (is_small(layout)) small_weights.pack(layout, weights, biases.data(), context.isa);
   }
@@ -56,12 +57,20 @@ struct FusedCell {
   }
 
  private:
-  void pack(const RnnWeights<const T>& weights, const Context& context) {
-    kernel.reserve(layout, layout.inputs, format, context.isa);
-    kernel_transposed.reserve(layout, layout.inputs, format, context.isa);
-    recurrent_kernel.reserve(layout, layout.units, format, context.isa);
-    recurrent_kernel_transposed.reserve(layout, layout.units, format, context.isa);
+  TRAINKERN_DETAIL_COLD void make_room(const Layout& padded, const OperandFormat& operands, Isa isa) {
+    FusedCell fresh;
+    fresh.layout = padded;
+    fresh.format = operands;
+    fresh.kernel.reserve(padded, padded.inputs, operands, isa);
+    fresh.kernel_transposed.reserve(padded, padded.inputs, operands, isa);
+    fresh.recurrent_kernel.reserve(padded, padded.units, operands, isa);
+    fresh.recurrent_kernel_transposed.reserve(padded, padded.units, operands, isa);
+    fresh.biases.resize_for_overwrite(padded.input_offset());
+    if (is_small(padded)) fresh.small_weights.reserve(padded, isa);
+    *this = std::move(fresh);
+  }
 
+  void pack(const RnnWeights<const T>& weights, const Context& context) {
     constexpr Index weights_per_task = Index{1} << 16;
     const Index pieces = Index{2} * layout.gate_count;  // each gate's block of each of the two matrices
     const Index tasks = std::min(task_count(context, work_per_record(), weights_per_task), pieces);
