@@ -201,7 +201,8 @@ inline void check_layout(std::string_view label, const TensorTable& tensors, Ind
   if (end < data_bytes) fail(label, "the file has ", data_bytes - end, " bytes after its last tensor");
 }
 
-inline Header parse_header(std::string_view label, const std::string& text, Index data_bytes) {
+template <class = void>  // so that it can be compiled once for many programs
+Header parse_header(std::string_view label, const std::string& text, Index data_bytes) {
   // The parser would take a zero byte for the end, and skip a byte order mark.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos)
     fail(label, "it is not a safetensors file: its header is not a JSON object");
@@ -214,7 +215,8 @@ inline Header parse_header(std::string_view label, const std::string& text, Inde
 }
 
 /// Padded with spaces, so that the data starts at a multiple of 8.
-inline std::string format_header(std::string_view label, const Header& header) {
+template <class = void>  // so that it can be compiled once for many programs
+std::string format_header(std::string_view label, const Header& header) {
   const auto quote = [&](const std::string& text) {
     try {
       return nlohmann::json(text).dump();

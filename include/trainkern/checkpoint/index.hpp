@@ -102,7 +102,8 @@ inline bool holds_json(const InputFile& file) {
   return first != std::string::npos && start[first] == '{' && start.size() > first + 1;
 }
 
-inline SplitIndex read_index(const InputFile& file) {
+template <class = void>  // so that it can be compiled once for many programs
+SplitIndex read_index(const InputFile& file) {
   if (file.size() > max_header_bytes)
     fail(file.label(), "it is JSON of ", file.size(), " bytes, but the limit for an index is ", max_header_bytes);
   const std::string text = file.text(0, file.size());

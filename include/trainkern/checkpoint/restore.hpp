@@ -212,9 +212,9 @@ class Restore final : public LoadPlan {
 };
 
 /// Opens `path`, calls prepare(restore), which ends with its check(), and commits. A set stands for its rank 0.
-template <class Prepare>
+template <class = void>  // so that it can be compiled once for many programs
 void run_load(std::string_view function, const std::filesystem::path& path, const LoadOptions& options,
-              const Prepare& prepare) {
+              const std::function<void(Restore&)>& prepare) {
   for (int attempt = 1;; ++attempt) {
     Checkpoint source(function, path);
     const std::optional<Manifest> set = source.set();

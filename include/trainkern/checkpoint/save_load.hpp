@@ -38,8 +38,9 @@ struct TensorDescription {
 
 namespace detail {
 
-inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
-                                                      bool weights_only = false) {
+template <class = void>  // so that it can be compiled once for many programs
+std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
+                                               bool weights_only = false) {
   refuse_strays("save", model);
   OutgoingTensors tensors;
   tensors.omits.slots = weights_only;
@@ -57,7 +58,8 @@ inline std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const
 }
 
 /// All of a load but its commit. Throws Error if the file does not fit.
-inline void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optimizers) {
+template <class = void>  // so that it can be compiled once for many programs
+void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optimizers) {
   const std::string& prefix = restore.options().prefix;
   const std::string slots = join_path(slots_path, prefix);
 

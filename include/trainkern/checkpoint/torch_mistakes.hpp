@@ -75,7 +75,8 @@ inline void refuse_stale_tensors(const Checkpoint& base, const std::vector<Outgo
 }
 
 /// Throws Error if `path` has a model of which `root` is only a part, since a save without a base would drop the rest.
-inline void refuse_dropping_the_rest(const std::filesystem::path& path, const std::string& root) {
+template <class = void>  // so that it can be compiled once for many programs
+void refuse_dropping_the_rest(const std::filesystem::path& path, const std::string& root) {
   if (root.empty()) return;
   std::optional<Checkpoint> earlier;
   try {

@@ -103,7 +103,8 @@ void follow_cell_names(TorchListing& model, const InFile& in_file) {
 /// PyTorch has no place for generators, nor for the slots of hash tables.
 inline constexpr Omissions torch_omissions{.slots = true, .generators = true};
 
-inline std::vector<OutgoingTensor> torch_tensors(const TorchListing& model, const std::string& prefix) {
+template <class = void>  // so that it can be compiled once for many programs
+std::vector<OutgoingTensor> torch_tensors(const TorchListing& model, const std::string& prefix) {
   OutgoingTensors tensors;
   tensors.omits = torch_omissions;
   const StateWriter writer(tensors, prefix);
@@ -116,8 +117,8 @@ inline std::vector<OutgoingTensor> torch_tensors(const TorchListing& model, cons
 }
 
 /// The tensors of the model, and as they are those of `base` that these do not replace.
-inline std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string& prefix,
-                                                 const Checkpoint& base) {
+template <class = void>  // so that it can be compiled once for many programs
+std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string& prefix, const Checkpoint& base) {
   follow_cell_names(model, [&](const std::string& name) { return base.tensors().contains(join_path(prefix, name)); });
   std::vector<OutgoingTensor> tensors = torch_tensors(model, prefix);
   std::set<std::string, std::less<>> replaced;
@@ -165,7 +166,8 @@ inline void merge_repeats(Restore& restore, TorchListing& model) {
 }
 
 /// All of a load_torch but its commit.
-inline void prepare_torch_load(Restore& restore, TorchListing model) {
+template <class = void>  // so that it can be compiled once for many programs
+void prepare_torch_load(Restore& restore, TorchListing model) {
   const std::string& prefix = restore.options().prefix;
   const StateReader reader(restore, prefix);
   restore.omits = torch_omissions;

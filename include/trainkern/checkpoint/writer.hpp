@@ -77,9 +77,10 @@ class DataWriter {
 
 /// Streams tensors into a safetensors file, with a version and a checksum. The path keeps its earlier file
 /// until the new one is whole and on disk.
-inline void write_safetensors(std::string_view function, const std::filesystem::path& path,
-                              const std::vector<OutgoingTensor>& tensors, Metadata metadata = {},
-                              const std::optional<FileAccess>& access = {}) {
+template <class = void>  // so that it can be compiled once for many programs
+void write_safetensors(std::string_view function, const std::filesystem::path& path,
+                       const std::vector<OutgoingTensor>& tensors, Metadata metadata = {},
+                       const std::optional<FileAccess>& access = {}) {
   const std::string label = file_label(function, path);
   for (const auto& entry : metadata) {
     if (entry.first.starts_with(own_key_prefix))

@@ -24,6 +24,7 @@ inline constexpr Index crc_widest_block_bytes = portable::crc_words * cache_line
 class Crc32 {
  public:
   /// A long message is folded into a short one with vectors, first of `isa` and then narrow ones.
+  template <class = void>  // so that it can be compiled once for many programs
   void add(const void* data, Index size, Isa isa = best_isa()) {
     const auto* bytes = static_cast<const std::byte*>(data);
     alignas(cache_line) std::array<std::byte, 2 * crc_widest_block_bytes> wide_rest;
