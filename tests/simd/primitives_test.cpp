@@ -3,13 +3,10 @@
 #include <limits>
 #include <vector>
 
+#include "kernels/simd.hpp"
 #include "support/contexts.hpp"
 #include "support/matrices.hpp"
-#include "trainkern/simd/activations.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
-
-#define TRAINKERN_DETAIL_KERNEL "simd/probes.inl"
-#include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::test {
 namespace {
@@ -20,8 +17,7 @@ struct Activated {
   std::vector<float> sigmoids, tanhs;
 
   Activated(Isa isa, const std::vector<float>& x) : sigmoids(x.size()), tanhs(x.size()) {
-    detail::dispatch(
-        isa, [&](auto target) { probe_activations(target, x.data(), sigmoids.data(), tanhs.data(), std::ssize(x)); });
+    run_activations(isa, x.data(), sigmoids.data(), tanhs.data(), std::ssize(x));
   }
 };
 
@@ -42,7 +38,7 @@ TEST_P(Primitives, TheExponentialKeepsToItsStatedError) {
   std::vector<float> x = sweep(std::numeric_limits<float>::lowest(), 0);
   x.insert(x.end(), {-std::numeric_limits<float>::infinity(), 0});
   std::vector<float> y(x.size());
-  detail::dispatch(GetParam(), [&](auto target) { probe_exponentials(target, x.data(), y.data(), std::ssize(x)); });
+  run_exponentials(GetParam(), x.data(), y.data(), std::ssize(x));
   for (std::size_t i = 0; i < x.size(); ++i) {
     const double expected = x[i] < -87 ? 0 : std::exp(static_cast<double>(x[i]));
     ASSERT_LE(std::abs(y[i] - expected), 2e-7 * expected) << x[i];
@@ -53,7 +49,7 @@ TEST_P(Primitives, TheExponentialKeepsToItsStatedError) {
 TEST_P(Primitives, TheLogarithmKeepsToItsStatedError) {
   const std::vector<float> x = sweep(1e-37F, 1);
   std::vector<float> y(x.size());
-  detail::dispatch(GetParam(), [&](auto target) { probe_logarithms(target, x.data(), y.data(), std::ssize(x)); });
+  run_logarithms(GetParam(), x.data(), y.data(), std::ssize(x));
   for (std::size_t i = 0; i < x.size(); ++i)
     ASSERT_LE(std::abs(y[i] / std::log1p(static_cast<double>(x[i])) - 1), 3e-7) << x[i];
 }
@@ -89,10 +85,7 @@ void expect_conversions_of_eigen(Isa isa) {
   wide.pop_back();  // leaves a partial vector
   std::vector<T> narrow(wide.size());
   std::vector<float> back(wide.size());
-  detail::dispatch(isa, [&](auto target) {
-    probe_conversion(target, wide.data(), narrow.data(), std::ssize(wide));
-    probe_conversion(target, narrow.data(), back.data(), std::ssize(wide));
-  });
+  run_conversions(isa, wide.data(), narrow.data(), back.data(), std::ssize(wide));
   for (std::size_t i = 0; i < wide.size(); ++i) {
     const auto expected = static_cast<float>(T(wide[i]));
     ASSERT_TRUE(std::isnan(wide[i]) ? std::isnan(back[i])

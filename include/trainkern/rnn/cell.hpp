@@ -101,7 +101,8 @@ class RnnCell {
 
 template <class T, class Equations>
 TRAINKERN_DETAIL_COLD RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
-    : layout_(detail::checked_layout({Equations::name}, Equations::wiring(options), inputs, units, options)) {
+    : layout_(
+          detail::checked_layout(detail::Check{Equations::name}, Equations::wiring(options), inputs, units, options)) {
   const detail::Check check{Equations::name};
   const std::string_view obstacle = obstacle_to_fusing(options);
   check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);

@@ -109,7 +109,7 @@ class Bidirectional
   }
 
   void prepare_forward(const RecurrentForward<Scalar>& a, Tape& tape, const Context& context) {
-    detail::check_layer_call({"Bidirectional", "forward"}, *this, a);
+    detail::check_layer_call(detail::Check{"Bidirectional", "forward"}, *this, a);
     for (std::size_t side = 0; side < 2; ++side)
       layer(side).prepare_forward(part_of(a, side, tape), tape.sides_[side], context);
   }

@@ -55,7 +55,8 @@ class RnnCell {
 
   /// Throws Error if a size is below 1.
   RnnCell(Index inputs, Index units, const RnnOptions& options = {})
-      : layout_(detail::checked_layout({Equations::name}, Equations::wiring(options), inputs, units, options)) {}
+      : layout_(detail::checked_layout(detail::Check{Equations::name}, Equations::wiring(options), inputs, units,
+                                       options)) {}
 
   [[nodiscard]] Index inputs() const { return layout_.inputs; }
   [[nodiscard]] Index units() const { return layout_.units; }
@@ -64,7 +65,7 @@ class RnnCell {
   /// Takes a copy of the weights. Call it again after they change; in a graph, at every step.
   void set_weights(const RnnWeights<const float>& weights, const Context& context = {}) {
     using namespace detail::gpu;
-    Call call({Equations::name, "set_weights"}, context);
+    Call call(detail::FunctionName(Equations::name, "set_weights"), context);
     const trainkern::RnnWeights<const float> from = unwrap(weights);
     check_weights(call.check, layout_, from);
     std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
@@ -96,7 +97,7 @@ class RnnCell {
 
   void backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
     using namespace detail::gpu;
-    Call call({Equations::name, "backward"}, context);
+    Call call(detail::FunctionName(Equations::name, "backward"), context);
     BackwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = tape.recording_};
     const Recording& recording = pass.recording;
@@ -124,7 +125,7 @@ class RnnCell {
   /// `tape` is null in evaluation.
   void run(RnnForward<T> arguments, RnnTape<T>* tape, const Context& context) const {
     using namespace detail::gpu;
-    Call call({Equations::name, "forward"}, context);
+    Call call(detail::FunctionName(Equations::name, "forward"), context);
     if (tape == nullptr) arguments.input_masks = arguments.recurrent_masks = {};
     ForwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = {}, .biases = weights_.biases};
