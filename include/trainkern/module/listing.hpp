@@ -60,6 +60,9 @@ class Listing final : public Contents {
   template <class = void>  // so that trainkern::precompiled can hold it
   static std::shared_ptr<const Listing> of(const Module& root);
 
+  /// That of the module above `part` that no other holds.
+  static std::shared_ptr<const Listing> of_whole(const Module& part);
+
   [[nodiscard]] const std::string& path_of(const ParameterEntry& entry) const {
     return trainables[entry.trainable].path;
   }

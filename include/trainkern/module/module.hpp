@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -173,18 +175,25 @@ class AsModel {
 
 template <class>
 TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Module& root) {
-  return std::static_pointer_cast<const Listing>(cached(root, [&root] {
-    auto listing = std::make_shared<Listing>();
-    // The root owns the listing, so the listing takes no share in the root.
-    const std::shared_ptr<Module> unowned_root(std::shared_ptr<Module>(), const_cast<Module*>(&root));
-    std::string path;
-    listing->add_module(path, unowned_root);
-    listing->seen_ = decltype(seen_)();
-    return listing;
-  }));
+  const std::scoped_lock guard(root.contents_mutex_);
+  if (root.contents_) return root.contents_;
+  const auto listing = std::make_shared<Listing>();
+  // The root owns the listing, so the listing takes no share in the root.
+  const std::shared_ptr<Module> unowned_root(std::shared_ptr<Module>(), const_cast<Module*>(&root));
+  std::string path;
+  listing->add_module(path, unowned_root);
+  listing->seen_ = decltype(seen_)();
+  root.contents_ = listing;
+  return listing;
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(std::shared_ptr<const Listing> Listing::of<void>(const Module&));
+
+inline std::shared_ptr<const Listing> Listing::of_whole(const Module& part) {
+  const MemberOwner* whole = &part;
+  while (!whole->parents_.empty()) whole = whole->parents_.front();
+  return of(static_cast<const Module&>(*whole));
+}
 
 inline void Listing::add_child(std::string& path, const AnyObject& child) {
   if (auto module = child.share<Module>()) add_module(path, std::move(module));
@@ -197,7 +206,13 @@ TRAINKERN_DETAIL_NOINLINE inline void Listing::add_module(std::string& path, std
   }
   const Module& owner = *module;
   modules.push_back({.path = path, .module = std::move(module)});
-  add_members(path, owner);
+  const std::size_t length = path.size();
+  for (Member* member = owner.first_member_; member != nullptr; member = member->next_) {
+    if (length > 0 && !member->name_.empty()) path += '.';
+    path += member->name_;
+    member->list(*this, path);
+    path.resize(length);
+  }
 }
 
 }  // namespace detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +17,11 @@ namespace trainkern::detail {
 /// What a holder of T lends out. A value that may hide pointers is const, or it could change unseen.
 template <class T>
 using Element = std::conditional_t<is_object<T> || is_holder<T>, T, const T>;
+
+template <class Slots>
+void bind_slots(Slots& slots, const std::shared_ptr<Ledger>& ledger, bool counted) {
+  for_each_slot(slots, [&](const auto& /*key*/, auto& slot) { slot.bind(ledger, counted); });
+}
 
 /// One element of a holder. A new slot, or a copy, is bound to no ledger.
 template <class T>
@@ -82,7 +86,7 @@ class Slot {
     counted_ = counted;
     if constexpr (nested) {
       HolderAccess::ledger(*value_) = ledger;
-      HolderAccess::for_each_slot(*value_, [&](const auto&, auto& slot) { slot.bind(ledger, counted); });
+      bind_slots(HolderAccess::slots(*value_), ledger, counted);
     }
   }
 
@@ -102,13 +106,13 @@ class Slot {
   bool counted_ = false;
 };
 
-/// Slots that leave a holder and slots that enter it, each given as a function that calls visit(key, slot).
+/// Slots that leave a holder and slots that enter it, each in a form that for_each_slot takes.
 ///
 /// The constructor throws if the ledger refuses. After commit() the holder must move the slots without fail.
 template <class Leaving, class Entering>
 class Exchange {
  public:
-  Exchange(std::string_view function, std::shared_ptr<Ledger> ledger, Leaving leaving, Entering entering)
+  Exchange(std::string_view function, std::shared_ptr<Ledger> ledger, Leaving& leaving, Entering& entering)
       : ledger_(std::move(ledger)), leaving_(leaving), entering_(entering) {
     if (!ledger_) return;
     counted_ = ledger_->owner || !DoNotTrack::active();
@@ -116,7 +120,7 @@ class Exchange {
 
     auto remove = leaf_walk([&](const auto& pointer) { change.remove(Identity::of(*pointer)); });
     remove.counted_only = true;
-    leaving_([&](const auto& key, const auto& slot) { remove.slot(key, slot); });
+    remove.slots(leaving);
 
     std::string path;  // building it checks the keys, which only a Module needs
     auto add = leaf_walk([&]<class T>(const std::shared_ptr<T>& pointer) {
@@ -127,80 +131,52 @@ class Exchange {
     });
     add.path = ledger_->owner ? &path : nullptr;
     add.function = function;
-    if (counted_) entering_([&](const auto& key, const auto& slot) { add.slot(key, slot); });
+    if (counted_) add.slots(entering);
     change.check();
   }
 
   void commit() {
     if (!change_) return;
     change_->commit();
-    leaving_([](const auto&, auto& slot) { slot.bind(nullptr, false); });
-    entering_([&](const auto&, auto& slot) { slot.bind(ledger_, counted_); });
+    bind_slots(leaving_, nullptr, false);
+    bind_slots(entering_, ledger_, counted_);
   }
 
  private:
   std::shared_ptr<Ledger> ledger_;
-  Leaving leaving_;
-  Entering entering_;
+  Leaving& leaving_;
+  Entering& entering_;
   std::optional<Ledger::Change<>> change_;
   bool counted_ = false;
 };
 
-inline constexpr auto no_slots = [](auto&&) {};
-
-template <class Key, class T>
-auto one_slot(const Key& key, Slot<T>& slot) {
-  return [&key, &slot](auto&& visit) { visit(key, slot); };
-}
-
-template <class Slots>
-auto each_slot(Slots&& slots) {
-  return [first = std::begin(slots), last = std::end(slots)](auto&& visit) {
-    for (auto slot = first; slot != last; ++slot) visit(nullptr, *slot);
-  };
-}
-
-template <class Iterator>
-auto slots_at(const std::vector<Iterator>& positions) {
-  return [&positions](auto&& visit) {
-    for (const Iterator& slot : positions) visit(nullptr, *slot);
-  };
-}
-
-/// The positions of a standard container for which wanted(position) holds.
-template <class Container, class Wanted>
-std::vector<typename Container::iterator> positions_in(Container& slots, const Wanted& wanted) {
-  std::vector<typename Container::iterator> positions;
-  for (auto position = slots.begin(); position != slots.end(); ++position)
-    if (wanted(position)) positions.push_back(position);
+/// The positions from `first` to `last` of the elements for which wanted(element) holds.
+template <class Iterator, class Wanted>
+std::vector<Iterator> positions_where(Iterator first, Iterator last, Wanted wanted) {
+  std::vector<Iterator> positions;
+  for (; first != last; ++first)
+    if (wanted(*first)) positions.push_back(first);
   return positions;
 }
 
-/// The same from `first` to `last`. Erasing nothing turns a const_iterator into an iterator.
-template <class Container, class Iterator>
-std::vector<typename Container::iterator> positions_in(Container& slots, Iterator first, Iterator last) {
-  std::vector<typename Container::iterator> positions;
-  for (auto position = slots.erase(first, first); position != last; ++position) positions.push_back(position);
-  return positions;
-}
-
-/// The base of Tracked and the tracked containers: every change of their slots goes through an Exchange.
+/// The base of Tracked and the tracked containers: slots enter through an Exchange, and leave through one or
+/// through release().
 template <class Self>
 class Holder : public Member {
  public:
   /// If either side refuses, neither changes.
   void swap(Self& other) {
     if (ledger_ == other.ledger_) {
-      HolderAccess::swap_slots(self(), other);
+      slots().swap(other.slots());
       return reordered();
     }
-    Self for_this(other), for_other(self());
-    Exchange first("swap", ledger_, all(self()), all(for_this));
-    Exchange second("swap", other.ledger_, all(other), all(for_other));
+    Self for_this(other), for_other(static_cast<Self&>(*this));
+    Exchange first("swap", ledger_, slots(), for_this.slots());
+    Exchange second("swap", other.ledger_, other.slots(), for_other.slots());
     first.commit();
     second.commit();
-    HolderAccess::swap_slots(self(), for_this);
-    HolderAccess::swap_slots(other, for_other);
+    slots().swap(for_this.slots());
+    other.slots().swap(for_other.slots());
   }
   // NOLINTNEXTLINE(performance-noexcept-swap): a lock or a cycle refuses it
   friend void swap(Self& a, Self& b) { a.swap(b); }
@@ -222,41 +198,39 @@ class Holder : public Member {
   ~Holder() = default;
 
   template <class Leaving, class Entering>
-  void exchange(std::string_view function, Leaving leaving, Entering entering) {
-    Exchange<Leaving, Entering>(function, ledger_, leaving, entering).commit();
+  void exchange(std::string_view function, Leaving&& leaving, Entering&& entering) {
+    Exchange(function, ledger_, leaving, entering).commit();
   }
 
-  /// Takes the contents of `fresh`, which has no ledger and is left with the old ones.
-  void take(std::string_view function, Self& fresh) {
-    exchange(function, all(self()), all(fresh));
-    HolderAccess::swap_slots(self(), fresh);
+  /// Takes `fresh`, which is bound to no ledger, in place of all its slots, and leaves it with the old ones.
+  template <class Slots>
+  void take(std::string_view function, Slots&& fresh) {
+    exchange(function, slots(), fresh);
+    slots().swap(fresh);
   }
 
   void reordered() const {
     if (ledger_) ledger_->changed();
   }
 
-  /// For destructors: it cannot be refused.
-  void let_go() {
+  /// For slots that leave with none in their place. It cannot be refused, so destructors may call it.
+  template <class Slots>
+  void release(Slots& leaving) {
     if (!ledger_) return;
     reordered();
-    auto release = leaf_walk([&](const auto& pointer) { ledger_->release(Identity::of(*pointer)); });
-    release.counted_only = true;
-    release(self());
-    all(self())([](const auto&, auto& slot) { slot.bind(nullptr, false); });
+    auto walk = leaf_walk([&](const auto& pointer) { ledger_->release(Identity::of(*pointer)); });
+    walk.counted_only = true;
+    walk.slots(leaving);
+    bind_slots(leaving, nullptr, false);
   }
 
-  Self& self() { return static_cast<Self&>(*this); }
+  auto& slots() { return HolderAccess::slots(static_cast<Self&>(*this)); }
   [[nodiscard]] std::size_t bytes() const override { return sizeof(Self); }
 
   void list(Contents& contents, std::string& path) override {
     auto walk = leaf_walk([&](const auto& pointer) { contents.add_child(path, AnyObject(pointer)); });
     walk.path = &path;
-    walk(self());
-  }
-
-  static auto all(Self& holder) {
-    return [&holder](auto&& visit) { HolderAccess::for_each_slot(holder, visit); };
+    walk.slots(slots());
   }
 
   std::shared_ptr<Ledger> ledger_;

@@ -23,6 +23,7 @@ class Module;
 
 namespace trainkern::detail {
 
+class Listing;
 class StraySearch;
 
 /// A base of the library's own layers, whose plain members need no search.
@@ -53,7 +54,7 @@ class NestedConstruction {
   }
 };
 
-/// A list of all that an owner reaches. The owner keeps it until the tree below it changes.
+/// What members list themselves in.
 class Contents {
  public:
   /// Takes an object that a holder has at this path.
@@ -61,13 +62,6 @@ class Contents {
 
  protected:
   ~Contents() = default;
-
-  /// Has each member of the owner at `path` list itself, in declaration order.
-  void add_members(std::string& path, const MemberOwner& owner);
-
-  /// The owner's contents, from make() if it has none that are up to date.
-  template <class Make>
-  static std::shared_ptr<const Contents> cached(const MemberOwner& owner, const Make& make);
 };
 
 /// A named part of an owner. It is on its owner's list for as long as both live.
@@ -86,20 +80,14 @@ class Member {
 
   /// Tells the owner, and all that hold it, to list their contents anew.
   void structure_changed() const;
-  /// The owner that no other holds, above this member.
-  [[nodiscard]] const MemberOwner& root() const;
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
-  friend class Contents;
+  friend class Listing;
   friend class MemberOwner;
   friend class StraySearch;
   /// Its size, if it keeps a value or a module in its own bytes.
   [[nodiscard]] virtual std::size_t bytes() const { return sizeof(Member); }
-  class StraySearch;
-
-  /// A base of the library's own layers, whose plain members need no search.
-  struct LibraryLayer {};
   virtual void list(Contents& contents, std::string& path) = 0;
   void join_owner();
 
@@ -132,7 +120,7 @@ class MemberOwner : public Trackable {
 
  private:
   friend class trainkern::Module;
-  friend class Contents;
+  friend class Listing;
   template <class>
   friend class Holder;
   friend class Member;
@@ -217,8 +205,8 @@ class MemberOwner : public Trackable {
   mutable const MemberOwner* next_in_queue_ = nullptr;  // null outside drop_contents()
   std::shared_ptr<Ledger> ledger_;                      // made for the first holder
   std::optional<std::string> lock_;
-  mutable std::mutex contents_mutex_;  // const walks may run on several threads
-  mutable std::shared_ptr<const Contents> contents_;
+  mutable std::mutex contents_mutex_;                // const walks may run on several threads
+  mutable std::shared_ptr<const Listing> contents_;  // kept until the tree below changes
   CensusEntry census_;
   bool training_ = true;
 };
@@ -243,12 +231,6 @@ class Owner {
  private:
   MemberOwner& owner_;
 };
-
-inline const MemberOwner& Member::root() const {
-  const MemberOwner* owner = owner_;
-  while (!owner->parents_.empty()) owner = owner->parents_.front();
-  return *owner;
-}
 
 /// An owner's ledger. It keeps the links from children to parents, along which locks, changes and the search for cycles
 /// travel.
@@ -300,23 +282,6 @@ class MemberOwner::Children final : public Ledger {
     if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, owner);
   }
 };
-
-inline void Contents::add_members(std::string& path, const MemberOwner& owner) {
-  const std::size_t length = path.size();
-  for (Member* member = owner.first_member_; member != nullptr; member = member->next_) {
-    if (length > 0 && !member->name_.empty()) path += '.';
-    path += member->name_;
-    member->list(*this, path);
-    path.resize(length);
-  }
-}
-
-template <class Make>
-std::shared_ptr<const Contents> Contents::cached(const MemberOwner& owner, const Make& make) {
-  const std::scoped_lock guard(owner.contents_mutex_);
-  if (!owner.contents_) owner.contents_ = make();
-  return owner.contents_;
-}
 
 TRAINKERN_DETAIL_NOINLINE inline Member::Member(std::string_view function, MemberOwner& owner, std::string_view name)
     : owner_(&owner), name_(name) {

@@ -10,9 +10,9 @@
 
 namespace trainkern::detail {
 
-/// Runs over the slots of a tracked container as `Base` does, and shows the Item that Show::of() finds in
-/// each. It never shows a slot, so nothing can be replaced through it.
-template <class Base, class Item, class Show>
+/// Runs over the slots of a tracked container as `Base` does, and shows an Item of each: its element, or
+/// for a map a pair of its key and its element. It never shows a slot, so nothing can be replaced through it.
+template <class Base, class Item>
 class SlotIterator {
   static constexpr bool random_access = std::random_access_iterator<Base>;
 
@@ -28,10 +28,18 @@ class SlotIterator {
 
   /// From an iterator to a const_iterator.
   template <class Other>
-  requires(Show::template adds_const<Other, Item>) SlotIterator(const SlotIterator<Base, Other, Show>& other)
-      : base_(other.base_) {}
+  requires std::is_convertible_v<Other&, Item&> SlotIterator(const SlotIterator<Base, Other>& other)
+      : base_(other.base()) {}
 
-  Item& operator*() const { return Show::template of<Item>(*base_); }
+  Item& operator*() const {
+    if constexpr (!requires { base_->second; }) {
+      return base_->element();
+    } else if constexpr (std::is_same_v<Item&, decltype(*base_->second.item)>) {
+      return *base_->second.item;
+    } else {
+      return *base_->second.const_item;
+    }
+  }
   Item* operator->() const { return std::addressof(**this); }
 
   SlotIterator& operator++() {
@@ -63,19 +71,7 @@ class SlotIterator {
   [[nodiscard]] Base base() const { return base_; }
 
  private:
-  template <class, class, class>
-  friend class SlotIterator;
   Base base_{};
-};
-
-struct ShowElement {
-  template <class From, class To>
-  static constexpr bool adds_const = !std::is_const_v<From> && std::is_same_v<const From, To>;
-
-  template <class Item, class Slot>
-  static Item& of(const Slot& slot) {
-    return slot.element();
-  }
 };
 
 /// What an iterator points to, as a holder of T takes it in: from a tracked container, a share of the object.

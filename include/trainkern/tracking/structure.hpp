@@ -109,22 +109,22 @@ std::string path_part(std::string_view function, const Key& key) {
 
 /// The way into holders, for the code that walks and binds them.
 struct HolderAccess {
-  /// Calls visit(key, slot) in order. The key of a Tracked is nullptr.
-  template <class Holder, class Visit>
-  static void for_each_slot(Holder& holder, Visit&& visit) {
-    std::remove_const_t<Holder>::for_each_slot(holder, visit);
-  }
-
-  template <class Holder>
-  static void swap_slots(Holder& a, Holder& b) {
-    a.slots_.swap(b.slots_);
-  }
-
-  template <class Holder>
-  static auto& ledger(Holder& holder) {
-    return holder.ledger_;
-  }
+  static auto& slots(auto& holder) { return holder.slots_; }
+  static auto& ledger(auto& holder) { return holder.ledger_; }
 };
+
+/// Calls visit(key, slot) in order, for an optional slot, whose key is nullptr, or for a map or a sequence of slots.
+template <class Slots, class Visit>
+void for_each_slot(Slots& slots, const Visit& visit) {
+  if constexpr (requires { slots.has_value(); }) {
+    if (slots) visit(nullptr, *slots);
+  } else if constexpr (requires { typename Slots::mapped_type; }) {
+    for (auto& [key, slot] : slots) visit(key, slot);
+  } else {
+    std::size_t i = 0;
+    for (auto& slot : slots) visit(i++, slot);
+  }
+}
 
 /// Calls visit(shared_ptr) for each leaf of a structure, in order.
 template <class Visit>
@@ -143,7 +143,7 @@ struct LeafWalk {
                     "nest tracked containers directly: behind a shared_ptr, one could change unseen");
       if (value) visit(value);
     } else if constexpr (is_holder<Value>) {
-      HolderAccess::for_each_slot(value, [&](const auto& key, const auto& slot) { this->slot(key, slot); });
+      slots(HolderAccess::slots(value));
     } else if constexpr (is_a<Value, std::optional>) {
       if (value) (*this)(*value);
     } else if constexpr (is_tuple<Value>) {
@@ -154,9 +154,11 @@ struct LeafWalk {
     }
   }
 
-  template <class Key, class Slot>
-  void slot(const Key& key, const Slot& slot) {
-    if (!counted_only || slot.counted()) below(key, slot.stored());
+  template <class Slots>
+  void slots(const Slots& all) {
+    for_each_slot(all, [this](const auto& key, const auto& slot) {
+      if (!counted_only || slot.counted()) this->below(key, slot.stored());
+    });
   }
 
  private:

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 
 #include "trainkern/core/type_name.hpp"
@@ -40,7 +39,7 @@ class Tracked final : public detail::Holder<Tracked<T>> {
   Tracked() = default;
   Tracked(const Tracked& other) : Holder(), slots_(other.slots_) {}
 
-  ~Tracked() { this->let_go(); }
+  ~Tracked() { this->release(slots_); }
 
   /// Shares the other's object.
   Tracked& operator=(const Tracked& other) {
@@ -83,22 +82,13 @@ class Tracked final : public detail::Holder<Tracked<T>> {
  private:
   friend struct detail::HolderAccess;
 
-  template <class Self, class Visit>
-  static void for_each_slot(Self& self, Visit& visit) {
-    if (self.slots_) visit(nullptr, *self.slots_);
-  }
-
   template <class... Arguments>
   void start(Arguments&&... arguments) {
     if constexpr (sizeof...(Arguments) > 0) emplace(std::forward<Arguments>(arguments)...);
   }
   void start(std::in_place_t /*tag*/) { emplace(); }
 
-  void put(std::optional<Slot> slot) {
-    Tracked fresh;
-    fresh.slots_ = std::move(slot);
-    this->take("Tracked", fresh);
-  }
+  void put(std::optional<Slot> slot) { this->take("Tracked", slot); }
 
   [[nodiscard]] const Slot& slot() const {
     if (!slots_) refuse_empty();

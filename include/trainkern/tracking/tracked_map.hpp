@@ -5,7 +5,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
-#include <string>
+#include <span>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -19,28 +19,13 @@ namespace detail {
 
 /// A slot of a map, with the pairs that its iterators show. They are kept, so that `auto& [key, item]` binds.
 template <class Key, class T>
-struct MapSlot {
-  Slot<T> slot;
+struct MapSlot : Slot<T> {
   std::optional<std::pair<const Key&, Element<T>&>> item = {};
   std::optional<std::pair<const Key&, const T&>> const_item = {};
 
   void show(const Key& key) {
-    item.emplace(key, slot.element());
-    const_item.emplace(key, slot.element());
-  }
-};
-
-struct ShowItem {
-  template <class From, class To>
-  static constexpr bool adds_const = !std::is_same_v<From, To> && std::is_convertible_v<From, To>;
-
-  template <class Item, class Node>
-  static Item& of(const Node& node) {
-    if constexpr (std::is_same_v<Item&, decltype(*node.second.item)>) {
-      return *node.second.item;
-    } else {
-      return *node.second.const_item;
-    }
+    item.emplace(key, this->element());
+    const_item.emplace(key, this->element());
   }
 };
 
@@ -58,12 +43,10 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
   using Slot = detail::Slot<T>;
   using Slots = std::map<Key, detail::MapSlot<Key, T>>;
   using Held = detail::Held<T>;
-  using Nodes = std::vector<typename Slots::iterator>;
   using Entry = std::pair<Key, Held>;
 
   template <class Item>
-  using Iterator =
-      detail::SlotIterator<typename Slots::const_iterator, const std::pair<const Key&, Item&>, detail::ShowItem>;
+  using Iterator = detail::SlotIterator<typename Slots::const_iterator, const std::pair<const Key&, Item&>>;
 
  public:
   using key_type = Key;
@@ -80,15 +63,13 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
   TrackedMap() = default;
   TrackedMap(std::initializer_list<Entry> entries) { insert(entries); }
   TrackedMap(const TrackedMap& other) : Holder() {
-    for (const auto& [key, kept] : other.slots_) add(slots_, key, kept.slot);
+    for (const auto& [key, shared] : other.slots_) add(slots_, key, shared);
   }
 
-  ~TrackedMap() { this->let_go(); }
+  ~TrackedMap() { this->release(slots_); }
 
   TrackedMap& operator=(const TrackedMap& other) {
-    if (this == &other) return *this;
-    TrackedMap fresh(other);
-    this->take("TrackedMap::operator=", fresh);
+    if (this != &other) this->take("TrackedMap::operator=", TrackedMap(other).slots_);
     return *this;
   }
 
@@ -122,8 +103,9 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
     Slot fresh(function, value);
     const auto found = slots_.find(key);
     if (found == slots_.end()) return {add_absent(function, key, std::move(fresh)), true};
-    this->exchange(function, detail::one_slot(key, found->second.slot), detail::one_slot(key, fresh));
-    std::swap(found->second.slot, fresh);
+    Slot& present = found->second;
+    this->exchange(function, std::span(&present, 1), std::span(&fresh, 1));
+    std::swap(present, fresh);
     found->second.show(found->first);
     return {iterator(found), false};
   }
@@ -144,35 +126,19 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
 
   template <std::input_iterator From>
   void insert(From first, From last) {
-    Slots fresh;
-    for (; first != last; ++first) {
-      if (contains(first->first)) continue;
-      if constexpr (detail::is_a<From, detail::SlotIterator>) {
-        add(fresh, first->first, first.base()->second.slot);
-      } else {
-        add(fresh, first->first, Slot("TrackedMap::insert", first->second));
-      }
-    }
-    merge_absent("TrackedMap::insert", fresh);
+    insert_absent("TrackedMap::insert", first, last);
   }
 
   /// Moves here the entries of `source` whose keys are absent.
   void merge(TrackedMap& source) {
-    const Nodes moved = detail::positions_in(source.slots_, [&](auto node) { return !contains(node->first); });
-    Slots fresh;
-    for (const auto& node : moved) add(fresh, node->first, node->second.slot);
-    detail::Exchange arrival("TrackedMap::merge", detail::HolderAccess::ledger(*this), detail::no_slots,
-                             entries(fresh.begin(), fresh.end()));
-    detail::Exchange departure("TrackedMap::merge", detail::HolderAccess::ledger(source), entries(moved),
-                               detail::no_slots);
-    arrival.commit();
-    departure.commit();
-    slots_.merge(fresh);
-    source.drop(moved);
+    const auto is_absent = [this](const auto& entry) { return !this->contains(entry.first); };
+    const auto moved = detail::positions_where(source.begin(), source.end(), is_absent);
+    insert_absent("TrackedMap::merge", source.begin(), source.end());
+    source.erase_at(moved);
   }
 
   iterator erase(const_iterator first, const_iterator last) {
-    erase_at("TrackedMap::erase", detail::positions_in(slots_, first.base(), last.base()));
+    erase_at(detail::positions_where(first, last, [](const auto& /*entry*/) { return true; }));
     return iterator(last.base());
   }
   iterator erase(const_iterator position) {
@@ -190,46 +156,23 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
   /// Removes the entries for which predicate(pair) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedMap& map, Predicate predicate) {
-    return map.erase_at("TrackedMap::erase_if",
-                        detail::positions_in(map.slots_, [&](auto node) { return predicate(*iterator(node)); }));
+    return map.erase_at(detail::positions_where(map.begin(), map.end(), std::move(predicate)));
   }
 
  private:
   friend struct detail::HolderAccess;
 
-  template <class Node>
-  static auto entries(Node first, Node last) {
-    return [first, last](auto&& visit) {
-      for (Node node = first; node != last; ++node) visit(node->first, node->second.slot);
-    };
-  }
-
-  static auto entries(const Nodes& nodes) {
-    return [&nodes](auto&& visit) {
-      for (const auto& node : nodes) visit(node->first, node->second.slot);
-    };
-  }
-
-  size_type erase_at(std::string_view function, const Nodes& nodes) {
-    this->exchange(function, entries(nodes), detail::no_slots);
-    drop(nodes);
-    return nodes.size();
-  }
-
-  /// For nodes that the ledger has let go of.
-  void drop(const Nodes& nodes) {
+  template <class Position>
+  size_type erase_at(const std::vector<Position>& positions) {
     Slots leaving;  // destroyed last, when the map is whole again
-    for (const auto& node : nodes) leaving.insert(leaving.end(), slots_.extract(node));
-  }
-
-  template <class Self, class Visit>
-  static void for_each_slot(Self& self, Visit& visit) {
-    entries(self.slots_.begin(), self.slots_.end())(visit);
+    for (const Position& position : positions) leaving.insert(leaving.end(), slots_.extract(position.base()));
+    this->release(leaving);
+    return leaving.size();
   }
 
   [[nodiscard]] const Slot& slot(const Key& key) const {
     const auto found = slots_.find(key);
-    if (found != slots_.end()) return found->second.slot;
+    if (found != slots_.end()) return found->second;
     if constexpr (std::is_constructible_v<detail::MessagePart, const Key&>) {
       detail::fail("TrackedMap", "there is no key ", key);
     } else {
@@ -242,16 +185,26 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
     node->second.show(node->first);
   }
 
-  void merge_absent(std::string_view function, Slots& fresh) {
-    this->exchange(function, detail::no_slots, entries(fresh.begin(), fresh.end()));
+  template <class From>
+  void insert_absent(std::string_view function, From first, From last) {
+    Slots fresh;
+    for (; first != last; ++first) {
+      if (contains(first->first)) continue;
+      if constexpr (detail::is_a<From, detail::SlotIterator>) {
+        add(fresh, first->first, first.base()->second);
+      } else {
+        add(fresh, first->first, Slot(function, first->second));
+      }
+    }
+    this->exchange(function, std::span<Slot>(), fresh);
     slots_.merge(fresh);
   }
 
   iterator add_absent(std::string_view function, const Key& key, Slot slot) {
     Slots fresh;
     add(fresh, key, std::move(slot));
-    merge_absent(function, fresh);
-    return find(key);
+    this->exchange(function, std::span<Slot>(), fresh);
+    return iterator(slots_.insert(fresh.extract(fresh.begin())).position);
   }
 
   Slots slots_;

@@ -5,9 +5,8 @@
 #include <iterator>
 #include <list>
 #include <memory>
-#include <string>
+#include <span>
 #include <string_view>
-#include <type_traits>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -27,7 +26,6 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   using Holder = detail::Holder<TrackedSet>;
   using Slot = detail::Slot<T>;
   using List = std::list<Slot>;
-  using Nodes = std::vector<typename List::iterator>;
   using Held = detail::Held<T>;
   static_assert(detail::is_a<Held, std::shared_ptr>, "a TrackedSet holds objects, which have an identity");
   using Object = typename Held::element_type;
@@ -35,8 +33,8 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
  public:
   using value_type = T;
   using size_type = std::size_t;
-  using iterator = detail::SlotIterator<typename List::const_iterator, detail::Element<T>, detail::ShowElement>;
-  using const_iterator = detail::SlotIterator<typename List::const_iterator, const T, detail::ShowElement>;
+  using iterator = detail::SlotIterator<typename List::const_iterator, detail::Element<T>>;
+  using const_iterator = detail::SlotIterator<typename List::const_iterator, const T>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   TrackedSet(detail::Owner owner, std::string_view name) : Holder("TrackedSet", owner, name) {}
@@ -47,25 +45,23 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   TrackedSet(std::initializer_list<Held> objects) { insert(objects); }
   TrackedSet(const TrackedSet& other) : Holder() { insert(other.begin(), other.end()); }
 
-  ~TrackedSet() { this->let_go(); }
+  ~TrackedSet() { this->release(slots_); }
 
   TrackedSet& operator=(const TrackedSet& other) {
-    if (this == &other) return *this;
-    TrackedSet fresh(other);
-    this->take("TrackedSet::operator=", fresh);
+    if (this != &other) this->take("TrackedSet::operator=", TrackedSet(other).slots_);
     return *this;
   }
 
-  [[nodiscard]] size_type size() const { return slots_.list.size(); }
-  [[nodiscard]] bool empty() const { return slots_.list.empty(); }
+  [[nodiscard]] size_type size() const { return slots_.size(); }
+  [[nodiscard]] bool empty() const { return slots_.empty(); }
   [[nodiscard]] bool contains(const Held& object) const { return slots_.index.contains(object.get()); }
   [[nodiscard]] size_type count(const Held& object) const { return slots_.index.count(object.get()); }
 
-  iterator begin() { return iterator(slots_.list.cbegin()); }
-  iterator end() { return iterator(slots_.list.cend()); }
+  iterator begin() { return iterator(slots_.cbegin()); }
+  iterator end() { return iterator(slots_.cend()); }
   iterator find(const Held& object) { return iterator(locate(object)); }
-  [[nodiscard]] const_iterator begin() const { return const_iterator(slots_.list.begin()); }
-  [[nodiscard]] const_iterator end() const { return const_iterator(slots_.list.end()); }
+  [[nodiscard]] const_iterator begin() const { return const_iterator(slots_.begin()); }
+  [[nodiscard]] const_iterator end() const { return const_iterator(slots_.end()); }
   [[nodiscard]] const_iterator find(const Held& object) const { return const_iterator(locate(object)); }
 
   /// Throws Error at the end.
@@ -83,10 +79,7 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
 
   template <std::input_iterator Iterator>
   void insert(Iterator first, Iterator last) {
-    constexpr std::string_view function = "TrackedSet::insert";
-    Slots fresh = absent_among(function, first, last);
-    this->exchange(function, detail::no_slots, detail::each_slot(fresh.list));
-    append(fresh);
+    insert_absent("TrackedSet::insert", first, last);
   }
 
   template <class... Arguments>
@@ -96,21 +89,15 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
 
   /// Moves here the objects of `source` that are absent.
   void merge(TrackedSet& source) {
-    constexpr std::string_view function = "TrackedSet::merge";
-    const Nodes moved = detail::positions_in(source.slots_.list, [&](auto slot) { return !contains(slot->stored()); });
-    Slots fresh = absent_among(function, source.begin(), source.end());
-    detail::Exchange arrival(function, detail::HolderAccess::ledger(*this), detail::no_slots,
-                             detail::each_slot(fresh.list));
-    detail::Exchange departure(function, detail::HolderAccess::ledger(source), detail::slots_at(moved),
-                               detail::no_slots);
-    arrival.commit();
-    departure.commit();
-    append(fresh);
-    source.drop(moved);
+    std::vector<iterator> moved;
+    for (iterator position = source.begin(); position != source.end(); ++position)
+      if (!contains(source.share(position))) moved.push_back(position);
+    insert_absent("TrackedSet::merge", source.begin(), source.end());
+    source.erase_at(moved);
   }
 
   iterator erase(const_iterator first, const_iterator last) {
-    erase_at("TrackedSet::erase", detail::positions_in(slots_.list, first.base(), last.base()));
+    erase_at(detail::positions_where(first, last, [](const T& /*element*/) { return true; }));
     return iterator(last.base());
   }
   iterator erase(const_iterator position) {
@@ -128,67 +115,52 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedSet& set, Predicate predicate) {
-    return set.erase_at("TrackedSet::erase_if",
-                        detail::positions_in(set.slots_.list, [&](auto slot) { return predicate(slot->element()); }));
+    return set.erase_at(detail::positions_where(set.begin(), set.end(), std::move(predicate)));
   }
 
  private:
   friend struct detail::HolderAccess;
 
-  struct Slots {
-    List list;
+  struct Slots : List {
     std::unordered_map<const Object*, typename List::const_iterator> index;
 
     void swap(Slots& other) noexcept {
-      list.swap(other.list);
+      List::swap(other);
       index.swap(other.index);
     }
   };
 
-  /// Slots for the objects that are not here yet, with the room for append() to take them.
   template <class Iterator>
-  Slots absent_among(std::string_view function, Iterator first, Iterator last) {
+  void insert_absent(std::string_view function, Iterator first, Iterator last) {
     Slots fresh;
     for (; first != last; ++first) {
       const Held object = detail::stored_at<T>(first);
       if (!object) detail::fail(function, "the pointer is null");
       if (contains(object) || fresh.index.contains(object.get())) continue;
-      fresh.index.emplace(object.get(), fresh.list.emplace(fresh.list.end(), function, object));
+      fresh.index.emplace(object.get(), fresh.emplace(fresh.end(), function, object));
     }
-    const size_type new_size = size() + fresh.list.size();
+    // Nothing may fail after the exchange, so the index gets its room now.
+    const size_type new_size = size() + fresh.size();
     if (new_size >= slots_.index.bucket_count()) slots_.index.reserve(2 * new_size);
-    return fresh;
-  }
-
-  void append(Slots& fresh) {
-    slots_.list.splice(slots_.list.end(), fresh.list);
+    this->exchange(function, std::span<Slot>(), fresh);
+    slots_.splice(slots_.end(), fresh);
     slots_.index.merge(fresh.index);
   }
 
-  size_type erase_at(std::string_view function, const Nodes& nodes) {
-    this->exchange(function, detail::slots_at(nodes), detail::no_slots);
-    drop(nodes);
-    return nodes.size();
-  }
-
-  /// For slots that the ledger has let go of.
-  void drop(const Nodes& nodes) {
+  template <class Position>
+  size_type erase_at(const std::vector<Position>& positions) {
     List leaving;  // destroyed last, when the set is whole again
-    for (const auto& node : nodes) {
-      slots_.index.erase(node->stored().get());
-      leaving.splice(leaving.end(), slots_.list, node);
+    for (const Position& position : positions) {
+      slots_.index.erase(position.base()->stored().get());
+      leaving.splice(leaving.end(), slots_, position.base());
     }
-  }
-
-  template <class Self, class Visit>
-  static void for_each_slot(Self& self, Visit& visit) {
-    size_type i = 0;
-    for (auto& slot : self.slots_.list) visit(i++, slot);
+    this->release(leaving);
+    return leaving.size();
   }
 
   [[nodiscard]] auto locate(const Held& object) const {
     const auto found = slots_.index.find(object.get());
-    return found == slots_.index.end() ? slots_.list.end() : found->second;
+    return found == slots_.index.end() ? slots_.end() : found->second;
   }
 
   Slots slots_;

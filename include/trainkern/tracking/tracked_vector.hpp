@@ -5,9 +5,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <span>
-#include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -34,8 +32,8 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   using value_type = T;
   using size_type = std::size_t;
   using reference = detail::Element<T>&;
-  using iterator = detail::SlotIterator<typename Slots::const_iterator, detail::Element<T>, detail::ShowElement>;
-  using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T, detail::ShowElement>;
+  using iterator = detail::SlotIterator<typename Slots::const_iterator, detail::Element<T>>;
+  using const_iterator = detail::SlotIterator<typename Slots::const_iterator, const T>;
 
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   TrackedVector(detail::Owner owner, std::string_view name) : Holder("TrackedVector", owner, name) {}
@@ -46,7 +44,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   TrackedVector(std::initializer_list<Held> values) { assign(values); }
   TrackedVector(const TrackedVector& other) : Holder(), slots_(other.slots_) {}
 
-  ~TrackedVector() { this->let_go(); }
+  ~TrackedVector() { this->release(slots_); }
 
   TrackedVector& operator=(const TrackedVector& other) {
     if (this != &other) splice("TrackedVector::operator=", 0, size(), other.slots_);
@@ -140,7 +138,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   /// Removes the elements for which predicate(element) holds, and returns their number.
   template <class Predicate>
   friend size_type erase_if(TrackedVector& vector, Predicate predicate) {
-    return vector.erase_at(detail::positions_in(vector.slots_, [&](auto slot) { return predicate(slot->element()); }));
+    return vector.erase_at(detail::positions_where(vector.begin(), vector.end(), std::move(predicate)));
   }
 
   /// A stable sort by less(element, element). std::sort would move the values of objects, not their places.
@@ -154,7 +152,11 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
       return static_cast<bool>(less(at(a), at(b)));
     };
     std::sort(order.begin(), order.end(), comes_first);
-    permute(order);
+    Slots sorted;
+    sorted.reserve(size());
+    for (const size_type i : order) sorted.push_back(std::move(slots_[i]));
+    slots_.swap(sorted);
+    this->reordered();
   }
 
   void reverse() {
@@ -164,11 +166,6 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
 
  private:
   friend struct detail::HolderAccess;
-
-  template <class Self, class Visit>
-  static void for_each_slot(Self& self, Visit& visit) {
-    for (size_type i = 0; i < self.size(); ++i) visit(i, self.slots_[i]);
-  }
 
   [[nodiscard]] const Slot& slot(size_type i) const {
     if (i >= size()) detail::fail("TrackedVector", "the index is ", i, ", but the size is ", size());
@@ -209,7 +206,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
     leaving.reserve(last - first);
     Slots larger;
     if (new_size > slots_.capacity()) larger.reserve(std::max(new_size, 2 * size()));
-    this->exchange(function, detail::each_slot(std::span(place(first), place(last))), detail::each_slot(entering));
+    this->exchange(function, std::span(place(first), place(last)), entering);
 
     if (larger.capacity() > 0) {
       std::move(slots_.begin(), slots_.end(), std::back_inserter(larger));
@@ -225,28 +222,21 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
     return iterator(place(first));
   }
 
-  size_type erase_at(const std::vector<typename Slots::iterator>& positions) {
-    Slots kept;
-    kept.reserve(slots_.capacity());
-    this->exchange("TrackedVector::erase_if", detail::slots_at(positions), detail::no_slots);
-    auto next = positions.begin();
+  size_type erase_at(const std::vector<iterator>& positions) {
+    Slots leaving;  // destroyed last, when the vector is whole again
+    leaving.reserve(positions.size());
+    auto kept_end = slots_.begin();
     for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
-      if (next != positions.end() && slot == *next) {
-        ++next;
+      const bool leaves = leaving.size() < positions.size() && slot == positions[leaving.size()].base();
+      if (leaves) {
+        leaving.push_back(std::move(*slot));
       } else {
-        kept.push_back(std::move(*slot));
+        std::iter_swap(kept_end++, slot);
       }
     }
-    slots_.swap(kept);  // those that leave are destroyed last, when the vector is whole again
-    return positions.size();
-  }
-
-  void permute(const std::vector<size_type>& order) {
-    Slots permuted;
-    permuted.reserve(size());
-    for (const size_type i : order) permuted.push_back(std::move(slots_[i]));
-    slots_.swap(permuted);
-    this->reordered();
+    slots_.erase(kept_end, slots_.end());
+    this->release(leaving);
+    return leaving.size();
   }
 
   Slots slots_;

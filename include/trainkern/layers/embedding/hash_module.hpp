@@ -55,7 +55,7 @@ class HashWeight final : public ModuleMember, public KeyedWeight {
   void choose_seed(bool final) {
     if (settled_seed()) return;
     TableOptions options = table.options();
-    options.seed = free_seed(*Listing::of(static_cast<const Module&>(root())), *this);
+    options.seed = free_seed(*Listing::of_whole(owner_), *this);
     HashEmbeddingAccess::take_options(table, options);
     chosen_seed_ = options.seed;
     seed_is_final_ = final;
