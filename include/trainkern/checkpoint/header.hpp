@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/cpu/crc32.hpp"
 #include "trainkern/module/state/tensor.hpp"
 
 namespace trainkern {
@@ -27,6 +28,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors data is l
 inline constexpr Index header_length_bytes = 8;
 inline constexpr Index max_header_bytes = 100'000'000;
 inline constexpr int max_json_depth = 16;
+inline constexpr std::size_t max_rank = 64;
 inline constexpr std::string_view metadata_key = "__metadata__";
 
 inline constexpr std::string_view own_key_prefix = "trainkern.";
@@ -52,37 +54,78 @@ inline Index byte_size(std::string_view label, std::string_view name, Dtype dtyp
   return bits / 8;
 }
 
-/// Throws Error if JSON nests too deep. It takes a tenth of a parser's time, so that is soon known of any text.
-inline void check_nesting(std::string_view label, std::string_view what, std::string_view json) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < json.size(); ++i) {
-    const char byte = json[i];
-    if (byte == '"') in_string = !in_string;
-    if (byte == '\\') ++i;
-    if (in_string) continue;
-    if (byte == '}' || byte == ']') --depth;
-    if ((byte == '{' || byte == '[') && ++depth > max_json_depth)
-      fail(label, what, " nests deeper than ", max_json_depth, " levels");
-  }
-}
-
-/// Builds a Header from the JSON parser's events. It refuses a fault as it arrives and builds no tree, so a
-/// hostile header cannot make it recurse, or allocate more than a small multiple of its own length.
-class HeaderParser final : public nlohmann::json::json_sax_t {
+/// What the parsers of headers and of indexes share. They refuse a fault as it arrives and build no tree, so a hostile
+/// file cannot make them recurse, or allocate more than a small multiple of its own length.
+class JsonParser : public nlohmann::json::json_sax_t {
  public:
-  static constexpr std::size_t max_rank = 64;
-
-  HeaderParser(std::string_view label, Header& header) : label_(label), header_(header) {}
-
-  bool null() override {
-    const bool no_metadata = in_metadata() && depth_ == 1;
-    return no_metadata || other_value();
+  void parse(const std::string& text) {
+    check_nesting(text);
+    nlohmann::json::sax_parse(text, static_cast<nlohmann::json::json_sax_t*>(this));
   }
+
+ protected:
+  /// For messages, `subject` names the text, and `not_json` says that it has a syntax error.
+  JsonParser(std::string_view label, const char* subject, const char* not_json)
+      : label_(label), subject_(subject), not_json_(not_json) {}
+
+  /// A value that the parser has no use for. Throws Error if its place asks for another.
+  virtual bool other_value() const = 0;
+
+  bool null() override { return other_value(); }
   bool boolean(bool /*value*/) override { return other_value(); }
   bool number_integer(std::int64_t /*negative*/) override { return other_value(); }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
   bool binary(binary_t& /*value*/) override { return other_value(); }
+  bool end_object() override { return end_array(); }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+
+  bool parse_error(std::size_t position, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    fail(label_, not_json_, ", at its byte ", position);
+  }
+
+  bool descend(bool expected) {
+    if (!expected) other_value();
+    ++depth_;
+    return true;
+  }
+
+  std::string_view label_;
+  int depth_ = 0;  // the objects and lists that are open
+
+ private:
+  /// It takes a tenth of a parser's time, so that any text is soon known to nest too deep.
+  void check_nesting(std::string_view json) const {
+    int depth = 0;
+    bool in_string = false;
+    for (std::size_t i = 0; i < json.size(); ++i) {
+      const char byte = json[i];
+      if (byte == '"') in_string = !in_string;
+      if (byte == '\\') ++i;
+      if (in_string) continue;
+      if (byte == '}' || byte == ']') --depth;
+      if ((byte == '{' || byte == '[') && ++depth > max_json_depth)
+        fail(label_, subject_, " nests deeper than ", max_json_depth, " levels");
+    }
+  }
+
+  const char *subject_, *not_json_;
+};
+
+/// The depth is 1 among the tensors, 2 among the fields of one, and 3 in a list of sizes.
+class HeaderParser final : public JsonParser {
+ public:
+  HeaderParser(std::string_view label, Header& header)
+      : JsonParser(label, "the header", "the header is not valid JSON"), header_(header) {}
+
+ private:
+  bool null() override {
+    const bool no_metadata = in_metadata() && depth_ == 1;
+    return no_metadata || other_value();
+  }
 
   bool number_unsigned(std::uint64_t value) override {
     if (!in_sizes() || depth_ != 3 || value > std::uint64_t{std::numeric_limits<Index>::max()}) return other_value();
@@ -122,11 +165,6 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
   bool start_object(std::size_t /*elements*/) override { return descend(depth_ < 2); }
   bool start_array(std::size_t /*elements*/) override { return descend(depth_ == 2 && in_sizes()); }
 
-  bool end_array() override {
-    --depth_;
-    return true;
-  }
-
   bool end_object() override {
     if (--depth_ != 1) return true;
     if (!in_metadata()) add_tensor();
@@ -135,27 +173,15 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
-    fail(label_, "the header is not valid JSON, at its byte ", position);
-  }
-
- private:
   [[nodiscard]] bool in_metadata() const { return name_ == metadata_key; }
   [[nodiscard]] bool in_sizes() const { return !in_metadata() && (field_ == "shape" || field_ == "data_offsets"); }
 
-  /// A value that is not what its place asks for. Only a field that the format does not define may have one.
-  bool other_value() const {
+  /// Only a field that the format does not define may have one.
+  bool other_value() const override {
     if (depth_ < 2) fail(label_, "the header's entry ", name_, " must be a JSON object");
     if (in_metadata()) fail(label_, "the metadata ", field_, " must be a string");
     if (field_ == "dtype") fail(label_, "the dtype of ", name_, " must be a string");
     if (in_sizes()) fail(label_, "the ", field_, " of ", name_, " must be a list of integers in [0, 2^63)");
-    return true;
-  }
-
-  bool descend(bool expected) {
-    if (!expected) other_value();
-    ++depth_;
     return true;
   }
 
@@ -172,9 +198,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     header_.tensors.emplace(name_, std::exchange(tensor_, {}));
   }
 
-  std::string_view label_;
   Header& header_;
-  int depth_ = 0;  // 1 among the tensors, 2 among the fields of one, 3 in a list of sizes
   std::string name_, field_;
   std::set<std::string> fields_;
   TensorInfo tensor_;
@@ -206,10 +230,8 @@ Header parse_header(std::string_view label, const std::string& text, Index data_
   // The parser would take a zero byte for the end, and skip a byte order mark.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos)
     fail(label, "it is not a safetensors file: its header is not a JSON object");
-  check_nesting(label, "the header", text);
   Header header;
-  HeaderParser parser(label, header);
-  nlohmann::json::sax_parse(text, &parser);
+  HeaderParser(label, header).parse(text);
   check_layout(label, header.tensors, data_bytes);
   return header;
 }
@@ -245,6 +267,25 @@ std::string format_header(std::string_view label, const Header& header) {
   if (std::ssize(text) > max_header_bytes)
     fail(label, "names and metadata take ", text.size(), " bytes, but a header has at most ", max_header_bytes);
   return text;
+}
+
+/// Covers the metadata and each tensor's name, type, shape and data_crc(tensor), but not where they
+/// lie, so a file that another program has only rearranged keeps its checksum.
+template <class DataCrc>
+std::string file_checksum(const Header& header, DataCrc data_crc) {
+  Crc32 crc;
+  for (const auto& [key, value] : header.metadata) {
+    if (key == checksum_key) continue;
+    crc.add_field(key);
+    crc.add_field(value);
+  }
+  for (const auto& [name, tensor] : header.tensors) {
+    crc.add_field(name);
+    crc.add_field(info_of(tensor.dtype).name);
+    for (const Index size : tensor.shape) crc.add_field(std::to_string(size));
+    crc.add_field(data_crc(tensor).hex());
+  }
+  return crc.hex();
 }
 
 }  // namespace detail

@@ -21,15 +21,14 @@ struct SplitIndex {
   std::map<std::string, std::string> files;  ///< By the name of a tensor.
 };
 
-/// Like HeaderParser, it builds no tree.
-class IndexParser final : public nlohmann::json::json_sax_t {
+/// The depth is 1 among the sections, and 2 within one.
+class IndexParser final : public JsonParser {
  public:
-  IndexParser(std::string_view label, SplitIndex& index) : label_(label), index_(index) {}
+  IndexParser(std::string_view label, SplitIndex& index)
+      : JsonParser(label, "the index", "it is not a safetensors file, and as an index it is not valid JSON"),
+        index_(index) {}
 
-  bool null() override { return other_value(); }
-  bool boolean(bool /*value*/) override { return other_value(); }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
-  bool binary(binary_t& /*value*/) override { return other_value(); }
+ private:
   bool number_integer(std::int64_t value) override { return other_value() && note(std::to_string(value)); }
   bool number_unsigned(std::uint64_t value) override { return other_value() && note(std::to_string(value)); }
 
@@ -46,37 +45,21 @@ class IndexParser final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool start_object(std::size_t /*elements*/) override { return other_value() && descend(); }
+  bool start_object(std::size_t /*elements*/) override { return descend(!in_weight_map()); }
   bool start_array(std::size_t /*elements*/) override {
     if (depth_ == 1) section_.clear();  // a list is neither the weight_map nor the metadata
-    return other_value() && descend();
-  }
-  bool end_object() override { return end_array(); }
-  bool end_array() override {
-    --depth_;
-    return true;
+    return descend(!in_weight_map());
   }
 
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
-    fail(label_, "it is not a safetensors file, and as an index it is not valid JSON, at its byte ", position);
-  }
-
- private:
   [[nodiscard]] bool in_weight_map() const { return depth_ == 2 && section_ == "weight_map"; }
 
-  bool other_value() const {
+  bool other_value() const override {
     if (in_weight_map()) fail(label_, "the weight_map must give the name of a file for ", key_);
     return true;
   }
 
   bool note(const std::string& value) {
     if (depth_ == 2 && section_ == "metadata") index_.metadata[key_] = value;
-    return true;
-  }
-
-  bool descend() {
-    ++depth_;
     return true;
   }
 
@@ -88,9 +71,7 @@ class IndexParser final : public nlohmann::json::json_sax_t {
       fail(label_, "the file of ", key_, " is \"", name, "\", but must lie in the folder of the index");
   }
 
-  std::string_view label_;
   SplitIndex& index_;
-  int depth_ = 0;  // 1 among the sections, 2 within one
   std::string section_, key_;
 };
 
@@ -106,11 +87,8 @@ template <class = void>  // so that it can be compiled once for many programs
 SplitIndex read_index(const InputFile& file) {
   if (file.size() > max_header_bytes)
     fail(file.label(), "it is JSON of ", file.size(), " bytes, but the limit for an index is ", max_header_bytes);
-  const std::string text = file.text(0, file.size());
-  check_nesting(file.label(), "the index", text);
   SplitIndex index;
-  IndexParser parser(file.label(), index);
-  nlohmann::json::sax_parse(text, &parser);
+  IndexParser(file.label(), index).parse(file.text(0, file.size()));
   if (index.files.empty())
     fail(file.label(), "it is JSON without a weight_map, so neither a safetensors file nor the index of several");
   return index;

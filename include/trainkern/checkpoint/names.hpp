@@ -20,6 +20,11 @@ inline constexpr std::string_view optimizer_path = "__optimizer__";
 inline constexpr std::string_view settings_path = "__optimizer__.settings";
 inline constexpr std::string_view slots_path = "__optimizer__.slots";
 
+/// Where a file has the options of an optimizer, by its place in the list.
+inline std::string settings_path_of(std::size_t number) {
+  return join_path(settings_path, number == 0 ? "" : std::to_string(number));
+}
+
 /// People write a prefix with or without the dot that follows it.
 inline std::string without_final_dot(std::string_view prefix) {
   if (prefix.ends_with('.')) prefix.remove_suffix(1);

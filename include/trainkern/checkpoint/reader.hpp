@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/checkpoint/checksum.hpp"
 #include "trainkern/checkpoint/convert.hpp"
 #include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"

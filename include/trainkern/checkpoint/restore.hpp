@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,10 +11,31 @@
 #include <vector>
 
 #include "trainkern/checkpoint/names.hpp"
-#include "trainkern/module/state/load_options.hpp"
 #include "trainkern/module/state/reader.hpp"
 
-namespace trainkern::detail {
+namespace trainkern {
+
+/// The options of load, load_torch and load_sharded.
+struct LoadOptions {
+  /// False allows a partial load: what the file lacks keeps its value, and what the model lacks is passed
+  /// over. A wrong type is an error either way, and so is a wrong shape without skip_mismatched.
+  bool strict = true;
+  /// Loads the part of the file that lies under this path, such as "encoder", and ignores the rest.
+  std::string prefix = {};
+  /// Allows a tensor of one floating type to be loaded into another, rounded to nearest, unless a value overflows.
+  bool convert = false;
+  /// If given, a partial load that succeeds puts here the names that it passed over.
+  std::vector<std::string>* skipped = nullptr;
+  /// Passes over the file's optimizer and the slots of its hash tables. The model's, and those of an optimizer that is
+  /// given, start afresh and keep their options.
+  bool weights_only = false;
+  /// A tensor of another shape than the model's is passed over, with its slots, and is named in `skipped`.
+  bool skip_mismatched = false;
+  /// From a name in the file to a path in the model. What lies under that name goes with it; the longest match holds.
+  std::map<std::string, std::string> rename = {};
+};
+
+namespace detail {
 
 /// One load. It gathers every fault and every change, and makes the changes only if there was no fault.
 class Restore final : public LoadPlan {
@@ -36,7 +57,6 @@ class Restore final : public LoadPlan {
   [[nodiscard]] const LoadOptions& options() const { return options_; }
   [[nodiscard]] NamedTensors& tensors() { return tensors_; }
   [[nodiscard]] bool contains(const std::string& name) const override { return tensors_.table().contains(name); }
-  [[nodiscard]] bool has_any_under(const std::string& path) { return !tensors_.under(path).empty(); }
 
   /// Whether this is a load_torch.
   [[nodiscard]] bool is_for_torch() const { return omits.generators; }
@@ -148,11 +168,6 @@ class Restore final : public LoadPlan {
   }
 
  private:
-  static bool has_shape(const TensorInfo& tensor, const Shape& shape) {
-    const auto fits = [](Index expected, Index actual) { return expected == any_size || expected == actual; };
-    return std::equal(shape.begin(), shape.end(), tensor.shape.begin(), tensor.shape.end(), fits);
-  }
-
   /// Notes the fault unless the tensor may become `dtype`.
   bool converts(const std::string& name, const TensorInfo& tensor, Dtype dtype) {
     const std::string wanted(info_of(dtype).name);
@@ -230,4 +245,5 @@ void run_load(std::string_view function, const std::filesystem::path& path, cons
   }
 }
 
-}  // namespace trainkern::detail
+}  // namespace detail
+}  // namespace trainkern

@@ -2,18 +2,18 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "trainkern/checkpoint/migration.hpp"
-#include "trainkern/checkpoint/optimizers.hpp"
+#include "trainkern/checkpoint/migration/tables.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/torch_mistakes.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/module/state/tree.hpp"
+#include "trainkern/module/state/access.hpp"
 #include "trainkern/module/strays.hpp"
 #include "trainkern/optim/optimizer_state.hpp"
 
@@ -38,6 +38,38 @@ struct TensorDescription {
 
 namespace detail {
 
+/// The optimizers of a save or a load, as callers write them: nullptr, &adam, or {&adam, &adagrad}.
+template <class Listed>
+struct OptimizerList : std::vector<Listed*> {
+  OptimizerList() = default;
+  OptimizerList(Listed* optimizer) : std::vector<Listed*>(optimizer != nullptr ? 1 : 0, optimizer) {}
+  OptimizerList(std::initializer_list<Listed*> all) : std::vector<Listed*>(all) { std::erase(*this, nullptr); }
+};
+
+using SavedOptimizers = OptimizerList<const AnyOptimizer>;
+using LoadedOptimizers = OptimizerList<AnyOptimizer>;
+
+/// The path, in the model, of the module that each optimizer steps. Throws Error if it has none, or if one lies within
+/// another, since their slots would have the same names.
+template <class Listed>
+std::vector<std::string> stepped_paths(std::string_view function, const Module& model,
+                                       const OptimizerList<Listed>& optimizers) {
+  std::vector<std::string> paths;
+  for (const AnyOptimizer* optimizer : optimizers) {
+    std::optional<std::string> found;
+    model.for_each_module([&](const std::string& path, const Module& module) {
+      if (&module == &optimizer->module()) found = path;
+    });
+    if (!found) fail(function, "the optimizer was made for a module that is not part of this model");
+    for (std::size_t other = 0; other < paths.size(); ++other) {
+      Check{function}.that(!lies_under(*found, paths[other]) && !lies_under(paths[other], *found), "optimizers ", other,
+                           " and ", paths.size(), " step the same weights: give each a module of its own");
+    }
+    paths.push_back(*found);
+  }
+  return paths;
+}
+
 template <class = void>  // so that it can be compiled once for many programs
 std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
                                                bool weights_only = false) {
@@ -51,7 +83,7 @@ std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedO
   if (weights_only) return std::move(tensors.list);
   const std::vector<std::string> paths = stepped_paths("save", model, optimizers);
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
-    OptimizerState::save(optimizers[i], writer.under(settings_path_of(i)), writer.under(slots_path).under(paths[i]),
+    OptimizerState::save(*optimizers[i], writer.under(settings_path_of(i)), writer.under(slots_path).under(paths[i]),
                          paths[i]);
   }
   return std::move(tensors.list);
@@ -71,7 +103,7 @@ void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optim
   TablesOfRelease1 old_tables(restore, model, loads_optimizer);
   std::size_t settings_taken = 0;
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
-    AnyOptimizer& optimizer = optimizers[i];
+    AnyOptimizer& optimizer = *optimizers[i];
     const std::string module_path = join_path(prefix, paths[i]);
     const StateReader next_settings = reader.under(settings_path_of(settings_taken));
     std::optional<StoredSettings> settings;
@@ -79,7 +111,7 @@ void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optim
       reader.on_commit([&optimizer] { OptimizerState::start_afresh(optimizer); });
     } else if (old_tables.stand_in_for(next_settings, optimizer, module_path)) {
       settings = old_tables.settings_of(optimizer, module_path);
-    } else if (restore.options().strict && !restore.has_any_under(std::string(optimizer_path))) {
+    } else if (restore.options().strict && restore.tensors().under(std::string(optimizer_path)).empty()) {
       reader.refuse(optimizer_path,
                     "is missing: the file has no optimizer, so load it without one, or with weights_only");
     } else {

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -45,5 +47,42 @@ void transfer_all(std::string_view label, std::string_view action, Index bytes, 
     done += count;
   }
 }
+
+/// Takes a number from the front of `text`, if `before` comes first.
+inline std::optional<std::int64_t> take_number(std::string_view& text, std::string_view before) {
+  if (!text.starts_with(before)) return std::nullopt;
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data() + before.size(), text.data() + text.size(), number);
+  if (error != std::errc() || number < 0) return std::nullopt;
+  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+  return number;
+}
+
+/// The name that a file has while it is written: START.partial-PROCESS-ATTEMPT and an ending.
+struct PartialName {
+  /// A long name is cut, between two UTF-8 characters, to leave room.
+  static std::string_view start_of(const std::string& name) {
+    constexpr std::size_t longest_start = 100;
+    std::size_t length = std::min(name.size(), longest_start);
+    while (length > 0 && (name[length] & 0xC0) == 0x80) --length;
+    return std::string_view(name).substr(0, length);
+  }
+
+  static std::optional<PartialName> parse(std::string_view name) {
+    const std::string_view start = name.substr(0, name.rfind(".partial-"));
+    name.remove_prefix(start.size());
+    const std::optional<std::int64_t> process = take_number(name, ".partial-"), attempt = take_number(name, "-");
+    if (!process || !attempt) return std::nullopt;
+    return PartialName{.start = start, .process = *process, .attempt = *attempt, .ending = name};
+  }
+
+  [[nodiscard]] std::string text() const {
+    return std::string(start) + ".partial-" + std::to_string(process) + "-" + std::to_string(attempt).append(ending);
+  }
+
+  std::string_view start;
+  std::int64_t process = 0, attempt = 0;
+  std::string_view ending;  ///< Releases 1.0 and 1.1 wrote none.
+};
 
 }  // namespace trainkern::detail

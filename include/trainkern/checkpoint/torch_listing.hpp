@@ -22,7 +22,7 @@ class TorchListing final : private TorchNames {
     std::string ending = {};        ///< Such as "_l0".
     bool may_be_cell = false;       ///< nn.LSTMCell and nn.GRUCell have these names without the ending.
     TorchLayout layout = {};
-    std::string old_name = {};  ///< What save_torch of releases 1.0 and 1.1 called it, if not `name`.
+    std::string name_in_layer = {};  ///< Empty unless a layer has named it.
   };
 
   /// A Saved member, or else what a module's save_state() writes.
@@ -92,8 +92,7 @@ class TorchListing final : private TorchNames {
     Weight& added = weights.emplace_back(
         Weight{.parameter = &parameter, .name = join_path(layer_path_, weight.name), .layout = weight.layout});
     if (!weight.addend.empty()) added.addend = join_path(layer_path_, weight.addend);
-    // Table i of an EmbeddingBagsLayer is "i.weight", and was "i".
-    if (weight.name.ends_with(".weight")) added.old_name = added.name.substr(0, added.name.rfind('.'));
+    added.name_in_layer = weight.name;
     if (weight.place == nullptr) return;
     added.ending = "_l" + std::to_string(weight.place->layer) + (weight.place->reverse ? "_reverse" : "");
     added.may_be_cell = depth_in_parts_ == 0;

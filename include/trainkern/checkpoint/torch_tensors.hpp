@@ -10,10 +10,11 @@
 #include <string>
 #include <vector>
 
+#include "trainkern/checkpoint/migration/torch_names.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/torch_mistakes.hpp"
 #include "trainkern/checkpoint/writer.hpp"
-#include "trainkern/module/state/tree.hpp"
+#include "trainkern/module/state/access.hpp"
 
 namespace trainkern::detail {
 
@@ -124,7 +125,7 @@ std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string
   std::set<std::string, std::less<>> replaced;
   for (const OutgoingTensor& tensor : tensors) replaced.insert(tensor.name);
   for (const TorchListing::Weight& weight : model.weights)
-    if (!weight.old_name.empty()) replaced.insert(join_path(prefix, weight.old_name));
+    if (const auto old_name = name_in_release_1(weight)) replaced.insert(join_path(prefix, *old_name));
   refuse_stale_tensors(base, tensors, replaced, prefix);
   for (const auto& [name, stored] : base.tensors()) {
     if (replaced.contains(name)) continue;
@@ -172,11 +173,7 @@ void prepare_torch_load(Restore& restore, TorchListing model) {
   const StateReader reader(restore, prefix);
   restore.omits = torch_omissions;
   follow_cell_names(model, [&](const std::string& name) { return reader.contains(name); });
-  for (TorchListing::Weight& weight : model.weights) {
-    if (weight.old_name.empty() || !reader.contains(weight.old_name)) continue;
-    StateAccess::pass_over(reader, weight.name);  // the untuned table of a base
-    weight.name = weight.old_name;
-  }
+  follow_names_of_release_1(model, reader);
   if (model.whole != nullptr) refuse_other_names(restore, *model.whole, model);
   merge_repeats(restore, model);
   for (const TorchListing::Weight& weight : model.weights) read_torch_weight(reader, weight);

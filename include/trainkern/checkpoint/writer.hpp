@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "trainkern/checkpoint/checksum.hpp"
 #include "trainkern/checkpoint/file.hpp"
 #include "trainkern/checkpoint/header.hpp"
 #include "trainkern/core/buffer.hpp"
@@ -28,7 +27,7 @@ inline std::vector<const OutgoingTensor*> lay_out(std::string_view label, const 
       const auto& [name, dtype, shape, unit_bytes, fill] = tensor;
       if (info_of(dtype).bytes != width) continue;
       if (name == metadata_key) fail(label, "the name ", name, " is reserved");
-      if (shape.size() > HeaderParser::max_rank) fail(label, name, " has over ", HeaderParser::max_rank, " sizes");
+      if (shape.size() > max_rank) fail(label, name, " has over ", max_rank, " sizes");
       const Index begin = end;
       end += byte_size(label, name, dtype, shape);
       const TensorInfo place{.dtype = dtype, .shape = shape, .begin = begin, .end = end, .number = order.size()};

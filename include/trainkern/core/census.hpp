@@ -27,6 +27,10 @@ struct Extent {
   std::size_t size = 0;
 };
 
+/// The census has a clock, which advances as it learns of an object and as a model starts to train.
+using Moment = std::uint64_t;
+inline constexpr Moment never = UINT64_MAX;
+
 /// What the census knows of an object.
 struct CensusRecord {
   const void* module = nullptr;  ///< A MemberOwner. Any other object has a complaint instead.
@@ -35,8 +39,10 @@ struct CensusRecord {
   const std::type_info* type = nullptr;
   Extent layer = {};  ///< The part that is one of the library's layers, and so hides nothing.
 
-  std::uint64_t number = 0;       ///< In the order of construction.
-  std::uint64_t last_inside = 0;  ///< If a holder constructed it, the last number that was given out meanwhile.
+  Moment made = 0;
+  Moment finished = 0;            ///< The end of its construction, if a holder constructed it.
+  Moment training_since = never;  ///< Of a module.
+  Moment last_change = never;     ///< Of other state. It counts in any case unless it is known to precede training.
   const void* thread = nullptr;   ///< That constructed it.
   bool on_stack = false, standalone = false;
   bool is_model = false;  ///< It has been walked, saved, loaded or optimized as a model of its own.
@@ -49,9 +55,9 @@ class CensusEntry {
   explicit CensusEntry(const char* complaint)
       : CensusEntry(CensusRecord{.complaint = complaint, .extent = Extent::of(this)}) {}
 
-  explicit CensusEntry(const CensusRecord& record) : record_(record) {
+  TRAINKERN_DETAIL_NOINLINE explicit CensusEntry(const CensusRecord& record) : record_(record) {
     const std::scoped_lock guard(list().mutex);
-    record_.number = ++list().count;
+    record_.made = ++clock_;
     record_.thread = this_thread();
     constexpr std::uintptr_t few_frames = 1 << 18;
     const std::uintptr_t frame = Extent::of(&guard).begin, address = record_.extent.begin;
@@ -62,16 +68,12 @@ class CensusEntry {
     list().first = this;
   }
 
-  /// An entry stands for a place in memory, so it does not go with a value.
-  CensusEntry(const CensusEntry& other) : CensusEntry(other.record_.complaint) {}
-  CensusEntry& operator=(const CensusEntry& /*other*/) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment)
-
   ~CensusEntry() { leave(); }
 
   [[nodiscard]] bool listed() const { return listed_; }
 
   /// For an object that is provided for.
-  void leave() const {
+  TRAINKERN_DETAIL_NOINLINE void leave() const {
     if (!listed_) return;
     const std::scoped_lock guard(list().mutex);
     if (!listed_.exchange(false)) return;
@@ -84,15 +86,10 @@ class CensusEntry {
     record_.standalone = true;
   }
 
-  /// Every walk calls this, so it takes no lock.
-  void note_use_as_model() const {
-    if (!is_model_) is_model_ = true;
-  }
-
   /// Notes that the modules which this thread has made since this one are the work of its constructor.
   void note_end_of_construction() const {
     const std::scoped_lock guard(list().mutex);
-    record_.last_inside = list().count;
+    record_.finished = clock_;
   }
 
   TRAINKERN_DETAIL_NOINLINE void note_class(const std::type_info& type, Extent extent, bool is_layer) const {
@@ -103,9 +100,19 @@ class CensusEntry {
     record_.type = &type;
   }
 
-  [[nodiscard]] CensusRecord record() const {
+  /// Every walk or every key calls these, so they take no lock.
+  void note_use_as_model() const {
+    if (!is_model_) is_model_ = true;
+  }
+  void note_training() const {
+    if (training_since_ == never) training_since_ = ++clock_;
+  }
+  void note_change() const { last_change_.store(clock_, std::memory_order_relaxed); }
+  void note_change_in_training() const { last_change_.store(never, std::memory_order_relaxed); }
+
+  [[nodiscard]] TRAINKERN_DETAIL_COLD CensusRecord record() const {
     const std::scoped_lock guard(list().mutex);
-    return record_;
+    return current_record();
   }
 
   mutable std::atomic<bool> searched = false;  ///< For strays, and none was found.
@@ -114,10 +121,8 @@ class CensusEntry {
   template <class Visit>
   static void for_each(const Visit& visit) {
     const std::scoped_lock guard(list().mutex);
-    for (const CensusEntry* entry = list().first; entry != nullptr; entry = entry->next_) {
-      entry->record_.is_model = entry->is_model_;
-      visit(entry->record_);
-    }
+    for (const CensusEntry* entry = list().first; entry != nullptr; entry = entry->next_)
+      visit(entry->current_record());
   }
 
   static const void* this_thread() {
@@ -129,18 +134,26 @@ class CensusEntry {
   struct List {
     std::mutex mutex;
     const CensusEntry* first = nullptr;
-    std::uint64_t count = 0;
   };
 
   /// It is never destroyed, since a static model may outlive any other static.
-  static List& list() {
+  TRAINKERN_DETAIL_NOINLINE static List& list() {
     static List& only = *new List;
     return only;
   }
 
+  const CensusRecord& current_record() const {
+    record_.is_model = is_model_;
+    record_.training_since = training_since_;
+    record_.last_change = last_change_;
+    return record_;
+  }
+
+  static inline std::atomic<Moment> clock_ = 0;
   mutable CensusRecord record_;
   mutable const CensusEntry *next_ = nullptr, **link_to_this_ = nullptr;
   mutable std::atomic<bool> listed_ = true, is_model_ = false;
+  mutable std::atomic<Moment> training_since_ = never, last_change_ = never;
 };
 
 }  // namespace trainkern::detail

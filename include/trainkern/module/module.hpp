@@ -54,6 +54,7 @@ class Module : public detail::MemberOwner {
   /// Calls visit(path, weight) or visit(weight) with each Trainable: parameters and hash tables, frozen or not.
   template <class Visit>
   void for_each_trainable(Visit&& visit) {
+    census_.note_training();  // this is the walk of clear_grads, and of an optimizer of one's own
     const auto contents = listing();
     for (const auto& entry : contents->trainables) call(visit, entry.path, *entry.trainable);
   }

@@ -11,43 +11,39 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string>
-#include <vector>
 
+#include "trainkern/core/buffer.hpp"
 #include "trainkern/core/type_name.hpp"
-#include "trainkern/module/state/tree.hpp"
+#include "trainkern/module/state/access.hpp"
 
 namespace trainkern::detail {
 
-/// The search in one module of a model, among the objects on the census.
+/// The search in one module of a model, among the objects on the census. Every program with an optimizer compiles it,
+/// so it is cold code of plain loops.
 class StraySearch {
  public:
-  StraySearch(const MemberOwner& owner, const std::vector<CensusRecord>& loose)
-      : owner_(owner), loose_(loose), record_(owner.census_.record()) {
+  TRAINKERN_DETAIL_COLD StraySearch(const Module& module, Moment model_trains_since,
+                                    std::span<const CensusRecord> loose)
+      : module_(module), loose_(loose), record_(census_of(module).record()) {
+    if (record_.made < model_trains_since)
+      record_.training_since = std::min(record_.training_since, model_trains_since);
     // A class that has never been seen has no tracked member, so it starts with a plain one or has none.
-    if (record_.type == nullptr && typeid(owner) != typeid(Module)) record_.extent.size = sizeof(Module) + 1;
+    if (record_.type == nullptr && typeid(module) != typeid(Module)) record_.extent.size = sizeof(Module) + 1;
     if (record_.type != nullptr) read_plain_words();
-    std::size_t candidates = 0;
-    for (const CensusRecord& other : loose) candidates += may_have_made(other) ? 1U : 0U;
-    look_for_containers(candidates);
+    look_for_containers();
   }
 
   /// Whether `other` belongs to this module, and has something to lose.
-  [[nodiscard]] bool is_stray(const CensusRecord& other) const {
-    if (other.module == nullptr) return is_plain(other.extent.begin) && !is_saved_generator(other.extent.begin);
+  [[nodiscard]] TRAINKERN_DETAIL_COLD bool is_stray(const CensusRecord& other) const {
+    if (other.module == nullptr) {
+      const bool changes_in_training = other.last_change >= record_.training_since;
+      return changes_in_training && is_plain(other.extent.begin) && !is_saved_generator(other.extent.begin);
+    }
     if (other.standalone) return false;
-    if (is_plain(other.extent.begin) || made_in_constructor(other)) return has_state(module_of(other));
-    if (other.is_model) return false;
-
-    const auto is_address = [&](std::uintptr_t word) {
-      return word == other.extent.begin || word == reinterpret_cast<std::uintptr_t>(other.module);
-    };
-    const bool pointed_to = std::any_of(words_.begin(), words_.end(), is_address);
-    if (may_have_made(other) && pointed_to) return has_state(module_of(other));
-    if (other.thread != CensusEntry::this_thread()) return false;  // it may be at work there
-    if (may_have_made(other) && has_vector_of_all_) return has_state(module_of(other));
-    const bool may_belong = pointed_to || (may_have_made(other) && has_small_container_);
-    return may_belong && has_unused_gradient(module_of(other));
+    if (owns(other)) return has_state(module_of(other));
+    return may_own(other) && has_unused_gradient(module_of(other));
   }
 
   static const Module& module_of(const CensusRecord& record) {
@@ -55,119 +51,162 @@ class StraySearch {
   }
 
  private:
-  struct TensorCount final : TensorSink {
-    void add(OutgoingTensor /*tensor*/) override { ++count; }
-    void add_view(const std::string&, const Shape&, const StridedRows<const void>&) override { ++count; }
-    void add_copy(const std::string&, const Shape&, Dtype, const void*) override { ++count; }
-    void note_generator(const SeedGenerator& generator) override { generators.push_back(Extent::of(&generator)); }
-    int count = 0;
-    std::vector<Extent> generators;
+  /// Notes whether a save writes anything, and whether it writes the generator that lies around `address`.
+  struct Probe final : TensorSink {
+    void add(OutgoingTensor&& /*tensor*/) override { has_tensor = true; }
+    void add_view(const std::string&, const Shape&, const StridedRows<const void>&) override { has_tensor = true; }
+    void add_copy(const std::string&, const Shape&, Dtype, const void*) override { has_tensor = true; }
+    void note_generator(const SeedGenerator& generator) override {
+      if (Extent::of(&generator).contains(address)) has_generator = true;
+    }
+
+    std::uintptr_t address = 0;
+    bool has_tensor = false, has_generator = false;
   };
+
+  /// On evidence that is enough by itself.
+  [[nodiscard]] bool owns(const CensusRecord& other) const {
+    if (is_plain(other.extent.begin) || made_in_constructor(other)) return true;
+    return may_have_made(other) && (points_to(other) || (has_vector_of_all_ && is_from_this_thread(other)));
+  }
+
+  /// On evidence that needs a gradient to bear it out.
+  [[nodiscard]] bool may_own(const CensusRecord& other) const {
+    if (other.is_model || !is_from_this_thread(other)) return false;
+    return points_to(other) || (has_small_container_ && may_have_made(other));
+  }
+
+  /// One from another thread may be at work there.
+  static bool is_from_this_thread(const CensusRecord& other) { return other.thread == CensusEntry::this_thread(); }
 
   /// Whether the address lies in a generator that this module's save_state writes, or that a plain sub-module saves.
   [[nodiscard]] bool is_saved_generator(std::uintptr_t address) const {
-    TensorCount tensors;
-    ModuleState::save_own(module_of(record_), StateWriter(tensors));
+    Probe probe;
+    probe.address = address;
+    const StateWriter writer(probe);
+    ModuleState::save_own(module_, writer);
     for (const CensusRecord& other : loose_) {
       if (other.module != nullptr && is_plain(other.extent.begin))
-        ModuleState::save(module_of(other), StateWriter(tensors));
+        ModuleState::save_rest(*Listing::of(module_of(other)), writer);
     }
-    const auto holds_it = [address](const Extent& generator) { return generator.contains(address); };
-    return std::any_of(tensors.generators.begin(), tensors.generators.end(), holds_it);
+    return probe.has_generator;
   }
 
   static bool has_state(const Module& module) {
-    TensorCount tensors;
-    ModuleState::save(module, StateWriter(tensors));
-    return tensors.count > 0;
+    const auto listing = Listing::of(module);
+    Probe probe;
+    ModuleState::save_rest(*listing, StateWriter(probe));
+    return probe.has_tensor || !listing->parameters.empty();
   }
 
   /// A model that this module is a part of does not count.
-  [[nodiscard]] bool has_unused_gradient(const Module& module) const {
-    const auto listing = Listing::of(module);
-    const auto is_owner = [&](const auto& entry) { return entry.module.get() == &owner_; };
-    if (std::any_of(listing->modules.begin(), listing->modules.end(), is_owner)) return false;
-    const auto has_gradient = [](const auto& entry) { return entry.trainable->squared_grad_norm() != 0; };
-    return std::any_of(listing->trainables.begin(), listing->trainables.end(), has_gradient);
+  [[nodiscard]] bool has_unused_gradient(const Module& other) const {
+    const auto listing = Listing::of(other);
+    for (const auto& entry : listing->modules)
+      if (entry.module.get() == &module_) return false;
+    for (const auto& entry : listing->trainables)
+      if (entry.trainable->squared_grad_norm() != 0) return true;
+    return false;
   }
 
   [[nodiscard]] bool made_later(const CensusRecord& other) const {
-    return other.module != nullptr && other.thread == record_.thread && other.number > record_.number;
+    return other.module != nullptr && other.thread == record_.thread && other.made > record_.made;
   }
 
   [[nodiscard]] bool made_in_constructor(const CensusRecord& other) const {
-    return made_later(other) && other.number <= record_.last_inside;
+    return made_later(other) && other.made <= record_.finished;
   }
 
   /// Another of the same class is taken for a twin.
-  [[nodiscard]] bool may_have_made(const CensusRecord& other) const {
+  [[nodiscard]] TRAINKERN_DETAIL_COLD bool may_have_made(const CensusRecord& other) const {
     const bool twin = other.type != nullptr && record_.type != nullptr && *other.type == *record_.type;
     return made_later(other) && !other.is_model && !other.standalone && !other.on_stack && !twin;
   }
 
   /// Whether the address lies in this module, and in none of the parts that the library has put there.
-  [[nodiscard]] bool is_plain(std::uintptr_t address) const {
+  [[nodiscard]] TRAINKERN_DETAIL_COLD bool is_plain(std::uintptr_t address) const {
     if (!record_.extent.contains(address) || record_.layer.contains(address)) return false;
-    if (Extent::of(&owner_).contains(address)) return false;
-    for (const Member* member = owner_.first_member_; member != nullptr; member = member->next_) {
+    if (Extent::of<MemberOwner>(&module_).contains(address)) return false;
+    for (const Member* member = module_.first_member_; member != nullptr; member = member->next_) {
       if (Extent::of(member, member->bytes()).contains(address)) return false;
     }
     return true;
   }
 
+  [[nodiscard]] TRAINKERN_DETAIL_COLD bool points_to(const CensusRecord& other) const {
+    for (Index i = 0; i < words_.size(); ++i)
+      if (words_[i] == other.extent.begin || words_[i] == reinterpret_cast<std::uintptr_t>(other.module)) return true;
+    return false;
+  }
+
   void read_plain_words() {
-    const void* const object = dynamic_cast<const void*>(&owner_);
+    constexpr std::size_t word = sizeof(std::uintptr_t);
+    const void* const object = dynamic_cast<const void*>(&module_);
     const std::byte* const bytes =
         static_cast<const std::byte*>(object) + (record_.extent.begin - reinterpret_cast<std::uintptr_t>(object));
-    for (std::size_t offset = 0; offset < record_.extent.size; offset += sizeof(std::uintptr_t)) {
-      if (is_plain(record_.extent.begin + offset))
-        std::memcpy(&words_.emplace_back(), bytes + offset, sizeof(std::uintptr_t));
+    words_ = Buffer<std::uintptr_t>(static_cast<Index>(record_.extent.size / word));
+    for (std::size_t i = 0; i < record_.extent.size / word; ++i) {
+      if (is_plain(record_.extent.begin + i * word)) std::memcpy(words_.data() + i, bytes + i * word, word);
     }
   }
 
   /// A standard container has a pointer, and then the end of its elements or their count.
-  void look_for_containers(std::size_t modules) {
+  void look_for_containers() {
+    std::size_t modules = 0;
+    for (const CensusRecord& other : loose_) modules += may_have_made(other) ? 1U : 0U;
     constexpr std::uintptr_t lowest_address = 1 << 16;
     constexpr std::size_t unique = sizeof(std::unique_ptr<Module>), shared = sizeof(std::shared_ptr<Module>);
-    for (std::size_t i = 1; i < words_.size(); ++i) {
+    for (Index i = 1; i < words_.size(); ++i) {
       const std::uintptr_t pointer = words_[i - 1], next = words_[i], bytes = next - pointer;
       if (pointer < lowest_address || pointer % alignof(void*) != 0 || next == 0 || bytes == 0) continue;
       if (bytes <= modules * (sizeof(std::string) + shared) || next <= modules) has_small_container_ = true;
       // Only at the first search, so that chance cannot cost a run its checkpoint.
-      if (!owner_.census_.searched && (bytes == modules * unique || bytes == modules * shared))
+      if (!census_of(module_).searched && (bytes == modules * unique || bytes == modules * shared))
         has_vector_of_all_ = true;
     }
   }
 
-  const MemberOwner& owner_;
-  const std::vector<CensusRecord>& loose_;
+  const Module& module_;
+  std::span<const CensusRecord> loose_;
   CensusRecord record_;
-  std::vector<std::uintptr_t> words_;  // the plain members
-  bool has_small_container_ = false;   // with no more elements than there are modules that it may have made
-  bool has_vector_of_all_ = false;     // of exactly so many pointers
+  Buffer<std::uintptr_t> words_;      // of the module, with zeros for all but its plain members
+  bool has_small_container_ = false;  // with no more elements than there are modules that it may have made
+  bool has_vector_of_all_ = false;    // of exactly so many pointers
 };
+
+/// `path` is that of the module that has it.
+[[noreturn]] inline void refuse_stray(const FunctionName& function, const std::string& path,
+                                      const CensusRecord& stray) {
+  std::string owner = "the model";
+  if (!path.empty()) owner.assign("the module \"").append(path).append("\"");
+  if (stray.module == nullptr) throw_error(function, {owner, " has ", stray.complaint});
+  const Module& module = StraySearch::module_of(stray);
+  const std::string type = type_name(typeid(module));
+  throw_error(
+      function,
+      {owner, " has a ", type,
+       " as a plain member or behind a pointer, where it is neither trained nor saved: hold it in a Tracked<", type,
+       ">, or several in a TrackedVector or TrackedMap. If it is a model of its own, call its set_standalone()"});
+}
 
 /// Throws Error if any module of the model has a stray with weights or saved state.
 template <class = void>  // so that trainkern::precompiled can hold it
 TRAINKERN_DETAIL_COLD void refuse_strays(const FunctionName& function, const Module& model) {
-  std::vector<CensusRecord> loose;
+  Buffer<CensusRecord> records;
   CensusEntry::for_each([&](const CensusRecord& record) {
-    if (record.module != static_cast<const MemberOwner*>(&model)) loose.push_back(record);
+    if (record.module == static_cast<const MemberOwner*>(&model)) return;
+    records.resize(records.size() + 1);
+    records[records.size() - 1] = record;
   });
+  const std::span loose(records.data(), records.data() + records.size());
+  const Moment training_since = census_of(model).record().training_since;
   const auto listing = Listing::of(model);
   for (const auto& [path, module] : listing->modules) {
-    const StraySearch search(*module, loose);
-    for (const CensusRecord& other : loose) {
-      if (!search.is_stray(other)) continue;
-      const std::string owner = path.empty() ? "the model" : "the module \"" + path + "\"";
-      if (other.module == nullptr) fail(function, owner, " has ", other.complaint);
-      const Module& stray = StraySearch::module_of(other);
-      const std::string type = type_name(typeid(stray));
-      fail(function, owner, " has a ", type, " as a plain member or behind a pointer, where it is neither trained nor ",
-           "saved: hold it in a Tracked<", type, ">, or several in a TrackedVector or TrackedMap. If it is a model of ",
-           "its own, call its set_standalone()");
-    }
+    const StraySearch search(*module, training_since, loose);
+    for (const CensusRecord& other : loose)
+      if (search.is_stray(other)) refuse_stray(function, path, other);
     census_of(*module).searched = true;
+    census_of(*module).note_training();
   }
 }
 

@@ -20,7 +20,7 @@ template <class Optimizers>
 void sign_model(const Ranks& ranks, const Module& model, const Optimizers& optimizers, Signature& signature) {
   model.for_each_module([&](const std::string& path, const Module& module) {
     for (std::size_t i = 0; i < optimizers.size(); ++i) {
-      if (&module == &optimizers[i].module()) signature.add(path, OptimizerState::name_of(optimizers[i]), i);
+      if (&module == &optimizers[i]->module()) signature.add(path, OptimizerState::name_of(*optimizers[i]), i);
     }
     const auto* const table = dynamic_cast<const TableOnRanks*>(&module);
     if (table == nullptr) return;

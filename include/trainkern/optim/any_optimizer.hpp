@@ -66,7 +66,9 @@ class AnyOptimizer {
   }
 
  protected:
-  AnyOptimizer(Module& module, const RuleKind& kind) : module_(&module), kind_(&kind) {}
+  AnyOptimizer(Module& module, const RuleKind& kind) : module_(&module), kind_(&kind) {
+    census_of(module).note_training();
+  }
   AnyOptimizer(const AnyOptimizer&) = default;
   AnyOptimizer(AnyOptimizer&&) = default;
   AnyOptimizer& operator=(const AnyOptimizer&) = default;

@@ -15,7 +15,6 @@
 #include <string>
 #include <string_view>
 
-#include "trainkern/checkpoint/partial_name.hpp"
 #include "trainkern/checkpoint/posix/readable_file.hpp"
 
 namespace trainkern::detail {

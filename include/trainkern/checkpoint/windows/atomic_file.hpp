@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "trainkern/checkpoint/partial_name.hpp"
 #include "trainkern/checkpoint/windows/readable_file.hpp"
 
 namespace trainkern::detail {

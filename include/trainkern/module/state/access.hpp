@@ -1,10 +1,12 @@
 #pragma once
 
+// The library's own ways to the state of modules.
+
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "trainkern/module/listing.hpp"
+#include "trainkern/module/module.hpp"
 
 namespace trainkern::detail {
 
@@ -33,6 +35,36 @@ struct StateAccess {
     for (const auto& alias : listing.aliases) paths.push_back({.path = alias.path, .first_path = alias.first_path});
     reader.plan_->merge_paths(reader.path_, paths);
   }
+};
+
+/// All that a tree saves: parameters, Saved members, and what save_state() adds.
+struct ModuleState {
+  static void save(const Module& root, const StateWriter& writer) {
+    const auto listing = Listing::of(root);
+    for (const auto& entry : listing->parameters) entry.parameter->save(writer.under(listing->path_of(entry)));
+    save_rest(*listing, writer);
+  }
+
+  static void load(Module& root, const StateReader& reader) {
+    const auto listing = Listing::of(root);
+    StateAccess::merge_paths(reader, *listing);
+    for (const auto& entry : listing->parameters) entry.parameter->load(reader.under(listing->path_of(entry)));
+    load_rest(*listing, reader);
+  }
+
+  /// All but the parameters.
+  TRAINKERN_DETAIL_COLD static void save_rest(const Listing& listing, const StateWriter& writer) {
+    for (const auto& entry : listing.states) entry.member->save(writer.under(entry.path));
+    for (const auto& entry : listing.modules) save_own(*entry.module, writer.under(entry.path));
+  }
+
+  static void load_rest(const Listing& listing, const StateReader& reader) {
+    for (const auto& entry : listing.states) entry.member->load(reader.under(entry.path));
+    for (const auto& entry : listing.modules) load_own(*entry.module, reader.under(entry.path));
+  }
+
+  static void save_own(const Module& module, StateWriter writer) { module.save_state(writer); }
+  static void load_own(Module& module, StateReader reader) { module.load_state(reader); }
 };
 
 }  // namespace trainkern::detail

@@ -13,7 +13,7 @@ namespace trainkern::detail {
 /// The tensors of one save.
 class OutgoingTensors final : public TensorSink {
  public:
-  void add(OutgoingTensor tensor) override { list.push_back(std::move(tensor)); }
+  void add(OutgoingTensor&& tensor) override { list.push_back(std::move(tensor)); }
 
   /// Its unit is a byte, so that a long row needs no piece of its own size.
   void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) override {

@@ -15,7 +15,6 @@
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/seed_generator.hpp"
 #include "trainkern/core/views.hpp"
-#include "trainkern/module/state/load_options.hpp"
 #include "trainkern/module/state/tensor.hpp"
 #include "trainkern/sparse/shards.hpp"
 #include "trainkern/tracking/structure.hpp"
@@ -40,16 +39,18 @@ class LoadPlan {
   virtual void on_commit(std::function<void()> change) = 0;
   virtual void read_on_commit(const TensorInfo& tensor, const StridedRows<void>& out) = 0;
 
+  // The rest is for files. State that goes back to where it came from has nothing to skip or to move.
+
   /// Claims all that lies under a path, and reads none of it.
-  virtual void pass_over(const std::string& path) = 0;
+  virtual void pass_over(const std::string& /*path*/) {}
   /// Whether this tensor is there, and is passed over for having another shape.
-  [[nodiscard]] virtual bool is_mismatched(const std::string& name, const Shape& shape) const = 0;
+  [[nodiscard]] virtual bool is_mismatched(const std::string& /*name*/, const Shape& /*shape*/) const { return false; }
   /// The same, and then it claims the tensor and reports it.
-  virtual bool skips(const std::string& name, const Shape& shape) = 0;
+  virtual bool skips(const std::string& /*name*/, const Shape& /*shape*/) { return false; }
   /// What the file has under a second path is from now on found under the first. Both lie under `root`.
-  virtual void merge_paths(const std::string& root, const std::vector<SecondPath>& paths) = 0;
+  virtual void merge_paths(const std::string& /*root*/, const std::vector<SecondPath>& /*paths*/) {}
   /// The same load, from the file of another rank of the set.
-  virtual LoadPlan& of_rank(int rank) = 0;
+  virtual LoadPlan& of_rank(int /*rank*/) { return *this; }
 
   Omissions omits;
   bool strict = true;
@@ -59,6 +60,11 @@ class LoadPlan {
  protected:
   ~LoadPlan() = default;
 };
+
+inline bool has_shape(const TensorInfo& tensor, const Shape& expected) {
+  const auto fits = [](Index wanted, Index size) { return wanted == any_size || wanted == size; };
+  return std::equal(expected.begin(), expected.end(), tensor.shape.begin(), tensor.shape.end(), fits);
+}
 
 /// Reads a whole tensor. Rows with gaps between them go through a piece on the stack, since a commit must not allocate.
 inline void read_strided(const TensorInfo& tensor, const StridedRows<void>& out) {

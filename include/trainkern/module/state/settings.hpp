@@ -2,6 +2,8 @@
 
 // Small values, such as options, that a load must check before it commits.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,7 +11,6 @@
 #include <type_traits>
 
 #include "trainkern/module/state/reader.hpp"
-#include "trainkern/module/state/text.hpp"
 #include "trainkern/module/state/writer.hpp"
 
 namespace trainkern::detail {
@@ -32,6 +33,22 @@ TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_v
 template <class T>
 void read_setting(const StateReader& reader, std::string_view name, std::optional<T>& value) {
   if (reader.contains(name)) read_setting(reader, name, value.emplace());
+}
+
+/// Text is a vector of bytes.
+inline void write_text(const StateWriter& writer, std::string_view name, const std::string& text) {
+  writer.write_rows<std::uint8_t>(name, {std::ssize(text)}, [text](Index first, Index count, std::uint8_t* out) {
+    std::copy_n(text.begin() + first, count, out);
+  });
+}
+
+/// Read now, not at the commit. It is empty if the file lacks it.
+inline std::string read_text(const StateReader& reader, std::string_view name) {
+  const auto stored = reader.find<std::uint8_t>(name, {any_size});
+  if (!stored) return {};
+  std::string text(static_cast<std::size_t>(stored->rows()), '\0');
+  stored->read_rows(0, stored->rows(), reinterpret_cast<std::uint8_t*>(text.data()));
+  return text;
 }
 
 /// The rule of a file that names none.

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/module/state/access.hpp"
 #include "trainkern/module/state/outgoing.hpp"
-#include "trainkern/module/state/tree.hpp"
 
 namespace trainkern::detail {
 
@@ -20,9 +20,7 @@ class StateSnapshot final : LoadPlan, TensorFile {
  public:
   explicit StateSnapshot(Module& root) : listing_(Listing::of(root)) {
     OutgoingTensors outgoing;
-    const StateWriter writer(outgoing);
-    for (const auto& entry : listing_->states) entry.member->save(writer.under(entry.path));
-    for (const auto& entry : listing_->modules) ModuleState::save_own(*entry.module, writer.under(entry.path));
+    ModuleState::save_rest(*listing_, StateWriter(outgoing));
     for (const OutgoingTensor& tensor : outgoing.list) {
       tensors_[tensor.name] =
           TensorInfo{.dtype = tensor.dtype, .shape = tensor.shape, .file = this, .number = data_.size()};
@@ -36,9 +34,7 @@ class StateSnapshot final : LoadPlan, TensorFile {
 
   void restore() {
     changes_.clear();
-    const StateReader reader(*this);
-    for (const auto& entry : listing_->states) entry.member->load(reader.under(entry.path));
-    for (const auto& entry : listing_->modules) ModuleState::load_own(*entry.module, reader.under(entry.path));
+    ModuleState::load_rest(*listing_, StateReader(*this));
     for (const auto& change : changes_) change();
   }
 
@@ -61,9 +57,7 @@ class StateSnapshot final : LoadPlan, TensorFile {
 
   const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) override {
     const TensorInfo& stored = tensor(name);
-    const auto fits = [](Index wanted, Index size) { return wanted == any_size || wanted == size; };
-    if (stored.dtype != dtype ||
-        !std::equal(shape.begin(), shape.end(), stored.shape.begin(), stored.shape.end(), fits))
+    if (stored.dtype != dtype || !has_shape(stored, shape))
       refuse(name, "is loaded with another type or shape than it was saved with");
     return &stored;
   }
@@ -74,13 +68,6 @@ class StateSnapshot final : LoadPlan, TensorFile {
   void read_on_commit(const TensorInfo& stored, const StridedRows<void>& out) override {
     on_commit([&stored, out] { read_strided(stored, out); });
   }
-
-  // The state goes back to where it came from, so nothing is skipped or moved.
-  void pass_over(const std::string& /*path*/) override {}
-  [[nodiscard]] bool is_mismatched(const std::string& /*name*/, const Shape& /*shape*/) const override { return false; }
-  bool skips(const std::string& /*name*/, const Shape& /*shape*/) override { return false; }
-  void merge_paths(const std::string& /*root*/, const std::vector<SecondPath>& /*paths*/) override {}
-  LoadPlan& of_rank(int /*rank*/) override { return *this; }
 
   std::shared_ptr<const Listing> listing_;
   TensorTable tensors_;

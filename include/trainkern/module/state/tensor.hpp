@@ -23,35 +23,13 @@ inline constexpr Index any_size = -1;
 
 namespace detail {
 
-enum class Dtype : std::uint8_t {
-  f16,
-  bf16,
-  f32,
-  f64,
-  boolean,
-  u8,
-  i8,
-  u16,
-  i16,
-  u32,
-  i32,
-  u64,
-  i64,
-  f8_e4m3,
-  f8_e5m2,
-  f8_e8m0,
-  f8_e4m3_fnuz,
-  f8_e5m2_fnuz,
-  f6_e2m3,
-  f6_e3m2,
-  f4,
-  c64
-};
+/// A place in `dtypes`. The types that follow these there are only passed over or copied.
+enum class Dtype : std::uint8_t { f16, bf16, f32, f64, boolean, u8, i8, u16, i16, u32, i32, u64, i64 };
 
 struct DtypeInfo {
   std::string_view name;  // as safetensors spells it
   Index bits;
-  Index bytes;  // 0 for the packed types, which are only passed over or copied
+  Index bytes;  // 0 for the packed types
 
   constexpr DtypeInfo(std::string_view its_name, Index its_bits)
       : name(its_name), bits(its_bits), bytes(its_bits / 8) {}

@@ -19,7 +19,7 @@ struct StateAccess;
 /// What a StateWriter hands its tensors to. Behind this interface, a program that never saves compiles none of a save.
 class TensorSink {
  public:
-  virtual void add(OutgoingTensor tensor) = 0;
+  virtual void add(OutgoingTensor&& tensor) = 0;
   /// The memory is read later.
   virtual void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) = 0;
   /// The memory has no gaps, and is copied now.

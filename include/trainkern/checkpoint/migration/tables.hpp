@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "trainkern/checkpoint/optimizers.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/optim/optimizer_state.hpp"
 
