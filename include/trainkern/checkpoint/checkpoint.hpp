@@ -20,39 +20,35 @@ namespace trainkern::detail {
 /// Only headers are read until verify_checksums().
 class Checkpoint {
  public:
-  /// For a manifest it opens nothing more: call open_rank().
+  /// For a manifest it opens nothing more: call of_rank().
   Checkpoint(std::string_view function, std::filesystem::path path)
       : function_(function), path_(std::move(path)), label_(file_label(function, path_)) {
     InputFile input(function, path_);
     if (holds_json(input)) {
       open_parts(read_index(input));
-    } else if (SafetensorsFile& file = files_.emplace_back(std::move(input)); Manifest::is_in(file)) {
+      return;
+    }
+    SafetensorsFile& file = files_.emplace_back(std::move(input));
+    metadata_ = file.metadata();
+    if (Manifest::is_in(file)) {
       set_ = Manifest::read(file);
-      metadata_ = file.metadata();
     } else {
       take_whole(file);
-      metadata_ = file.metadata();
     }
   }
 
-  /// For a set whose manifest has been read already.
-  Checkpoint(std::string_view function, std::filesystem::path path, const Manifest& set)
-      : function_(function), path_(std::move(path)), set_(set) {}
-
-  void open_rank(int rank) {
-    const Manifest& set = set_.value();
-    SafetensorsFile& file = files_.emplace_back(InputFile(function_, set.find_file(function_, path_, rank)));
+  /// One rank's file of the set whose manifest lies at `path`.
+  Checkpoint(std::string_view function, std::filesystem::path path, const Manifest& set, int rank)
+      : function_(function),
+        path_(std::move(path)),
+        set_(set),
+        place_(Shard{.rank = rank, .ranks = static_cast<int>(set.ranks)}) {
+    const SafetensorsFile& file = files_.emplace_back(InputFile(function_, set.find_file(function_, path_, rank)));
     if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
-    place_ = Shard{.rank = rank, .ranks = static_cast<int>(set.ranks)};
     take_whole(file);
   }
 
-  /// Another rank's file of the same set.
-  [[nodiscard]] Checkpoint of_rank(int rank) const {
-    Checkpoint other(function_, path_, set_.value());
-    other.open_rank(rank);
-    return other;
-  }
+  [[nodiscard]] Checkpoint of_rank(int rank) const { return {function_, path_, set_.value(), rank}; }
 
   void verify_checksums() {
     for (SafetensorsFile& file : files_) file.verify_checksum();

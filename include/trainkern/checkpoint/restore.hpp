@@ -235,7 +235,7 @@ void run_load(std::string_view function, const std::filesystem::path& path, cons
     const std::optional<Manifest> set = source.set();
     std::optional<Restore> restore;
     try {
-      if (set) source.open_rank(0);
+      if (set) source = source.of_rank(0);
       prepare(restore.emplace(std::move(source), options));
     } catch (const Error&) {
       if (set && attempt < most_load_attempts && set->was_replaced(path)) continue;

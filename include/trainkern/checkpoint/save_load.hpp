@@ -167,7 +167,7 @@ inline void load(const std::filesystem::path& path, detail::AsModel<Module> mode
 /// The tensors of what load() takes, sorted by name; for a set, those of rank 0. Otherwise as read_metadata.
 [[nodiscard]] inline std::vector<TensorDescription> read_tensors(const std::filesystem::path& path) {
   detail::Checkpoint source("read_tensors", path);
-  if (source.set()) source.open_rank(0);
+  if (source.set()) source = source.of_rank(0);
   std::vector<TensorDescription> listed;
   listed.reserve(source.tensors().size());
   for (const auto& [name, tensor] : source.tensors()) {

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -27,7 +26,7 @@ class AnyParameter;
 class SavedMember;
 
 /// All that a module reaches, depth first in declaration order, each thing once under its first path.
-class Listing final : public Contents {
+class Listing {
  public:
   struct ModuleEntry {
     std::string path;
@@ -67,8 +66,6 @@ class Listing final : public Contents {
     return trainables[entry.trainable].path;
   }
 
-  // Declared inline, or every file that includes this would compile it, as the class's key function.
-  inline void add_child(std::string& path, const AnyObject& child) override;
   void add_parameter(const std::string& path, AnyParameter& parameter);
 
   std::vector<ModuleEntry> modules;
@@ -83,25 +80,14 @@ class Listing final : public Contents {
   std::unordered_map<const void*, std::size_t> seen_;  // places among the modules or the trainables
 };
 
-/// A member of a Module, whose contents are always a Listing.
-class ModuleMember : public Member {
- protected:
-  using Member::Member;
-  ~ModuleMember() = default;
-
- private:
-  virtual void list_in(Listing& listing, const std::string& path) = 0;
-  void list(Contents& contents, std::string& path) final { list_in(static_cast<Listing&>(contents), path); }
-};
-
 /// A member that a checkpoint holds. The writer and the reader stand at its path.
-class SavedMember : public ModuleMember {
+class SavedMember : public Member {
  public:
   virtual void save(const StateWriter& writer) const = 0;
   virtual void load(const StateReader& reader) = 0;
 
  protected:
-  using ModuleMember::ModuleMember;
+  using Member::Member;
   ~SavedMember() = default;
 };
 

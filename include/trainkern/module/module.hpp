@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -196,10 +197,6 @@ inline std::shared_ptr<const Listing> Listing::of_whole(const Module& part) {
   return of(static_cast<const Module&>(*whole));
 }
 
-inline void Listing::add_child(std::string& path, const AnyObject& child) {
-  if (auto module = child.share<Module>()) add_module(path, std::move(module));
-}
-
 TRAINKERN_DETAIL_NOINLINE inline void Listing::add_module(std::string& path, std::shared_ptr<Module> module) {
   if (const auto [seen, is_new] = seen_.try_emplace(module.get(), modules.size()); !is_new) {
     aliases.push_back({.path = path, .first_path = modules[seen->second].path, .module = module.get()});
@@ -207,11 +204,15 @@ TRAINKERN_DETAIL_NOINLINE inline void Listing::add_module(std::string& path, std
   }
   const Module& owner = *module;
   modules.push_back({.path = path, .module = std::move(module)});
+  const std::function<void(const AnyObject&)> add_child = [&](const AnyObject& object) {
+    if (auto child = object.share<Module>()) add_module(path, std::move(child));
+  };
   const std::size_t length = path.size();
   for (Member* member = owner.first_member_; member != nullptr; member = member->next_) {
     if (length > 0 && !member->name_.empty()) path += '.';
     path += member->name_;
-    member->list(*this, path);
+    member->list_in(*this, path);
+    member->for_each_child(path, add_child);
     path.resize(length);
   }
 }

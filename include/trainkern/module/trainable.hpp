@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 #include "trainkern/module/gradient.hpp"
@@ -16,13 +18,23 @@ struct TrainableAccess;
 /// The callback of update_rows, for each type that arithmetic is done in.
 class RowVisitor {
  public:
-  virtual void visit(std::int64_t id, VectorView<float> weights, VectorView<const float> gradient) = 0;
-  virtual void visit(std::int64_t id, VectorView<double> weights, VectorView<const double> gradient) = 0;
+  template <class Update>
+  explicit RowVisitor(Update& update) {
+    constexpr bool takes_float = std::is_constructible_v<Callback<float>, std::reference_wrapper<Update>>;
+    constexpr bool takes_double = std::is_constructible_v<Callback<double>, std::reference_wrapper<Update>>;
+    static_assert(takes_float || takes_double, "update_rows calls update(id, weights, gradient), with two VectorViews");
+    if constexpr (takes_float) std::get<Callback<float>>(callbacks_) = std::ref(update);
+    if constexpr (takes_double) std::get<Callback<double>>(callbacks_) = std::ref(update);
+  }
 
   /// Visits a row of any storage type. 16-bit weights go through `staged`, and are rounded as a rule's `step` would.
   template <class T>
   void visit_stored(std::int64_t id, VectorView<T> weights, const Compute<T>* gradient, const RuleStep& step,
                     Buffer<Compute<T>>& staged) {
+    const auto& visit = std::get<Callback<Compute<T>>>(callbacks_);
+    if (!visit)
+      fail("Trainable::update_rows", "the update does not take rows of ",
+           std::is_same_v<T, double> ? "double" : "float");
     const VectorView<const Compute<T>> gradient_row(gradient, weights.size());
     if constexpr (SixteenBit<T>) {
       staged.resize_for_overwrite(weights.size());
@@ -34,38 +46,11 @@ class RowVisitor {
     }
   }
 
- protected:
-  ~RowVisitor() = default;
-};
-
-template <class Update>
-class RowVisitorFor final : public RowVisitor {
- public:
-  explicit RowVisitorFor(Update& update) : update_(update) {}
-
-  void visit(std::int64_t id, VectorView<float> weights, VectorView<const float> gradient) override {
-    call(id, weights, gradient);
-  }
-  void visit(std::int64_t id, VectorView<double> weights, VectorView<const double> gradient) override {
-    call(id, weights, gradient);
-  }
-
  private:
   template <class C>
-  static constexpr bool takes = std::is_invocable_v<Update&, std::int64_t, VectorView<C>, VectorView<const C>>;
-  static_assert(takes<float> || takes<double>, "update_rows calls update(id, weights, gradient), with two VectorViews");
+  using Callback = std::function<void(std::int64_t, VectorView<C>, VectorView<const C>)>;
 
-  template <class C>
-  void call(std::int64_t id, VectorView<C> weights, VectorView<const C> gradient) {
-    if constexpr (takes<C>) {
-      update_(id, weights, gradient);
-    } else {
-      fail("Trainable::update_rows", "the update does not take rows of ",
-           std::is_same_v<C, float> ? "float" : "double");
-    }
-  }
-
-  Update& update_;
+  std::tuple<Callback<float>, Callback<double>> callbacks_;
 };
 
 inline void check_no_other_optimizer(const Check& check, std::string_view path, const AnyGradient& gradient) {
@@ -111,7 +96,7 @@ class Trainable {
     detail::check_no_other_optimizer(check, "this weight", gradient);
     const detail::GradientRows rows = gradient.rows_for_step(check, "this weight", {});
     gradient.check_finite(check, rows);
-    detail::RowVisitorFor<std::remove_reference_t<Update>> visitor(update);
+    detail::RowVisitor visitor(update);
     visit_rows(rows, visitor);
     gradient.mark_used();
   }

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "trainkern/checkpoint/save_load.hpp"
 #include "trainkern/mpi/generations.hpp"
@@ -124,12 +123,10 @@ inline void load_sharded(const std::filesystem::path& path, detail::AsModel<Modu
     if (ranks.rank() == 0) set = Manifest::read(ranks.check.function.owner, path);
   };
   const auto prepare = [&] {
-    Checkpoint source(ranks.check.function.owner, path, set);
     const auto file_of = [&](int rank) {
       return Shard{.rank = rank, .ranks = own.ranks}.overlapping(static_cast<int>(set.ranks)).begin;
     };
-    source.open_rank(static_cast<int>(file_of(own.rank)));
-    restore.emplace(std::move(source), options);
+    restore.emplace(Checkpoint(ranks.check.function.owner, path, set, static_cast<int>(file_of(own.rank))), options);
     if (own.rank > 0 && file_of(own.rank - 1) == file_of(own.rank)) restore->fork_generators = own.rank;
     prepare_load(*restore, model, optimizer);
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -122,15 +123,13 @@ class Exchange {
     remove.counted_only = true;
     remove.slots(leaving);
 
-    std::string path;  // building it checks the keys, which only a Module needs
     auto add = leaf_walk([&]<class T>(const std::shared_ptr<T>& pointer) {
       if constexpr (std::is_base_of_v<MemberOwner, T>) {
         if (census_of(*pointer).listed()) note_class(*pointer);
       }
       change.add(AnyObject(pointer));
     });
-    add.path = ledger_->owner ? &path : nullptr;
-    add.function = function;
+    if (ledger_->owner) add.checks_keys_for = function;  // only a Module makes paths of them
     if (counted_) add.slots(entering);
     change.check();
   }
@@ -227,8 +226,8 @@ class Holder : public Member {
   auto& slots() { return HolderAccess::slots(static_cast<Self&>(*this)); }
   [[nodiscard]] std::size_t bytes() const override { return sizeof(Self); }
 
-  void list(Contents& contents, std::string& path) override {
-    auto walk = leaf_walk([&](const auto& pointer) { contents.add_child(path, AnyObject(pointer)); });
+  void for_each_child(std::string& path, const std::function<void(const AnyObject&)>& visit) override {
+    auto walk = leaf_walk([&](const auto& pointer) { visit(AnyObject(pointer)); });
     walk.path = &path;
     walk.slots(slots());
   }

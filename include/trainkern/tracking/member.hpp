@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -54,16 +55,6 @@ class NestedConstruction {
   }
 };
 
-/// What members list themselves in.
-class Contents {
- public:
-  /// Takes an object that a holder has at this path.
-  virtual void add_child(std::string& path, const AnyObject& child) = 0;
-
- protected:
-  ~Contents() = default;
-};
-
 /// A named part of an owner. It is on its owner's list for as long as both live.
 class Member {
  public:
@@ -88,7 +79,10 @@ class Member {
   friend class StraySearch;
   /// Its size, if it keeps a value or a module in its own bytes.
   [[nodiscard]] virtual std::size_t bytes() const { return sizeof(Member); }
-  virtual void list(Contents& contents, std::string& path) = 0;
+  /// A weight or a saved value adds itself to its owner's listing.
+  virtual void list_in(Listing& /*listing*/, const std::string& /*path*/) {}
+  /// A holder calls visit(object) for each that it has, with `path` extended to that object's.
+  virtual void for_each_child(std::string& /*path*/, const std::function<void(const AnyObject&)>& /*visit*/) {}
   void join_owner();
 
   MemberOwner* owner_ = nullptr;
@@ -251,7 +245,7 @@ class MemberOwner::Children final : public Ledger {
 
   void admit(std::string_view function, const AnyObject& object) override {
     auto* const child = object.get<MemberOwner>();
-    if (child == nullptr || owner == nullptr) return;
+    if (child == nullptr) return;
     const std::size_t levels_above = owner->climb([&](const MemberOwner& above) {
       if (&above == child) fail(function, "the module would hold itself, which is a cycle");
     });

@@ -130,9 +130,9 @@ void for_each_slot(Slots& slots, const Visit& visit) {
 template <class Visit>
 struct LeafWalk {
   Visit visit;
-  std::string* path = nullptr;  // if given, it holds the leaf's path during each visit
-  std::string_view function = {};
-  bool counted_only = false;  // skips what went into a holder under DoNotTrack
+  std::string* path = nullptr;            // if given, it holds the leaf's path during each visit
+  std::string_view checks_keys_for = {};  // if given, this function throws on a key that no path could have
+  bool counted_only = false;              // skips what went into a holder under DoNotTrack
 
   template <class Value>
   void operator()(const Value& value) {
@@ -178,9 +178,10 @@ struct LeafWalk {
   template <class Key, class Value>
   void below(const Key& key, const Value& value) {
     if constexpr (!std::is_null_pointer_v<Key>) {
+      if (!std::is_integral_v<Key> && !checks_keys_for.empty()) path_part(checks_keys_for, key);
       if (path) {
         const std::size_t length = path->size();
-        path->append(".").append(path_part(function, key));
+        path->append(".").append(path_part(checks_keys_for, key));
         (*this)(value);
         path->resize(length);
         return;

@@ -36,14 +36,14 @@ TRAINKERN_DETAIL_COLD inline std::uint64_t free_seed(const Listing& model, const
 
 /// A HashEmbedding and its gradient as a Trainable, which stands at its owner's path.
 template <class T, class Options>
-class HashWeight final : public ModuleMember, public KeyedWeight {
+class HashWeight final : public Member, public KeyedWeight {
   using C = Compute<T>;
   using Rule = RuleFor<Options>;
   using TableOptions = HashOptionsFor<Options>;
 
  public:
   HashWeight(Module& owner, Index cols, const TableOptions& options, const std::optional<Shard>& place)
-      : ModuleMember(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
+      : Member(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
     gradient.sparse();
     check_no_update_options({"HashEmbeddingLayer"}, rule_options_of(options));
     HashEmbeddingAccess::give_to_layer(table);

@@ -2,7 +2,6 @@
 
 // The library's own ways to the state of modules.
 
-#include <string>
 #include <string_view>
 #include <vector>
 
