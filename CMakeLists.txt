@@ -10,7 +10,7 @@ option(TRAINKERN_BUILD_BENCHMARKS "Define the benchmarks" ${PROJECT_IS_TOP_LEVEL
 option(TRAINKERN_BUILD_EXAMPLES "Define the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINKERN_INSTALL "Define the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINKERN_USE_PRECOMPILED "Link the tests and examples to trainkern::precompiled" ON)
-option(TRAINKERN_QUICK_EXAMPLES "Build the examples at -Og, to test them sooner" OFF)
+option(TRAINKERN_QUICK_EXAMPLES "Build the examples like the tests, to test them sooner" OFF)
 option(TRAINKERN_BUILD_CUDA "Define the tests, benchmarks and example that need nvcc" OFF)
 option(TRAINKERN_BENCH_ONEDNN "Define the benchmark of oneDNN 3" OFF)
 option(TRAINKERN_WERROR "Treat warnings in the tests, benchmarks and examples as errors" OFF)

@@ -14,10 +14,12 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
      AND CMAKE_CXX_FLAGS MATCHES "-march=|-mavx512")
     add_compile_options(-Wno-maybe-uninitialized)
   endif()
+  # GCC's garbage collector finds little to free in these files, and takes a seventh of the time to look.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=2000000>)
   # It comes first, so that a level in CMAKE_CXX_FLAGS wins.
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    # For the programs that test no kernel of the CPU: it takes less than half as long to compile.
-    if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+    # For code whose kernels are compiled elsewhere. -O0 is no sooner, since it emits three times as many functions.
+    if(TRAINKERN_USE_PRECOMPILED AND NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
       set(trainkern_quick_level -Og)
     endif()
     string(PREPEND CMAKE_CXX_FLAGS "-O2 ")

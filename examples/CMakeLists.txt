@@ -14,19 +14,21 @@ if(NOT TARGET trainkern::trainkern)
   enable_testing()
 endif()
 
-if(TRAINKERN_QUICK_EXAMPLES)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${trainkern_quick_level}>")
-endif()
-
 # An example that lacks a component leaves itself out.
 file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
 foreach(example IN LISTS examples)
   add_subdirectory(${example})
 
-  # Within trainkern's own build the examples share one copy of the kernels. The demo is built sooner on its own.
+  # Within trainkern's own build the examples share one copy of the kernels.
   cmake_path(GET example FILENAME name)
-  if(TARGET trainkern_kernels AND TARGET ${name} AND (TRAINKERN_QUICK_EXAMPLES OR NOT name STREQUAL "language_model"))
+  if(NOT TARGET trainkern_kernels OR NOT TARGET ${name})
+    continue()
+  endif()
+  # Those that compile kernels of their own are always fully optimised.
+  if(TRAINKERN_QUICK_EXAMPLES AND TARGET test_kernels AND NOT name MATCHES "cuda|embedding_bags|libtorch")
+    trainkern_build_like_a_test(${name})
+  elseif(NOT name STREQUAL "language_model")  # the demo is built sooner on its own
     target_link_libraries(${name} PRIVATE trainkern_kernels)
   endif()
 endforeach()

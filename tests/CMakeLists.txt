@@ -12,6 +12,7 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support
   PUBLIC trainkern::trainkern GTest::gtest_main Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
+target_compile_options(test_support PRIVATE ${trainkern_quick_level})
 set_source_files_properties(support/reference_case.cpp PROPERTIES
   COMPILE_DEFINITIONS KEPT_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases/data")
 
@@ -31,34 +32,56 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_definitions(test_disk_faults INTERFACE HAS_DISK_FAULTS)
 endif()
 
-# The kernels that the tests need beyond trainkern::precompiled, each compiled once for all the programs.
+# What the tests need beyond trainkern::precompiled, compiled once for all the programs.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 add_library(test_kernels STATIC ${kernel_sources})
-target_include_directories(test_kernels PRIVATE .)
-target_link_libraries(test_kernels PUBLIC trainkern_kernels)
+target_include_directories(test_kernels PUBLIC .)
+target_link_libraries(test_kernels PUBLIC trainkern_kernels PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(test_kernels PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Saving and loading need no full optimisation. Their one kernel is in crc.cpp, which the linker meets first.
+set_source_files_properties(kernels/checkpoint.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${trainkern_quick_level}")
+if(TRAINKERN_USE_PRECOMPILED)  # with its flags for MinGW and the sanitizers
+  target_compile_options(test_kernels PRIVATE $<TARGET_PROPERTY:trainkern_precompiled,COMPILE_OPTIONS>)
+endif()
+
+# All that share the precompiled header must have the same flags. Some of them need OpenMP, so all get it.
+add_library(test_flags INTERFACE)
+target_link_libraries(test_flags INTERFACE
+  test_kernels GTest::gtest nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:trainkern::openmp>)
+target_compile_definitions(test_flags INTERFACE EIGEN_DONT_PARALLELIZE)
+target_compile_options(test_flags INTERFACE ${trainkern_quick_level} $<$<PLATFORM_ID:Linux>:-pthread>)
 
 # What nearly every test includes, parsed once.
 add_library(test_header OBJECT support/shared_header.cpp)
-target_link_libraries(test_header PRIVATE test_support test_kernels $<TARGET_NAME_IF_EXISTS:trainkern::checkpoint>)
-target_compile_options(test_header PRIVATE ${trainkern_quick_level})
+target_link_libraries(test_header PRIVATE test_flags)
 target_precompile_headers(test_header PRIVATE support/shared_header.hpp)
+
+# Of an inline function the linker keeps the first copy that it meets, which should be the optimised one.
+if(trainkern_quick_level AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(test_flags INTERFACE
+    LINKER:--whole-archive $<TARGET_FILE:trainkern_precompiled> $<TARGET_FILE:test_kernels> LINKER:--no-whole-archive)
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=gold TRAINKERN_HAS_GOLD)
+  target_link_options(test_flags INTERFACE $<$<BOOL:${TRAINKERN_HAS_GOLD}>:-fuse-ld=gold>)
+endif()
+
+# Gives a program the shared header and kernels. Its own code gets the quick level.
+function(trainkern_build_like_a_test name)
+  target_link_libraries(${name} PRIVATE test_flags)
+  target_precompile_headers(${name} REUSE_FROM test_header)
+endfunction()
 
 add_custom_target(tests)
 
-# trainkern_add_test_program(name [OWN_HEADERS] sources...): the sources are compiled as one file, and without
-# optimisation, since their kernels come from test_kernels. OWN_HEADERS is for a program whose flags or macros would
-# change the shared header.
+# trainkern_add_test_program(name sources...): the sources are compiled as one file. List the kernels that they call
+# in kernels/, or those are tested without full optimisation.
 function(trainkern_add_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 program OWN_HEADERS "" "")
-  add_executable(${name} ${program_UNPARSED_ARGUMENTS})
+  add_executable(${name} ${ARGN})
   add_dependencies(tests ${name})
-  target_link_libraries(${name} PRIVATE test_support test_kernels)
-  target_compile_options(${name} PRIVATE ${trainkern_quick_level})
+  target_link_libraries(${name} PRIVATE test_support)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  if(NOT program_OWN_HEADERS)
-    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:trainkern::checkpoint>)
-    target_precompile_headers(${name} REUSE_FROM test_header)
-  endif()
+  trainkern_build_like_a_test(${name})
 endfunction()
 
 # The same for a program whose tests CTest runs one by one.

@@ -9,8 +9,9 @@ if(NOT TARGET CLI11::CLI11)
   return()
 endif()
 
-add_library(example_flags INTERFACE)
-target_link_libraries(example_flags INTERFACE example_common CLI11::CLI11)
+add_library(example_flags STATIC flags.cpp)
+target_link_libraries(example_flags PUBLIC example_common PRIVATE CLI11::CLI11)
+target_compile_options(example_flags PRIVATE ${trainkern_quick_level})
 
 add_library(example_trainer INTERFACE)
 target_link_libraries(example_trainer INTERFACE example_flags $<TARGET_NAME_IF_EXISTS:trainkern::openmp>)

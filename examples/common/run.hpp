@@ -28,10 +28,10 @@ struct RunOptions {
   std::uint64_t seed = 0;
   int threads = 1;
 
-  void add_to(CLI::App& flags) {
-    add_number(flags, "--epochs", epochs, "passes over the training data", 1, 1'000'000);
-    add_number(flags, "--seed", seed, "of all that is random", 0);
-    add_number(flags, "--threads", threads, "threads to use; the result is the same for any number", 1, 1024);
+  void add_to(Flags& flags) {
+    flags.add_number("--epochs", epochs, "passes over the training data", 1, 1'000'000);
+    flags.add_number("--seed", seed, "of all that is random", 0);
+    flags.add_number("--threads", threads, "threads to use; the result is the same for any number", 1, 1024);
   }
 
   /// Falls in a line from `peak` to zero over the whole run.
@@ -47,10 +47,10 @@ using DataFingerprints = std::map<std::string, std::string>;
 /// --save, --resume and --stop-after. A run that is stopped and resumed ends with the bits of one that is not.
 class Checkpoints {
  public:
-  explicit Checkpoints(CLI::App& flags) : flags_(flags) {
-    add_file(flags, "--save", save_path_, "write a checkpoint after every epoch");
-    add_file(flags, "--resume", resume_path_, "go on from a checkpoint, with its seed and number of epochs");
-    add_number(flags, "--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
+  explicit Checkpoints(Flags& flags) : flags_(flags) {
+    flags.add_file("--save", save_path_, "write a checkpoint after every epoch");
+    flags.add_file("--resume", resume_path_, "go on from a checkpoint, with its seed and number of epochs");
+    flags.add_number("--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
   }
 
   /// The flag of a number, a word or a switch that shapes the run. A resumed run takes it from the file, and refuses
@@ -93,12 +93,12 @@ class Checkpoints {
     }
     for (const auto& [flag, kept] : kept_) {
       const std::string value = saved.contains(key_of(flag)) ? saved[key_of(flag)] : kept.by_default;
-      if (given(flag) && value != kept.text())
+      if (flags_.given(flag) && value != kept.text())
         throw std::runtime_error(resume_path_ + " was trained with " +
                                  (value == "false" ? "no " + flag : flag + " " + value));
       kept.set(value);
     }
-    if (!given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
+    if (!flags_.given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
     first_epoch_ = std::stoi(saved["epochs_done"]);
     if (first_epoch_ > run.epochs)
       throw std::runtime_error(resume_path_ + " has had " + saved["epochs_done"] + " epochs, more than --epochs");
@@ -141,7 +141,7 @@ class Checkpoints {
   }
 #else
   void prepare(RunOptions& /*run*/, const std::string& /*data_path*/, const DataFingerprints& /*data*/) {
-    if (!given("--save") && !given("--resume")) return;
+    if (!flags_.given("--save") && !flags_.given("--resume")) return;
     throw std::runtime_error("--save and --resume need nlohmann/json, which was not found when this program was built");
   }
   void resume(const auto&... /*unused*/) const {}
@@ -156,7 +156,6 @@ class Checkpoints {
   };
 
   static std::string key_of(const std::string& flag) { return flag.substr(2); }
-  [[nodiscard]] bool given(const std::string& flag) const { return flags_.count(flag) > 0; }
 
   void check_save_path(const std::string& data_path) const {
     namespace fs = std::filesystem;
@@ -167,7 +166,7 @@ class Checkpoints {
       throw std::runtime_error("cannot save to " + save_path_ + ": it holds the data, which would be overwritten");
   }
 
-  const CLI::App& flags_;
+  const Flags& flags_;
   std::string save_path_, resume_path_;
   DataFingerprints data_;
   std::map<std::string, Kept> kept_;

@@ -58,10 +58,10 @@ struct Model : tk::Module {
 void run(int argc, char** argv) {
   int updates = 200;
   std::uint64_t seed = 0;
-  CLI::App flags("Trains a layer-normalised LSTM that is built on RnnMaskCache and matmul.");
-  example::add_number(flags, "--updates", updates, "batches to train on", 1);
-  example::add_number(flags, "--seed", seed, "of the weights, the data and the masks", 0);
-  if (!example::parse(flags, argc, argv)) return;
+  example::Flags flags("Trains a layer-normalised LSTM that is built on RnnMaskCache and matmul.");
+  flags.add_number("--updates", updates, "batches to train on", 1);
+  flags.add_number("--seed", seed, "of the weights, the data and the masks", 0);
+  if (!flags.parse(argc, argv)) return;
 
   example::Random random(seed);
   Model model{tk::SeedGenerator(seed)};

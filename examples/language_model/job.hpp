@@ -31,7 +31,7 @@ inline double evaluate(Model& model, const Streams& text, const tk::Context& con
 }
 
 class Job {
-  CLI::App flags_;
+  example::Flags flags_;
   std::string path_;
 
  public:
@@ -47,7 +47,7 @@ class Job {
   }
 
   /// False after --help.
-  bool parse(int argc, char** argv) { return example::parse(flags_, argc, argv); }
+  bool parse(int argc, char** argv) { return flags_.parse(argc, argv); }
 
   /// A resumed run takes its choices from the checkpoint here.
   Corpus read_corpus() {
@@ -84,11 +84,11 @@ class Job {
 
  private:
   /// They come before those of the checkpoints in the help.
-  CLI::App& with_own_flags() {
-    example::add_file(flags_, "--text", path_, "what to learn from (default: trainkern's own source and docs)");
-    flags_.add_flag("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
-    flags_.add_flag("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
-    flags_.add_flag("--bf16", choices.bf16, "run the LSTMs in bfloat16");
+  example::Flags& with_own_flags() {
+    flags_.add_file("--text", path_, "what to learn from (default: trainkern's own source and docs)");
+    flags_.add_switch("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
+    flags_.add_switch("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
+    flags_.add_switch("--bf16", choices.bf16, "run the LSTMs in bfloat16");
     run.add_to(flags_);
     return flags_;
   }

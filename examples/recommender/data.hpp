@@ -48,11 +48,10 @@ inline std::vector<Rating> generated_ratings() {
 struct DataOptions {
   std::string path, columns;
 
-  void add_to(CLI::App& flags) {
-    example::add_file(flags, "--ratings", path, "a table of user, item and rating (default: generated ratings)");
-    example::add_text(flags, "--columns", columns, "the table's columns, by name or by number from 1 (default: found)")
-        ->type_name("USER,ITEM,RATING")
-        ->needs("--ratings");
+  void add_to(example::Flags& flags) {
+    flags.add_file("--ratings", path, "a table of user, item and rating (default: generated ratings)");
+    flags.add_text("--columns", columns, "the table's columns, by name or by number from 1 (default: found)",
+                   {.shown_as = "USER,ITEM,RATING", .needs = "--ratings"});
   }
 };
 

@@ -46,13 +46,13 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
 void run_program(int argc, char** argv) {
   DataOptions data_options;
   example::RunOptions run{.epochs = default_epochs};
-  CLI::App flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
+  example::Flags flags("Trains a matrix factorisation on ratings, and tests it on every tenth of them.");
   data_options.add_to(flags);
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
   std::string optimizer;
   add_optimizer_flag(flags, checkpoints, optimizer);
-  if (!example::parse(flags, argc, argv)) return;
+  if (!flags.parse(argc, argv)) return;
 
   const auto executor = example::make_executor(run.threads);
   tk::Workspace workspace;

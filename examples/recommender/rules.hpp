@@ -28,15 +28,14 @@ struct WithSgd {
   static constexpr double peak_learning_rate = 10;
 };
 
-inline void add_optimizer_flag(CLI::App& flags, example::Checkpoints& checkpoints, std::string& name) {
+inline void add_optimizer_flag(example::Flags& flags, example::Checkpoints& checkpoints, std::string& name) {
   name = "adam";
   const auto is_known = [](const std::string& value) {
     const bool known = value == "adam" || value == "rowwise-adagrad" || value == "sgd";
     return known ? std::string() : "is '" + value + "', but must be adam, rowwise-adagrad or sgd";
   };
-  example::add_text(flags, "--optimizer", name, "adam (the default), rowwise-adagrad or sgd")
-      ->check(is_known)
-      ->type_name("RULE");
+  flags.add_text("--optimizer", name, "adam (the default), rowwise-adagrad or sgd",
+                 {.shown_as = "RULE", .check = is_known});
   checkpoints.keep("--optimizer", name);
 }
 

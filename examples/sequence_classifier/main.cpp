@@ -80,10 +80,10 @@ double accuracy(Classifier& model, example::Random& random) {
 void run(int argc, char** argv) {
   int updates = 300;
   std::uint64_t seed = 0;
-  CLI::App flags("Trains a bidirectional GRU on padded batches of generated sequences.");
-  example::add_number(flags, "--updates", updates, "batches to train on", 1);
-  example::add_number(flags, "--seed", seed, "of the weights, the data and the masks", 0);
-  if (!example::parse(flags, argc, argv)) return;
+  example::Flags flags("Trains a bidirectional GRU on padded batches of generated sequences.");
+  flags.add_number("--updates", updates, "batches to train on", 1);
+  flags.add_number("--seed", seed, "of the weights, the data and the masks", 0);
+  if (!flags.parse(argc, argv)) return;
 
   example::Random random(seed);
   Classifier model{tk::SeedGenerator(seed)};

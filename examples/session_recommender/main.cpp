@@ -21,18 +21,15 @@ struct Options {
   int sampled = 0;
   example::RunOptions run{.epochs = 10};
 
-  void add_to(CLI::App& flags) {
-    example::add_file(flags, "--ratings", path, "a table of user, item, rating and time (default: generated sessions)");
-    example::add_text(flags, "--columns", columns, "the table's columns, by name or by number from 1 (default: found)")
-        ->type_name("USER,ITEM,RATING[,TIME]")
-        ->needs("--ratings");
-    example::add_rate(flags, "--recurrent-dropout", gru.recurrent_dropout, "of the GRU's state (default 0)");
-    flags.add_flag("--shared-by-batch", gru.shared_by_batch, "that dropout takes the same units from all of a batch");
-    example::add_number(flags, "--sampled", sampled, "train against a batch's targets and N random items, not all", 1,
-                        10'000'000);
-    flags.add_option("--query", query, "items, oldest first, to answer with the top ten")
-        ->delimiter(',')
-        ->type_name("ID");
+  void add_to(example::Flags& flags) {
+    flags.add_file("--ratings", path, "a table of user, item, rating and time (default: generated sessions)");
+    flags.add_text("--columns", columns, "the table's columns, by name or by number from 1 (default: found)",
+                   {.shown_as = "USER,ITEM,RATING[,TIME]", .needs = "--ratings"});
+    flags.add_rate("--recurrent-dropout", gru.recurrent_dropout, "of the GRU's state (default 0)");
+    flags.add_switch("--shared-by-batch", gru.shared_by_batch, "that dropout takes the same units from all of a batch");
+    flags.add_number("--sampled", sampled, "train against a batch's targets and N random items, not all", 1,
+                     10'000'000);
+    flags.add_ids("--query", query, "items, oldest first, to answer with the top ten");
     run.add_to(flags);
   }
 };
@@ -68,13 +65,13 @@ void train(Model& model, const Dataset& data, const Options& options, const exam
 
 void run(int argc, char** argv) {
   Options options;
-  CLI::App flags("Trains a GRU to predict each user's next item, and tests it on the last five of each.");
+  example::Flags flags("Trains a GRU to predict each user's next item, and tests it on the last five of each.");
   options.add_to(flags);
   example::Checkpoints checkpoints(flags);
   checkpoints.keep("--recurrent-dropout", options.gru.recurrent_dropout);
   checkpoints.keep("--shared-by-batch", options.gru.shared_by_batch);
   checkpoints.keep("--sampled", options.sampled);
-  if (!example::parse(flags, argc, argv)) return;
+  if (!flags.parse(argc, argv)) return;
 
   const auto executor = example::make_executor(options.run.threads);
   tk::Workspace workspace;

@@ -88,7 +88,7 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
 void run_program(int argc, char** argv, const World& world) {
   DataOptions data_options;
   example::RunOptions run{.epochs = default_epochs};
-  CLI::App flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
+  example::Flags flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
   data_options.add_to(flags);
   run.add_to(flags);
   example::Checkpoints checkpoints(flags);
@@ -97,7 +97,7 @@ void run_program(int argc, char** argv, const World& world) {
 
   // A flag may be wrong, or a file missing, on one machine alone, and the others must not be left waiting.
   bool trains = false;
-  tk::run_together(world.comm, [&] { trains = example::parse(flags, argc, argv); });
+  tk::run_together(world.comm, [&] { trains = flags.parse(argc, argv); });
   world.agree_on("--help", trains);
   if (!trains) return;
 
@@ -109,8 +109,8 @@ void run_program(int argc, char** argv, const World& world) {
     data->prepare(checkpoints, run, data_options);
   });
   world.agree_on("the ratings", Dataset::fingerprint(data->training) + " " + Dataset::fingerprint(data->test));
-  world.agree_on("--save", flags.count("--save") > 0);
-  world.agree_on("--resume", flags.count("--resume") > 0);
+  world.agree_on("--save", flags.given("--save"));
+  world.agree_on("--resume", flags.given("--resume"));
   world.agree_on("the checkpoint to resume", checkpoints.first_epoch());
   world.agree_on("--optimizer", optimizer);
   world.agree_on("--seed", run.seed);

@@ -19,6 +19,7 @@ TEST_UPDATE(double, SgdRule, SlottedTables);
 TEST_UPDATE(double, SgdRule, KeyedSlots);
 TEST_UPDATE(Eigen::half, AdamRule, SlottedTables);
 TEST_UPDATE(Eigen::half, AdamRule, KeyedSlots);
+TEST_UPDATE(Eigen::bfloat16, SgdRule, SlottedTables);
 TEST_UPDATE(Eigen::bfloat16, AdamRule, SlottedTables);
 TEST_UPDATE(Eigen::bfloat16, AdamRule, KeyedSlots);
 TEST_UPDATE(Eigen::bfloat16, RowwiseAdagradRule, SlottedTables);
@@ -42,11 +43,18 @@ TEST_POOL(Eigen::bfloat16, Eigen::bfloat16, std::int32_t);
 TEST_DOT(float, float);
 TEST_DOT(double, double);
 TEST_DOT(Eigen::bfloat16, float);
+TEST_DOT(Eigen::bfloat16, Eigen::bfloat16);
 #undef TEST_DOT
 
 TEST_KERNEL(void add_bag_gradients(const Bags<double, std::int64_t>&, MatrixView<const double>, MatrixView<const Index>,
                                    Index, SparseGradient<double>&, const Context&));
 TEST_KERNEL(void gather_all(const KeyedWeights<Eigen::bfloat16>&, MatrixView<float>, const Context&));
+TEST_KERNEL(void gather_all(const KeyedWeights<Eigen::bfloat16>&, MatrixView<Eigen::bfloat16>, const Context&));
+TEST_KERNEL(void gather_all(const KeyedWeights<double>&, MatrixView<double>, const Context&));
+TEST_KERNEL(void gather_all(const NamedRows<Eigen::bfloat16, std::int32_t>&, MatrixView<float>, const Context&));
+TEST_KERNEL(void gather_all(const NamedRows<Eigen::bfloat16, std::int64_t>&, MatrixView<float>, const Context&));
+TEST_KERNEL(struct BagGradient<float>);
+TEST_KERNEL(double copy_bag_rows(MatrixView<const double>, std::span<const TableColumns<double>>, const Context&));
 TEST_KERNEL(double copy_bag_rows(MatrixView<const Eigen::bfloat16>, std::span<const TableColumns<float>>,
                                  const Context&));
 

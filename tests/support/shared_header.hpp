@@ -7,6 +7,8 @@
 #include <trainkern/checkpoint.hpp>
 #include <trainkern/trainkern.hpp>
 
+#include "kernels/checkpoint.hpp"
+#include "kernels/crc.hpp"
 #include "kernels/dropout.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/module.hpp"

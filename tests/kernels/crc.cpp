@@ -1,0 +1,2 @@
+#define BUILDS_TEST_KERNELS
+#include "kernels/crc.hpp"
