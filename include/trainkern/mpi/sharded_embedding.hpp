@@ -217,9 +217,7 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
     detail::for_each_share(context, merging(context), [&](detail::Share share) {
       C* const scratch = sums_.data() + share.task * 2 * this->cols();
-      detail::dispatch(context.isa, [&](auto target) {
-        sum_groups(target, grads, route_.groups(), share, route_.places().data(), merged, scratch);
-      });
+      detail::sum_groups_on(context.isa, grads, route_.groups(), share, route_.places().data(), merged, scratch);
     });
   }
 

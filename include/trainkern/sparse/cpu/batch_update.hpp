@@ -31,6 +31,12 @@ TRAINKERN_DETAIL_COLD void check_each_sum(const FiniteCheck& check, const Sparse
   }
 }
 
+template <class C>
+void sum_groups_on(Isa isa, MatrixView<const C> rows, IdGroups groups, Range range, const Index* places,
+                   MatrixView<C> sums, C* scratch) {
+  dispatch(isa, [&](auto target) { sum_groups(target, rows, groups, range, places, sums, scratch); });
+}
+
 /// The batch of one table with a row of `grads` for each id. It lives in the arena.
 template <class C>
 SparseBatch<C> allocate_batch(Arena& arena, MatrixView<const C> grads, bool unique_ids, const Context& context) {
