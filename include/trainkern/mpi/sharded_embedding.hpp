@@ -185,19 +185,20 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   /// The route's rows, with the first part filled. No shard takes a key until every shard has room for its own.
   MatrixView<T> serve(const detail::Ranks& ranks, bool insert, const Context& context) {
     const auto owned = route_.owned_keys();
-    const bool counts = insert && this->table().options().admit_after > 1;
+    HashEmbedding<T, Options>& table = this->table();
+    const bool counts = insert && table.options().admit_after > 1;
     const std::int64_t* const times = counts ? route_.send_repeats(ranks) : nullptr;
     detail::PlannedInserts planned;
     MatrixView<T> rows;
     ranks.together([&] {
       rows = make_rows<T>();
-      if (insert) planned = detail::HashEmbeddingAccess::plan(this->table(), ranks.check, owned, times, context);
+      if (insert) planned = table.plan_inserts(ranks.check, owned, table.admission(times), context);
     });
     const MatrixView<T> served(rows.data(), owned.size(), this->cols());
     if (insert) {
-      detail::HashEmbeddingAccess::insert_and_gather(this->table(), planned, served, context);
+      table.insert_and_gather(planned, served, context);
     } else {
-      this->table().lookup(owned, served, context);
+      table.lookup(owned, served, context);
     }
     return rows;
   }

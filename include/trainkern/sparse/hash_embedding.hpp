@@ -6,17 +6,33 @@
 #include <limits>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "trainkern/rules/rule_owner.hpp"
 #include "trainkern/sparse/cpu/typed_records.hpp"
-#include "trainkern/sparse/hash_plans.hpp"
+#include "trainkern/sparse/hash_inserts.hpp"
+#include "trainkern/sparse/hash_options.hpp"
 #include "trainkern/sparse/hash_rows.hpp"
 #include "trainkern/sparse/lookup.hpp"
 #include "trainkern/sparse/uniform.hpp"
 
 namespace trainkern {
+
+template <class T, class Options>
+class ShardedEmbedding;
+
 namespace detail {
+
+template <class T, class Options>
+class HashLoad;
+template <class T, class Options>
+class HashWeight;
+
+/// The scratch of a step.
+template <class C>
+struct PlannedStep {
+  SparseBatch<C> batch;
+  Index* guessed_rows = nullptr;
+};
 
 TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const SparseBatch<float>&,
                                                       const KeyedSlots<float>&, const Context&));
@@ -219,7 +235,10 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] Index bytes() const { return records_.bytes() + sightings_.bytes() + workspace_.bytes(); }
 
  private:
-  friend struct detail::HashEmbeddingAccess;
+  // A layer's optimizer, its checkpoint and its ranks each come between a plan, which can fail, and its commit.
+  friend class detail::HashWeight<T, Options>;
+  friend class detail::HashLoad<T, Options>;
+  friend class ShardedEmbedding<T, Options>;
   friend class detail::RuleOwner<HashEmbedding, Options>;
   friend Base;
   using Base::rule_;

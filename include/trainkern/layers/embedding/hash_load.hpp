@@ -73,8 +73,8 @@ class HashLoad {
   /// Should the file turn out to have changed, the table is left empty.
   void commit() {
     records().clear();
-    HashEmbeddingAccess::sightings(table_) = std::move(sightings_);
-    HashEmbeddingAccess::take_options(table_, options_);
+    table_.sightings_ = std::move(sightings_);
+    table_.take_options(options_);
     table_.set_step_count(step_count_);
     Index row = 0;
     for (std::size_t file = 0; file < rows_.size(); ++file) {
@@ -102,7 +102,7 @@ class HashLoad {
     std::optional<StoredTensor<std::int64_t>> counts = {}, last_touched = {};
   };
 
-  TypedRecords<T>& records() { return HashEmbeddingAccess::records(table_); }
+  TypedRecords<T>& records() { return table_.records_; }
 
   /// All but max_rows. A padding key or an admission that the file lacks stays the table's.
   bool read_settings(const StateReader& reader) {
@@ -156,7 +156,7 @@ class HashLoad {
   /// Those that the table keeps, unless the rule can do without and the file has none.
   [[nodiscard]] std::size_t slots_in(const StateReader& reader) const {
     if (Rule::kind.slots_are_optional && !reader.contains(Rule::kind.slot_names[0])) return 0;
-    return HashEmbeddingAccess::records(table_).slot_count();
+    return table_.records_.slot_count();
   }
 
   bool find_rows(const StateReader& reader) {

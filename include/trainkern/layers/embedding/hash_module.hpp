@@ -46,7 +46,7 @@ class HashWeight final : public Member, public KeyedWeight {
       : Member(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
     gradient.sparse();
     check_no_update_options({"HashEmbeddingLayer"}, rule_options_of(options));
-    HashEmbeddingAccess::give_to_layer(table);
+    table.belongs_to_layer_ = true;
   }
 
   [[nodiscard]] bool trainable() const override { return owner_.trainable(); }
@@ -56,9 +56,13 @@ class HashWeight final : public Member, public KeyedWeight {
     if (settled_seed()) return;
     TableOptions options = table.options();
     options.seed = free_seed(*Listing::of_whole(owner_), *this);
-    HashEmbeddingAccess::take_options(table, options);
+    if (options != table.options()) table.take_options(options);
     chosen_seed_ = options.seed;
     seed_is_final_ = final;
+  }
+
+  void save(const StateWriter& writer) const {
+    save_hash_table(table, table.records_, table.sightings_, shard.value_or(Shard{}), writer);
   }
 
   HashEmbedding<T, Options> table;
@@ -90,7 +94,7 @@ class HashWeight final : public Member, public KeyedWeight {
       if (row == no_row) continue;
       visitor.visit_stored(rows.ids[i], table.weights(row), static_cast<const C*>(rows.values) + i * table.cols(), step,
                            staged);
-      HashEmbeddingAccess::touch(table, row);
+      table.head(row)->last_touched = step.number;
     }
   }
 
@@ -98,14 +102,15 @@ class HashWeight final : public Member, public KeyedWeight {
                     const Context& context) override {
     const Rule& rule = *std::get<const Rule*>(any_rule);
     const FiniteCheck finite{.function = check.function, .path = path, .limit = gradient_limit<Rule, T>(step)};
-    planned_ = HashEmbeddingAccess::prepare_step(table, finite, rule, step, gradient.sparse(), context);
+    const SparseGradient<C>& rows = gradient.sparse();
+    planned_ = table.prepare_step(finite, rule, step, rows.ids(), rows.values(), /*unique_keys=*/true, context);
     if (rule.options().check_finite && !finite.passes(gradient.largest_on_any_rank))
       finite.refuse(gradient.largest_on_any_rank, " on another rank");
-    HashEmbeddingAccess::records(table).reserve_slots(Rule::kind, rule.slot_count());
+    table.records_.reserve_slots(Rule::kind, rule.slot_count());
   }
 
   void run_step(AnyRule rule, const Context& context) override {
-    HashEmbeddingAccess::run_step(table, *std::get<const Rule*>(rule), planned_, context);
+    table.run_step(*std::get<const Rule*>(rule), planned_, context);
   }
 
   const Module& owner_;
@@ -156,7 +161,7 @@ class HashModule : public Module, public LibraryLayer {
 
   [[nodiscard]] Shard shard() const { return weight_.shard.value_or(Shard{}); }
 
-  void save_state(StateWriter& writer) const override { save_hash_table(table(), shard(), writer); }
+  void save_state(StateWriter& writer) const override { weight_.save(writer); }
   void load_state(StateReader& reader) override {
     load_hash_table(weight_.table, weight_.shard, reader);
     reader.on_commit([this] { weight_.gradient.restore(GradientKind::none); });

@@ -15,9 +15,9 @@ namespace trainkern::detail {
 
 /// A shard says which it is, so that no load takes it for the whole table.
 template <class T, class Options>
-void save_hash_table(const HashEmbedding<T, Options>& table, const Shard& shard, const StateWriter& writer) {
+void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<T>& records, const Sightings& sightings,
+                     const Shard& shard, const StateWriter& writer) {
   using Rule = RuleFor<Options>;
-  const TypedRecords<T>& records = HashEmbeddingAccess::records(table);
   // part_of(head) points to one row's elements of a tensor.
   const auto write = [&]<class U>(std::string_view name, const Shape& shape, U /*element*/, auto part_of) {
     const Index width = row_size_of(shape);
@@ -56,7 +56,7 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const Shard& shard,
     if (options.admit_after > 1) {
       write_setting(writer, "options.admit_after", options.admit_after);
       write_setting<std::int64_t>(writer, "options.admission_bytes", options.admission_bytes);
-      writer.write("sightings", HashEmbeddingAccess::sightings(table).words());
+      writer.write("sightings", sightings.words());
     }
   }
   const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
@@ -69,6 +69,7 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const Shard& shard,
   write("last_touched", numbers, std::int64_t{}, [](RecordHead* head) { return &head->last_touched; });
 }
 
-TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const Shard&, const StateWriter&));
+TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const TypedRecords<float>&,
+                                                  const Sightings&, const Shard&, const StateWriter&));
 
 }  // namespace trainkern::detail
