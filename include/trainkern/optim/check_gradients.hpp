@@ -47,10 +47,12 @@ namespace detail {
 template <class Loss>
 class GradientChecker {
  public:
-  /// The loss must have run once, so that hash tables have its keys.
-  GradientChecker(Module& model, Loss& loss) : model_(model), loss_(loss), state_(model) {}
+  GradientChecker(Module& model, Loss& loss) : model_(model), loss_(loss), before_(model) {}
 
   GradientCheck run(const GradientCheckOptions& options) {
+    clear_grads(model_);
+    static_cast<void>(loss_());  // so that hash tables have its keys
+    start_.emplace(model_);
     const double first = evaluate(), second = evaluate();
     check_.that(first == second || std::isnan(first), "the loss is ", first, " and then ", second,
                 ", but must repeat: use one batch, take no step, and keep generators in Saved members of the model");
@@ -71,12 +73,21 @@ class GradientChecker {
     return worst;
   }
 
+  /// Also after a run that has thrown.
+  void put_back() {
+    for (const Weight& weight : weights_) weight.write({0, weight.values.size()}, weight.values.data());
+    before_.restore();
+    clear_grads(model_);
+  }
+
  private:
+  using Write = std::function<void(Range range, const double* elements)>;
+
   struct Weight {
     std::string path;
     Index cols;
     Buffer<double> values, gradient;
-    std::function<void(Index first, const std::vector<double>& elements)> write = {};
+    Write write;
     MatrixView<std::int64_t> keys = {};  // of a hash table
     double largest_gradient = 0;
 
@@ -89,16 +100,15 @@ class GradientChecker {
   /// What moving some elements up and down did to the loss, and what their gradients predict.
   struct Change {
     double measured = 0, predicted = 0, distance = 0;
-    double bend = 0;  // the second difference
-  };
+    double second_difference = 0;
 
-  struct Slope {
-    double value = 0;
-    double bend = 0;  // half the difference of the slopes on either side
+    [[nodiscard]] double slope() const { return measured / distance; }
+    /// Half the difference of the slopes on either side.
+    [[nodiscard]] double bend() const { return second_difference / distance; }
   };
 
   double evaluate() {
-    state_.restore();
+    start_->restore();
     clear_grads(model_);
     return static_cast<double>(loss_());
   }
@@ -107,37 +117,32 @@ class GradientChecker {
     model_.for_each_parameter([&](const std::string& path, auto& parameter) { add_parameter(path, parameter); });
     model_.for_each_trainable([&](const std::string& path, Trainable& weight) {
       if (dynamic_cast<AnyParameter*>(&weight) != nullptr) return;
-      const TensorInfo& rows = state_.tensor(join_path(path, "weights"));
-      with_real_type(rows.dtype, [&]<class T>(T) { add_hash_table(path, weight, state_.template values<T>(rows)); });
+      const TensorInfo& rows = start_->tensor(join_path(path, "weights"));
+      with_real_type(rows.dtype, [&]<class T>(T) { add_hash_table(path, weight, start_->template values<T>(rows)); });
     });
   }
 
   /// Null if it is frozen.
   template <class T>
-  Weight* add_weight(const std::string& path, bool trainable, MatrixView<const T> values) {
+  Weight* add_weight(const std::string& path, bool trainable, MatrixView<const T> values, const Write& write) {
     all_double_ = all_double_ && std::is_same_v<T, double>;
     if (!trainable) return nullptr;
     check_.that(FullPrecision<T>, path, " has 16 bits, too few for finite differences: make it float, or freeze it");
     const Buffer<double> zeros(values.size());
-    Weight& weight =
-        weights_.emplace_back(Weight{.path = path, .cols = values.cols(), .values = zeros, .gradient = zeros});
+    Weight& weight = weights_.emplace_back(
+        Weight{.path = path, .cols = values.cols(), .values = zeros, .gradient = zeros, .write = write});
     for (Index i = 0; i < values.size(); ++i) weight.values[i] = static_cast<Compute<T>>(values.data()[i]);
     return &weight;
   }
 
   template <class T>
-  static void store(T* out, const std::vector<double>& elements) {
-    for (const double element : elements) *out++ = static_cast<T>(static_cast<Compute<T>>(element));
-  }
-
-  template <class T>
   void add_parameter(const std::string& path, Parameter<T>& parameter) {
-    Weight* const weight = add_weight(path, parameter.trainable(), parameter.value());
-    if (weight == nullptr) return;
-    weight->write = [&parameter](Index first, const std::vector<double>& elements) {
+    const auto write = [&parameter](Range range, const double* elements) {
       const auto values = parameter.edit();
-      store(values.data() + first, elements);
+      convert_elements(elements, range.size(), values.data() + range.begin);
     };
+    Weight* const weight = add_weight(path, parameter.trainable(), parameter.value(), write);
+    if (weight == nullptr) return;
     const auto dense = std::as_const(parameter).grad();
     for (Index r = 0; r < dense.rows(); ++r) weight->add_gradient(r, dense.row(r));
     if (!parameter.has_sparse_grad()) return;
@@ -149,10 +154,12 @@ class GradientChecker {
   /// Its rows are moved in the snapshot, from which each evaluation starts.
   template <class T>
   void add_hash_table(const std::string& path, Trainable& table, MatrixView<T> rows) {
-    Weight* const weight = add_weight<T>(path, table.trainable(), rows);
+    const auto write = [rows](Range range, const double* elements) {
+      convert_elements(elements, range.size(), rows.data() + range.begin);
+    };
+    Weight* const weight = add_weight<T>(path, table.trainable(), rows, write);
     if (weight == nullptr) return;
-    weight->write = [rows](Index first, const std::vector<double>& elements) { store(rows.data() + first, elements); };
-    weight->keys = state_.template values<std::int64_t>(state_.tensor(join_path(path, "keys")));
+    weight->keys = start_->template values<std::int64_t>(start_->tensor(join_path(path, "keys")));
     std::unordered_map<std::int64_t, Index> row_of;
     for (Index r = 0; r < rows.rows(); ++r) row_of[weight->keys(r, 0)] = r;
     const auto& sparse = static_cast<const Gradient<Compute<T>>&>(TrainableAccess::gradient(table)).sparse();
@@ -212,37 +219,27 @@ class GradientChecker {
 
   /// A central difference. The elements move by unequal amounts, so that their errors do not cancel.
   Change move(const Weight& weight, Range range, double step, bool only_without_gradient = false) {
-    const std::vector<double> original(weight.values.data() + range.begin, weight.values.data() + range.end);
-    std::vector<double> moved = original;
+    const double* const original = weight.values.data() + range.begin;
+    std::vector<double> moved(original, original + range.size());
     Change change;
-    try {
-      for (const double sign : {1.0, -1.0}) {
-        for (Index i = range.begin; i < range.end; ++i) {
-          const double value = weight.values[i];
-          if (!std::isfinite(value) || (only_without_gradient && weight.gradient[i] != 0)) continue;
-          const double share = range.size() == 1 ? 1 : 2 * unit_interval(low_word(hash_key(i))) - 1;
-          const double exact = value + sign * share * step * std::max(1.0, std::abs(value));
-          const double rounded = all_double_ ? exact : static_cast<float>(exact);
-          moved.data()[i - range.begin] = rounded;
-          change.distance += sign * (rounded - value);
-          change.predicted += sign * (rounded - value) * weight.gradient[i];
-        }
-        weight.write(range.begin, moved);
-        const double loss = evaluate();
-        change.measured += sign * loss;
-        change.bend += loss - unmoved_loss_;
+    for (const double sign : {1.0, -1.0}) {
+      for (Index i = range.begin; i < range.end; ++i) {
+        const double value = weight.values[i];
+        if (!std::isfinite(value) || (only_without_gradient && weight.gradient[i] != 0)) continue;
+        const double share = range.size() == 1 ? 1 : 2 * unit_interval(low_word(hash_key(i))) - 1;
+        const double exact = value + sign * share * step * std::max(1.0, std::abs(value));
+        const double rounded = all_double_ ? exact : static_cast<float>(exact);
+        moved.data()[i - range.begin] = rounded;
+        change.distance += sign * (rounded - value);
+        change.predicted += sign * (rounded - value) * weight.gradient[i];
       }
-    } catch (...) {
-      weight.write(range.begin, original);
-      throw;
+      weight.write(range, moved.data());
+      const double loss = evaluate();
+      change.measured += sign * loss;
+      change.second_difference += loss - unmoved_loss_;
     }
-    weight.write(range.begin, original);
+    weight.write(range, original);
     return change;
-  }
-
-  Slope slope_at(const Weight& weight, Index element, double step) {
-    const Change change = move(weight, {element, element + 1}, step);
-    return Slope{.value = change.measured / change.distance, .bend = change.bend / change.distance};
   }
 
   /// If the first step fails, shorter ones stay clear of bends and kinks. The last is the shortest that still resolves
@@ -252,25 +249,26 @@ class GradientChecker {
     // Gradients below this floor are lost in the rounding of the loss, or beside the others of their weight.
     const double resolution = noise_ / (step_ * std::max(1.0, std::abs(weight.values[element])));
     const double floor = resolution / tolerance_ + weight.largest_gradient / 100 + Limits<double>::smallest_normal;
-    const auto scale_with = [&](const Slope& slope) {
-      return std::max(std::abs(analytic), std::abs(slope.value)) + floor;
+    const auto scale_with = [&](const Change& change) {
+      return std::max(std::abs(analytic), std::abs(change.slope())) + floor;
     };
 
+    const Range one{element, element + 1};
     const bool is_masked = std::isinf(weight.values[element]);
-    Slope slope = is_masked ? Slope{} : slope_at(weight, element, step_);
-    double error = std::abs(analytic - slope.value) / scale_with(slope);
+    Change change = is_masked ? Change{.distance = 1} : move(weight, one, step_);
+    double error = std::abs(analytic - change.slope()) / scale_with(change);
     double doubt = 0;
     for (const double share : {0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-10, 0x1p-12}) {
       if (error <= tolerance_) break;
-      const Slope longer = std::exchange(slope, slope_at(weight, element, share * step_));
-      const double kink = 2 * std::abs(slope.bend - longer.bend / 4);  // a smooth bend shrinks with the step
-      doubt = std::abs(slope.value - longer.value) + kink;
-      error = std::abs(analytic - slope.value) / scale_with(slope);
-      if (resolution / share > tolerance_ * scale_with(slope)) break;
+      const Change longer = std::exchange(change, move(weight, one, share * step_));
+      const double kink = 2 * std::abs(change.bend() - longer.bend() / 4);  // a smooth bend shrinks with the step
+      doubt = std::abs(change.slope() - longer.slope()) + kink;
+      error = std::abs(analytic - change.slope()) / scale_with(change);
+      if (resolution / share > tolerance_ * scale_with(change)) break;
     }
     // The limit keeps a loss that is rough everywhere from excusing every gradient.
     const double excused = std::min(doubt, weight.largest_gradient / 4);
-    if (error > tolerance_) error = std::max(error - excused / scale_with(slope), 0.0);
+    if (error > tolerance_) error = std::max(error - excused / scale_with(change), 0.0);
 
     const Index row = element / weight.cols;
     return GradientCheck{.passed = error <= tolerance_,
@@ -278,14 +276,15 @@ class GradientChecker {
                          .row = weight.keys.given() ? weight.keys(row, 0) : row,
                          .col = element % weight.cols,
                          .analytic = analytic,
-                         .numeric = slope.value,
+                         .numeric = change.slope(),
                          .error = std::isnan(error) ? Limits<double>::infinity : error};
   }
 
   Check check_{"check_gradients"};
   Module& model_;
   Loss& loss_;
-  StateSnapshot<std::void_t<Loss>> state_;
+  StateSnapshot<std::void_t<Loss>> before_;
+  std::optional<StateSnapshot<std::void_t<Loss>>> start_;  // of each evaluation
   std::vector<Weight> weights_;
   bool all_double_ = !std::is_same_v<std::invoke_result_t<Loss&>, float>;
   double step_ = 0, tolerance_ = 0, unmoved_loss_ = 0, noise_ = 0;
@@ -309,19 +308,13 @@ template <class Loss>
   for (const auto& [path, weight, parameter, table] : detail::Listing::of(model)->trainables)
     check.that(table == nullptr || !table->is_shard(), path, " is sharded: check the model with a whole table");
 
-  detail::StateSnapshot<std::void_t<Loss>> before(model);
-  const auto put_back = [&] {
-    before.restore();
-    clear_grads(model);
-  };
+  detail::GradientChecker<std::remove_reference_t<Loss>> checker(model, loss);
   try {
-    clear_grads(model);
-    static_cast<void>(loss());
-    GradientCheck result = detail::GradientChecker<std::remove_reference_t<Loss>>(model, loss).run(options);
-    put_back();
+    GradientCheck result = checker.run(options);
+    checker.put_back();
     return result;
   } catch (...) {
-    put_back();
+    checker.put_back();
     throw;
   }
 }
