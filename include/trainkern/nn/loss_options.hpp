@@ -48,8 +48,8 @@ inline void check_target_count(const Check& check, const IdVector& targets, Inde
   check.that(targets.size() == rows, "targets has ", targets.size(), " elements, but there are ", rows, " rows");
 }
 
-template <class Number>
-[[noreturn]] void refuse_target(const Check& check, Index row, std::int64_t target, Index classes, Number ignored) {
+[[noreturn]] inline void refuse_target(const Check& check, Index row, std::int64_t target, Index classes,
+                                       std::int64_t ignored) {
   fail(check.function, "targets[", row, "] is ", target, ", but must be ", ignored, " or one of ", classes,
        " classes; to ignore it, name it as ignore_index");
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
+#include <cstdint>
 #include <utility>
 
 #include "trainkern/sparse/cpu/lookup.hpp"
@@ -51,15 +51,15 @@ void check_d_weights(const Check& check, const Bags<C, Id, Offset>& bags, Vector
   bags.check_apart(check, {{"d_weights", d_weights}});
 }
 
-/// Checks d_out against the table and the gradient.
-template <class T, class D, class Id, class Offset, class Gradient>
-void check_d_out(const Check& check, MatrixView<const T> table, const Bags<Compute<T>, Id, Offset>& bags,
-                 MatrixView<const D> d_out, const Gradient& d_table) {
+/// Checks d_out against the table, and against the values and the ids that its gradient has so far.
+template <class T, class D, class C, class Id, class Offset>
+void check_d_out(const Check& check, MatrixView<const T> table, const Bags<C, Id, Offset>& bags,
+                 MatrixView<const D> d_out, MatrixView<C> d_table, VectorView<const std::int64_t> d_table_ids) {
   assert_lookup_types<T, D>();
   check.required("d_out", d_out, bags.size(), table.cols());
   check.that(d_table.cols() == table.cols(), "d_table has ", d_table.cols(), " columns, but table has ", table.cols());
-  check.apart({{"d_table", d_table.values()}}, {{"d_out", d_out}});
-  bags.check_apart(check, {{"d_table", d_table.values()}, {"d_table", d_table.ids()}});
+  check.apart({{"d_table", d_table}}, {{"d_out", d_out}});
+  bags.check_apart(check, {{"d_table", d_table}, {"d_table", d_table_ids}});
 }
 
 /// gather_backward, where `padding_row` gets no gradient.
@@ -69,7 +69,7 @@ void run_gather_backward(MatrixView<const T> table, VectorView<const Id> ids, In
   const Check check{"gather_backward"};
   checked_rows(check, table, ids, context);
   const Bags<Compute<T>, Id> bags{.ids = ids, .padding_row = padding_row};
-  check_d_out(check, table, bags, d_out, d_table);
+  check_d_out(check, table, bags, d_out, d_table.values(), d_table.ids());
   add_bag_gradients(bags, d_out, {}, table.rows(), d_table, context);
 }
 
@@ -137,7 +137,7 @@ void pooled_lookup_backward(const Table& table, const Ids& ids, const Offsets& o
   detail::check_d_weights(check, bags, options.d_weights);
   check.apart({{"d_weights", options.d_weights}},
               {{"table", rows.table}, {"d_out", from}, {"d_table", d_table.values()}});
-  detail::check_d_out(check, rows.table, bags, from, d_table);
+  detail::check_d_out(check, rows.table, bags, from, d_table.values(), d_table.ids());
 
   MatrixView<Index> winners;
   Workspace own;

@@ -76,20 +76,6 @@ void copy_matrix(const Call& call, MatrixView<const std::type_identity_t<T>> fro
 }
 
 template <class T>
-void upload_matrix(const Call& call, MatrixView<const std::type_identity_t<T>> from, MatrixView<T> to) {
-  check_not_capturing(call.check, call.context.stream);
-  copy_matrix(call, from, to, cudaMemcpyHostToDevice);
-  wait_for(call.check, call.context.stream);
-}
-
-template <class T>
-void download_matrix(Call& call, MatrixView<const std::type_identity_t<T>> from, MatrixView<T> to) {
-  call.synchronize();
-  copy_matrix(call, from, to, cudaMemcpyDeviceToHost);
-  wait_for(call.check, call.context.stream);
-}
-
-template <class T>
 void zero_matrix(const Call& call, MatrixView<T> matrix) {
   if (matrix.row_stride() == matrix.cols()) return call.fill_bytes(matrix.data(), 0, matrix.size() * size_of<T>);
   const auto bytes = [](Index count) { return static_cast<std::size_t>(count) * sizeof(T); };
@@ -132,9 +118,12 @@ class Vector : public detail::gpu::Owning<VectorView<T>, T> {
 template <class Host, class View>
 void upload(const Host& from, const View& to, const Context& context = {}) {
   using namespace detail::gpu;
+  const Call call("cuda::upload", context);
   const auto on_device = as_matrix(unwrap(to));
-  upload_matrix(Call("cuda::upload", context), host_side<const detail::ScalarOf<decltype(on_device)>>(to, from),
-                on_device);
+  const auto on_host = host_side<const detail::ScalarOf<decltype(on_device)>>(to, from);
+  check_not_capturing(call.check, context.stream);
+  copy_matrix(call, on_host, on_device, cudaMemcpyHostToDevice);
+  wait_for(call.check, context.stream);
 }
 
 /// The other way. It first calls synchronize, and throws what that does, so no stopped call goes unnoticed.
@@ -144,7 +133,10 @@ void download(const View& from, Host&& to, const Context& context = {}) {
   static_assert(!detail::OwningTemporary<Host>, "this temporary would be gone before anyone could read it");
   Call call("cuda::download", context);
   const auto on_device = as_matrix(unwrap(from));
-  download_matrix(call, on_device, host_side<detail::ScalarOf<decltype(on_device)>>(from, to));
+  const auto on_host = host_side<detail::ScalarOf<decltype(on_device)>>(from, to);
+  call.synchronize();
+  copy_matrix(call, on_device, on_host, cudaMemcpyDeviceToHost);
+  wait_for(call.check, context.stream);
 }
 
 /// Copies between two views of the device, without waiting. Throws Error if the shapes differ or the views overlap.

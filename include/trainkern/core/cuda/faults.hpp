@@ -16,6 +16,7 @@ struct Finding {
   std::int64_t integer = 0;
   double real = 0;
   Index limit = 0;
+  std::int64_t exempt = 0;
 };
 
 /// Throws the Error for a finding.
@@ -71,16 +72,18 @@ struct CheckElement {
   }
 };
 
-/// A Test that each of some integers lies in [low, high]. `limit` goes into the Finding.
+/// A Test that each of some integers lies in [0, limit), or is `exempt`.
 template <class Integers>
-struct IntegersWithin {
+struct IntegersBelow {
   Integers values;
-  std::int64_t low = 0, high = 0;
-  Index limit = 0;
+  Index limit;
+  std::int64_t exempt;
 
-  [[nodiscard]] __device__ bool passes(Index i) const { return values[i] >= low && values[i] <= high; }
+  [[nodiscard]] __device__ bool passes(Index i) const {
+    return values[i] == exempt || (values[i] >= 0 && values[i] < limit);
+  }
   [[nodiscard]] __device__ Finding finding_at(Index i) const {
-    return {.position = i, .integer = values[i], .limit = limit};
+    return {.position = i, .integer = values[i], .limit = limit, .exempt = exempt};
   }
 };
 

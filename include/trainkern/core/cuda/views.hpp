@@ -1,6 +1,7 @@
 #pragma once
 
-// Views of device memory. Each wraps the host's view of the same name, which is what the checks and the kernels take.
+// Views of device memory. Each wraps the host's view of the same name. unwrap() gives that to the checks, and to the
+// kernels, which alone may touch its elements.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -23,6 +24,11 @@ using Element =
 template <class T>
 using Scalar = std::remove_const_t<Element<T>>;
 
+template <class T>
+Element<T>* elements_at(T* data) {
+  return reinterpret_cast<Element<T>*>(data);
+}
+
 /// From gains its const.
 template <class From, class To>
 concept GainsConst = std::same_as<const From, To> && !std::same_as<From, To>;
@@ -36,18 +42,18 @@ template <class T>
 class VectorView {
  public:
   VectorView() = default;
-  VectorView(T* data, Index size) : view_(data, size) {}
+  VectorView(T* data, Index size) : view_(detail::gpu::elements_at(data), size) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  VectorView(const VectorView<Mutable>& other) : view_(other.view_) {}
+  VectorView(const VectorView<Mutable>& other) : view_(unwrap(other)) {}
 
   [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
   [[nodiscard]] Index size() const { return view_.size(); }
 
  private:
-  template <class>
-  friend class VectorView;
-  trainkern::VectorView<T> view_;
+  using Host = trainkern::VectorView<detail::gpu::Element<T>>;
+  friend Host unwrap(const VectorView& view) { return view.view_; }
+  Host view_;
 };
 
 /// rows x cols elements of device memory that the caller owns. Otherwise as the host's.
@@ -55,25 +61,26 @@ template <class T>
 class MatrixView {
  public:
   MatrixView() = default;
-  MatrixView(T* data, Index rows, Index cols) : view_(data, rows, cols) {}
-  MatrixView(T* data, Index rows, Index cols, Index row_stride) : view_(data, rows, cols, row_stride) {}
+  MatrixView(T* data, Index rows, Index cols) : view_(detail::gpu::elements_at(data), rows, cols) {}
+  MatrixView(T* data, Index rows, Index cols, Index row_stride)
+      : view_(detail::gpu::elements_at(data), rows, cols, row_stride) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  MatrixView(const MatrixView<Mutable>& other) : view_(other.view_) {}
+  MatrixView(const MatrixView<Mutable>& other) : view_(unwrap(other)) {}
 
   [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
   [[nodiscard]] Index rows() const { return view_.rows(); }
   [[nodiscard]] Index cols() const { return view_.cols(); }
   [[nodiscard]] Index row_stride() const { return view_.row_stride(); }
   [[nodiscard]] Index size() const { return view_.size(); }
 
   /// The index is not checked.
-  [[nodiscard]] VectorView<T> row(Index r) const { return {detail::row_data(view_, r), cols()}; }
+  [[nodiscard]] VectorView<T> row(Index r) const { return {data() + r * row_stride(), cols()}; }
 
  private:
-  template <class>
-  friend class MatrixView;
-  trainkern::MatrixView<T> view_;
+  using Host = trainkern::MatrixView<detail::gpu::Element<T>>;
+  friend Host unwrap(const MatrixView& view) { return view.view_; }
+  Host view_;
 };
 
 /// steps x batch x features elements of device memory that the caller owns. Otherwise as the host's.
@@ -82,12 +89,12 @@ class SequenceView {
  public:
   SequenceView() = default;
   SequenceView(T* data, Index steps, Index batch, Index features, Index step_stride, Index batch_stride)
-      : view_(data, steps, batch, features, step_stride, batch_stride) {}
+      : view_(detail::gpu::elements_at(data), steps, batch, features, step_stride, batch_stride) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  SequenceView(const SequenceView<Mutable>& other) : view_(other.view_) {}
+  SequenceView(const SequenceView<Mutable>& other) : view_(unwrap(other)) {}
 
   [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return view_.data(); }
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
   [[nodiscard]] Index steps() const { return view_.steps(); }
   [[nodiscard]] Index batch() const { return view_.batch(); }
   [[nodiscard]] Index features() const { return view_.features(); }
@@ -95,39 +102,14 @@ class SequenceView {
   [[nodiscard]] Index batch_stride() const { return view_.batch_stride(); }
 
  private:
-  template <class>
-  friend class SequenceView;
-  trainkern::SequenceView<T> view_;
+  using Host = trainkern::SequenceView<detail::gpu::Element<T>>;
+  friend Host unwrap(const SequenceView& view) { return view.view_; }
+  Host view_;
 };
 
 }  // namespace cuda
 
 namespace detail::gpu {
-
-// The host's views over device addresses, whose elements only kernels may touch.
-
-template <class T>
-VectorView<Element<T>> unwrap(const cuda::VectorView<T>& view) {
-  if (!view.given()) return {};
-  return {reinterpret_cast<Element<T>*>(view.data()), view.size()};
-}
-
-template <class T>
-MatrixView<Element<T>> unwrap(const cuda::MatrixView<T>& view) {
-  if (!view.given()) return {};
-  return {reinterpret_cast<Element<T>*>(view.data()), view.rows(), view.cols(), view.row_stride()};
-}
-
-template <class T>
-SequenceView<Element<T>> unwrap(const cuda::SequenceView<T>& view) {
-  if (!view.given()) return {};
-  return {reinterpret_cast<Element<T>*>(view.data()),
-          view.steps(),
-          view.batch(),
-          view.features(),
-          view.step_stride(),
-          view.batch_stride()};
-}
 
 template <template <class> class View, class T>
 auto input(const View<T>& view) {

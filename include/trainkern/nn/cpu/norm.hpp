@@ -11,7 +11,7 @@
 
 #include "trainkern/dropout/cpu/passes.hpp"
 #include "trainkern/nn/cpu/rows.hpp"
-#include "trainkern/nn/norm_checks.hpp"
+#include "trainkern/nn/norm_arguments.hpp"
 
 namespace trainkern::detail {
 

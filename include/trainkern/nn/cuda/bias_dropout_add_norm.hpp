@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "trainkern/dropout/cuda/bias_dropout_add.hpp"
-#include "trainkern/nn/norm_checks.hpp"
+#include "trainkern/nn/norm_arguments.hpp"
 
 namespace trainkern::detail::gpu {
 

@@ -13,20 +13,6 @@
 namespace trainkern {
 namespace detail::gpu {
 
-/// The Test of the targets.
-struct TargetsInRange {
-  IdVector targets;
-  std::int64_t ignored;
-  Index classes;
-
-  [[nodiscard]] __device__ bool passes(Index r) const {
-    return targets[r] == ignored || (targets[r] >= 0 && targets[r] < classes);
-  }
-  [[nodiscard]] __device__ Finding finding_at(Index r) const {
-    return Finding{.position = r, .integer = targets[r], .real = static_cast<double>(ignored), .limit = classes};
-  }
-};
-
 /// One block.
 struct CountTargets {
   IdVector targets;
@@ -171,9 +157,9 @@ void softmax_cross_entropy(MatrixView<T> logits, VectorView<Target> targets, Mat
     if (!options.row_losses.given()) row_losses = arena.take<double>(rows);
   });
 
-  const TargetsInRange in_range{.targets = ids, .ignored = ignored, .classes = classes};
+  const IntegersBelow<IdVector> in_range{.values = ids, .limit = classes, .exempt = ignored};
   call.check_each(rows, in_range, [](const Check& check, const Finding& bad) {
-    refuse_target(check, bad.position, bad.integer, bad.limit, bad.real);
+    refuse_target(check, bad.position, bad.integer, bad.limit, bad.exempt);
   });
   call.for_teams(
       1, block_threads,

@@ -2,7 +2,6 @@
 
 // Clipping by the norm of all gradients, which never leaves the device.
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>

@@ -26,8 +26,8 @@ struct SlotTransfer {
     const Slots* const slots = step_count > 0 ? &state->slots : nullptr;
     device.set_step_count(step_count, context);
     if (slots != nullptr) {
-      gpu::upload_matrix(call, slots->view<const float>(AdamRule::momentum), gpu::unwrap(device.momentum()));
-      gpu::upload_matrix(call, slots->view<const float>(AdamRule::velocity), gpu::unwrap(device.velocity()));
+      cuda::upload(slots->view<const float>(AdamRule::momentum), device.momentum(), context);
+      cuda::upload(slots->view<const float>(AdamRule::velocity), device.velocity(), context);
     } else {
       cuda::zero(device.momentum(), context);
       cuda::zero(device.velocity(), context);
@@ -57,8 +57,8 @@ struct SlotTransfer {
       slots.reserve_row_counts();
       cuda::download(device.row_counts(), slots.row_counts(), context);
     }
-    gpu::download_matrix(call, gpu::unwrap(device.momentum()), slots.view<float>(AdamRule::momentum));
-    gpu::download_matrix(call, gpu::unwrap(device.velocity()), slots.view<float>(AdamRule::velocity));
+    cuda::download(device.momentum(), slots.view<float>(AdamRule::momentum), context);
+    cuda::download(device.velocity(), slots.view<float>(AdamRule::velocity), context);
     state.step_count = step_count;
     state.lazy = lazy;
     storage_of(parameter)->gradient->restore(lazy ? GradientKind::sparse : GradientKind::dense);

@@ -27,8 +27,8 @@ struct CombineBiases {
 };
 
 inline void check_lengths(Call& call, VectorView<const int> lengths, Recording& recording) {
-  const IntegersWithin<VectorView<const int>> test{
-      .values = lengths, .high = recording.steps, .limit = recording.steps};
+  const IntegersBelow<VectorView<const int>> test{
+      .values = lengths, .limit = recording.steps, .exempt = recording.steps};
   call.check_each(lengths.size(), test, [](const Check& check, const Finding& bad) {
     refuse_length(check, bad.position, bad.integer, bad.limit);
   });

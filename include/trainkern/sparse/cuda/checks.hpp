@@ -9,7 +9,7 @@ namespace trainkern::detail::gpu {
 
 template <class Id>
 void check_ids_on_device(Call& call, VectorView<const Id> ids, Index rows) {
-  const IntegersWithin<VectorView<const Id>> test{.values = ids, .low = no_row, .high = rows - 1, .limit = rows};
+  const IntegersBelow<VectorView<const Id>> test{.values = ids, .limit = rows, .exempt = no_row};
   call.check_each(ids.size(), test, [](const Check& check, const Finding& bad) {
     refuse_id(check, bad.position, "", bad.integer, bad.limit);
   });

@@ -90,8 +90,7 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
            trainkern::MatrixView<const float> grads, bool unique_ids) {
     using namespace detail::gpu;
     call.check.given("ids", ids);
-    auto weights = this->checked_weights(call.check, table, ids.size(), grads, unwrap(row_counts()));
-    if (!this->counts_rows()) weights.counts = nullptr;
+    const auto weights = this->checked_weights(call.check, table, ids.size(), grads, unwrap(row_counts()));
     detail::gpu::Merge merge(call, ids.size(), this->rows(), this->cols(), unique_ids);
     StepPlan<Rule>* plan = nullptr;
     call.allocate([&](detail::Arena& arena) {

@@ -48,7 +48,10 @@ auto checked_bags(const Check& check, cuda::MatrixView<T> table, cuda::VectorVie
 template <class T, class Bags, class D>
 void run_lookup_backward(Call& call, MatrixView<const T> table, const Bags& bags, MatrixView<const D> d_out,
                          cuda::SparseGradient& d_table, VectorView<float> d_weights) {
-  check_d_out(call.check, table, bags, d_out, UnwrappedGradient(d_table));
+  const MatrixView<float> values = unwrap(d_table.values());
+  check_d_weights(call.check, bags, d_weights);
+  call.check.apart({{"d_weights", d_weights}}, {{"table", table}, {"d_out", d_out}, {"d_table", values}});
+  check_d_out(call.check, table, bags, d_out, values, unwrap(d_table.ids()));
   Accumulation accumulation(call, d_table, bags.ids.size(), table.rows());
   BagIndex index;
   call.allocate([&](Arena& arena) {
@@ -116,11 +119,7 @@ void pooled_lookup_backward(MatrixView<T> table, VectorView<Id> ids, VectorView<
   using namespace detail::gpu;
   Call call("cuda::pooled_lookup_backward", context);
   const auto bags = checked_bags(call.check, table, ids, offsets, options);
-  const auto d_weights = output(options.d_weights);
-  detail::check_d_weights(call.check, bags, d_weights);
-  call.check.apart({{"d_weights", d_weights}},
-                   {{"table", input(table)}, {"d_out", input(d_out)}, {"d_table", input(d_table.values())}});
-  run_lookup_backward(call, input(table), bags, input(d_out), d_table, d_weights);
+  run_lookup_backward(call, input(table), bags, input(d_out), d_table, output(options.d_weights));
 }
 
 }  // namespace cuda

@@ -49,8 +49,8 @@ class Optimizer {
     Call call({name_, "set_learning_rate"}, context);
     Options options = options_;
     options.learning_rate = learning_rate;
-    check_options(call.check, options);
-    call.once(SetRate<Rule>{on_device(call.check), learning_rate, limit_at(learning_rate)});
+    const State state = checked_state(call.check, options);
+    call.once(SetRate<Rule>{on_device(call.check), learning_rate, state.gradient_limit});
     options_.learning_rate = learning_rate;
   }
 
@@ -93,17 +93,16 @@ class Optimizer {
     adopt(call, state);
   }
 
-  [[nodiscard]] bool counts_rows() const { return counts_rows_; }
-
   /// Checks the shapes of a step, whose gradient has `count` rows.
   [[nodiscard]] Weights<W> checked_weights(const Check& check, cuda::MatrixView<T> weights, Index count,
                                            MatrixView<const float> grads, VectorView<std::int64_t> counts) const {
     const SlottedTable<W> table{
-        .weights = unwrap(weights), .slots = {unwrap(slot_view(0)), unwrap(slot_view(1))}, .counts = counts};
+        .weights = unwrap(weights), .slots = {unwrap(slots_[0]), unwrap(slots_[1])}, .counts = counts};
     on_device(check);
     check.required("table", table.weights, rows_, cols_);
     check_grads(check, Rule::kind, table, count, grads);
-    return {.values = table.weights, .slots = {table.slots[0], table.slots[1]}, .counts = counts.data()};
+    std::int64_t* const used_counts = Rule(options_).counts_rows() ? counts.data() : nullptr;
+    return {.values = table.weights, .slots = {table.slots[0], table.slots[1]}, .counts = used_counts};
   }
 
   /// Checks the gradient if the options say so, and then counts the step and plans it.
@@ -114,25 +113,17 @@ class Optimizer {
 
  private:
   /// Absent for a slot that is not kept.
-  [[nodiscard]] cuda::MatrixView<float> slot_view(std::size_t slot) const { return slots_[slot]; }
-
   [[nodiscard]] cuda::MatrixView<float> named(std::string_view slot) const {
-    return slot_view(Rule::kind.slot_named({name_, "slot"}, slot));
+    return slots_[Rule::kind.slot_named({name_, "slot"}, slot)];
   }
 
   /// The decay is checked here and not at the step, which a graph replays without the host.
-  static void check_options(const Check& check, const Options& options) {
-    Rule::check_options(check, options);
-    if (options.check_finite) check_decay(check, options.learning_rate, options.weight_decay);
-  }
-
-  static double limit_at(double learning_rate) { return gradient_limit<Rule, W>({.learning_rate = learning_rate}); }
-
   static State checked_state(const Check& check, const Options& options) {
-    check_options(check, options);
-    return {.rule = Rule(options),
+    const Rule rule = checked_rule<Rule>(check, options);
+    if (options.check_finite) check_decay(check, options.learning_rate, options.weight_decay);
+    return {.rule = rule,
             .learning_rate = options.learning_rate,
-            .gradient_limit = limit_at(options.learning_rate)};
+            .gradient_limit = gradient_limit<Rule, W>({.learning_rate = options.learning_rate})};
   }
 
   State* on_device(const Check& check) const {
@@ -152,13 +143,11 @@ class Optimizer {
     }
     call.transfer_bytes(state_.get(), &state, sizeof state, cudaMemcpyHostToDevice);
     options_ = state.rule.options();
-    counts_rows_ = state.rule.counts_rows();
   }
 
   const char* name_;
   Index rows_, cols_;
   Options options_;
-  bool counts_rows_ = false;
   DevicePointer<State> state_;
   cuda::Matrix<float> slots_[max_slots];
 };

@@ -131,18 +131,5 @@ class Accumulation {
   Merge merge_;
 };
 
-/// A gradient as the host's checks take it.
-class UnwrappedGradient {
- public:
-  explicit UnwrappedGradient(const cuda::SparseGradient& gradient) : gradient_(gradient) {}
-
-  [[nodiscard]] Index cols() const { return gradient_.cols(); }
-  [[nodiscard]] VectorView<const std::int64_t> ids() const { return unwrap(gradient_.ids()); }
-  [[nodiscard]] MatrixView<const float> values() const { return unwrap(gradient_.values()); }
-
- private:
-  const cuda::SparseGradient& gradient_;
-};
-
 }  // namespace detail::gpu
 }  // namespace trainkern
