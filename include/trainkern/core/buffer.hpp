@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -62,7 +61,7 @@ class Buffer {
   Buffer& operator=(const Buffer& other) {
     if (this == &other) return *this;
     resize_for_overwrite(other.size_);
-    other.copy_to(data_);
+    if (size_ > 0) std::memcpy(static_cast<void*>(data_), other.data_, bytes_of(size_));
     return *this;
   }
 
@@ -73,18 +72,18 @@ class Buffer {
 
   /// Allocates only to grow past the capacity, and then does not keep the elements.
   void resize_for_overwrite(Index size) {
-    if (size > capacity_ || size < 0) replace_memory(size);
+    if (size > capacity_ || size < 0) reallocate(size, /*kept=*/0);
     size_ = size;
   }
 
   /// Keeps the elements. It grows with room to spare, for sizes that vary a little from batch to batch.
   void reserve(Index capacity) {
-    if (capacity > capacity_) reallocate(checked_product("trainkern", capacity, 2));
+    if (capacity > capacity_) reallocate(checked_product("trainkern", capacity, 2), size_);
   }
 
   /// Keeps the elements, and makes sure that resize_for_overwrite(capacity) cannot fail.
   void reserve_exactly(Index capacity) {
-    if (capacity > capacity_) reallocate(capacity);
+    if (capacity > capacity_) reallocate(capacity, size_);
   }
 
   /// As reserve. New elements are not initialised.
@@ -94,7 +93,7 @@ class Buffer {
   }
 
   void zero() {
-    if (size_ > 0) std::memset(static_cast<void*>(data_), 0, bytes_in_use());
+    if (size_ > 0) std::memset(static_cast<void*>(data_), 0, bytes_of(size_));
   }
 
   void swap(Buffer& other) noexcept {
@@ -106,31 +105,19 @@ class Buffer {
   [[nodiscard]] T* data() { return data_; }
   [[nodiscard]] const T* data() const { return data_; }
   [[nodiscard]] Index size() const { return size_; }
-  [[nodiscard]] Index capacity() const { return capacity_; }
   [[nodiscard]] Index bytes() const { return capacity_ * size_of<T>; }
   T& operator[](Index i) { return data_[i]; }
   const T& operator[](Index i) const { return data_[i]; }
 
  private:
-  [[nodiscard]] std::size_t bytes_in_use() const { return static_cast<std::size_t>(size_) * sizeof(T); }
+  static std::size_t bytes_of(Index count) { return static_cast<std::size_t>(count) * sizeof(T); }
 
-  void copy_to(void* to) const {
-    if (size_ > 0) std::memcpy(to, data_, bytes_in_use());
-  }
-
-  TRAINKERN_DETAIL_NOINLINE void replace_memory(Index capacity) {
+  TRAINKERN_DETAIL_NOINLINE void reallocate(Index capacity, Index kept) {
     T* const larger = static_cast<T*>(allocate_aligned(capacity, size_of<T>));
+    if (kept > 0) std::memcpy(static_cast<void*>(larger), data_, bytes_of(kept));
     ::operator delete (data_, std::align_val_t{cache_line});
     data_ = larger;
     capacity_ = capacity;
-  }
-
-  TRAINKERN_DETAIL_NOINLINE void reallocate(Index capacity) {
-    Buffer larger;
-    larger.resize_for_overwrite(capacity);
-    larger.size_ = size_;
-    copy_to(larger.data_);
-    swap(larger);
   }
 
   T* data_ = nullptr;

@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <memory>
-#include <string_view>
 #include <type_traits>
 
 #include "trainkern/core/isa.hpp"

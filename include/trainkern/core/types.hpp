@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <limits>
-#include <string_view>
 #include <type_traits>
 
 #include "trainkern/core/eigen.hpp"

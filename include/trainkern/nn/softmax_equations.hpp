@@ -6,7 +6,6 @@
 //
 // s is the label smoothing. The mean, and the count of classes, leave out those that are masked with minus infinity.
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>

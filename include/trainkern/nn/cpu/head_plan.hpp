@@ -7,7 +7,6 @@
 #include <cstddef>
 
 #include "trainkern/core/parallel.hpp"
-#include "trainkern/simd/cache.hpp"
 
 namespace trainkern::detail {
 

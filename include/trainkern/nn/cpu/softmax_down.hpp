@@ -4,7 +4,6 @@
 
 #include "trainkern/matmul/cpu/rows.hpp"
 #include "trainkern/nn/softmax_equations.hpp"
-#include "trainkern/simd/cache.hpp"
 
 namespace trainkern::detail {
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "trainkern/core/views.hpp"
 #include "trainkern/nn/cpu/rows.hpp"
 #include "trainkern/simd/dispatch.hpp"
 
