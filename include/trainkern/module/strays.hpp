@@ -175,8 +175,8 @@ class StraySearch {
 };
 
 /// `path` is that of the module that has it.
-[[noreturn]] inline void refuse_stray(const FunctionName& function, const std::string& path,
-                                      const CensusRecord& stray) {
+[[noreturn]] TRAINKERN_DETAIL_COLD inline void refuse_stray(const FunctionName& function, const std::string& path,
+                                                            const CensusRecord& stray) {
   std::string owner = "the model";
   if (!path.empty()) owner.assign("the module \"").append(path).append("\"");
   if (stray.module == nullptr) throw_error(function, {owner, " has ", stray.complaint});
