@@ -262,6 +262,49 @@ TEST_F(Strays, TheGeneratorOfAPlainLayerGoesWithThatLayer) {
   expect_sound(model);
 }
 
+struct Seeded : Module {
+  Seeded() { glorot_uniform(w, seeds.next()); }
+  SeedGenerator seeds{1};
+  Parameter<float> w{*this, "w", 2, 2};
+};
+
+TEST_F(Strays, APlainGeneratorMayInitialise) {
+  Seeded model;
+  save(file, model);
+  Seeded started_warm;
+  load(file, started_warm);
+  glorot_uniform(started_warm.w, started_warm.seeds.next());
+  expect_sound(started_warm);
+
+  TrackedVector<Seeded> blocks(model, "blocks");
+  Adam adam(model);
+  for (int step = 0; step < 3; ++step) {
+    blocks.emplace_back();
+    EXPECT_NO_THROW(adam.step());
+    EXPECT_NO_THROW(save(file, model, &adam));
+  }
+}
+
+TEST_F(Strays, APlainGeneratorThatDrawsInTrainingIsRefused) {
+  constexpr const char* hold_it = "Saved<SeedGenerator>";
+  Seeded model;
+  Tracked<Seeded> part(model, "part", std::in_place);
+  Adam adam(model);
+  part->seeds.next();
+  EXPECT_REFUSED(hold_it, adam.step());
+  EXPECT_REFUSED(hold_it, save(file, model));
+
+  part.emplace();
+  adam.step();
+  part->seeds.next();
+  EXPECT_REFUSED(hold_it, save(file, model));
+
+  Seeded without_optimizer;
+  clear_grads(without_optimizer);
+  without_optimizer.seeds.next();
+  EXPECT_REFUSED(hold_it, save(file, without_optimizer));
+}
+
 TEST_F(Strays, APartMayPointToItsModelAndItsSiblings) {
   struct Part : Sound {
     const Module *whole = nullptr, *sibling = nullptr;

@@ -57,7 +57,7 @@ class CensusEntry {
 
   TRAINKERN_DETAIL_NOINLINE explicit CensusEntry(const CensusRecord& record) : record_(record) {
     const std::scoped_lock guard(list().mutex);
-    record_.made = ++clock_;
+    record_.made = ++now;
     record_.thread = this_thread();
     constexpr std::uintptr_t few_frames = 1 << 18;
     const std::uintptr_t frame = Extent::of(&guard).begin, address = record_.extent.begin;
@@ -89,7 +89,7 @@ class CensusEntry {
   /// Notes that the modules which this thread has made since this one are the work of its constructor.
   void note_end_of_construction() const {
     const std::scoped_lock guard(list().mutex);
-    record_.finished = clock_;
+    record_.finished = now;
   }
 
   TRAINKERN_DETAIL_NOINLINE void note_class(const std::type_info& type, Extent extent, bool is_layer) const {
@@ -105,9 +105,9 @@ class CensusEntry {
     if (!is_model_) is_model_ = true;
   }
   void note_training() const {
-    if (training_since_ == never) training_since_ = ++clock_;
+    if (training_since_ == never) training_since_ = ++now;
   }
-  void note_change() const { last_change_.store(clock_, std::memory_order_relaxed); }
+  void note_change() const { last_change_.store(now, std::memory_order_relaxed); }
   void note_change_in_training() const { last_change_.store(never, std::memory_order_relaxed); }
 
   [[nodiscard]] TRAINKERN_DETAIL_COLD CensusRecord record() const {
@@ -149,7 +149,7 @@ class CensusEntry {
     return record_;
   }
 
-  static inline std::atomic<Moment> clock_ = 0;
+  static inline std::atomic<Moment> now = 0;
   mutable CensusRecord record_;
   mutable const CensusEntry *next_ = nullptr, **link_to_this_ = nullptr;
   mutable std::atomic<bool> listed_ = true, is_model_ = false;

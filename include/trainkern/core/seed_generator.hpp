@@ -20,7 +20,7 @@ struct RandomKey {
 
 /// Hands out keys, each once. It moves but does not copy, since a copy would repeat the masks of its original.
 ///
-/// A Module that draws from a member of this type must save it, or steps and saves refuse the model.
+/// A Module that draws from a member of this type in training must save it, or steps and saves refuse the model.
 class SeedGenerator {
  public:
   explicit SeedGenerator(std::uint64_t seed) : next_{seed, 0} {}
@@ -35,6 +35,7 @@ class SeedGenerator {
     if (next_.stream == spent)
       detail::fail("SeedGenerator::next", "this generator was moved from, or has no keys left");
     if (!census_) enter_census();
+    census_->note_change();
     return {next_.seed, next_.stream++};
   }
 
@@ -58,6 +59,13 @@ class SeedGenerator {
   void resume(RandomKey state) { next_ = state; }
 
  private:
+  /// For masks, whose keys are never those of an initialisation.
+  friend RandomKey next_in_training(SeedGenerator& generator) {
+    const RandomKey key = generator.next();
+    if (generator.census_) generator.census_->note_change_in_training();
+    return key;
+  }
+
   static constexpr std::uint64_t spent = UINT64_MAX;
 
   [[nodiscard]] SeedGenerator child(std::uint64_t stream, std::uint64_t block) const {

@@ -101,7 +101,8 @@ class MaskCache {
     check.that(in_sequence_, "masks are drawn only inside a sequence: hold on to the result of sequence() first");
     if (!set.drawn) {
       reserve(set, batch, cols, access);
-      for (Mask& mask : set.masks) access.draw(mask, check, rows, cols, {.rate = set.rate, .key = seeds_.next()});
+      for (Mask& mask : set.masks)
+        access.draw(mask, check, rows, cols, {.rate = set.rate, .key = next_in_training(seeds_)});
       set.drawn = true;
     }
     const Mask& first = set.masks.front();
