@@ -7,14 +7,9 @@ endif()
 find_package(Threads REQUIRED)
 include(GoogleTest)
 
-add_library(test_support OBJECT support/allocations.cpp support/reference_case.cpp)
+add_library(test_support OBJECT support/allocations.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support
-  PUBLIC trainkern::trainkern GTest::gtest_main Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json)
-target_compile_options(test_support PRIVATE ${trainkern_quick_level})
-set_source_files_properties(support/reference_case.cpp PROPERTIES
-  COMPILE_DEFINITIONS KEPT_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases/data")
+target_link_libraries(test_support PUBLIC trainkern::trainkern GTest::gtest_main Threads::Threads)
 
 # The tests of masks ask for it with __has_include.
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h)
@@ -52,8 +47,11 @@ target_link_libraries(test_flags INTERFACE
 target_compile_definitions(test_flags INTERFACE EIGEN_DONT_PARALLELIZE)
 target_compile_options(test_flags INTERFACE ${trainkern_quick_level} $<$<PLATFORM_ID:Linux>:-pthread>)
 
-# What nearly every test includes, parsed once.
-add_library(test_header OBJECT support/shared_header.cpp)
+# What nearly every test includes, parsed once. CMake precompiles a header only for a target that has a source.
+add_library(test_header OBJECT support/reference_case.cpp)
+set_source_files_properties(support/reference_case.cpp PROPERTIES
+  COMPILE_DEFINITIONS KEPT_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases/data")
+target_sources(test_support INTERFACE $<TARGET_OBJECTS:test_header>)
 target_link_libraries(test_header PRIVATE test_flags)
 target_precompile_headers(test_header PRIVATE support/shared_header.hpp)
 

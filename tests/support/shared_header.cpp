@@ -1,1 +1,0 @@
-// CMake precompiles a header only for a target that has a source.
