@@ -6,6 +6,7 @@ if(NOT TARGET GTest::gtest_main OR NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 find_package(Threads REQUIRED)
 include(GoogleTest)
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)  # so that the libraries and the precompiled header are built side by side
 
 add_library(test_support OBJECT support/allocations.cpp)
 target_include_directories(test_support PUBLIC .)
