@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "bags.hpp"
 #include "support/all_or_nothing.hpp"
@@ -59,6 +60,24 @@ TEST_P(BagsLayer, BackwardAndAnOptimizerHaveTheBitsOfTheKernelsStep) {
     expect_the_bits_of_the_kernel<float>(random, SgdOptions{.momentum = random.pick({0.0, 0.5})}, on);
     expect_the_bits_of_the_kernel<Eigen::bfloat16>(random, RowwiseAdagradOptions{.weight_decay = 0.1}, on);
   }
+}
+
+/// Beyond the cache, the copy of d_out goes round it for the tables whose rows are whole vectors.
+TEST_P(BagsLayer, ALargeBatchOfSingleIdsHasThemToo) {
+  const Shapes shapes{{.rows = 50, .cols = 3}, {.rows = 900, .cols = 256}, {.rows = 7, .cols = 37}};
+  const Index bags = 5 * detail::level2_bytes() / 1024 + 3;
+  Random random(2);
+  const Keys ids = random_keys(random, 3 * bags, -1, 6);
+  Keys offsets(ids.size() + 1);
+  std::iota(offsets.begin(), offsets.end(), 0);
+  AdagradBags kernel(shapes, SeedGenerator(1));
+  EmbeddingBagsLayer<float> layer(shapes, SeedGenerator(1));
+  const Matrix<float> d_out = random.matrix(bags, kernel.cols());
+  ThreadExecutor threads(2);
+  kernel.step(ids, offsets, d_out, {}, context());
+  layer.backward(ids, offsets, d_out, {}, context(&threads));
+  RowwiseAdagrad(layer).step(context());
+  for (Index t = 0; t < kernel.tables(); ++t) EXPECT_TRUE(same_bits(layer.table(t).value(), kernel.table(t)));
 }
 
 TEST(EmbeddingBagsLayer, TheBackwardPoolsAsTheForwardDoes) {

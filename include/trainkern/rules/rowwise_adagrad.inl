@@ -20,9 +20,9 @@ class Equations<RowwiseAdagradRule, C> {
   [[nodiscard]] TRAINKERN_DETAIL_INLINE static std::size_t slot_count() { return 0; }
   TRAINKERN_DETAIL_INLINE static void set_row_count(std::int64_t /*count*/) {}
 
-  /// The weights that follow are those of a row with this accumulator and this gradient.
+  /// Updates a row's accumulator, and returns the factor of its gradient.
   template <class Row>
-  TRAINKERN_DETAIL_INLINE void start_row(C& accumulator, const Row& gradient) {
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE C accumulate(C& accumulator, const Row& gradient) const {
     // Each term is divided beforehand, so that the sum is finite whenever the squares are.
     const V share = splat(1 / static_cast<C>(max_of<Index>(gradient.cols, 1)));
     const C mean_square = gradient.sum([share](V sum, V g) { return mul_add(share * g, g, sum); });
@@ -30,8 +30,11 @@ class Equations<RowwiseAdagradRule, C> {
     C root = first_lane(sqrt(splat(accumulator)));
     const bool may_have_underflowed = accumulator < Limits<C>::smallest_normal / Limits<C>::epsilon;
     if (epsilon_is_tiny_ && may_have_underflowed) root = max_of(root, root_mean_square(gradient));
-    descent_ = splat(-learning_rate_ / (root + epsilon_));
+    return -learning_rate_ / (root + epsilon_);
   }
+
+  /// The weights that follow are those of a row with this factor.
+  TRAINKERN_DETAIL_INLINE void start_row(C factor) { descent_ = splat(factor); }
 
   template <class At>
   [[nodiscard]] TRAINKERN_DETAIL_INLINE V new_weights(const At& at) const {

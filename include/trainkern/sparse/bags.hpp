@@ -62,6 +62,13 @@ struct Bags {
     return some;
   }
 
+  [[nodiscard]] bool have_one_id_each() const {
+    const auto is_empty = [first = offsets.data()](Index bag) {
+      return static_cast<std::uint64_t>(first[bag + 1] - first[bag] - 1);
+    };
+    return positions().size() == size() && none_negative(size(), is_empty);
+  }
+
   /// Whether one of these bags has more positions. Each look passes all the bags that end within `size` positions.
   [[nodiscard]] bool has_longer_than(Index size, Range bags) const {
     const Offset* const last = offsets.data() + bags.end;

@@ -52,19 +52,29 @@ class RowUpdate {
     step_number_ = step.number;
   }
 
+  /// The first half of a row's update, under a rule that has slots for whole rows. Its result is for apply().
+  template <class T>
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE C accumulate(const TableRow<T>& row, const C* gradient, Index cols) const {
+    if constexpr (Rule::kind.slots_are_per_row) {
+      return equations_.accumulate(*row.slots[0], GradientRow<C>{.values = gradient, .cols = cols});
+    } else {
+      return 0;
+    }
+  }
+
   /// Updates some columns of a row, and starts to fetch the same of `coming`. `key` names the row for its rounding.
   ///
   /// A row that is counted, or has slots for the whole row, must be updated in one call.
   template <class T>
   TRAINKERN_DETAIL_INLINE void apply(TableRow<T> row, TableRow<T> coming, const C* gradient, Range cols,
-                                     [[maybe_unused]] std::int64_t key) {
+                                     [[maybe_unused]] std::int64_t key, [[maybe_unused]] C accumulated) {
     if (row.count != nullptr) {
       *row.count = next_count(*row.count);
       equations_.set_row_count(*row.count);
     }
     if constexpr (Rule::kind.slots_are_per_row) {
       prefetch(coming.slots[0]);
-      equations_.start_row(*row.slots[0], GradientRow<C>{.values = gradient, .cols = cols.end});
+      equations_.start_row(accumulated);
     }
     if constexpr (SixteenBit<T>) {
       for (Index first = cols.begin; first < cols.end; first += StagedWeights::most_cols) {

@@ -15,7 +15,9 @@ TRAINKERN_DETAIL_INLINE void update_pieces(Update& update, const WeightUpdate& j
     const std::int64_t id = job.gradient.id(i);
     const TableRow<T> coming = job.row<T>(job.gradient.id(std::min(i + ahead, job.gradient.count - 1)));
     if (coming.count != nullptr) prefetch(coming.count);
-    update.apply(job.row<T>(id), coming, static_cast<const C*>(job.gradient.values) + i * job.cols, cols, id);
+    const TableRow<T> row = job.row<T>(id);
+    const C* const gradient = static_cast<const C*>(job.gradient.values) + i * job.cols;
+    update.apply(row, coming, gradient, cols, id, update.accumulate(row, gradient, job.cols));
 
     first_col = cols.end;
     if (first_col == job.cols) {

@@ -9,6 +9,7 @@
 #include <span>
 #include <type_traits>
 
+#include "trainkern/simd/streaming.hpp"
 #include "trainkern/sparse/cpu/batch_update.hpp"
 #include "trainkern/sparse/table_bags.hpp"
 
@@ -126,6 +127,7 @@ class BagsBackward {
       if constexpr (std::is_same_v<D, C>) {
         if (!copies_) positions.rows = columns_of(d_out_, cols);
       }
+      if (bags_.of(table).have_one_id_each()) positions.bags = nullptr;
       if (has_factors()) positions.factors = factors;
       if (bags_.all.pooling == Pooling::max) positions.winners = {winners, bag_count, cols.size()};
       new (gradients_ + table) BagGradient<C>{.ids = {ids, id_count}, .positions = positions};
@@ -138,15 +140,19 @@ class BagsBackward {
     const auto bags = bags_.of(table);
     const BagGradient<C>& gradient = gradients_[table];
     const Index first = bags.start(0);
+    const Range positions{bags.start(range.begin) - first, bags.start(range.end) - first};
     std::int64_t* const ids = gradient.ids.data();
-    for (Index i = bags.start(range.begin); i < bags.start(range.end); ++i)
-      ids[i - first] = bags.ids[i] == bags.padding_row ? no_row : bags.ids[i];
-    for (Index bag = range.begin; bag < range.end; ++bag) {
-      const Range own{bags.offsets[bag] - first, bags.offsets[bag + 1] - first};
-      std::fill(gradient.positions.bags + own.begin, gradient.positions.bags + own.end, static_cast<Position>(bag));
-      if (!has_factors()) continue;
+    convert_elements(bags.ids.data() + first + positions.begin, positions.size(), ids + positions.begin);
+    if (bags.padding_row != no_row)
+      std::replace(ids + positions.begin, ids + positions.end, std::int64_t{bags.padding_row}, std::int64_t{no_row});
+    Position* const bag_of = gradient.positions.bags;
+    for (Index bag = range.begin; bag_of != nullptr && bag < range.end; ++bag)
+      std::fill(bag_of + (bags.offsets[bag] - first), bag_of + (bags.offsets[bag + 1] - first),
+                static_cast<Position>(bag));
+    for (Index bag = range.begin; has_factors() && bag < range.end; ++bag) {
       const C share = 1 / bags.divisor(bag);
-      for (Index i = own.begin; i < own.end; ++i) gradient.positions.factors[i] = share * bags.weight(first + i);
+      for (Index i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i)
+        gradient.positions.factors[i - first] = share * bags.weight(i);
     }
     if (bags.pooling == Pooling::max) find_winners<T>(tables_[table], bags, range, gradient.positions.winners);
   }

@@ -71,6 +71,7 @@ TRAINKERN_DETAIL_COLD void check_group_sums(Target /*target*/, const FiniteCheck
 }
 
 /// Groups are found some way ahead of their update, so the search costs little: it runs while earlier rows are fetched.
+/// They go through each stage a block at a time, since the CPU overlaps the latencies of more rows in a short loop.
 /// The arguments are copies, which no store to a row can alias.
 template <class T, class Rule, class Rows>
 void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, const IdPart part, IdChains chains,
@@ -81,31 +82,36 @@ void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, cons
   RowUpdate<Rule, C> update(rule);
   update.start(step);
 
-  // The CPU fetches rows that lie in order by itself.
-  const bool gradients_are_scattered = gradients.rows.row_stride() != cols || part.size < gradients.rows.rows() * 3 / 4;
-
-  constexpr std::size_t ring_size = 2 * most_rows_ahead;
+  constexpr Index ring_size = 2 * most_rows_ahead;
   Position ring[ring_size];  // the first entries of the groups that wait for their update
-  std::size_t found = 0;
-  Position latest = 0;
-  const auto find_group = [&] {
-    const Position first = chains.next_group();
-    if (first == IdChains::end) return;
-    ring[found++ % ring_size] = first;
-    latest = first;
-  };
-  for (Index i = 0; i < ahead; ++i) find_group();
+  const auto waiting = [&ring](Index group) -> Position& { return ring[group & (ring_size - 1)]; };
+  TableRow<T> block[update_block];
+  Index found = 0;
+  for (Index done = 0;; done += update_block) {
+    for (; found < done + update_block + ahead; ++found) {
+      const Position first = chains.next_group();
+      if (first == IdChains::end) break;
+      waiting(found) = first;
+      for (Position entry = first; entry != IdChains::end; entry = chains.next(entry))
+        prefetch_table_row<CacheLevel::second>(row_data(gradients.rows, gradients.row_of(part.positions[entry])), cols);
+    }
+    const Index count = std::min(update_block, found - done);
+    if (count <= 0) return;
 
-  for (std::size_t done = 0; done < found; ++done) {
-    find_group();
-    const Position first = ring[done % ring_size];
-    const TableRow<T> row = rows.touch(first);
-    const TableRow<T> coming = rows.peek(latest);
-    if (coming.count != nullptr) prefetch(coming.count);
-    if (gradients_are_scattered)
-      prefetch_table_row<CacheLevel::second>(row_data(gradients.rows, gradients.row_of(part.positions[latest])), cols);
-    if (row.weights == nullptr) continue;
-    const C* const sum = group_sum(gradients, chains, part.positions, first, scratch);
-    update.apply(row, coming.weights != nullptr ? coming : row, sum, {0, cols}, part.ids[first]);
+    const C* sums[update_block];
+    C accumulated[update_block];
+    for (Index i = 0; i < count; ++i) {
+      block[i] = rows.touch(waiting(done + i));
+      sums[i] = group_sum(gradients, chains, part.positions, waiting(done + i), scratch + i * cols);
+    }
+    for (Index i = 0; i < count; ++i)
+      accumulated[i] = block[i].weights != nullptr ? update.accumulate(block[i], sums[i], cols) : 0;
+    for (Index i = 0; i < count; ++i) {
+      const TableRow<T> coming = rows.peek(waiting(std::min(done + i + ahead, found - 1)));
+      if (coming.count != nullptr) prefetch(coming.count);
+      if (block[i].weights == nullptr) continue;
+      update.apply(block[i], coming.weights != nullptr ? coming : block[i], sums[i], {0, cols},
+                   part.ids[waiting(done + i)], accumulated[i]);
+    }
   }
 }

@@ -35,10 +35,13 @@ struct TableBatch {
   RuleStep step = {};
 };
 
+/// The groups of equal ids that go through the stages of an update together.
+inline constexpr Index update_block = 4;
+
 /// What a task needs for one part at a time.
 template <class C>
 struct MergeScratch {
-  C* sum = nullptr;  ///< For group_sum.
+  C* sum = nullptr;  ///< A row for each group of a block, and one more for group_sum.
   Position* buckets = nullptr;
   Index bucket_count = 0;
 
@@ -96,7 +99,7 @@ class SparseBatch {
     if (jobs_ != nullptr) list_jobs();
 
     // The gap keeps a core's prefetcher off the next task's row.
-    sum_stride_ = spread_stride<C>(2 * largest.cols + 256);
+    sum_stride_ = spread_stride<C>((update_block + 1) * largest.cols + 256);
     sums_ = arena.take<C>(tasks_ * sum_stride_);
     bucket_count_ = unique ? 0 : IdChains::buckets_for(largest.ids);
     buckets_ = arena.take<Position>(tasks_ * bucket_count_);
