@@ -95,8 +95,8 @@ TRAINKERN_DETAIL_COLD inline std::string message_of(const FunctionName& function
 }
 
 /// Messages that differ only in their words share one copy of this.
-template <class... Parts>
-[[noreturn]] TRAINKERN_DETAIL_COLD void throw_parts(const FunctionName& function, Parts... parts) {
+template <class Name, class... Parts>
+[[noreturn]] TRAINKERN_DETAIL_COLD void throw_parts(Name function, Parts... parts) {
   throw_error(function, {MessagePart(parts)...});
 }
 
@@ -106,7 +106,13 @@ using PlainPart = std::conditional_t<std::is_class_v<Part>, std::string_view, st
 /// Throws Error("function: parts...").
 template <class... Parts>
 [[noreturn]] void fail(const FunctionName& function, const Parts&... parts) {
-  throw_parts<PlainPart<Parts>...>(function, parts...);
+  throw_parts<const FunctionName&, PlainPart<Parts>...>(function, parts...);
+}
+
+/// The same in less code at the caller, which keeps the constructors of views small enough to inline.
+template <class... Parts>
+[[noreturn]] void fail(const char* function, const Parts&... parts) {
+  throw_parts<const char*, PlainPart<Parts>...>(function, parts...);
 }
 
 }  // namespace detail
