@@ -39,12 +39,11 @@ def is_public(compound: Element) -> bool:
 
 
 def with_bases(key: str, compounds: Compounds) -> Iterator[str]:
-    """Also the classes that a base holds, but not the twins that only name a mistyped field."""
+    """Also the classes that a base holds."""
     yield key
     for tag in "basecompoundref", "innerclass":
         for other in compounds[key].findall(f"{tag}[@prot='public']"):
-            is_lent = other.get("refid") in compounds and "Mistyped" not in (other.text or "")
-            if is_lent and compounds[key].get("kind") != "namespace":
+            if other.get("refid") in compounds and compounds[key].get("kind") != "namespace":
                 yield from with_bases(other.attrib["refid"], compounds)
 
 

@@ -70,7 +70,7 @@ class Bidirectional
   [[nodiscard]] Merge merge() const { return merge_; }
 
  private:
-  friend detail::RecurrentCalls<Bidirectional, Scalar, Tape>;
+  friend class detail::RecurrentCalls<Bidirectional, Scalar, Tape>;
   friend Stacked<Bidirectional>;
   using Merger = detail::Merger<Scalar>;
 

@@ -72,7 +72,7 @@ class RecurrentLayer
   [[nodiscard]] const RecurrentOptions& options() const { return options_; }
 
  private:
-  friend detail::RecurrentCalls<RecurrentLayer, T, Tape>;
+  friend class detail::RecurrentCalls<RecurrentLayer, T, Tape>;
   friend Bidirectional<RecurrentLayer>;
   friend Stacked<RecurrentLayer>;
 

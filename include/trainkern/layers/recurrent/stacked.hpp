@@ -76,7 +76,7 @@ class Stacked : public Module,
   }
 
  private:
-  friend detail::RecurrentCalls<Stacked, Scalar, Tape>;
+  friend class detail::RecurrentCalls<Stacked, Scalar, Tape>;
   friend Stacked<Stacked>;
 
   void check_widths(const detail::Check& check) const {
