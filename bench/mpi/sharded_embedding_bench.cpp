@@ -15,6 +15,7 @@
 
 #include "support/ids.hpp"
 #include "trainkern/mpi.hpp"
+#include "trainkern/optim.hpp"
 
 namespace trainkern::bench {
 namespace {
@@ -42,7 +43,7 @@ class Contender {
     if (ranks == 0) {
       plain_.emplace(cols);
     } else {
-      sharded_.emplace(comm_, cols);
+      optimizer_.emplace(sharded_.emplace(comm_, cols));
     }
     std::vector<std::int64_t> keys(batch);
     for (Index first = 0; first < table_keys; first += ranks_ * batch) {
@@ -77,9 +78,10 @@ class Contender {
       plain_->lookup_or_insert(keys, out_);
       plain_->step(keys, grads_);
     } else if (sharded_) {
+      clear_grads(*sharded_);
       sharded_->forward(keys, out_);
       sharded_->backward(keys, grads_);
-      sharded_->step();
+      optimizer_->step();
     }
   }
 
@@ -89,6 +91,7 @@ class Contender {
   Matrix<float> out_, grads_;
   std::optional<HashEmbedding<float>> plain_;
   std::optional<ShardedEmbedding<float>> sharded_;
+  std::optional<Adam> optimizer_;
   std::vector<double> seconds_;
   std::int64_t sent_before_ = 0;
 };
