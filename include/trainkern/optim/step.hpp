@@ -69,6 +69,7 @@ class OptimizerStep {
     Element* room = nullptr;
     std::size_t size = 0;
 
+    Element& add() { return *new (room + size++) Element; }
     Element& add(const Element& element) { return *new (room + size++) Element(element); }
     [[nodiscard]] std::span<Element> all() const { return {room, size}; }
   };
@@ -114,7 +115,7 @@ class OptimizerStep {
     if (kind == GradientKind::none) return;
     const bool lazy = kind == GradientKind::sparse;
     const PendingRows* const pending = lazy ? binding.gradient->only_pending_rows() : nullptr;
-    WeightUpdate& update = pending != nullptr ? pending_.add({pending, binding.path, {}}).weight : updates_.add({});
+    WeightUpdate& update = pending != nullptr ? pending_.add({pending, binding.path, {}}).weight : updates_.add();
     update.type = storage.type;
     update.rows = storage.rows;
     update.cols = storage.cols;
@@ -126,7 +127,8 @@ class OptimizerStep {
     give_slots(update, *binding.state, lazy);
     stepped_.add({.binding = &binding, .lazy = lazy, .update = pending != nullptr ? nullptr : &update});
     if (pending != nullptr) return;
-    update.gradient = binding.gradient->rows_for_step(check_, binding.path, context_);
+    // In place: a copy would wait for the stores that it reads, which costs a small weight a tenth of its step.
+    new (&update.gradient) GradientRows(binding.gradient->rows_for_step(check_, binding.path, context_));
     update.lay_out(total_cost_);
     total_cost_ = update.place.end;
   }
