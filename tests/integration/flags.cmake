@@ -41,3 +41,14 @@ foreach(stranger IN ITEMS Compiler Cpu)
   target_include_directories(unknown_${stranger} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
   add_run_test(Unknown${stranger}GetsThePortablePath unknown_${stranger})
 endforeach()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET trainkern::checkpoint)
+  # With -S, the object file holds assembly.
+  add_library(hot_callers OBJECT hot_callers.cpp)
+  target_link_libraries(hot_callers PRIVATE trainkern::checkpoint)
+  target_compile_options(hot_callers PRIVATE -O2 -S)
+  add_build_test(UsersCodeStaysHot.Builds hot_callers)
+  add_test(NAME UsersCodeStaysHot.Checked COMMAND
+    ${CMAKE_COMMAND} -DASSEMBLY=$<TARGET_OBJECTS:hot_callers> -P ${CMAKE_CURRENT_SOURCE_DIR}/hot_callers.cmake)
+  set_tests_properties(UsersCodeStaysHot.Checked PROPERTIES FIXTURES_REQUIRED hot_callers)
+endif()

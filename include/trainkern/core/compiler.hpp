@@ -6,7 +6,8 @@
 #define TRAINKERN_DETAIL_INLINE [[gnu::always_inline]] inline
 // For what has many callers and gains nothing from inlining: each copy would cost compile time.
 #define TRAINKERN_DETAIL_NOINLINE [[gnu::noinline]]
-// For what runs once or on a fault. It is compiled for size, which is also quicker.
+// For what runs once or on a fault. It is compiled for size, which is also quicker. GCC does the same to all that
+// follows a call of it, so never give it to a function that a user's code always reaches, such as a constructor.
 #define TRAINKERN_DETAIL_COLD [[gnu::cold, gnu::noinline]]
 #else
 #define TRAINKERN_DETAIL_INLINE inline

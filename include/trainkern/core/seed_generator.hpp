@@ -73,7 +73,7 @@ class SeedGenerator {
     return SeedGenerator(words[0] | std::uint64_t{words[1]} << 32);
   }
 
-  TRAINKERN_DETAIL_COLD void enter_census() {
+  TRAINKERN_DETAIL_NOINLINE void enter_census() {
     census_.emplace(
         "an RnnMaskCache or a SeedGenerator as a plain member, so a resumed run would repeat its keys: hold it in a "
         "Saved<RnnMaskCache> or a Saved<SeedGenerator>, or pass it to write_generator in save_state");

@@ -212,7 +212,7 @@ class AsModel {
 };
 
 template <class>
-TRAINKERN_DETAIL_COLD std::shared_ptr<const Listing> Listing::of(const Module& root) {
+TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Module& root) {
   const std::scoped_lock guard(root.contents_mutex_);
   if (root.contents_) return root.contents_;
   const auto listing = std::make_shared<Listing>();

@@ -191,7 +191,7 @@ class StraySearch {
 
 /// Throws Error if any module of the model has a stray with weights or saved state.
 template <class = void>  // so that trainkern::precompiled can hold it
-TRAINKERN_DETAIL_COLD void refuse_strays(const FunctionName& function, const Module& model) {
+TRAINKERN_DETAIL_NOINLINE void refuse_strays(const FunctionName& function, const Module& model) {
   Buffer<CensusRecord> records;
   CensusEntry::for_each([&](const CensusRecord& record) {
     if (record.module == static_cast<const MemberOwner*>(&model)) return;

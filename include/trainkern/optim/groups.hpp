@@ -105,8 +105,8 @@ Options in_group(Options options, const GroupOptions& group) {
 
 /// Throws Error unless the options stay in range within the group.
 template <class Rule>
-TRAINKERN_DETAIL_COLD void check_group(const Check& check, const typename Rule::Options& options,
-                                       std::string_view pattern, const GroupOptions& group) {
+TRAINKERN_DETAIL_NOINLINE void check_group(const Check& check, const typename Rule::Options& options,
+                                           std::string_view pattern, const GroupOptions& group) {
   try {
     const Check within{pattern};
     within.finite_and_not_negative("learning_rate_scale", group.learning_rate_scale.value_or(1));

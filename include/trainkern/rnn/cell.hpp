@@ -100,7 +100,7 @@ class RnnCell {
 };
 
 template <class T, class Equations>
-TRAINKERN_DETAIL_COLD RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
+TRAINKERN_DETAIL_NOINLINE RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
     : layout_(
           detail::checked_layout(detail::Check{Equations::name}, Equations::wiring(options), inputs, units, options)) {
   const detail::Check check{Equations::name};

@@ -174,7 +174,7 @@ class MemberOwner : public Trackable {
 
   /// Goes out from this owner level by level, as expand(owner, next level) leads, and returns the number of levels.
   template <class Expand>
-  [[nodiscard]] TRAINKERN_DETAIL_COLD std::size_t count_levels(const Expand& expand) const {
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE std::size_t count_levels(const Expand& expand) const {
     std::size_t levels = 0;
     for (Owners level{this}; !level.empty(); ++levels) {
       Owners next_level;

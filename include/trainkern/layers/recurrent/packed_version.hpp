@@ -50,7 +50,7 @@ class PackedVersion {
     return sum;
   }
 
-  [[nodiscard]] TRAINKERN_DETAIL_COLD bool equals_copy(Parameters parameters) const {
+  [[nodiscard]] TRAINKERN_DETAIL_NOINLINE bool equals_copy(Parameters parameters) const {
     const T* copy = copy_.data();
     for (const Parameter<T>* parameter : parameters) {
       const auto bytes = static_cast<std::size_t>(parameter->size()) * sizeof(T);

@@ -123,8 +123,8 @@ template <class T>
 using Gru = RecurrentLayer<GruCell<T>>;
 
 template <class Cell>
-TRAINKERN_DETAIL_COLD RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator seeds,
-                                                           const RecurrentOptions& options)
+TRAINKERN_DETAIL_NOINLINE RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index units, SeedGenerator seeds,
+                                                               const RecurrentOptions& options)
     : options_(options),
       cell_(inputs, units,
             {.activation = options.activation,
@@ -158,7 +158,7 @@ TRAINKERN_DETAIL_COLD RecurrentLayer<Cell>::RecurrentLayer(Index inputs, Index u
 }
 
 template <class Cell>
-TRAINKERN_DETAIL_COLD RecurrentLayer<Cell>::~RecurrentLayer() = default;
+TRAINKERN_DETAIL_NOINLINE RecurrentLayer<Cell>::~RecurrentLayer() = default;
 
 template <class Cell>
 const Cell& RecurrentLayer<Cell>::cell(const Context& context) {

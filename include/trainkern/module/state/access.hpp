@@ -52,7 +52,7 @@ struct ModuleState {
   }
 
   /// All but the parameters.
-  TRAINKERN_DETAIL_COLD static void save_rest(const Listing& listing, const StateWriter& writer) {
+  TRAINKERN_DETAIL_NOINLINE static void save_rest(const Listing& listing, const StateWriter& writer) {
     for (const auto& entry : listing.states) entry.member->save(writer.under(entry.path));
     for (const auto& entry : listing.modules) save_own(*entry.module, writer.under(entry.path));
   }

@@ -1,0 +1,18 @@
+# cmake -DASSEMBLY=FILE -P hot_callers.cmake: fails if hot_callers.cpp calls users_code() from a section for cold code.
+
+file(STRINGS ${ASSEMBLY} lines REGEX "^_Z.*:$|^\t[.]text$|^\t[.]section\t[.]text|\t(call|jmp|bl?)\tusers_code")
+set(calls 0)
+foreach(line IN LISTS lines)
+  if(line MATCHES "^_Z")
+    set(caller ${line})
+  elseif(NOT line MATCHES "users_code")
+    set(section ${line})
+  elseif(section MATCHES "unlikely")
+    message(SEND_ERROR "${caller} the user's code is compiled for size")
+  else()
+    math(EXPR calls "${calls} + 1")
+  endif()
+endforeach()
+if(calls EQUAL 0)
+  message(FATAL_ERROR "${ASSEMBLY} has no call of users_code")
+endif()
