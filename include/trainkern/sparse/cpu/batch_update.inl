@@ -82,6 +82,9 @@ void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, cons
   RowUpdate<Rule, C> update(rule);
   update.start(step);
 
+  // The CPU fetches rows by itself if it meets most of them, in order.
+  const bool prefetches_gradients = !gradients.in_id_order || part.size < gradients.rows.rows() * 3 / 4;
+
   constexpr Index ring_size = 2 * most_rows_ahead;
   Position ring[ring_size];  // the first entries of the groups that wait for their update
   const auto waiting = [&ring](Index group) -> Position& { return ring[group & (ring_size - 1)]; };
@@ -92,7 +95,7 @@ void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, cons
       const Position first = chains.next_group();
       if (first == IdChains::end) break;
       waiting(found) = first;
-      for (Position entry = first; entry != IdChains::end; entry = chains.next(entry))
+      for (Position entry = first; prefetches_gradients && entry != IdChains::end; entry = chains.next(entry))
         prefetch_table_row<CacheLevel::second>(row_data(gradients.rows, gradients.row_of(part.positions[entry])), cols);
     }
     const Index count = std::min(update_block, found - done);

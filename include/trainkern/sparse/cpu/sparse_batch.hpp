@@ -19,6 +19,7 @@ struct PositionGradients {
   Position* bags = nullptr;        ///< The row of each position. Without it, position i has row i.
   C* factors = nullptr;            ///< Of each position's row. Without them, 1.
   MatrixView<Index> winners = {};  ///< If given, an element of `rows` goes only to the position named here.
+  bool in_id_order = false;        ///< The rows are the caller's own, one for each id.
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Index row_of(Position position) const {
     return bags != nullptr ? bags[position] : position;
