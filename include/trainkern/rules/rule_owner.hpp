@@ -30,6 +30,7 @@ class RuleOwner {
  protected:
   using Rule = RuleFor<Options>;
 
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): an owner may derive through CountingRuleOwner
   explicit RuleOwner(const Options& options) : rule_(checked_rule<Rule>({Owner::name}, options)) {}
 
   Rule rule_;
@@ -51,7 +52,8 @@ class CountingRuleOwner : public RuleOwner<Owner, Options> {
   void set_step_count(std::int64_t count) { step_count_ = checked_step_count({Owner::name, "set_step_count"}, count); }
 
  protected:
-  using RuleOwner<Owner, Options>::RuleOwner;
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): an owner may derive through a base of its own
+  explicit CountingRuleOwner(const Options& options) : RuleOwner<Owner, Options>(options) {}
 
   std::int64_t step_count_ = 0;
 };

@@ -146,7 +146,7 @@ struct UpdateRow {
     if constexpr (slots_are_per_row) {
       float accumulator = team.read(table.slots[0](row, 0));
       const MergedRow gradient{.team = team, .segments = segments, .grads = grads, .head = entry, .cols = cols};
-      plan.equations.start_row(equations.accumulate(accumulator, gradient));
+      plan.equations.start_row(plan.equations.accumulate(accumulator, gradient));
       if (team.lane == 0) table.slots[0](row, 0) = accumulator;
     }
     for_own_fragments(team, row, cols, [&](Place at) {
