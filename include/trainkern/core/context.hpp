@@ -40,11 +40,25 @@ class Executor {
   virtual void run(Index n, TaskRef task) = 0;
 };
 
+/// How exact the matrix products of `float` must be.
+enum class Precision {
+  full,  ///< No operand is rounded.
+  bf16   ///< Operands may be rounded to bfloat16, where that is faster. Storage and sums stay float.
+};
+
+namespace detail {
+template <class T>
+struct ProductKernels;
+}
+
 /// Where a kernel runs: the last argument of each. The default is serial, on the best instruction set.
 struct Context {
   Executor* executor = nullptr;
   Isa isa = best_isa();
   Workspace* workspace = nullptr;
+  Precision precision = Precision::full;
+  /// Set by `emulate`: software that stands in for the CPU's bf16 instructions.
+  const detail::ProductKernels<float>* emulation = nullptr;
 };
 
 namespace detail {
