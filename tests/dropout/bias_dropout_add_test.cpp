@@ -3,6 +3,7 @@
 #include "dropout/plain.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
+#include "support/padded.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -204,6 +205,33 @@ TEST_P(BiasDropoutAdd, TheBiasGradientOfManyRowsStaysAccurate) {
   Matrix<float> d_bias = Matrix<float>::Zero(1, 1);
   add_column_sums(d_out, d_bias, context());
   EXPECT_NEAR(d_bias(0), 20'000, 20'000 * 2e-6);
+}
+
+TEST_P(BiasDropoutAdd, ColumnSumsAgreeWithAPlainLoopAtAnyWidth) {
+  Random random(10);
+  for (const Index cols : {1, 2, 3, 5, 8, 15, 17, 70, 2100}) {
+    for (const Index rows : {0, 1, 7, 45, 301}) {
+      const Matrix<float> d_out = random.matrix(rows, cols), before = random.matrix(1, cols, 20);
+      Matrix<double> expected = converted<double>(before);
+      for (Index i = 0; i < d_out.size(); ++i) expected(i % cols) += d_out(i);
+      Matrix<float> together = before, apart = before;
+      add_column_sums(d_out, together, context());
+      Padded<float> with_gaps(d_out);
+      add_column_sums(with_gaps.view(), apart, context());
+      EXPECT_TRUE(close(together, expected, 2e-6)) << rows << " x " << cols;
+      EXPECT_TRUE(close(apart, expected, 2e-6)) << rows << " x " << cols;
+    }
+  }
+}
+
+TEST_P(BiasDropoutAdd, ColumnSumsHaveTheSameBitsOnAnyNumberOfThreads) {
+  const Matrix<float> d_out = Random(11).matrix(100'001, 3);
+  const auto sums = [&](Executor* executor) {
+    Matrix<float> d_bias = Matrix<float>::Zero(1, 3);
+    add_column_sums(d_out, d_bias, context(executor));
+    return d_bias;
+  };
+  for_several_thread_counts([&](Executor* executor) { EXPECT_TRUE(same_bits(sums(executor), sums(nullptr))); });
 }
 
 TEST_P(BiasDropoutAdd, DoesNotAllocate) {

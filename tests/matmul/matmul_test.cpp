@@ -41,6 +41,15 @@ struct ProductCase {
     return out.values();
   }
 
+  /// With no gaps between rows.
+  [[nodiscard]] Matrix<T> contiguous(const Context& context) const {
+    Matrix<T> out = before;
+    MatmulOptions all = options;
+    if (bias.rows() > 0) all.bias = bias;
+    matmul(a, b, out, all, context);
+    return out;
+  }
+
   [[nodiscard]] Matrix<double> plain() const {
     Matrix<double> out = converted<double>(before);
     for (Index i = 0; i < out.size(); ++i) {
@@ -85,6 +94,63 @@ TEST_P(Matmul, FloatAgreesWithAPlainLoop) { expect_plain_products<float>(context
 TEST_P(Matmul, DoubleAgreesWithAPlainLoop) { expect_plain_products<double>(context(), 1e-14); }
 
 template <class T>
+void expect_plain_thin_products(const Context& context, double tolerance) {
+  Random random(7);
+  const auto check = [&](Index rows, Index depth, Index cols) {
+    SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << cols);
+    ProductCase<T> product(random, rows, depth, cols);
+    const Matrix<double> expected = product.plain();
+    EXPECT_TRUE(close(product.tuned(context), expected, tolerance));
+    EXPECT_TRUE(close(product.tuned(context, true), expected, tolerance));
+    const Matrix<T> linear_out = product.contiguous(context);
+    EXPECT_TRUE(close(linear_out, expected, tolerance));
+    product.options.activation = Activation::relu;
+    const Matrix<T> rectified = linear_out.cwiseMax(T{0});
+    EXPECT_TRUE(close(product.contiguous(context), rectified, 0));
+  };
+  for (Index few = 1; few <= 9; ++few) {
+    for (int trial = 0; trial < 6; ++trial) {
+      const Index rows = random.between(20, 600);
+      check(rows, random.between(1, 45), few);
+      const Index other_rows = random.between(9, 140);
+      check(other_rows, few, random.between(2, 70));
+    }
+    check(random.between(17, 40), 9001, few);
+    check(11, few, random.between(513, 1100));
+  }
+  for (int trial = 0; trial < 6; ++trial) {
+    check(300, 1300, 7);
+    check(5003, 3, 7);
+  }
+}
+
+TEST_P(Matmul, FewColumnsAndLittleDepthAgreeWithAPlainLoop) {
+  expect_plain_thin_products<float>(context(), 2e-6);
+  expect_plain_thin_products<double>(context(), 2e-14);
+}
+
+TEST_P(Matmul, ALongSumOfFewColumnsKeepsItsAccuracy) {
+  constexpr Index depth = 1'000'000;
+  const Matrix<float> a = Matrix<float>::Constant(depth, 3, 0.1F), b = Matrix<float>::Ones(depth, 1);
+  Matrix<float> out(3, 1);
+  matmul(a, b, out, {.transpose_a = true}, context());
+  for (Index r = 0; r < 3; ++r) EXPECT_NEAR(out(r, 0) / (depth * double{0.1F}), 1, 5e-6);
+}
+
+TEST_P(Matmul, ARowOfFewColumnsHasTheSameBitsInAnyBatch) {
+  Random random(8);
+  for (const Index cols : {1, 2, 7}) {
+    const Matrix<float> a = random.matrix(300, 37), b = random.matrix(37, cols);
+    Matrix<float> all(300, cols), one(1, cols);
+    matmul(a, b, all, {}, context());
+    for (const Index r : {0, 13, 299}) {
+      matmul(a.middleRows(r, 1), b, one, {}, context());
+      EXPECT_TRUE(same_bits(one, all.middleRows(r, 1)));
+    }
+  }
+}
+
+template <class T>
 void expect_plain_activations(const Context& context, double tolerance) {
   Random random(5);
   using enum Activation;
@@ -109,7 +175,8 @@ TEST_P(Matmul, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(2);
   using Shape = std::array<Index, 3>;
   for (const Shape& shape :
-       {Shape{141, 401, 139}, Shape{2, 1300, 1301}, Shape{1, 300, 2101}, Shape{1500, 800, 3}, Shape{9, 60000, 7}}) {
+       {Shape{141, 401, 139}, Shape{2, 1300, 1301}, Shape{1, 300, 2101}, Shape{1500, 800, 3}, Shape{9, 60000, 7},
+        Shape{21, 30001, 1}, Shape{30001, 21, 1}, Shape{9001, 2, 21}, Shape{131, 3, 1301}}) {
     const ProductCase<float> product(random, shape[0], shape[1], shape[2]);
     const Matrix<float> serial = product.tuned(context()), packed = product.tuned(context(), true);
     for_several_thread_counts([&](Executor* executor) {
@@ -138,6 +205,7 @@ TEST_P(Matmul, FewRowsAndPackedOperandsNeedNoWorkspace) {
     matmul(a.topRows(8), a, out.topRows(8), {.transpose_b = true}, context());
     packed.pack(a, {}, context());
     matmul(a, packed, out, {}, context());
+    matmul(a, a.leftCols(3), out.leftCols(3), {.transpose_a = true}, context());
   };
   EXPECT_EQ(allocations_when_warm(products), 0);
 }

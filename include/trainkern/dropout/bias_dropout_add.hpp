@@ -27,6 +27,15 @@ void run_dropout_backward(const Check& check, MatrixView<const DOut> d_out, Matr
   }
 }
 
+template <class DOut, class DBias>
+void run_column_sums(MatrixView<const DOut> d_out, VectorView<DBias> d_bias, const Context& context) {
+  const Check check{"add_column_sums"};
+  check_context(check.function, context);
+  checked_dropout_backward(check, d_out, MatrixView<DOut>(), d_bias, {});
+  column_sums_pass(d_out, d_bias, context);
+}
+
+TRAINKERN_DETAIL_PRECOMPILED(void run_column_sums(MatrixView<const float>, VectorView<float>, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void run_dropout(const Check&, MatrixView<const float>, VectorView<const float>,
                                               MatrixView<const float>, MatrixView<float>, const Dropout&,
                                               const Context&));
@@ -82,8 +91,7 @@ void bias_dropout_add_backward(const DOut& d_out, DX&& d_x, DBias&& d_bias, cons
 template <class DOut, class DBias>
 void add_column_sums(const DOut& d_out, DBias&& d_bias, const Context& context = {}) {
   using namespace detail;
-  run_dropout_backward({"add_column_sums"}, read_matrix(d_out), MatrixView<ScalarOf<DOut>>(),
-                       write_vector<ScalarOf<DOut>>(std::forward<DBias>(d_bias)), {}, context);
+  run_column_sums(read_matrix(d_out), write_vector<ScalarOf<DOut>>(std::forward<DBias>(d_bias)), context);
 }
 
 }  // namespace trainkern

@@ -6,7 +6,7 @@
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/either_vector.hpp"
 #include "trainkern/matmul/cpu/blocked_product.hpp"
-#include "trainkern/matmul/cpu/few_rows.hpp"
+#include "trainkern/matmul/cpu/thin.hpp"
 
 namespace trainkern {
 
@@ -43,31 +43,52 @@ Product<T> checked_product_of(const Check& check, MatrixView<const T> a, Index b
   return job;
 }
 
+/// The code that suits the shape of a product.
+enum class ProductPath { empty, no_terms, few_cols, few_rows, shallow, blocked };
+
 template <class T>
-bool is_blocked(const Product<T>& job) {
-  return job.out.size() > 0 && job.depth() > 0 && !has_few_rows(job);
+ProductPath path_of(const Product<T>& job, Isa isa) {
+  if (job.out.size() == 0) return ProductPath::empty;
+  if (job.depth() == 0) return ProductPath::no_terms;
+  if (job.packed_b != nullptr) return ProductPath::blocked;
+  const bool has_fewer_rows = job.transpose_a && !job.transpose_b && job.out.rows() < job.out.cols();
+  if (has_few_cols(job.out.cols()) && !has_fewer_rows) return ProductPath::few_cols;
+  if (has_few_rows(job)) return ProductPath::few_rows;
+  return is_shallow<T>(job.depth(), job.out.cols(), isa) ? ProductPath::shallow : ProductPath::blocked;
 }
 
 /// After this, run_product cannot fail in that workspace.
 template <class T>
 void allocate_for_product(const Product<T>& job, Workspace& workspace, const Context& context) {
-  if (is_blocked(job)) BlockedProduct<T>(job, context).allocate(workspace);
+  if (path_of(job, context.isa) == ProductPath::blocked) BlockedProduct<T>(job, context).allocate(workspace);
 }
 
 template <class T>
-void run_product(const Product<T>& job, const Context& context) {
-  if (is_blocked(job)) {
-    Workspace own;
-    return BlockedProduct<T>(job, context).run(workspace_or(context, own));
-  }
-  if (job.out.size() == 0) return;
-  if (job.depth() > 0) return multiply_few_rows(job, context);
-
+void finish_without_terms(const Product<T>& job, Isa isa) {
   const Range rows{0, job.out.rows()}, cols{0, job.out.cols()};
   if (!job.accumulate) {
     for (Index r = 0; r < rows.end; ++r) std::fill_n(row_data(job.out, r), cols.end, T{0});
   }
-  dispatch(context.isa, [&](auto target) { finish_product(target, job, rows, cols); });
+  dispatch(isa, [&](auto target) { finish_product(target, job, rows, cols); });
+}
+
+template <class T>
+void run_product(const Product<T>& job, const Context& context) {
+  Workspace own;
+  switch (path_of(job, context.isa)) {
+    case ProductPath::empty:
+      return;
+    case ProductPath::no_terms:
+      return finish_without_terms(job, context.isa);
+    case ProductPath::few_cols:
+      return job.transpose_a ? sum_few_cols(job, context) : dot_few_cols(job, context);
+    case ProductPath::few_rows:
+      return multiply_few_rows(job, context);
+    case ProductPath::shallow:
+      return multiply_shallow(job, context);
+    case ProductPath::blocked:
+      return BlockedProduct<T>(job, context).run(workspace_or(context, own));
+  }
 }
 
 template <class T>

@@ -40,8 +40,16 @@ class PackedMatrix {
     const Index depth = options.transpose ? b.cols() : b.rows();
     const Index cols = options.transpose ? b.rows() : b.cols();
     const PackedLayout<T> layout(depth, cols, context.isa);
-    data_.resize_for_overwrite(layout.size());
+    const bool thin = has_few_cols(cols) || is_shallow<T>(depth, cols, context.isa);
+    data_.resize_for_overwrite(thin ? b.size() : layout.size());
+    size_ = data_.size();
     layout_ = layout;
+    thin_ = thin;
+    if (thin) {
+      const Product<T> job{.b = b, .transpose_b = options.transpose};
+      const bool by_column = has_few_cols(cols);
+      return copy_from_b(job, {0, depth}, {0, cols}, data_.data(), by_column ? 1 : cols, by_column ? depth : 1);
+    }
 
     constexpr Index task_size = Index{1} << 16;  // elements
     const Sharing sharing{
@@ -58,10 +66,12 @@ class PackedMatrix {
  private:
   friend struct detail::PackedMatrixAccess;
 
-  [[nodiscard]] bool moved_from() const { return data_.size() != layout_.size(); }
+  [[nodiscard]] bool moved_from() const { return data_.size() != size_; }
 
   detail::PackedLayout<T> layout_;
   detail::Buffer<T> data_;
+  Index size_ = 0;
+  bool thin_ = false;  // a plain copy, which is transposed if it has few columns
 };
 
 namespace detail {
@@ -76,7 +86,13 @@ struct PackedMatrixAccess {
     Product<T> job = checked_product_of(check, a, b.rows(), b.cols(), out, options);
     check.that(b.data_.size() == 0 || b.layout_.isa() == context.isa, "b was packed for ", name_of(b.layout_.isa()),
                ", but the context's isa is ", name_of(context.isa));
-    job.packed_b = b.data_.data();
+    if (b.thin_) {
+      job.transpose_b = has_few_cols(b.cols());
+      job.b = job.transpose_b ? MatrixView<const T>(b.data_.data(), b.cols(), b.rows())
+                              : MatrixView<const T>(b.data_.data(), b.rows(), b.cols());
+    } else {
+      job.packed_b = b.data_.data();
+    }
     run_product(job, context);
   }
 };

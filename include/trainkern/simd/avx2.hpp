@@ -53,6 +53,9 @@ TRAINKERN_DETAIL_INLINE F32 load(const float* from, Index count) {
   return _mm256_maskload_ps(from, first_lanes(count));
 }
 TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) { _mm256_maskstore_ps(to, first_lanes(count), v); }
+TRAINKERN_DETAIL_INLINE F64 load(const double* from, Index count) {
+  return _mm256_maskload_pd(from, first_lanes(2 * count));
+}
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }

@@ -51,6 +51,9 @@ TRAINKERN_DETAIL_INLINE F32 load(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
 TRAINKERN_DETAIL_INLINE void store(float* to, F32 v, Index count) { _mm512_mask_storeu_ps(to, first_lanes(count), v); }
+TRAINKERN_DETAIL_INLINE F64 load(const double* from, Index count) {
+  return _mm512_maskz_loadu_pd(static_cast<__mmask8>(first_lanes(count)), from);
+}
 
 TRAINKERN_DETAIL_INLINE F32 mul_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 TRAINKERN_DETAIL_INLINE F64 mul_add(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }

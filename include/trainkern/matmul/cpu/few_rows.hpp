@@ -21,7 +21,7 @@ namespace trainkern::detail {
 template <class T>
 bool has_few_rows(const Product<T>& job) {
   const bool rows_of_a_have_gaps = job.transpose_a && job.a.row_stride() > 1;
-  return job.out.rows() <= most_few_rows && job.packed_b == nullptr && !(job.transpose_b && rows_of_a_have_gaps);
+  return job.out.rows() <= most_few_rows && !(job.transpose_b && rows_of_a_have_gaps);
 }
 
 /// No size is zero. Threads share out the columns.

@@ -9,6 +9,12 @@ struct LeftElements {
   const T* data;
   Index row_stride, depth_stride;
 
+  static LeftElements of(const Product<T>& job) {
+    return {.data = job.a.data(),
+            .row_stride = job.transpose_a ? 1 : job.a.row_stride(),
+            .depth_stride = job.transpose_a ? job.a.row_stride() : 1};
+  }
+
   [[nodiscard]] LeftElements from(Index r, Index k) const {
     return {.data = data + r * row_stride + k * depth_stride, .row_stride = row_stride, .depth_stride = depth_stride};
   }
@@ -16,7 +22,7 @@ struct LeftElements {
 
 /// Adds `terms` scaled rows of b, in order, to `height` rows of sums. Those have room for whole vectors.
 template <int height, int terms, class T>
-TRAINKERN_DETAIL_NOINLINE void add_scaled_rows(const LeftElements<T> a, const Rows<const T> b, const Rows<T> sums,
+TRAINKERN_DETAIL_NOINLINE void add_scaled_rows(const LeftElements<T>& a, const Rows<const T> b, const Rows<T> sums,
                                                Index cols) {
   Vec<T> factors[height][terms];
   TRAINKERN_DETAIL_UNROLL
@@ -54,9 +60,7 @@ void scale_and_add_rows(Target /*target*/, const Product<T>& job, Range share) {
   alignas(cache_line) T memory[room];
   const Index rows = job.out.rows(), depth = job.depth(), block = block_depth(depth);
   const Rows<T> sums{.data = memory, .stride = ((room / rows / line - 1) | 1) * line};
-  const LeftElements<T> a{.data = job.a.data(),
-                          .row_stride = job.transpose_a ? 1 : job.a.row_stride(),
-                          .depth_stride = job.transpose_a ? job.a.row_stride() : 1};
+  const auto a = LeftElements<T>::of(job);
 
   for (Index first = share.begin; first < share.end; first += sums.stride) {
     const Index cols = std::min(sums.stride, share.end - first);
