@@ -26,6 +26,7 @@ add_library(trainkern::trainkern ALIAS trainkern)
 target_include_directories(trainkern INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(trainkern INTERFACE cxx_std_20)
 target_link_libraries(trainkern INTERFACE Eigen3::Eigen)
+trainkern_link_threads(trainkern)
 
 if(TRAINKERN_BUILD_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for")

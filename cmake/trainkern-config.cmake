@@ -12,6 +12,7 @@ if(trainkern_NOT_FOUND_MESSAGE)
   return()
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/trainkern-targets.cmake)
+trainkern_link_threads(trainkern::trainkern)
 
 if(NOT trainkern_FIND_COMPONENTS)
   set(trainkern_FIND_COMPONENTS openmp checkpoint mpi precompiled)

@@ -16,6 +16,17 @@ function(trainkern_find_eigen problem)
   endif()
 endfunction()
 
+# Some systems keep std::thread in a library of its own. CMake can look for that only where C or C++ is enabled, so it
+# is not exported, and each project that uses the installed package looks again.
+function(trainkern_link_threads target)
+  if(CMAKE_C_COMPILER_LOADED OR CMAKE_CXX_COMPILER_LOADED)
+    find_package(Threads QUIET)
+  endif()
+  if(TARGET Threads::Threads)
+    target_link_libraries(${target} INTERFACE $<BUILD_INTERFACE:Threads::Threads>)
+  endif()
+endfunction()
+
 # Defines trainkern::precompiled. It is built with the flags of the project at hand, and only if something links it.
 function(trainkern_define_precompiled)
   if(TARGET trainkern::precompiled OR NOT CMAKE_CXX_COMPILER_LOADED)

@@ -8,25 +8,12 @@
 
 #include <omp.h>
 
-#if __has_include(<pthread.h>) && !defined(_WIN32)
-#include <pthread.h>
-#endif
+#include <cstdint>
 
 #include "trainkern/core/context.hpp"
+#include "trainkern/core/forks.hpp"
 
 namespace trainkern {
-namespace detail {
-
-/// Whether this process was forked off since the first call. It then lacks the threads that OpenMP would wait for.
-inline bool forked_since_first_call() {
-  static bool forked = false;
-#if __has_include(<pthread.h>) && !defined(_WIN32)
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-#endif
-  return forked;
-}
-
-}  // namespace detail
 
 /// Runs tasks on OpenMP's threads. It changes none of OpenMP's settings.
 ///
@@ -36,13 +23,13 @@ class OpenMpExecutor final : public Executor {
   /// By default, as many threads as OpenMP would use. Throws Error if threads is below 1.
   explicit OpenMpExecutor(int threads = omp_get_max_threads()) : threads_(threads) {
     if (threads < 1) detail::fail("OpenMpExecutor", "threads is ", threads, ", but must be at least 1");
-    detail::forked_since_first_call();
+    in_forked_child();
   }
 
-  [[nodiscard]] int concurrency() const override { return detail::forked_since_first_call() ? 1 : threads_; }
+  [[nodiscard]] int concurrency() const override { return in_forked_child() ? 1 : threads_; }
 
   void run(Index n, TaskRef task) override {
-    if (detail::forked_since_first_call()) {
+    if (in_forked_child()) {
       for (Index i = 0; i < n; ++i) task(i);
       return;
     }
@@ -52,6 +39,12 @@ class OpenMpExecutor final : public Executor {
   }
 
  private:
+  /// Whether this process was forked off since the first executor was made. It lacks the threads that OpenMP awaits.
+  static bool in_forked_child() {
+    static const std::uint64_t first = detail::process_generation();
+    return detail::process_generation() != first;
+  }
+
   int threads_;
 };
 

@@ -10,5 +10,6 @@
 #include "trainkern/optim.hpp"
 #include "trainkern/rnn.hpp"
 #include "trainkern/sparse.hpp"
+#include "trainkern/threads.hpp"
 #include "trainkern/tracking.hpp"
 #include "trainkern/version.hpp"

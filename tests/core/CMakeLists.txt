@@ -1,5 +1,5 @@
 trainkern_add_test(core_test context_test.cpp dlpack_test.cpp footprint_test.cpp mdspan_test.cpp
-  seed_generator_test.cpp views_test.cpp)
+  seed_generator_test.cpp thread_pool_test.cpp views_test.cpp)
 
 # Where the standard library has no mdspan, that of the CUDA toolkit stands in for it.
 find_program(NVCC nvcc)

@@ -24,7 +24,7 @@ TEST(Gradients, ReadingThemNeverChangesTraining) {
         EXPECT_GE(parameter.grad().eigen().norm() + parameter.sparse_grad().norm(), 0);
       };
       for (int step = 0; step < 6; ++step) {
-        reset(model);
+        reset(model, {});
         if (step % 3 == 1) model.backward();
         if (reads) model.for_each_parameter(read);
         scale_grads(model, -1.1);
@@ -86,7 +86,7 @@ TEST(Gradients, AnEditThatIsKeptStillTrains) {
     const float start = model.output.value()(2, 0);
     Sgd sgd(model, {.learning_rate = 1});
     for (int step = 0; step < 4; ++step) {
-      reset(model);
+      reset(model, {});
       if (step % 2 == 1) {
         of_dense(0, 99) += 1;
         of_embedding(0) += 1;
@@ -155,7 +155,7 @@ TEST(Gradients, AddingToOneThatAStepHasUsedIsRefusedUntilItIsCleared) {
       EXPECT_GT(norm, 0);
       EXPECT_REFUSED("call clear_grads", backward());
       EXPECT_EQ(squared_grad_norm(model), norm);
-      reset(model);
+      reset(model, {});
     }
   }
 }

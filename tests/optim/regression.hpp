@@ -60,6 +60,6 @@ void set_groups(Optimizer& optimizer) {
   optimizer.set_group("table.*", table);
 }
 
-using Reset = void (*)(Module&);
+using Reset = void (*)(Module&, const Context&);
 
 }  // namespace trainkern::test

@@ -23,12 +23,12 @@ struct Trainer {
   void run(
       Index first, Reset reset, ResetAt when, const std::function<void(Index)>& at_save = [](Index) {}) {
     for (Index step = first; step < Regression::steps; ++step) {
-      if (when == ResetAt::start_of_step) reset(model);
+      if (when == ResetAt::start_of_step) reset(model, {});
       model.learn(step);
       optimizer.step();
-      if (when == ResetAt::before_save) reset(model);
+      if (when == ResetAt::before_save) reset(model, {});
       at_save(step + 1);
-      if (when == ResetAt::after_save) reset(model);
+      if (when == ResetAt::after_save) reset(model, {});
     }
   }
 

@@ -17,7 +17,7 @@ void expect_case(const std::string& name, const Options& options, Groups groups,
   if (groups == Groups::set) set_groups(optimizer);
   Matrix<float> losses(1, Regression::steps);
   for (Index step = 0; step < Regression::steps; ++step) {
-    reset(model);
+    reset(model, {});
     losses(0, step) = model.learn(step);
     optimizer.step(context);
   }

@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include "support/allocations.hpp"
+#include "support/contexts.hpp"
 #include "support/errors.hpp"
+#include "support/matrices.hpp"
 #include "support/plain_adam.hpp"
 
 namespace trainkern::test {
@@ -70,6 +72,32 @@ TEST(SparseGradient, NewIdsOfAKnownShapeAllocateNothing) {
               gradient.accumulate(ids, grads);
             }),
             0);
+}
+
+/// Each batch has ids that are new, that are there already and that are skipped. One id has several runs of terms.
+TEST(SparseGradient, ThreadsMergeAsOneDoes) {
+  for (const Index cols : {1, 7, 130}) {
+    Random random(1);
+    std::vector<Keys> batches;
+    for (const Index count : {4099, 20'001, 5000}) {
+      Keys& ids = batches.emplace_back();
+      for (Index i = 0; i < count; ++i) ids.push_back(random.chance(0.45) ? 5 : random.between(0, count / 2) * 64 - 1);
+    }
+    Matrix<float> grads = random.matrix(20'001, cols);
+    grads.row(3).setConstant(-0.0F);
+    const auto merged = [&](Executor* executor) {
+      SparseGradient<float> gradient(cols);
+      for (const Keys& ids : batches) gradient.accumulate(ids, grads.topRows(std::ssize(ids)), {.executor = executor});
+      gradient.accumulate_keys(batches[0], grads.topRows(std::ssize(batches[0])));
+      return gradient;
+    };
+    const SparseGradient<float> serial = merged(nullptr);
+    for_several_thread_counts([&](Executor* executor) {
+      const SparseGradient<float> shared = merged(executor);
+      EXPECT_EQ(Keys(shared.ids().begin(), shared.ids().end()), Keys(serial.ids().begin(), serial.ids().end()));
+      EXPECT_TRUE(same_bits(shared.values(), serial.values()));
+    });
+  }
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class TaskRef {
   void (*call_)(const void*, Index);
 };
 
-/// Lends threads to the kernels. Derive from it to use a pool of your own, or see OpenMpExecutor.
+/// Lends threads to the kernels. Derive from it to use a pool of your own, or see ThreadPool.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -38,12 +38,17 @@ class Executor {
   ///
   /// The library's tasks never throw, never wait for each other and never call run.
   virtual void run(Index n, TaskRef task) = 0;
+
+ private:
+  friend class detail::KeptContext;
+  detail::Lifetime lifetime_;
 };
 
 /// How exact the matrix products of `float` must be.
 enum class Precision {
-  full,  ///< No operand is rounded.
-  bf16   ///< Operands may be rounded to bfloat16, where that is faster. Storage and sums stay float.
+  inherit,  ///< As the model's context says, and otherwise full.
+  full,     ///< No operand is rounded.
+  bf16      ///< Operands may be rounded to bfloat16, where that is faster. Storage and sums stay float.
 };
 
 namespace detail {
@@ -52,11 +57,13 @@ struct ProductKernels;
 }
 
 /// Where a kernel runs: the last argument of each. The default is serial, on the best instruction set.
+///
+/// In a call on a Module, a field that is left at its default comes from Module::set_context.
 struct Context {
   Executor* executor = nullptr;
   Isa isa = best_isa();
   Workspace* workspace = nullptr;
-  Precision precision = Precision::full;
+  Precision precision = Precision::inherit;
   /// Set by `emulate`: software that stands in for the CPU's bf16 instructions.
   const detail::ProductKernels<float>* emulation = nullptr;
 };

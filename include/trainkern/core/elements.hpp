@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
 
 #include "trainkern/core/types.hpp"
 
@@ -14,17 +15,39 @@ namespace trainkern::detail {
 /// later terms to rounding. This one is within 0.1% for up to 200 million terms of one sign.
 inline constexpr Index longest_run = 8192;
 
-/// The sum of the squares, in double and in a fixed order.
+inline constexpr Index most_sum_pieces = 256;
+
+/// The length of the pieces of a sum that threads can share. The count alone decides it.
+constexpr Index sum_piece_size(Index count) {
+  constexpr Index least = 4096;
+  return std::max(least, round_up(ceil_div(count, most_sum_pieces), 64));
+}
+
+/// Adds up sum_of(piece) in order.
+template <class SumOf>
+double sum_in_pieces(Index count, const SumOf& sum_of) {
+  const Index size = sum_piece_size(count);
+  double sum = 0;
+  for (Index first = 0; first < count; first += size) sum += sum_of(Range{first, std::min(count, first + size)});
+  return sum;
+}
+
+/// The sum of term(i), in double and in a fixed order.
+template <class Term>
+double sum_of_terms(Index count, const Term& term) {
+  std::array<double, 8> sums{};  // independent, so that the additions overlap
+  Index i = 0;
+  for (; i + 8 <= count; i += 8) {
+    for (std::size_t lane = 0; lane < 8; ++lane) sums[lane] += term(i + static_cast<Index>(lane));
+  }
+  for (; i < count; ++i) sums[0] += term(i);
+  return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+}
+
+/// Of one piece.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE double sum_of_squares(const T* values, Index count) {
-  std::array<double, 8> sums{};  // independent, so that the additions overlap
-  const auto add = [&](std::size_t lane, double x) { sums[lane] += x * x; };
-  const T* const end = values + count;
-  for (; end - values >= 8; values += 8) {
-    for (std::size_t lane = 0; lane < 8; ++lane) add(lane, values[lane]);
-  }
-  for (; values != end; ++values) add(0, *values);
-  return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+  return sum_of_terms(count, [values](Index i) { return double{values[i]} * double{values[i]}; });
 }
 
 /// to += factor * from. A factor of 1 gives the bits of a plain sum.
@@ -64,6 +87,12 @@ void change_elements(T* values, Index count, Change change) {
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void fill_elements(T* values, Index count, T value) {
   change_elements(values, count, [value](T /*old*/) { return value; });
+}
+
+/// With the arguments of the two that follow.
+template <class T>
+void zero_elements(T* values, Index count, double /*unused*/) {
+  if (count > 0) std::memset(values, 0, static_cast<std::size_t>(count) * sizeof(T));
 }
 
 template <class T>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cstdint>
 
@@ -17,6 +18,21 @@ constexpr std::uint64_t hash_key(std::int64_t key) {
   x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
   return x ^ (x >> 31);
 }
+
+// Relaxed atomic access to a plain word. libc++ has had std::atomic_ref only since version 19.
+#if defined(__cpp_lib_atomic_ref)
+inline std::uint64_t load_atomically(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_relaxed);
+}
+inline bool replace_atomically(std::uint64_t& word, std::uint64_t& expected, std::uint64_t value) {
+  return std::atomic_ref(word).compare_exchange_weak(expected, value, std::memory_order_relaxed);
+}
+#else
+inline std::uint64_t load_atomically(std::uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_RELAXED); }
+inline bool replace_atomically(std::uint64_t& word, std::uint64_t& expected, std::uint64_t value) {
+  return __atomic_compare_exchange_n(&word, &expected, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+#endif
 
 /// Maps 64-bit keys to entry numbers, by linear probing in slots that the caller owns. Zeroed slots are empty.
 ///
@@ -43,6 +59,24 @@ class KeyIndex {
     Slot& slot = slots_[locate(key, key_of)];
     if (slot == 0) slot = pack(key, entry);
     return entry_in(slot);
+  }
+
+  /// find_or_add for many threads at once: a key keeps the least entry that it is offered. Returns the key's slot.
+  template <class KeyOf>
+  Index offer(std::int64_t key, Index entry, const KeyOf& key_of) const {
+    const std::uint64_t offered = pack(key, entry);
+    for (std::uint64_t at = hash_key(key) & mask_;; at = (at + 1) & mask_) {
+      std::uint64_t held = load_atomically(slots_[at]);
+      const auto holds_key = [&] { return (held ^ offered) <= entry_mask && key_of(entry_in(held)) == key; };
+      while (held == 0 || holds_key()) {
+        const bool held_is_less = held != 0 && held <= offered;
+        if (held_is_less || replace_atomically(slots_[at], held, offered)) return static_cast<Index>(at);
+      }
+    }
+  }
+  [[nodiscard]] Index entry_at(Index slot) const { return entry_in(slots_[slot]); }
+  void set_entry(Index slot, Index entry) const {
+    slots_[slot] = (slots_[slot] & ~entry_mask) | static_cast<std::uint64_t>(entry + 1);
   }
 
   /// For a key that is known to be new.

@@ -9,7 +9,8 @@
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/elements.hpp"
-#include "trainkern/core/key_index.hpp"
+#include "trainkern/core/id_places.hpp"
+#include "trainkern/core/owned_rows.hpp"
 
 namespace trainkern {
 namespace detail {
@@ -42,29 +43,34 @@ class SparseGradient {
   /// Throws Error on another negative id, a shape mismatch or an argument that is a view of this gradient,
   /// with nothing changed.
   template <class Ids = detail::Absent, class Grads = detail::Absent>
-  void accumulate(const Ids& ids, const Grads& grads) {
+  void accumulate(const Ids& ids, const Grads& grads, const Context& context = {}) {
     const detail::Check check{"SparseGradient::accumulate"};
     const auto view = detail::read_ids(ids);
     for (Index i = 0; i < view.size(); ++i)
       check.that(view[i] >= detail::no_row, "ids[", i, "] is ", view[i], ", but must be -1 or more");
-    add(check, view, detail::view_of<MatrixView<const T>>(grads), rows_but(detail::no_row));
+    add(check, view, detail::view_of<MatrixView<const T>>(grads), rows_but(detail::no_row), context);
   }
 
   /// As accumulate, for the keys of a HashEmbedding: every value is a key, -1 too.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
-  void accumulate_keys(const Keys& keys, const Grads& grads) {
-    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), detail::view_of<MatrixView<const T>>(grads), {});
+  void accumulate_keys(const Keys& keys, const Grads& grads, const Context& context = {}) {
+    add({"SparseGradient::accumulate_keys"}, detail::read_keys(keys), detail::view_of<MatrixView<const T>>(grads), {},
+        context);
   }
 
   /// Adds another gradient of the same width. Throws Error otherwise.
   void merge(const SparseGradient& other) {
     if (&other == this) return scale(2);
     if (!other.received_) return detail::Check{"SparseGradient::merge"}.shape("grads", other.values(), 0, cols_);
-    add({"SparseGradient::merge"}, other.ids(), other.values(), {});
+    add({"SparseGradient::merge"}, other.ids(), other.values(), {}, {});
   }
 
   /// The L2 norm of the dense gradient that this stands for, and its square, summed in double.
-  [[nodiscard]] double squared_norm() const { return detail::sum_of_squares(values_.data(), size() * cols_); }
+  [[nodiscard]] double squared_norm() const {
+    return detail::sum_in_pieces(size() * cols_, [&](detail::Range piece) {
+      return detail::sum_of_squares(values_.data() + piece.begin, piece.size());
+    });
+  }
   [[nodiscard]] double norm() const { return std::sqrt(squared_norm()); }
 
   void scale(double factor) { detail::scale_elements(values_.data(), size() * cols_, factor); }
@@ -101,25 +107,29 @@ class SparseGradient {
   static Skipped rows_but(Index padding_row) { return {.minus_one = true, .padding = padding_row}; }
 
   template <class Id>
-  void add(const detail::Check& check, VectorView<const Id> ids, MatrixView<const T> grads, Skipped skipped) {
+  void add(const detail::Check& check, VectorView<const Id> ids, MatrixView<const T> grads, Skipped skipped,
+           const Context& context) {
     check.given("ids", ids);
     check.required("grads", grads, ids.size(), cols_);
     check.apart({{"grads", grads}}, {{"the gradient", values()}});
     check.apart({{"ids", ids}}, {{"the gradient", this->ids()}});
     reserve(ids.size());
-    Index first_unwritten = size();  // new rows come up in order
-    const Index* places = find_places(ids, skipped);
+    const Index old_size = size();
+    const Index* const places = find_places(ids, skipped, context);
     std::fill(values_.data() + size() * cols_, values_.data() + values_.size(), T{0});
-    for (Index i = 0; i < ids.size(); ++i) {
-      if (places[i] == detail::no_row) continue;
-      T* const sum = values_.data() + places[i] * cols_;
-      if (places[i] == first_unwritten && first_unwritten < size()) {
-        std::copy_n(detail::row_data(grads, i), cols_, sum);
-        ++first_unwritten;
-      } else {
-        detail::add_elements(sum, detail::row_data(grads, i), cols_);
+    detail::for_each_owner(context, ids.size(), cols_, [&](const detail::OwnedRows owned) {
+      Index first_unwritten = old_size;  // new rows come up in order
+      for (Index i = 0; i < ids.size(); ++i) {
+        if (!owned.has(places[i])) continue;
+        T* const sum = values_.data() + places[i] * cols_;
+        if (places[i] >= first_unwritten && places[i] < size()) {
+          std::copy_n(detail::row_data(grads, i), cols_, sum);
+          first_unwritten = places[i] + 1;
+        } else {
+          detail::add_elements(sum, detail::row_data(grads, i), cols_);
+        }
       }
-    }
+    });
     join_runs();
   }
 
@@ -132,7 +142,7 @@ class SparseGradient {
   /// The index of ids_, with room for `count` more. It is kept sparse, since short probes matter more than its memory.
   detail::KeyIndex<std::uint64_t> reserve_index(Index count) {
     if (used_) detail::refuse_used_gradient();
-    places_.reserve(count);
+    places_.reserve(2 * count);  // the second half is for threads
     if (count > detail::longest_run) runs_.reserve(size() + count);
     later_runs_.reserve(count / detail::longest_run);
     ids_.reserve(size() + count);
@@ -150,16 +160,27 @@ class SparseGradient {
   ///
   /// The later runs of an id that comes very often get rows too, after all others, until join_runs().
   template <class Id>
-  const Index* find_places(VectorView<const Id> ids, Skipped skipped) {
+  const Index* find_places(VectorView<const Id> ids, Skipped skipped, const Context& context) {
     detail::KeyIndex index = reserve_index(ids.size());
+    const auto id_at = [ids](Index i) { return static_cast<std::int64_t>(ids[i]); };
     Index new_size = size();
-    for (Index i = 0; i < ids.size(); ++i) {
-      const auto id = static_cast<std::int64_t>(ids[i]);
-      places_[i] = detail::no_row;
-      if (skipped.has(id)) continue;
+    if (const Index tasks = detail::IdPlaces::tasks_for(context, ids.size()); tasks > 1) {
+      detail::IdPlaces merge{.index = index,
+                             .list = ids_.data(),
+                             .listed = size(),
+                             .places = places_.data(),
+                             .entries = places_.data() + ids.size()};
+      new_size = merge.find(
+          ids.size(), id_at, [skipped](std::int64_t id) { return skipped.has(id); }, tasks, context);
+    } else {
+      for (Index i = 0; i < ids.size(); ++i) {
+        const std::int64_t id = id_at(i);
+        places_[i] = detail::no_row;
+        if (skipped.has(id)) continue;
 
-      places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
-      if (places_[i] == new_size) ids_[new_size++] = id;
+        places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
+        if (places_[i] == new_size) ids_[new_size++] = id;
+      }
     }
     later_runs_.resize(0);
     const Index repeats = ids.size() - (new_size - size());
@@ -217,26 +238,35 @@ namespace detail {
 struct SparseGradientAccess {
   /// Gives each new id a row of zeros, for a backward to add into. Returns the row of each id. The ids must differ.
   template <class T, class Id>
-  static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row = no_row) {
+  static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids) {
     const Index old_size = gradient.values_.size();
-    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(padding_row));
+    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(no_row), {});
     std::fill(gradient.values_.data() + old_size, gradient.values_.data() + gradient.values_.size(), T{0});
     return places;
   }
 
-  /// The same for ids that may repeat: add(places, sums) adds the gradient of position i to sums.row(places[i]).
+  /// The same for ids that may repeat, on the context's threads: add(places, owned, sums) adds the gradient of position
+  /// i to sums.row(places[i]), if it owns that row.
   template <class T, class Id, class Add>
-  static void add(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row, const Add& add) {
-    const Index* const places = touch(gradient, ids, padding_row);
-    add(places, MatrixView<T>(gradient.values_.data(), gradient.size() + gradient.later_runs_.size(), gradient.cols_));
+  static void add(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row, const Context& context,
+                  const Add& add) {
+    const Index old_size = gradient.size();
+    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(padding_row), context);
+    const MatrixView<T> sums(gradient.values_.data(), gradient.size() + gradient.later_runs_.size(), gradient.cols_);
+    for_each_owner(context, ids.size(), sums.cols(), [&](const OwnedRows owned) {
+      owned.for_each_block({old_size, sums.rows()}, [&](Range rows) {
+        std::fill_n(sums.data() + rows.begin * sums.cols(), rows.size() * sums.cols(), T{0});
+      });
+      add(places, owned, sums);
+    });
     gradient.join_runs();
   }
 
   /// accumulate_keys, for all but a table's padding key.
   template <class T, class Key>
   static void accumulate_keys(SparseGradient<T>& gradient, VectorView<const Key> keys, MatrixView<const T> grads,
-                              std::optional<std::int64_t> padding_key) {
-    gradient.add({"SparseGradient::accumulate_keys"}, keys, grads, {.padding = padding_key});
+                              std::optional<std::int64_t> padding_key, const Context& context) {
+    gradient.add({"SparseGradient::accumulate_keys"}, keys, grads, {.padding = padding_key}, context);
   }
 
   /// Lets ranks fail before any of them has added.

@@ -4,11 +4,13 @@
 #include <limits>
 
 #include "trainkern/core/buffer.hpp"
+#include "trainkern/core/lifetime.hpp"
 
 namespace trainkern {
 namespace detail {
 class Arena;
-}
+class KeptContext;
+}  // namespace detail
 
 /// Scratch memory for one call at a time. It grows to the largest need that it meets and never shrinks.
 class Workspace {
@@ -18,7 +20,9 @@ class Workspace {
 
  private:
   friend class detail::Arena;
+  friend class detail::KeptContext;
   detail::Buffer<std::byte> memory_;
+  detail::Lifetime lifetime_;
 };
 
 namespace detail {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "trainkern/core/element_pass.hpp"
 #include "trainkern/core/sparse_gradient.hpp"
 #include "trainkern/module/edit.hpp"
 #include "trainkern/module/pending_rows.hpp"
@@ -19,20 +20,20 @@ namespace trainkern::detail {
 /// A weight without a gradient sits out a step, and one with only a sparse gradient steps lazily.
 enum class GradientKind : std::uint8_t { none, sparse, dense };
 
-/// A Gradient, whatever its scalar type.
+/// A Gradient, whatever its scalar type. What it hands to a pass is done once that has finished.
 class AnyGradient {
  public:
   [[nodiscard]] virtual GradientKind kind() const = 0;
   /// The kind that it will most likely get next.
   [[nodiscard]] virtual GradientKind usual_kind() const = 0;
 
-  /// Of the sum of the dense and the sparse part, which is not built.
-  [[nodiscard]] virtual double squared_norm() const = 0;
+  /// Adds to the pass the squared norm of the sum of the dense and the sparse part, which is not built.
+  virtual void add_squared_norm(ElementPass<>& pass) const = 0;
   /// Merges the pending rows, and throws Error if the sparse part names a row that the weight lacks.
   virtual void check_ids(const Check& check, std::string_view path, const Context& context = {}) const = 0;
   /// These two cannot fail after check_ids. The second holds that sum within plus and minus `limit`.
-  virtual void scale(double factor) = 0;
-  virtual void clamp(double limit) = 0;
+  virtual void scale(double factor, ElementPass<>& pass) = 0;
+  virtual void clamp(double limit, ElementPass<>& pass) = 0;
 
   /// Null unless the whole gradient is one backward's pending rows.
   [[nodiscard]] virtual const PendingRows* only_pending_rows() const = 0;
@@ -44,12 +45,12 @@ class AnyGradient {
   virtual void mark_used() = 0;
 
   /// The weight goes on stepping, on zeros, if it had a gradient.
-  void zero() {
-    reset(kind());
+  void zero(ElementPass<>& pass) {
+    reset(kind(), pass);
     if (zeros_ != GradientKind::none) cleared_ = false;
   }
-  void clear() {
-    reset(GradientKind::none);
+  void clear(ElementPass<>& pass) {
+    reset(GradientKind::none, pass);
     cleared_ = true;
   }
   /// Whether it was last emptied by clear(). A run that is saved just after a step will most likely do that again.
@@ -57,7 +58,9 @@ class AnyGradient {
 
   /// For a load, which says on which zeros the weight steps. Values that no step has used yet are kept.
   void restore(GradientKind zeros, bool cleared = false) {
-    if (used_) reset(zeros);
+    ElementPass pass(Context{.isa = Isa::portable});
+    if (used_) reset(zeros, pass);
+    pass.finish();
     zeros_ = cleared ? GradientKind::none : zeros;
     cleared_ = cleared;
   }
@@ -68,7 +71,7 @@ class AnyGradient {
  protected:
   ~AnyGradient() = default;
 
-  virtual void reset(GradientKind zeros) = 0;
+  virtual void reset(GradientKind zeros, ElementPass<>& pass) = 0;
 
   GradientKind zeros_ = GradientKind::none;  // what zero() has left
   bool used_ = false, cleared_ = false;
@@ -120,10 +123,10 @@ class Gradient final : public AnyGradient {
   /// For PendingBatch::add_to.
   [[nodiscard]] SparseGradient<C>& merged_rows() { return sparse_->merged; }
 
-  [[nodiscard]] double squared_norm() const override;
+  void add_squared_norm(ElementPass<>& pass) const override;
   void check_ids(const Check& check, std::string_view path, const Context& context = {}) const override;
-  void scale(double factor) override;
-  void clamp(double limit) override;
+  void scale(double factor, ElementPass<>& pass) override;
+  void clamp(double limit, ElementPass<>& pass) override;
   [[nodiscard]] const PendingRows* only_pending_rows() const override;
   GradientRows rows_for_step(const Check& check, std::string_view path, const Context& context) override;
   void check_finite(const Check& check, const GradientRows& rows) const override;
@@ -143,11 +146,14 @@ class Gradient final : public AnyGradient {
     Buffer<C> with_dense;              // the sum of both parts, for a dense step
   };
 
-  void reset(GradientKind zeros) override;
+  void reset(GradientKind zeros, ElementPass<>& pass) override;
 
   [[nodiscard]] bool has_sparse_rows() const { return sparse_ && !sparse_->merged.empty(); }
   [[nodiscard]] bool dense_has_nonzero() const;
-  void add_sparse_to(C* dense) const;
+  /// What some elements of the sparse part add to the squared norm of the dense part.
+  [[nodiscard]] double squares_beside_dense(Range elements) const;
+  /// sum = the dense part + the sparse part. It may be the dense part.
+  void add_parts(C* sum, const Context& context) const;
 
   bool dense_allocated_ = false, dense_written_ = false;
   bool edit_outlived_reset_ = false;  // so only the values can tell whether it has written since
@@ -219,48 +225,66 @@ bool Gradient<C>::dense_has_nonzero() const {
 }
 
 template <class C>
-double Gradient<C>::squared_norm() const {
-  merge_pending({});
-  double sum = kind() == GradientKind::dense ? sum_of_squares(dense_.data(), dense_.size()) : 0;
-  if (!has_sparse_rows()) return sum;
-  const SparseGradient<C>& rows = sparse_->merged;
-  if (sum == 0) return rows.squared_norm();  // the same bits as without a dense part
+void Gradient<C>::add_squared_norm(ElementPass<>& pass) const {
+  merge_pending(pass.context());
+  const bool has_dense = kind() == GradientKind::dense && dense_allocated_;
+  if (has_dense) pass.add(squaring(dense_.data(), dense_.size()));
+  if (!has_sparse_rows()) return;
+  const MatrixView<const C> rows = sparse_->merged.values();
+  if (!has_dense) return pass.add(squaring(rows.data(), rows.size()));
   check_ids({"squared_grad_norm"}, "a parameter");
-  for (Index i = 0; i < rows.size(); ++i) {
-    const C* const dense_row = dense_.data() + rows.ids()[i] * cols_;
-    const C* const sparse_row = row_data(rows.values(), i);
-    for (Index c = 0; c < cols_; ++c) {
-      const double d = dense_row[c], s = sparse_row[c];
-      sum += (d + s) * (d + s) - d * d;
-    }
+  const auto run = [](const ElementJob& job, Range piece) {
+    return static_cast<const Gradient*>(job.subject)->squares_beside_dense(piece);
+  };
+  pass.add({.run = run, .subject = const_cast<Gradient*>(this), .count = rows.size(), .argument = 0});
+}
+
+/// (d + s)^2 - d^2 = s^2 + 2 d s, so a dense part of zeros changes no bit.
+template <class C>
+double Gradient<C>::squares_beside_dense(Range elements) const {
+  const SparseGradient<C>& rows = sparse_->merged;
+  double products = 0;
+  for (Index first = elements.begin; first < elements.end;) {
+    const Index col = first % cols_;
+    const Index count = std::min(cols_ - col, elements.end - first);
+    const C* const dense = dense_.data() + rows.ids()[first / cols_] * cols_ + col;
+    const C* const sparse = rows.values().data() + first;
+    products += sum_of_terms(count, [&](Index i) { return double{dense[i]} * double{sparse[i]}; });
+    first += count;
   }
-  return sum < 0 ? 0 : sum;
+  const double squares = sum_of_squares(rows.values().data() + elements.begin, elements.size());
+  return std::isfinite(squares) ? squares + 2 * products : squares;
 }
 
 template <class C>
 void Gradient<C>::check_ids(const Check& check, std::string_view path, const Context& context) const {
   merge_pending(context);
   if (!sparse_ || rows_ == any_rows) return;
-  for (const std::int64_t id : sparse_->merged.ids())
-    check.that(id >= 0 && id < rows_, "the gradient of ", path, " has the id ", id, ", but there are ", rows_, " rows");
+  const Index rows = rows_;
+  for (const std::int64_t id : sparse_->merged.ids()) {
+    if (id < 0 || id >= rows)
+      fail(check.function, "the gradient of ", path, " has the id ", id, ", but there are ", rows, " rows");
+  }
 }
 
 template <class C>
-void Gradient<C>::scale(double factor) {
-  if (sparse_) sparse().scale(factor);
-  if (kind() == GradientKind::dense) scale_elements(dense_.data(), dense_.size(), factor);
+void Gradient<C>::scale(double factor, ElementPass<>& pass) {
+  const MatrixView<C> rows = sparse_ ? sparse().values() : MatrixView<C>();
+  if (has_sparse_rows()) pass.add_change(changing<scale_elements<C>>(rows.data(), rows.size(), factor));
+  if (kind() == GradientKind::dense) pass.add_change(changing<scale_elements<C>>(dense_.data(), dense_.size(), factor));
   scale_elements(&largest_on_any_rank, 1, factor);
 }
 
 template <class C>
-void Gradient<C>::clamp(double limit) {
+void Gradient<C>::clamp(double limit, ElementPass<>& pass) {
   const MatrixView<C> rows = sparse_ ? sparse().values() : MatrixView<C>();
   if (dense_written()) {
-    if (has_sparse_rows()) add_sparse_to(dense_.data());
-    std::fill_n(rows.data(), rows.size(), C{0});
-    clamp_elements(dense_.data(), dense_.size(), limit);
+    if (has_sparse_rows()) add_parts(dense_.data(), pass.context());
+    pass.add_change(changing<zero_elements<C>>(rows.data(), rows.size()));
+    pass.add_change(changing<clamp_elements<C>>(dense_.data(), dense_.size(), limit));
+  } else {
+    pass.add_change(changing<clamp_elements<C>>(rows.data(), rows.size(), limit));
   }
-  clamp_elements(rows.data(), rows.size(), limit);
   clamp_elements(&largest_on_any_rank, 1, limit);
 }
 
@@ -279,8 +303,8 @@ GradientRows Gradient<C>::rows_for_step(const Check& check, std::string_view pat
   }
   allocate_dense();
   if (!has_sparse_rows()) return {.values = dense_.data(), .count = rows_, .dense = true};
-  sparse_->with_dense = dense_;
-  add_sparse_to(sparse_->with_dense.data());
+  sparse_->with_dense.resize_for_overwrite(dense_.size());
+  add_parts(sparse_->with_dense.data(), context);
   return {.values = sparse_->with_dense.data(), .count = rows_, .dense = true};
 }
 
@@ -303,8 +327,8 @@ void Gradient<C>::mark_used() {
 }
 
 template <class C>
-void Gradient<C>::reset(GradientKind zeros) {
-  if (kind() == GradientKind::dense) dense_.zero();
+void Gradient<C>::reset(GradientKind zeros, ElementPass<>& pass) {
+  if (kind() == GradientKind::dense) pass.add_change(changing<zero_elements<C>>(dense_.data(), dense_.size()));
   if (sparse_) {
     sparse_->merged.clear();
     sparse_->pending.clear();
@@ -317,10 +341,19 @@ void Gradient<C>::reset(GradientKind zeros) {
 }
 
 template <class C>
-void Gradient<C>::add_sparse_to(C* dense) const {
+void Gradient<C>::add_parts(C* sum, const Context& context) const {
   const SparseGradient<C>& rows = sparse_->merged;
-  for (Index i = 0; i < rows.size(); ++i)
-    add_elements(dense + rows.ids()[i] * cols_, row_data(rows.values(), i), cols_);
+  const bool copies = sum != dense_.data();
+  for_each_share(context, row_sharing(context, copies ? rows_ : rows.size(), cols_), [&](Range share) {
+    // With a copy, a task has a range of the dense rows. Without, it has one of the sparse rows.
+    if (copies) std::copy_n(dense_.data() + share.begin * cols_, share.size() * cols_, sum + share.begin * cols_);
+    const Range entries = copies ? Range{0, rows.size()} : share;
+    const Range ids = copies ? share : Range{0, rows_};
+    for (Index i = entries.begin; i < entries.end; ++i) {
+      const std::int64_t id = rows.ids()[i];
+      if (id >= ids.begin && id < ids.end) add_elements(sum + id * cols_, row_data(rows.values(), i), cols_);
+    }
+  });
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class Gradient<float>);

@@ -130,6 +130,7 @@ class AnyParameter : public SavedMember, public Trainable {
  private:
   void list_in(Listing& listing, const std::string& path) final { listing.add_parameter(path, *this); }
   [[nodiscard]] AnyGradient& any_gradient() const final { return *storage_->gradient; }
+  [[nodiscard]] Context model_context(const Context& call) const final { return owners_context(call); }
 
   AnyParameter *next_tied_ = this, *previous_tied_ = this;  // those that are tied form a ring
 };

@@ -132,6 +132,25 @@ class Module : public detail::MemberOwner {
   }
   [[nodiscard]] bool training() const { return training_; }
 
+  /// Gives a context to the layers of this tree, to its optimizers and to the functions on its gradients. It also
+  /// reaches modules that are added later, and leaves those that are removed. `{}` takes it back.
+  ///
+  /// Each field comes from the nearest that sets it to other than its default: the call, the layer, and then the
+  /// modules that hold it. The executor and the workspace are not owned, and a call that would use one after its end
+  /// throws Error. Layers that share a workspace must not be called at the same time.
+  ///
+  /// Throws Error, with nothing changed, on an instruction set that is not supported.
+  void set_context(const Context& context) {
+    detail::check_context("Module::set_context", context);
+    own_context_ = detail::KeptContext(context);
+    update_context();
+  }
+
+  /// The context of a call on this module that was given `call`. A module of your own hands it to the kernels.
+  [[nodiscard]] Context effective_context(const Context& call = {}) const {
+    return context_ ? context_->complete(call) : call;
+  }
+
   /// Declares it a model of its own, such as a teacher. A Module may then have it as a plain member or point to it, and
   /// neither trains nor saves it.
   void set_standalone() const { census_.note_standalone(); }

@@ -53,6 +53,12 @@ class RowVisitor {
   std::tuple<Callback<float>, Callback<double>> callbacks_;
 };
 
+/// Where a sparse part cancels a dense one, rounding may leave less than 0.
+inline double finish_squared_norm(ElementPass<>& pass) {
+  const double sum = pass.finish();
+  return sum < 0 ? 0 : sum;
+}
+
 inline void check_no_other_optimizer(const Check& check, std::string_view path, const AnyGradient& gradient) {
   check.that(gradient.optimizer.expired(), "another optimizer steps ", path,
              ", perhaps through a tie or a shared module: let only one of them reach it, or destroy the earlier one");
@@ -70,13 +76,19 @@ class Trainable {
   [[nodiscard]] virtual bool trainable() const = 0;
 
   /// The L2 norm of the whole gradient, dense and sparse, and its square. Asking never changes training.
-  [[nodiscard]] double grad_norm() const { return std::sqrt(squared_grad_norm()); }
-  [[nodiscard]] double squared_grad_norm() const { return any_gradient().squared_norm(); }
+  [[nodiscard]] double grad_norm(const Context& context = {}) const { return std::sqrt(squared_grad_norm(context)); }
+  [[nodiscard]] double squared_grad_norm(const Context& context = {}) const {
+    detail::ElementPass pass(model_context(context));
+    any_gradient().add_squared_norm(pass);
+    return detail::finish_squared_norm(pass);
+  }
 
   /// Throws Error, with nothing changed, unless the factor is finite.
-  void scale_grad(double factor) {
+  void scale_grad(double factor, const Context& context = {}) {
     detail::Check{"Trainable::scale_grad"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
-    any_gradient().scale(factor);
+    detail::ElementPass pass(model_context(context));
+    any_gradient().scale(factor, pass);
+    pass.finish();
   }
 
   /// One step of an optimizer of your own: calls update(id, weights, gradient) for each row that has a gradient.
@@ -94,7 +106,7 @@ class Trainable {
     detail::AnyGradient& gradient = any_gradient();
     if (!trainable() || gradient.kind() == detail::GradientKind::none) return;
     detail::check_no_other_optimizer(check, "this weight", gradient);
-    const detail::GradientRows rows = gradient.rows_for_step(check, "this weight", {});
+    const detail::GradientRows rows = gradient.rows_for_step(check, "this weight", model_context({}));
     gradient.check_finite(check, rows);
     detail::RowVisitor visitor(update);
     visit_rows(rows, visitor);
@@ -109,13 +121,15 @@ class Trainable {
   friend struct detail::TrainableAccess;
 
   [[nodiscard]] virtual detail::AnyGradient& any_gradient() const = 0;
+  /// The effective context of the module that has it.
+  [[nodiscard]] virtual Context model_context(const Context& call) const = 0;
   virtual void visit_rows(const detail::GradientRows& gradient, detail::RowVisitor& visitor) = 0;
 };
 
 namespace detail {
 
 struct TrainableAccess {
-  static AnyGradient& gradient(Trainable& weight) { return weight.any_gradient(); }
+  static AnyGradient& gradient(const Trainable& weight) { return weight.any_gradient(); }
 };
 
 /// A weight whose rows have their slots beside them, laid out for one rule.

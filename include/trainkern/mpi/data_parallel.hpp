@@ -40,14 +40,16 @@ inline void sum_grads(Module& module, MPI_Comm comm, const Context& context = {}
 /// The squared norm of the whole model's gradient: rank 0's dense part, and every rank's shards.
 ///
 /// Call it after average_grads or sum_grads. Every rank gets the same bits.
-inline double squared_grad_norm(const Module& model, MPI_Comm comm) {
+inline double squared_grad_norm(const Module& model, MPI_Comm comm, const Context& context = {}) {
   const detail::Ranks ranks("squared_grad_norm", comm);
   double own = 0, sum = 0;
   ranks.together([&] {
+    detail::ElementPass pass(model.effective_context(context));
     for (const auto& [path, weight, parameter, table] : detail::Listing::of(model)->trainables) {
       const bool counts_here = ranks.rank() == 0 || (table != nullptr && table->is_shard());
-      if (weight->trainable() && counts_here) own += weight->squared_grad_norm();
+      if (weight->trainable() && counts_here) detail::TrainableAccess::gradient(*weight).add_squared_norm(pass);
     }
+    own = detail::finish_squared_norm(pass);
   });
   // MPI does not promise that an Allreduce rounds alike on all ranks.
   ranks.call(MPI_Reduce(&own, &sum, 1, MPI_DOUBLE, MPI_SUM, 0, comm));
@@ -56,11 +58,11 @@ inline double squared_grad_norm(const Module& model, MPI_Comm comm) {
 }
 
 /// clip_grad_norm by the norm of the whole model, so that every rank clips alike, or every rank throws.
-inline double clip_grad_norm(Module& module, double max_norm, MPI_Comm comm) {
-  const double norm = std::sqrt(squared_grad_norm(module, comm));
+inline double clip_grad_norm(Module& module, double max_norm, MPI_Comm comm, const Context& context = {}) {
+  const double norm = std::sqrt(squared_grad_norm(module, comm, context));
   const detail::Ranks ranks("clip_grad_norm", comm);
   ranks.together([&] { detail::check_max_norm({"clip_grad_norm"}, max_norm); }, detail::Signature(max_norm));
-  return detail::clip_to(module, norm, max_norm);
+  return detail::clip_to(module, norm, max_norm, context);
 }
 
 }  // namespace trainkern

@@ -49,9 +49,10 @@ void pass_through_bucket(const VectorView<std::byte>* arrays, Index array_count,
 class Replica {
  public:
   Replica(const char* function, Module& module, MPI_Comm comm, const Context& context, int root = 0)
-      : ranks_(function, comm), module_(module), workspace_(workspace_or(context, own_)) {
+      : ranks_(function, comm), module_(module) {
     Signature signature(root);
     const auto prepare = [&] {
+      context_ = with_workspace(module.effective_context(context), own_);
       ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
                         " ranks");
       Index gradient_bytes = 0;
@@ -60,7 +61,7 @@ class Replica {
         gradient_bytes += parameter.rows * parameter.cols * parameter.type->compute_bytes;
         ++count_;
       });
-      Arena::allocate(workspace_, [&](Arena& arena) {
+      Arena::allocate(*context_.workspace, [&](Arena& arena) {
         kinds_ = arena.take<std::uint8_t>(count_);
         arrays_ = arena.take<VectorView<std::byte>>(count_);
         bucket_ = arena.take<std::byte>(std::min(gradient_bytes, bucket_bytes));
@@ -164,7 +165,7 @@ class Replica {
       message_count(ranks_.check, total, "rows");
       message_count(ranks_.check, cols * size_of<C>, "bytes a row");
       const auto room = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(total)));
-      Arena::allocate(workspace_, [&](Arena& arena) {
+      Arena::allocate(*context_.workspace, [&](Arena& arena) {
         layout.allocate(arena, ranks_);
         ids = arena.take<std::int64_t>(room);
         values = arena.take<C>(room * cols);
@@ -182,14 +183,14 @@ class Replica {
     gather_rows(gradient.ids().data(), ids, size_of<std::int64_t>);
     gather_rows(gradient.values().data(), values, cols * size_of<C>);
     gradient.clear();
-    gradient.accumulate_keys(VectorView<std::int64_t>(ids, total), MatrixView<C>(values, total, cols));
+    gradient.accumulate_keys(VectorView<std::int64_t>(ids, total), MatrixView<C>(values, total, cols), context_);
     if (factor != 1) gradient.scale(factor);
   }
 
   Ranks ranks_;
   Module& module_;
   Workspace own_;
-  Workspace& workspace_;
+  Context context_;  // with a workspace
   Index count_ = 0;
   std::uint8_t* kinds_ = nullptr;
   VectorView<std::byte>* arrays_ = nullptr;

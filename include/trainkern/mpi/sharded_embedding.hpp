@@ -59,15 +59,17 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     const detail::Ranks ranks("ShardedEmbedding::backward", comm);
     decltype(detail::read_keys(keys)) batch;
     MatrixView<const C> grads;
+    Context effective;
     ranks.together(
         [&] {
+          effective = this->effective_context(context);
           batch = detail::read_keys(keys);
           grads = detail::view_of<MatrixView<const C>>(d_out);
-          check_batch(ranks, batch, "d_out", grads, context);
+          check_batch(ranks, batch, "d_out", grads, effective);
         },
         signature(this->trainable()));
     if (!this->trainable()) return;
-    if (ranks.size() == 1) return this->collect(batch, grads);
+    if (ranks.size() == 1) return this->collect(batch, grads, effective);
 
     // After a forward on the same keys everywhere, the owners know them already.
     if (ranks.sum(route_.serves(batch) ? 0 : 1) > 0) {
@@ -78,13 +80,13 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     MatrixView<C> merged;
     ranks.together([&] {
       merged = make_rows<C>();
-      sums_.resize_for_overwrite(merging(context).tasks * 2 * this->cols());
+      sums_.resize_for_overwrite(merging(effective).tasks * 2 * this->cols());
       detail::SparseGradientAccess::reserve(this->own_gradient(), owned.size());
     });
-    merge(grads, merged, context);
+    merge(grads, merged, effective);
     route_.to_owners(ranks, merged.data(), this->cols());
-    this->collect(owned, MatrixView<const C>(merged.data(), owned.size(), this->cols()));
-    share_largest_gradient(ranks, context);
+    this->collect(owned, MatrixView<const C>(merged.data(), owned.size(), this->cols()), effective);
+    share_largest_gradient(ranks, effective);
   }
 
   /// The keys of all ranks.
@@ -160,14 +162,16 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   }
 
   template <class Keys, class Out>
-  void fetch(const char* function, bool insert, const Keys& keys, Out&& out, const Context& context) {
+  void fetch(const char* function, bool insert, const Keys& keys, Out&& out, const Context& given) {
     detail::assert_lookup_types<T, detail::ScalarOf<Out, T>>();
     const detail::Ranks ranks(function, comm);
     this->settle_seed();
     decltype(detail::read_keys(keys)) batch;
     MatrixView<detail::ScalarOf<Out, T>> to;
+    Context context;
     ranks.together(
         [&] {
+          context = this->effective_context(given);
           batch = detail::read_keys(keys);
           to = detail::write_matrix<T>(std::forward<Out>(out));
           check_batch(ranks, batch, "out", to, context);

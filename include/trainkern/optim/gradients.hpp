@@ -1,6 +1,7 @@
 #pragma once
 
-// What is done to all the gradients of a model between its backward and its step.
+// What is done to all the gradients of a model between its backward and its step. Each function shares its work
+// among the threads of the model's context, or of the one that it is given.
 
 #include <cmath>
 #include <string>
@@ -10,12 +11,22 @@
 namespace trainkern {
 namespace detail {
 
-/// Calls change(gradient) for each, once all that can fail has been done for all.
+/// Calls change(gradient, pass) for each.
 template <class Change>
-void change_gradients(const Check& check, Module& model, const Change& change) {
-  model.for_each_trainable(
-      [&](const std::string& path, Trainable& weight) { TrainableAccess::gradient(weight).check_ids(check, path); });
-  model.for_each_trainable([&](Trainable& weight) { change(TrainableAccess::gradient(weight)); });
+void pass_over_gradients(Module& model, const Context& context, const Change& change) {
+  ElementPass pass(model.effective_context(context));
+  model.for_each_trainable([&](Trainable& weight) { change(TrainableAccess::gradient(weight), pass); });
+  pass.finish();
+}
+
+/// The same, once all that can fail has been done for all.
+template <class Change>
+void change_gradients(const Check& check, Module& model, const Context& context, const Change& change) {
+  const Context effective = model.effective_context(context);
+  model.for_each_trainable([&](const std::string& path, Trainable& weight) {
+    TrainableAccess::gradient(weight).check_ids(check, path, effective);
+  });
+  pass_over_gradients(model, effective, change);
 }
 
 }  // namespace detail
@@ -23,40 +34,41 @@ void change_gradients(const Check& check, Module& model, const Change& change) {
 /// The squared L2 norm of all trainable gradients, summed in double.
 ///
 /// Equal ids are merged, a tied parameter counts once, and its dense and sparse gradients are summed first.
-inline double squared_grad_norm(const Module& model) {
-  double sum = 0;
+inline double squared_grad_norm(const Module& model, const Context& context = {}) {
+  detail::ElementPass pass(model.effective_context(context));
   model.for_each_trainable([&](const Trainable& weight) {
-    if (weight.trainable()) sum += weight.squared_grad_norm();
+    if (weight.trainable()) detail::TrainableAccess::gradient(weight).add_squared_norm(pass);
   });
-  return sum;
+  return detail::finish_squared_norm(pass);
 }
 
 /// Multiplies every gradient by `factor`. Throws Error, with nothing changed, unless that is finite.
-inline void scale_grads(Module& model, double factor) {
+inline void scale_grads(Module& model, double factor, const Context& context = {}) {
   detail::Check{"scale_grads"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
-  detail::change_gradients({"scale_grads"}, model, [&](detail::AnyGradient& gradient) { gradient.scale(factor); });
+  detail::change_gradients({"scale_grads"}, model, context,
+                           [&](auto& gradient, auto& pass) { gradient.scale(factor, pass); });
 }
 
 /// Holds each element of every gradient within plus and minus `limit`. NaN stays NaN.
 ///
 /// Equal ids, and the dense and sparse gradients of one weight, are summed first. Throws Error, with nothing changed,
 /// if limit is negative or NaN, or if a sparse gradient names a row that its parameter lacks.
-inline void clip_grad_value(Module& model, double limit) {
+inline void clip_grad_value(Module& model, double limit, const Context& context = {}) {
   const detail::Check check{"clip_grad_value"};
   check.that(limit >= 0, "limit is ", limit, ", but must not be negative");
-  detail::change_gradients(check, model, [&](detail::AnyGradient& gradient) { gradient.clamp(limit); });
+  detail::change_gradients(check, model, context, [&](auto& gradient, auto& pass) { gradient.clamp(limit, pass); });
 }
 
 /// Empties all gradients, frozen or not, and keeps their memory. Call it once for each step.
 ///
 /// Each weight then sits out steps until it gets a gradient, as after PyTorch's zero_grad().
-inline void clear_grads(Module& model) {
-  model.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).clear(); });
+inline void clear_grads(Module& model, const Context& context = {}) {
+  detail::pass_over_gradients(model, context, [](auto& gradient, auto& pass) { gradient.clear(pass); });
 }
 
 /// The same, but a weight that had a gradient goes on stepping, on zeros: PyTorch's zero_grad(set_to_none=False).
-inline void zero_grads(Module& model) {
-  model.for_each_trainable([](Trainable& weight) { detail::TrainableAccess::gradient(weight).zero(); });
+inline void zero_grads(Module& model, const Context& context = {}) {
+  detail::pass_over_gradients(model, context, [](auto& gradient, auto& pass) { gradient.zero(pass); });
 }
 
 namespace detail {
@@ -69,11 +81,11 @@ inline void check_max_norm(const Check& check, double max_norm) {
   throw NonFiniteGradient(message_of(check.function, {"the gradient's norm is ", norm, ", but must be finite"}));
 }
 
-inline double clip_to(Module& model, double norm, double max_norm) {
+inline double clip_to(Module& model, double norm, double max_norm, const Context& context) {
   const Check check{"clip_grad_norm"};
   check_max_norm(check, max_norm);
   if (!std::isfinite(norm)) refuse_norm(check, norm);
-  if (norm > max_norm) scale_grads(model, max_norm / norm);
+  if (norm > max_norm) scale_grads(model, max_norm / norm, context);
   return norm;
 }
 
@@ -82,8 +94,8 @@ inline double clip_to(Module& model, double norm, double max_norm) {
 /// Scales the gradients so that their norm is at most max_norm, and returns the norm that they had.
 ///
 /// Throws Error if max_norm is negative or NaN, and NonFiniteGradient if the norm is not finite, with nothing changed.
-inline double clip_grad_norm(Module& model, double max_norm) {
-  return detail::clip_to(model, std::sqrt(squared_grad_norm(model)), max_norm);
+inline double clip_grad_norm(Module& model, double max_norm, const Context& context = {}) {
+  return detail::clip_to(model, std::sqrt(squared_grad_norm(model, context)), max_norm, context);
 }
 
 }  // namespace trainkern

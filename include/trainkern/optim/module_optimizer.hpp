@@ -53,7 +53,7 @@ class ModuleOptimizer : public detail::AnyOptimizer, public detail::RuleOwner<Mo
 
 template <class Options>
 void ModuleOptimizer<Options>::step(const Context& context) {
-  detail::OptimizerStep<Rule> planned(*this, this->rule_, context);
+  detail::OptimizerStep<Rule> planned(*this, this->rule_, module().effective_context(context));
   planned.prepare();
   planned.run();
 }

@@ -178,7 +178,7 @@ class OptimizerStep {
   const Check check_{Rule::kind.name, "step"};
   AnyOptimizer& optimizer_;
   const Rule& rule_;
-  const Context& context_;
+  const Context context_;
   std::shared_ptr<const Listing> listing_;
   List<Stepped> stepped_;
   List<WeightUpdate> updates_;

@@ -30,8 +30,8 @@ constexpr Index rows_ahead(Index row_bytes) {
 inline constexpr Index row_miss_cost = 32, row_task_size = 32768;
 
 /// How threads share a pass over scattered rows.
-inline Sharing row_sharing(const Context& context, Index rows, Index cols) {
-  const Index wanted = task_count(context, rows * (cols + row_miss_cost), row_task_size);
+inline Sharing row_sharing(const Context& context, Index rows, Index cols, Index task_size = row_task_size) {
+  const Index wanted = task_count(context, rows * (cols + row_miss_cost), task_size);
   return {.size = rows, .tasks = std::clamp<Index>(rows, 1, wanted)};
 }
 

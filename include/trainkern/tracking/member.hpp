@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "trainkern/core/census.hpp"
+#include "trainkern/core/kept_context.hpp"
 #include "trainkern/tracking/ledger.hpp"
 #include "trainkern/tracking/structure.hpp"
 
@@ -72,6 +73,8 @@ class Member {
   /// Tells the owner, and all that hold it, to list their contents anew.
   void structure_changed() const;
   [[nodiscard]] const std::string& name() const { return name_; }
+  /// `call`, filled in from the owner's context.
+  [[nodiscard]] Context owners_context(const Context& call) const;
 
  private:
   friend class Listing;
@@ -130,6 +133,21 @@ class MemberOwner : public Trackable {
   void enter_evaluation() {
     if (!std::exchange(training_, false) || !ledger_) return;
     for (const AnyObject* child : ledger_->stores.front().objects) child->get<MemberOwner>()->enter_evaluation();
+  }
+
+  /// Follows a change of its own context or of its parents, and passes it down as far as it makes a difference.
+  TRAINKERN_DETAIL_NOINLINE void update_context() {
+    std::optional<KeptContext> merged = own_context_;
+    for (const MemberOwner* parent : parents_) {
+      if (!parent->context_) continue;
+      if (!merged) merged = parent->context_;
+      merged->inherit_from(*parent->context_);
+    }
+    const bool same = merged && context_ ? merged->same_as(*context_) : !merged && !context_;
+    if (same) return;
+    context_.swap(merged);
+    if (!ledger_) return;
+    for (const AnyObject* child : ledger_->stores.front().objects) child->get<MemberOwner>()->update_context();
   }
 
   /// That of the nearest lock at or above this owner, or null.
@@ -203,6 +221,8 @@ class MemberOwner : public Trackable {
   mutable std::shared_ptr<const Listing> contents_;  // kept until the tree below changes
   CensusEntry census_;
   bool training_ = true;
+  std::optional<KeptContext> own_context_;
+  std::optional<KeptContext> context_;  // its own, filled in from its parents'
 };
 
 /// Tells the census the class of an owner, and so where it ends.
@@ -270,10 +290,14 @@ class MemberOwner::Children final : public Ledger {
     child->parents_.push_back(owner);
     child->census_.leave();
     if (!owner->training_) child->enter_evaluation();
+    if (owner->context_) child->update_context();
   }
 
   void left(const AnyObject& object) override {
-    if (auto* child = object.get<MemberOwner>()) std::erase(child->parents_, owner);
+    auto* const child = object.get<MemberOwner>();
+    if (child == nullptr) return;
+    std::erase(child->parents_, owner);
+    if (child->context_) child->update_context();
   }
 };
 
@@ -304,6 +328,10 @@ TRAINKERN_DETAIL_NOINLINE inline Member::~Member() {
   link_back = previous_;
   owner_->names_.erase(name_);
   structure_changed();
+}
+
+inline Context Member::owners_context(const Context& call) const {
+  return owner_ != nullptr && owner_->context_ ? owner_->context_->complete(call) : call;
 }
 
 inline void Member::structure_changed() const {

@@ -39,7 +39,7 @@ class Embedding : public Module, public detail::TorchLayer {
   /// gather on this table: out is ids x cols, and id -1 gives zeros.
   template <class Ids = detail::Absent, class Out = detail::Absent>
   void forward(const Ids& ids, Out&& out, const Context& context = {}) const {
-    gather(embeddings.value(), ids, std::forward<Out>(out), context);
+    gather(embeddings.value(), ids, std::forward<Out>(out), effective_context(context));
   }
 
   /// gather_backward into the table's gradient, with the ids of the forward. Does nothing while frozen.
@@ -47,7 +47,7 @@ class Embedding : public Module, public detail::TorchLayer {
   void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
     if (!embeddings.trainable()) return;
     detail::run_gather_backward(embeddings.value(), detail::read_ids(ids), padding_row_, detail::read_matrix<T>(d_out),
-                                embeddings.sparse_grad(), context);
+                                embeddings.sparse_grad(), effective_context(context));
   }
 
  private:

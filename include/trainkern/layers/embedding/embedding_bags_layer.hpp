@@ -70,7 +70,8 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
   void forward(const Ids& ids, const Offsets& offsets, Out&& out, const BagWeights<C>& weights = {},
                const Context& context = {}) const {
     detail::look_up_bags<T>({name, "forward"}, Weights{tables_}, detail::read_ids(ids), detail::read_ids(offsets),
-                            detail::write_matrix<T>(std::forward<Out>(out)), pool_with(weights), context);
+                            detail::write_matrix<T>(std::forward<Out>(out)), pool_with(weights),
+                            effective_context(context));
     std::atomic<bool>& seen = weights.weights.given() ? had_weights_ : had_no_weights_;
     if (!seen) seen = true;
   }
@@ -82,7 +83,8 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
   template <class Ids = detail::Absent, class Offsets = detail::Absent, class DOut = detail::Absent>
   void backward(const Ids& ids, const Offsets& offsets, const DOut& d_out, const BagWeights<C>& weights = {},
                 const Context& context = {}) {
-    run_backward(detail::read_ids(ids), detail::read_ids(offsets), detail::read_matrix<T>(d_out), weights, context);
+    run_backward(detail::read_ids(ids), detail::read_ids(offsets), detail::read_matrix<T>(d_out), weights,
+                 effective_context(context));
   }
 
  private:

@@ -24,20 +24,22 @@ class HashEmbeddingLayer : public detail::HashModule<T, Options> {
   /// For training: HashEmbedding::lookup_or_insert. out is keys x cols.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void forward(const Keys& keys, Out&& out, const Context& context = {}) {
-    this->look_up(this->inserts(), keys, std::forward<Out>(out), context);
+    this->look_up(this->inserts(), keys, std::forward<Out>(out), this->effective_context(context));
   }
 
   /// For evaluation: HashEmbedding::lookup, which gives zeros for a key that is not there.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void lookup(const Keys& keys, Out&& out, const Context& context = {}) const {
-    this->table().lookup(keys, std::forward<Out>(out), context);
+    this->table().lookup(keys, std::forward<Out>(out), this->effective_context(context));
   }
 
   /// Adds d_out (keys x cols, in Compute<T>) to the keys' gradients. Throws Error on a shape mismatch.
   template <class Keys = detail::Absent, class DOut = detail::Absent>
   void backward(const Keys& keys, const DOut& d_out, const Context& context = {}) {
-    detail::check_context("HashEmbeddingLayer::backward", context);
-    if (this->trainable()) this->collect(detail::read_keys(keys), detail::view_of<MatrixView<const Compute<T>>>(d_out));
+    const Context effective = this->effective_context(context);
+    detail::check_context("HashEmbeddingLayer::backward", effective);
+    if (this->trainable())
+      this->collect(detail::read_keys(keys), detail::view_of<MatrixView<const Compute<T>>>(d_out), effective);
   }
 };
 

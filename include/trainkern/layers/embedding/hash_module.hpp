@@ -75,6 +75,7 @@ class HashWeight final : public Member, public KeyedWeight {
   }
 
   [[nodiscard]] AnyGradient& any_gradient() const override { return const_cast<Gradient<C>&>(gradient); }
+  [[nodiscard]] Context model_context(const Context& call) const override { return owners_context(call); }
   [[nodiscard]] bool is_shard() const override { return shard.has_value(); }
   [[nodiscard]] std::string_view rule_name() const override { return Rule::kind.name; }
 
@@ -153,8 +154,8 @@ class HashModule : public Module, public LibraryLayer {
 
   /// Adds to the gradient of each key but the padding key.
   template <class Key>
-  void collect(VectorView<const Key> keys, MatrixView<const Compute<T>> grads) {
-    SparseGradientAccess::accumulate_keys(own_gradient(), keys, grads, weight_.table.options().padding_key);
+  void collect(VectorView<const Key> keys, MatrixView<const Compute<T>> grads, const Context& context) {
+    SparseGradientAccess::accumulate_keys(own_gradient(), keys, grads, weight_.table.options().padding_key, context);
   }
 
   void set_largest_gradient_on_any_rank(Compute<T> magnitude) { weight_.gradient.largest_on_any_rank = magnitude; }

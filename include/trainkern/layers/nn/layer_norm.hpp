@@ -46,7 +46,7 @@ class LayerNorm : public Module, public detail::TorchLayer {
 
   /// x and out are rows x cols, and out may be x. Throws Error on a wrong shape or any other overlap.
   void forward(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) const {
-    detail::run_normalize({"LayerNorm", "forward"}, x, out, for_forward(), context);
+    detail::run_normalize({"LayerNorm", "forward"}, x, out, for_forward(), effective_context(context));
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and overwrites d_x, which may be x, d_out or {}.
@@ -54,7 +54,7 @@ class LayerNorm : public Module, public detail::TorchLayer {
   /// x is that of the forward. Throws Error as that does, with nothing changed.
   void backward(MatrixView<const T> x, MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
     detail::run_normalize_backward({"LayerNorm", "backward"}, d_out, x, d_x, prepare_backward(),
-                                   detail::with_workspace(context, workspace_));
+                                   detail::with_workspace(effective_context(context), workspace_));
     mark_gradients_received();
   }
 

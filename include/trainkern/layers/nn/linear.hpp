@@ -58,7 +58,7 @@ class Linear : public Module, public detail::TorchLayer {
   /// x is rows x inputs, and out is rows x outputs. Throws Error on a wrong shape or an overlap.
   void forward(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
     detail::run_affine<T>({"Linear", "forward"}, {.a = x, .b = kernel_.value(), .out = out}, detail::value_of(bias_),
-                          detail::with_workspace(context, workspace_));
+                          detail::with_workspace(effective_context(context), workspace_));
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and overwrites d_x, which may be x or {}.
@@ -67,7 +67,8 @@ class Linear : public Module, public detail::TorchLayer {
   void backward(MatrixView<const T> x, MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
     using namespace detail;
     const Check check{"Linear", "backward"};
-    check_context(check.function, context);
+    const Context with_scratch = with_workspace(effective_context(context), workspace_);
+    check_context(check.function, with_scratch);
     check.required("x", x, x.rows(), inputs());
     check.required("d_out", d_out, x.rows(), outputs());
     check.shape("d_x", d_x, x.rows(), inputs());
@@ -75,12 +76,11 @@ class Linear : public Module, public detail::TorchLayer {
     check.apart({{.name = "d_x", .bytes = d_x, .may_be = {"x"}}, {"the gradient", d_kernel}, {"the gradient", d_bias}},
                 {{"x", x}, {"d_out", d_out}, {"the kernel", kernel_.value()}});
 
-    const Context with_scratch = with_workspace(context, workspace_);
     const Product<T> products[]{{.a = x, .b = d_out, .out = d_kernel, .transpose_a = true, .accumulate = true},
                                 {.a = d_out, .b = kernel_.value(), .out = d_x, .transpose_b = true}};
-    for (const Product<T>& product : products) allocate_for_product(product, *with_scratch.workspace, context);
+    for (const Product<T>& product : products) allocate_for_product(product, *with_scratch.workspace, with_scratch);
     for (const Product<T>& product : products) run_product(product, with_scratch);
-    add_column_sums(d_out, d_bias, context);
+    add_column_sums(d_out, d_bias, with_scratch);
     mark_gradient_received(kernel_);
     mark_gradient_received(bias_);
   }

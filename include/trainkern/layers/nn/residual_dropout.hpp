@@ -58,11 +58,11 @@ class ResidualDropout : public Module, public detail::TorchLayer {
     check.that(!trains || mask.key.stream != RandomKey{}.stream, "the generator was moved from, or has no keys left");
     if (a.norm == nullptr) {
       check.that(!a.sum.given(), "sum is given, but norm is absent, so out is the sum");
-      detail::run_dropout(check, a.x, VectorView<const T>(), a.residual, a.out, mask, context);
+      detail::run_dropout(check, a.x, VectorView<const T>(), a.residual, a.out, mask, effective_context(context));
     } else {
       check.that(!trains || a.sum.given(), "training with a norm needs sum, but it is absent");
       detail::run_dropout_norm(check, a.x, VectorView<const T>(), a.residual, a.sum, a.out, mask, a.norm->for_forward(),
-                               context);
+                               effective_context(context));
     }
     if (trains) seeds_.next();
     last_call_ = Call{.mask = mask, .rows = a.x.rows(), .cols = a.x.cols(), .norm = a.norm, .has_sum = a.sum.given()};
@@ -84,13 +84,13 @@ class ResidualDropout : public Module, public detail::TorchLayer {
     if (a.norm == nullptr) {
       check.that(!a.d_residual.given() && !a.sum.given() && !a.d_sum.given(),
                  "d_residual, sum and d_sum need a norm: without one the residual's gradient is d_out");
-      detail::run_dropout_backward(check, a.d_out, a.d_x, no_bias, call.mask, context);
+      detail::run_dropout_backward(check, a.d_out, a.d_x, no_bias, call.mask, effective_context(context));
     } else {
       check.that(call.has_sum, "a backward through a norm needs the sum: give the forward one to write");
       const detail::NormBackward<T, T, T> job{
           .d_out = a.d_out, .x = a.sum, .d_x = a.d_residual, .addend = a.d_sum, .norm = a.norm->prepare_backward()};
       detail::run_dropout_norm_backward(check, job, a.d_x, no_bias, call.mask,
-                                        detail::with_workspace(context, a.norm->workspace_));
+                                        detail::with_workspace(effective_context(context), a.norm->workspace_));
       a.norm->mark_gradients_received();
     }
     last_call_.reset();

@@ -63,7 +63,7 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
   /// x is rows x inputs, and out is rows x classes. Throws Error on a wrong shape or an overlap.
   void logits(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
     detail::run_affine<T>({"SoftmaxHead", "logits"}, {.a = x, .b = table_.value(), .out = out, .transpose_b = true},
-                          detail::value_of(bias_), detail::with_workspace(context, workspace_));
+                          detail::value_of(bias_), detail::with_workspace(effective_context(context), workspace_));
   }
 
   /// linear_cross_entropy. In training, or if d_x is given, it is also the backward: it writes d_x and adds to the
@@ -73,6 +73,7 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
   double loss(const HeadLoss<T>& a, const CrossEntropyOptions& options = {}, const Context& context = {}) {
     using namespace detail;
     const Check check{"SoftmaxHead", "loss"};
+    const Context with_scratch = with_workspace(effective_context(context), workspace_);
     const bool trains = a.training && training();
     LinearCrossEntropy<T> call{
         .x = a.x, .targets = a.targets, .table = table_.value(), .bias = value_of(bias_), .d_x = a.d_x};
@@ -87,7 +88,7 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
       if (call.sampled.given() && table_.trainable()) call.d_rows = &table_.sparse_grad();
     }
 
-    const double result = run_linear_cross_entropy(check, call, options, with_workspace(context, workspace_));
+    const double result = run_linear_cross_entropy(check, call, options, with_scratch);
     if (call.d_bias.given()) mark_gradient_received(bias_);
     if (call.d_table.given()) mark_gradient_received(table_);
     if (trains && sampler_) sampler_->commit(a.targets, ignored_class(options));

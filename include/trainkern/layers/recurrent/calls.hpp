@@ -29,8 +29,9 @@ class RecurrentCalls {
 
   /// The same with the caller's tape, for a layer that runs more than once before backward.
   void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {}) {
-    layer().prepare_forward(arguments, tape, context);
-    layer().run_forward(arguments, tape, context);
+    const Context effective = layer().effective_context(context);
+    layer().prepare_forward(arguments, tape, effective);
+    layer().run_forward(arguments, tape, effective);
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and uses up the tape.
@@ -42,8 +43,9 @@ class RecurrentCalls {
   }
 
   void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {}) {
-    layer().prepare_backward(arguments, tape, context);
-    layer().run_backward(arguments, tape, context);
+    const Context effective = layer().effective_context(context);
+    layer().prepare_backward(arguments, tape, effective);
+    layer().run_backward(arguments, tape, effective);
   }
 
  private:

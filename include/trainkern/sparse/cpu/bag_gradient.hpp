@@ -38,12 +38,12 @@ struct BagGradient {
 
   /// Merges equal ids into `sum`, with the bits that a step on this gradient would use.
   void add_to(SparseGradient<C>& sum, const Context& context) const {
-    add_on_threads(sum, VectorView<const std::int64_t>(ids), no_row, context,
-                   [&](const Index* places, Range owned, auto sums) {
-                     dispatch(context.isa, [&](auto target) {
-                       spread_positions(target, positions, {places, ids.size()}, owned, sums);
-                     });
-                   });
+    SparseGradientAccess::add(sum, VectorView<const std::int64_t>(ids), no_row, context,
+                              [&](const Index* places, OwnedRows owned, auto sums) {
+                                dispatch(context.isa, [&](auto target) {
+                                  spread_positions(target, positions, {places, ids.size()}, owned, sums);
+                                });
+                              });
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "trainkern/core/owned_rows.hpp"
 #include "trainkern/rules/cpu/magnitude.hpp"
 #include "trainkern/rules/cpu/update.hpp"
 #include "trainkern/rules/finite.hpp"

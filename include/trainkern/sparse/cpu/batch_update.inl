@@ -14,10 +14,9 @@ TRAINKERN_DETAIL_INLINE void add_gradient(C* to, const PositionGradients<C>& gra
 /// As spread_rows, for gradients that have been traced to their positions.
 template <class C>
 void spread_positions(Target /*target*/, const PositionGradients<C> gradients, const VectorView<const Index> places,
-                      const Range owned, const MatrixView<C> sums) {
+                      const OwnedRows owned, const MatrixView<C> sums) {
   for (Index i = 0; i < places.size(); ++i) {
-    if (places[i] >= owned.begin && places[i] < owned.end)
-      add_gradient(row_data(sums, places[i]), gradients, static_cast<Position>(i));
+    if (owned.has(places[i])) add_gradient(row_data(sums, places[i]), gradients, static_cast<Position>(i));
   }
 }
 

@@ -37,7 +37,8 @@ struct NamedRows {
 /// out.row(i) = the row at row_of(i), or zeros for null.
 template <class Out, class RowOf>
 void gather_all(const RowOf& row_of, MatrixView<Out> out, const Context& context) {
-  for_each_share(context, row_sharing(context, out.rows(), out.cols()), [&](Range share) {
+  constexpr Index task_size = row_task_size / 4;  // a gather waits for memory, of which each core fetches its own
+  for_each_share(context, row_sharing(context, out.rows(), out.cols(), task_size), [&](Range share) {
     dispatch(context.isa, [&](auto target) { gather_rows(target, row_of, share, out); });
   });
 }
@@ -92,17 +93,6 @@ void find_winners(MatrixView<const T> table, const Bags& bags, Range range, Matr
   }
 }
 
-/// Calls add(places, the rows that a task owns, sums) on the context's threads, as SparseGradientAccess::add says.
-template <class C, class Id, class Add>
-void add_on_threads(SparseGradient<C>& gradient, VectorView<const Id> ids, Index padding_row, const Context& context,
-                    const Add& add) {
-  SparseGradientAccess::add(gradient, ids, padding_row, [&](const Index* places, MatrixView<C> sums) {
-    // Each task reads all ids, so it needs more work to repay it than others do.
-    const Index tasks = task_count(context, ids.size() * sums.cols(), 4 * row_task_size);
-    for_each_share(context, {.size = sums.rows(), .tasks = tasks}, [&](Range owned) { add(places, owned, sums); });
-  });
-}
-
 /// Adds each bag's row of d_out to the gradients of its ids, which name rows of a table with `table_rows`.
 ///
 /// `winners` is given for a max pooling.
@@ -111,9 +101,10 @@ void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_ou
                        Index table_rows, SparseGradient<C>& d_table, const Context& context) {
   // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
   if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table_rows));
-  add_on_threads(d_table, bags.ids, bags.padding_row, context, [&](const Index* places, Range owned, auto sums) {
-    dispatch(context.isa, [&](auto target) { spread_rows(target, bags, d_out, winners, places, owned, sums); });
-  });
+  SparseGradientAccess::add(
+      d_table, bags.ids, bags.padding_row, context, [&](const Index* places, OwnedRows owned, auto sums) {
+        dispatch(context.isa, [&](auto target) { spread_rows(target, bags, d_out, winners, places, owned, sums); });
+      });
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const NamedRows<float, std::int32_t>&, MatrixView<float>, const Context&));

@@ -14,17 +14,15 @@ void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const
 }
 
 /// Adds each bag's row of d_out to the rows places[i] of `values`, for the places in `owned`.
-///
-/// A task owns rows rather than bags, so each sum runs in input order on any number of threads.
 template <class C, class D, class Id, class Offset>
 void spread_rows(Target /*target*/, const Bags<C, Id, Offset> bags, const MatrixView<const D> d_out,
-                 const MatrixView<const Index> winners, const Index* places, const Range owned,
+                 const MatrixView<const Index> winners, const Index* places, const OwnedRows owned,
                  const MatrixView<C> values) {
   for (Index bag = 0; bag < d_out.rows(); ++bag) {
     const C share = 1 / bags.divisor(bag);
     for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i) {
       const Index place = places[i];
-      if (place < owned.begin || place >= owned.end) continue;
+      if (!owned.has(place)) continue;
       C* const to = row_data(values, place);
       if (winners.given()) {
         add_won_elements(to, row_data(d_out, bag), row_data(winners, bag), i, values.cols());
