@@ -121,7 +121,8 @@ TRAINKERN_DETAIL_PRECOMPILED(void run_matmul(MatrixView<const float>, MatrixView
 ///
 /// After transposing, a is rows x depth and b is depth x cols; out is rows x cols and overlaps no other argument.
 /// Scratch comes from the context's workspace, or is allocated if there is none; up to eight rows need none, unless
-/// both operands are transposed. Throws Error on a shape mismatch or overlap, before anything is written.
+/// both operands are transposed. Under Precision::bf16, a and b of float may be rounded. Throws Error on a shape
+/// mismatch or overlap, before anything is written.
 template <class A, class B, class Out>
 void matmul(const A& a, const B& b, Out&& out, const MatmulOptions& options = {}, const Context& context = {}) {
   using T = detail::ScalarOf<Out>;

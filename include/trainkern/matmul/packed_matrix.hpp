@@ -16,8 +16,8 @@ struct PackOptions {
 
 /// A copy of a right operand of matmul, in the order in which the product reads it. T is float or double.
 ///
-/// It repays itself where one matrix meets many batches. It is bound to the instruction set that it was packed for.
-/// Threads may share a const one.
+/// It repays itself where one matrix meets many batches. It is bound to the instruction set that it was packed for,
+/// and its products have the precision that it was packed with. Threads may share a const one.
 template <class T>
 class PackedMatrix {
   static_assert(detail::FullPrecision<T>, "a PackedMatrix holds float or double");
@@ -39,11 +39,15 @@ class PackedMatrix {
     check.given("b", b);
     const Index depth = options.transpose ? b.cols() : b.rows();
     const Index cols = options.transpose ? b.rows() : b.cols();
-    const PackedLayout<T> layout(depth, cols, context.isa);
+    const Multiplier<T> multiplier(context);
+    const PackedLayout<T> layout = multiplier.layout(depth, cols);
     const bool thin = has_few_cols(cols) || is_shallow<T>(depth, cols, context.isa);
     data_.resize_for_overwrite(thin ? b.size() : layout.size());
     size_ = data_.size();
-    layout_ = layout;
+    rows_ = depth;
+    cols_ = cols;
+    multiplier_ = multiplier;
+    precision_ = context.precision;
     thin_ = thin;
     if (thin) {
       const Product<T> job{.b = b, .transpose_b = options.transpose};
@@ -54,23 +58,23 @@ class PackedMatrix {
     constexpr Index task_size = Index{1} << 16;  // elements
     const Sharing sharing{
         .size = cols, .tasks = task_count(context, b.size(), task_size), .grain = layout.tiling().cols};
-    for_each_share(context, sharing, [&](Range share) {
-      if (share.size() > 0) layout.pack(rows_in(b), options.transpose, share, data_.data());
-    });
+    const Operand<T> operand{.elements = rows_in(b), .count = cols, .terms = depth, .transposed = options.transpose};
+    for_each_share(context, sharing, [&](Range share) { multiplier.pack_right(operand, layout, share, data_.data()); });
   }
 
   /// The shape of the operand, after any transposing. One that was moved from is 0 x 0.
-  [[nodiscard]] Index rows() const { return moved_from() ? 0 : layout_.depth(); }
-  [[nodiscard]] Index cols() const { return moved_from() ? 0 : layout_.cols(); }
+  [[nodiscard]] Index rows() const { return moved_from() ? 0 : rows_; }
+  [[nodiscard]] Index cols() const { return moved_from() ? 0 : cols_; }
 
  private:
   friend struct detail::PackedMatrixAccess;
 
   [[nodiscard]] bool moved_from() const { return data_.size() != size_; }
 
-  detail::PackedLayout<T> layout_;
+  detail::Multiplier<T> multiplier_;
+  Precision precision_ = Precision::full;
   detail::Buffer<T> data_;
-  Index size_ = 0;
+  Index rows_ = 0, cols_ = 0, size_ = 0;
   bool thin_ = false;  // a plain copy, which is transposed if it has few columns
 };
 
@@ -84,14 +88,18 @@ struct PackedMatrixAccess {
     check_context(check.function, context);
     check.that(!options.transpose_b, "transpose_b is set, but b is packed: transpose it as it is packed");
     Product<T> job = checked_product_of(check, a, b.rows(), b.cols(), out, options);
-    check.that(b.data_.size() == 0 || b.layout_.isa() == context.isa, "b was packed for ", name_of(b.layout_.isa()),
-               ", but the context's isa is ", name_of(context.isa));
+    check.that(b.data_.size() == 0 || b.multiplier_.isa() == context.isa, "b was packed for ",
+               name_of(b.multiplier_.isa()), ", but the context's isa is ", name_of(context.isa));
+    // This is refused on every CPU, also where nothing was rounded.
+    check.that(!std::is_same_v<T, float> || b.precision_ == Precision::full || context.precision == Precision::bf16,
+               "b was packed under Precision::bf16, but the context's precision is full: pack it with this context");
     if (b.thin_) {
       job.transpose_b = has_few_cols(b.cols());
       job.b = job.transpose_b ? MatrixView<const T>(b.data_.data(), b.cols(), b.rows())
                               : MatrixView<const T>(b.data_.data(), b.rows(), b.cols());
     } else {
       job.packed_b = b.data_.data();
+      job.packed_by = job.packed_b != nullptr ? &b.multiplier_.kernels() : nullptr;
     }
     run_product(job, context);
   }
@@ -99,9 +107,10 @@ struct PackedMatrixAccess {
 
 }  // namespace detail
 
-/// matmul with a right operand that is packed already. It needs scratch only where a is transposed.
+/// matmul with a right operand that is packed already. It needs scratch only where a is transposed, or in bf16.
 ///
-/// It also throws Error if options.transpose_b is set, or if b was packed for another instruction set.
+/// It also throws Error if options.transpose_b is set, if b was packed for another instruction set, or if it was packed
+/// under Precision::bf16 and the context does not permit that.
 template <class A, class T, class Out>
 void matmul(const A& a, const PackedMatrix<T>& b, Out&& out, const MatmulOptions& options = {},
             const Context& context = {}) {

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "trainkern/matmul/cpu/packed_layout.hpp"
+#include "trainkern/matmul/cpu/grid.hpp"
+#include "trainkern/matmul/cpu/multiplier.hpp"
 #include "trainkern/matmul/cpu/product.hpp"
 
 namespace trainkern::detail {
@@ -14,69 +15,71 @@ class BlockedProduct {
  public:
   /// No size is zero.
   BlockedProduct(const Product<T>& job, const Context& context)
-      : job_(job), context_(context), tiling_(Tiling::of<T>(context.isa)), depth_(job.depth()) {
-    choose_grid();
-    const Index depth = block_depth(depth_);
-    const Index rows = split(job_.out.rows(), row_parts_, 0, tiling_.rows).size();
-    const Index cols = split(job_.out.cols(), col_parts_, 0, tiling_.cols).size();
+      : job_(job),
+        context_(context),
+        multiplier_(job.packed_b != nullptr ? *job.packed_by : kernels_for<T>(context), context.isa),
+        tiling_(multiplier_.tiling()),
+        strip_rows_(multiplier_.strip_rows()),
+        depth_(job.depth()),
+        grid_(choose_grid()) {
+    const Index words = block_depth(multiplier_.words(depth_));
+    block_terms_ = words * multiplier_.terms_per_word();
     // Packed rows are reused for every block of columns; this many make packing b again for them negligible.
     constexpr Index most_strips = 192;
-    const Index packed_rows = job_.transpose_a ? std::min(rows, most_strips * tiling_.rows) : 0;
-    left_ = Panels<T>{.depth = depth, .count = packed_rows, .width = tiling_.rows};
-    right_ = Panels<T>{.depth = depth, .count = std::min(cols, block_cols<T>(depth, tiling_)), .width = tiling_.cols};
-    if (job_.packed_b != nullptr) packed_ = PackedLayout<T>(depth_, job_.out.cols(), context.isa);
+    const Index rows = grid_.rows_of(0).size(), cols = grid_.cols_of(0).size();
+    const Index packed_rows = std::min(rows, round_up(most_strips * tiling_.rows, strip_rows_));
+    left_room_ = multiplier_.left_room(packed_rows, block_terms_);
+    packs_in_panels_ = left_room_ == 0 && job_.transpose_a;
+    if (packs_in_panels_) left_room_ = Panels<T>{.depth = words, .count = packed_rows, .width = tiling_.rows}.size();
+    block_rows_ = left_room_ > 0 ? packed_rows : rows;
+    right_ = Panels<T>{.depth = words, .count = std::min(cols, block_cols<T>(words, tiling_)), .width = tiling_.cols};
+    if (job_.packed_b != nullptr) packed_ = multiplier_.layout(depth_, job_.out.cols());
   }
 
   /// Makes room in the workspace, after which run() cannot fail.
   T* allocate(Workspace& workspace) const {
     T* scratch = nullptr;
-    Arena::allocate(workspace, [&](Arena& arena) { scratch = arena.take<T>(tasks() * scratch_per_task()); });
+    Arena::allocate(workspace, [&](Arena& arena) { scratch = arena.take<T>(grid_.parts() * scratch_per_task()); });
     return scratch;
   }
 
   void run(Workspace& workspace) const {
     T* const scratch = allocate(workspace);
-    run_tasks(context_, tasks(), [&](Index task) {
-      const Range rows = split(job_.out.rows(), row_parts_, task / col_parts_, tiling_.rows);
-      const Range cols = split(job_.out.cols(), col_parts_, task % col_parts_, tiling_.cols);
-      const Index height = job_.transpose_a ? left_.count : rows.size();
-      for (Index r = rows.begin; r < rows.end; r += height)
-        multiply({r, std::min(rows.end, r + height)}, cols, scratch + task * scratch_per_task());
+    run_tasks(context_, grid_.parts(), [&](Index task) {
+      const ProductScope scope(multiplier_);
+      const Range rows = grid_.rows_of(task), cols = grid_.cols_of(task);
+      for (Index r = rows.begin; r < rows.end; r += block_rows_)
+        multiply({r, std::min(rows.end, r + block_rows_)}, cols, scratch + task * scratch_per_task());
     });
   }
 
  private:
-  [[nodiscard]] Index tasks() const { return row_parts_ * col_parts_; }
-  [[nodiscard]] Index scratch_per_task() const { return left_.size() + (job_.packed_b == nullptr ? right_.size() : 0); }
+  [[nodiscard]] Index scratch_per_task() const { return left_room_ + (job_.packed_b == nullptr ? right_.size() : 0); }
 
-  /// A task reads its rows of a and its columns of b, so the grid with the squarest parts reads least.
-  void choose_grid() {
-    const Index rows = job_.out.rows(), cols = job_.out.cols();
-    const Index tasks = task_count(context_, rows * cols, ceil_div(product_task_size, depth_));
-    const auto lines_read = [&](Index row_parts) { return rows / row_parts + cols / (tasks / row_parts); };
-    for (Index parts = 2; parts <= tasks; ++parts) {
-      if (tasks % parts == 0 && lines_read(parts) < lines_read(row_parts_)) row_parts_ = parts;
-    }
-    col_parts_ = tasks / row_parts_;
+  /// A task that packs its own columns of b may start anywhere, as long as it shares no line of the output.
+  [[nodiscard]] Grid choose_grid() const {
+    const Grid whole{.rows = job_.out.rows(),
+                     .cols = job_.out.cols(),
+                     .row_grain = strip_rows_,
+                     .col_grain = job_.packed_b != nullptr ? tiling_.cols : cache_line / size_of<T>};
+    const Index tasks = task_count(context_, job_.out.size(), ceil_div(multiplier_.task_size(), depth_));
+    return tasks == 1 ? whole : whole.cut_into(tasks);
   }
 
   void multiply(Range rows, Range cols, T* scratch) const {
-    for (Index k = 0; k < depth_; k += right_.depth) {
-      const Range terms{k, std::min(depth_, k + right_.depth)};
-      const Rows<const T> left = left_operand(rows, terms, scratch);
+    for (Index k = 0; k < depth_; k += block_terms_) {
+      const Range terms{k, std::min(depth_, k + block_terms_)};
+      BlockProduct<T> block = left_operand(rows, terms, scratch);
+      block.accumulate = job_.accumulate || k > 0;
+      block.prefetch_a = !packs_in_panels_;
       for (Index c = cols.begin; c < cols.end; c += right_.count) {
         const Range some_cols{c, std::min(cols.end, c + right_.count)};
-        const BlockProduct<T> block{.a = left,
-                                    .a_layout = job_.transpose_a ? LeftLayout::packed : LeftLayout::plain,
-                                    .rows = rows.size(),
-                                    .b = right_operand(terms, some_cols, scratch + left_.size()),
-                                    .out = rows_in(job_.out).from(rows.begin, c),
-                                    .accumulate = job_.accumulate || k > 0,
-                                    .prefetch_a = !job_.transpose_a};
+        block.b = right_operand(terms, some_cols, scratch + left_room_);
+        block.out = rows_in(job_.out).from(rows.begin, c);
         if (terms.end == depth_ && job_.needs_finish()) {
           multiply_and_finish(block, rows, some_cols);
         } else {
-          block_kernel(context_.isa, block);
+          multiplier_.multiply(block);
         }
       }
     }
@@ -84,40 +87,52 @@ class BlockedProduct {
 
   /// Goes strip by strip, so that each is finished from the first-level cache.
   void multiply_and_finish(BlockProduct<T> strip, Range rows, Range cols) const {
-    for (Index r = rows.begin; r < rows.end; r += tiling_.rows) {
-      if (r > rows.begin) strip.a = strip.a.from(job_.transpose_a ? 1 : tiling_.rows);
-      strip.rows = std::min(tiling_.rows, rows.end - r);
+    for (Index r = rows.begin; r < rows.end; r += strip_rows_) {
+      if (r > rows.begin) strip.a = strip.a.from(packs_in_panels_ ? 1 : strip_rows_);
+      strip.rows = std::min(strip_rows_, rows.end - r);
       strip.out = rows_in(job_.out).from(r, cols.begin);
-      block_kernel(context_.isa, strip);
+      multiplier_.multiply(strip);
       dispatch(context_.isa, [&](auto target) { finish_product(target, job_, {r, r + strip.rows}, cols); });
     }
   }
 
   /// A block of b: packed into `scratch`, unless all of b is packed.
   [[nodiscard]] Panels<const T> right_operand(Range terms, Range cols, T* scratch) const {
-    if (job_.packed_b != nullptr) return packed_.block(job_.packed_b, terms.begin / right_.depth).part(cols);
+    if (job_.packed_b != nullptr) return packed_.block(job_.packed_b, terms.begin / block_terms_).part(cols);
     const Rows<const T> b = rows_in(job_.b);
-    const Panels<T> panels{.data = scratch, .depth = terms.size(), .count = cols.size(), .width = tiling_.cols};
-    const T* const corner = job_.transpose_b ? b[cols.begin] + terms.begin : b[terms.begin] + cols.begin;
-    dispatch(context_.isa, [&](auto target) { pack_right(target, corner, b.stride, job_.transpose_b, panels); });
+    const Panels<T> panels{
+        .data = scratch, .depth = multiplier_.words(terms.size()), .count = cols.size(), .width = tiling_.cols};
+    multiplier_.pack_right(
+        {.elements = job_.transpose_b ? b.from(cols.begin, terms.begin) : b.from(terms.begin, cols.begin),
+         .count = cols.size(),
+         .terms = terms.size(),
+         .transposed = job_.transpose_b},
+        panels);
     return panels.readable();
   }
 
-  /// A block of a: where it lies, or packed into `scratch` if a is transposed.
-  [[nodiscard]] Rows<const T> left_operand(Range rows, Range terms, T* scratch) const {
+  /// The product with a block of a, which is where it lies or in `scratch`.
+  [[nodiscard]] BlockProduct<T> left_operand(Range rows, Range terms, T* scratch) const {
     const Rows<const T> a = rows_in(job_.a);
-    if (!job_.transpose_a) return a.from(rows.begin, terms.begin);
+    const Rows<const T> corner = job_.transpose_a ? a.from(terms.begin, rows.begin) : a.from(rows.begin, terms.begin);
+    if (!packs_in_panels_) {
+      return multiplier_.left(
+          {.elements = corner, .count = rows.size(), .terms = terms.size(), .transposed = job_.transpose_a}, scratch);
+    }
     const Panels<T> panels{.data = scratch, .depth = terms.size(), .count = rows.size(), .width = tiling_.rows};
-    const T* const corner = a[terms.begin] + rows.begin;
-    dispatch(context_.isa, [&](auto target) { pack_left(target, corner, a.stride, {0, panels.depth}, panels); });
-    return {panels.data, panels.stride()};
+    dispatch(context_.isa, [&](auto target) { pack_left(target, corner.data, a.stride, {0, panels.depth}, panels); });
+    return {.a = {.data = panels.data, .stride = panels.stride()}, .a_layout = LeftLayout::packed, .rows = rows.size()};
   }
 
   Product<T> job_;
   Context context_;
+  Multiplier<T> multiplier_;
   Tiling tiling_;
-  Index depth_, row_parts_ = 1, col_parts_ = 1;
-  Panels<T> left_, right_;  // the largest blocks that a task packs
+  Index strip_rows_, depth_;
+  Grid grid_;
+  Index block_terms_ = 0, block_rows_ = 0, left_room_ = 0;
+  bool packs_in_panels_ = false;  // a is transposed, and the method would read it where it lies
+  Panels<T> right_;               // the largest block that a task packs
   PackedLayout<T> packed_;
 };
 

@@ -12,6 +12,7 @@ template <class T>
 struct Product {
   MatrixView<const T> a = {}, b = {};
   const T* packed_b = nullptr;  // in place of b, as PackedLayout has it
+  const ProductKernels<T>* packed_by = nullptr;
   MatrixView<T> out = {};
   bool transpose_a = false, transpose_b = false, accumulate = false;
   const T* bias = nullptr;
