@@ -1,6 +1,6 @@
 find_package(benchmark QUIET)
-if(NOT TARGET benchmark::benchmark_main OR NOT TARGET trainkern::openmp)
-  message(STATUS "trainkern: no benchmarks, since they need Google Benchmark and OpenMP")
+if(NOT TARGET benchmark::benchmark_main)
+  message(STATUS "trainkern: no benchmarks, since they need Google Benchmark")
   return()
 endif()
 
@@ -11,7 +11,7 @@ function(trainkern_add_benchmark name)
   add_executable(${name} ${ARGN})
   add_dependencies(benchmarks ${name})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/bench)
-  target_link_libraries(${name} PRIVATE trainkern::openmp benchmark::benchmark_main)
+  target_link_libraries(${name} PRIVATE trainkern::trainkern benchmark::benchmark_main)
   # Eigen's assertions would slow the plain code that the kernels are compared with.
   target_compile_definitions(${name} PRIVATE NDEBUG)
   set_target_properties(${name} PROPERTIES

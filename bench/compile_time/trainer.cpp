@@ -7,6 +7,8 @@ using namespace trainkern;  // NOLINT(google-global-names-in-headers)
 int main() {
   const Index steps = 10, batch = 4, inputs = 8, units = 16;
   Lstm<float> lstm(inputs, units, SeedGenerator(1), {.dropout = 0.1, .recurrent_dropout = 0.1});
+  ThreadPool pool;  // all cores
+  lstm.set_context({.executor = &pool});
   Adam adam(lstm, {.learning_rate = 0.01});
 
   const Matrix<float> x = Matrix<float>::Random(steps * batch, inputs);  // a row for each step and sample

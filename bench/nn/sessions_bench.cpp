@@ -24,10 +24,11 @@ void session_step(benchmark::State& state) {
   Adam adam(model);
   sessions::use_adamw(adam);
   Threads threads(state.range(1));
+  model.set_context(threads.context());
   measure(state, [&] {
     clear_grads(model);
-    benchmark::DoNotOptimize(model.learn(batch, {}, threads.context()));
-    adam.step(threads.context());
+    benchmark::DoNotOptimize(model.learn(batch, {}));
+    adam.step();
   });
 }
 BENCHMARK(session_step)->Args({9724, 1})->Args({9724, 2})->UseRealTime()->Unit(benchmark::kMillisecond);
@@ -39,7 +40,8 @@ void session_request(benchmark::State& state) {
   sessions::Model model(state.range(0), {}, SeedGenerator(1));
   Matrix<sessions::Item> best(1, 10);
   Threads threads(state.range(1));
-  measure(state, [&] { model.recommend(sessions::Batch({&window, 1}), best, threads.context()); });
+  model.set_context(threads.context());
+  measure(state, [&] { model.recommend(sessions::Batch({&window, 1}), best); });
 }
 BENCHMARK(session_request)->Args({9724, 1})->Args({9724, 2})->UseRealTime()->Unit(benchmark::kMicrosecond);
 

@@ -65,7 +65,7 @@ def train(
     return step
 
 
-def word_model(units: int, steps: int) -> Step:
+def word_model(units: int, steps: int, bf16: bool = False) -> Step:
     """As in bench/nn/word_model_bench.cpp."""
     words, batch = 10_000, 20
     embedding = torch.nn.Embedding(words, units)
@@ -77,8 +77,10 @@ def word_model(units: int, steps: int) -> Step:
     def step() -> None:
         text = torch.randint(words, (steps + 1, batch))
         sgd.zero_grad()
-        states, _ = lstm(embedding(text[:-1]))
-        functional.cross_entropy(head(states.flatten(0, 1)), text[1:].flatten()).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            states, _ = lstm(embedding(text[:-1]))
+            loss = functional.cross_entropy(head(states.flatten(0, 1)), text[1:].flatten())
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
         sgd.step()
 
@@ -129,6 +131,7 @@ KERNELS: dict[str, Callable[..., Step]] = {
     "torch_lstm_train": partial(train, torch.nn.LSTM),
     "torch_gru_train": partial(train, torch.nn.GRU),
     "torch_word_model": word_model,
+    "torch_word_model_bf16": partial(word_model, bf16=True),
     "torch_session_step": lambda items: Sessions(items).training_step(),
     "torch_session_request": lambda items: Sessions(items).request,
 }

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "trainkern/core/philox.hpp"
 #include "trainkern/core/views.hpp"
-#include "trainkern/openmp.hpp"
+#include "trainkern/threads.hpp"
 
 namespace trainkern::bench {
 
@@ -43,9 +44,26 @@ class Threads {
   [[nodiscard]] Context context() { return {.executor = &executor_, .workspace = &workspace_}; }
 
  private:
-  OpenMpExecutor executor_;
+  ThreadPool executor_;
   Workspace workspace_;
 };
+
+class Stopwatch {
+ public:
+  /// The seconds since the last lap, or since it was made.
+  double lap() {
+    const auto start = std::exchange(last_, std::chrono::steady_clock::now());
+    return std::chrono::duration<double>(last_ - start).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+inline double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
 
 /// Times step(), after two calls that warm up caches, pages and scratch. The peers get as many.
 template <class Step>
@@ -63,10 +81,10 @@ void measure(benchmark::State& state, Step step) {
 template <class Step, class Other>
 void measure_against(benchmark::State& state, Step step, Other other) {
   const auto seconds = [](auto& call) {
-    const auto start = std::chrono::steady_clock::now();
+    Stopwatch watch;
     call();
     benchmark::ClobberMemory();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return watch.lap();
   };
   for (int call = 0; call < 2; ++call) {
     other();
@@ -79,8 +97,7 @@ void measure_against(benchmark::State& state, Step step, Other other) {
     state.ResumeTiming();
     ratios.push_back(seconds(step) / other_time);
   }
-  std::sort(ratios.begin(), ratios.end());
-  state.counters["ratio"] = (ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2;
+  state.counters["ratio"] = median(ratios);
 }
 
 inline void count_flops(benchmark::State& state, Index per_call) {

@@ -1,0 +1,1 @@
+trainkern_add_benchmark(threads_bench modelled_bench.cpp real_bench.cpp)
