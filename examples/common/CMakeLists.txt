@@ -1,4 +1,4 @@
-# What the examples share. Threads and checkpoints are built in where their dependencies were found.
+# What the examples share. Checkpoints are built in where their dependency was found.
 add_library(example_common INTERFACE)
 target_include_directories(example_common INTERFACE ..)
 target_link_libraries(example_common INTERFACE trainkern::trainkern)
@@ -14,7 +14,7 @@ target_link_libraries(example_flags PUBLIC example_common PRIVATE CLI11::CLI11)
 target_compile_options(example_flags PRIVATE ${trainkern_quick_level})
 
 add_library(example_trainer INTERFACE)
-target_link_libraries(example_trainer INTERFACE example_flags $<TARGET_NAME_IF_EXISTS:trainkern::openmp>)
+target_link_libraries(example_trainer INTERFACE example_flags)
 if(TARGET trainkern::checkpoint)
   target_link_libraries(example_trainer INTERFACE trainkern::checkpoint)
   target_compile_definitions(example_trainer INTERFACE EXAMPLE_HAS_CHECKPOINTS)

@@ -26,12 +26,13 @@ namespace example {
 struct RunOptions {
   int epochs = 1;
   std::uint64_t seed = 0;
-  int threads = 1;
+  int threads = trainkern::usable_cores();
 
   void add_to(Flags& flags) {
     flags.add_number("--epochs", epochs, "passes over the training data", 1, 1'000'000);
     flags.add_number("--seed", seed, "of all that is random", 0);
-    flags.add_number("--threads", threads, "threads to use; the result is the same for any number", 1, 1024);
+    flags.add_number("--threads", threads, "threads to use (default: all cores); any number gives the same result", 1,
+                     1024);
   }
 
   /// Falls in a line from `peak` to zero over the whole run.
@@ -40,6 +41,11 @@ struct RunOptions {
     return peak * (1 - (epoch * per_epoch + static_cast<double>(batch)) / (epochs * per_epoch));
   }
 };
+
+/// What --bf16 asks of the products. The layers, and so the checkpoints, hold float either way.
+inline trainkern::Precision precision_for(bool bf16) {
+  return bf16 ? trainkern::Precision::bf16 : trainkern::Precision::full;
+}
 
 /// What a run's data must have in common with that of the run which it resumes, under the keys of a checkpoint.
 using DataFingerprints = std::map<std::string, std::string>;

@@ -7,7 +7,6 @@
 #include <stdexcept>
 #include <vector>
 
-#include "common/threads.hpp"
 #include "graph.hpp"
 #include "language_model/job.hpp"
 #include "model.hpp"
@@ -89,8 +88,7 @@ void train(int argc, char** argv) {
   language_model::Job job("Trains an LSTM language model on a GPU. The CPU then prints some of its writing.");
   if (!job.parse(argc, argv)) return;
   const language_model::Corpus corpus = job.read_corpus();
-  if (job.words || job.choices.bf16)
-    throw std::runtime_error("a run with --words or --bf16 needs the CPU's language_model");
+  if (job.words || job.bf16) throw std::runtime_error("a run with --words or --bf16 needs the CPU's language_model");
 
   const Owner<cudaStream_t> stream = make_stream();
   tk::cuda::Workspace workspace;
@@ -108,8 +106,9 @@ void train(int argc, char** argv) {
     trainer.train_epoch(epoch, progress);
     job.checkpoints.save(job.run, epoch, *on_host, adam);
   }
-  const auto executor = example::make_executor(job.run.threads);
-  job.report(*on_host, corpus, {.executor = executor.get()});
+  tk::ThreadPool pool(job.run.threads);
+  on_host->set_context({.executor = &pool});
+  job.report(*on_host, corpus);
 }
 
 }  // namespace

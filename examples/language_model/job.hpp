@@ -19,13 +19,13 @@ namespace language_model {
 constexpr double peak_learning_rate = 0.01, largest_gradient_norm = 1;
 
 /// In nats a token.
-inline double evaluate(Model& model, const Streams& text, const tk::Context& context) {
+inline double evaluate(Model& model, const Streams& text) {
   model.reset_state();
   Batch batch;
   double sum = 0;
   for (std::size_t i = 0; i < text.batches(); ++i) {
     text.fill(i, batch);
-    sum += static_cast<double>(batch.targets.size()) * model.loss(batch, context);
+    sum += static_cast<double>(batch.targets.size()) * model.loss(batch);
   }
   return sum / static_cast<double>(text.positions());
 }
@@ -35,7 +35,7 @@ class Job {
   std::string path_;
 
  public:
-  bool words = false;
+  bool words = false, bf16 = false;
   LstmChoices choices;
   example::RunOptions run{.epochs = 2};
   example::Checkpoints checkpoints{with_own_flags()};
@@ -43,7 +43,7 @@ class Job {
   explicit Job(const std::string& description) : flags_(description) {
     checkpoints.keep("--words", words);
     checkpoints.keep("--shared-by-batch", choices.shared_by_batch);
-    checkpoints.keep("--bf16", choices.bf16);
+    checkpoints.keep("--bf16", bf16);
   }
 
   /// False after --help.
@@ -70,11 +70,11 @@ class Job {
     return {words ? "words" : "chars", corpus.training().positions(), run.epochs};
   }
 
-  void report(Model& model, const Corpus& corpus, const tk::Context& context) const {
+  void report(Model& model, const Corpus& corpus) const {
     model.set_training(false);
     std::printf("\n--- sample ---\n%s\n--------------\n\n",
-                printable(sample_text(model, corpus, 400, run.seed, context)).c_str());
-    const double loss = evaluate(model, corpus.validation(), context);
+                printable(sample_text(model, corpus, 400, run.seed)).c_str());
+    const double loss = evaluate(model, corpus.validation());
     if (words) {
       std::printf("validation perplexity: %.1f\n", std::exp(loss));
     } else {
@@ -88,7 +88,7 @@ class Job {
     flags_.add_file("--text", path_, "what to learn from (default: trainkern's own source and docs)");
     flags_.add_switch("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
     flags_.add_switch("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
-    flags_.add_switch("--bf16", choices.bf16, "run the LSTMs in bfloat16");
+    flags_.add_switch("--bf16", bf16, "let all products round to bfloat16, where that is faster");
     run.add_to(flags_);
     return flags_;
   }

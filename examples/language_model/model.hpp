@@ -12,44 +12,56 @@
 #include <utility>
 
 #include "corpus.hpp"
-#include "recurrence.hpp"
 
 namespace language_model {
+
+namespace tk = trainkern;
+using Matrix = tk::Matrix<float>;
 
 constexpr tk::Index width = 128;
 constexpr int depth = 2;
 constexpr double rate = 0.1;
+
+/// The choices that the command line makes for the LSTMs.
+struct LstmChoices {
+  bool shared_by_batch = false;
+};
 
 /// x = x + dropout(projection(lstm(x)))
 class Block : public tk::Module {
  public:
   // A member that is given `*this` and a name is tracked: Adam steps it, and a checkpoint holds it.
   Block(const LstmChoices& choices, tk::SeedGenerator seeds)
-      : lstm_(*this, width, rate, choices, seeds),
+      : lstm_(*this, "lstm", width, width, seeds.fork("lstm"),
+              tk::RecurrentOptions{.dropout = rate,
+                                   .recurrent_dropout = rate,
+                                   .stateful = true,
+                                   .shared_by_batch = choices.shared_by_batch}),
         residual_(*this, "residual", rate, seeds.fork("dropout")),
         projection_(*this, "projection", width, width, std::move(seeds)) {}
 
-  void forward(Matrix& x, tk::Index batch, const tk::Context& context) {
+  void forward(Matrix& x, tk::Index batch) {
     y_.resize(x.rows(), width);
     branch_.resize(x.rows(), width);
-    lstm_.forward(x, y_, batch, context);
-    projection_->forward(y_, branch_, context);
-    residual_->forward({.x = branch_, .residual = x, .out = x}, context);
+    lstm_->forward({.x = tk::time_major(x, batch), .y = tk::time_major(y_, batch)});
+    projection_->forward(y_, branch_);
+    residual_->forward({.x = branch_, .residual = x, .out = x});
   }
 
   /// Turns the gradient of the block's output into that of its input.
-  void backward(Matrix& d_x, const tk::Context& context) {
+  void backward(Matrix& d_x, tk::Index batch) {
     Matrix &d_branch = branch_, &d_y = y_;  // a gradient takes the place of a value that is no longer needed
-    residual_->backward({.d_out = d_x, .d_x = d_branch}, context);
-    projection_->backward(y_, d_branch, d_y, context);
-    lstm_.backward(d_y, d_branch, context);
-    tk::dropout_add(d_branch, d_x, d_x, {}, context);  // a plain sum: x went through the branch and around it
+    residual_->backward({.d_out = d_x, .d_x = d_branch});
+    projection_->backward(y_, d_branch, d_y);
+    lstm_->backward({.d_y = tk::time_major(d_y, batch), .d_x = tk::time_major(d_branch, batch)});
+    // A plain sum: x went through the branch and around it. A kernel is no layer, so it is handed the context.
+    tk::dropout_add(d_branch, d_x, d_x, {}, effective_context());
   }
 
-  void reset_state() { lstm_.reset_state(); }
+  void reset_state() { lstm_->reset_state(); }
 
  private:
-  Recurrence lstm_;
+  tk::Tracked<tk::Lstm<float>> lstm_;
   tk::Tracked<tk::ResidualDropout<float>> residual_;
   tk::Tracked<tk::Linear<float>> projection_;
 
@@ -60,20 +72,20 @@ class Block : public tk::Module {
 class Model : public tk::Module {
  public:
   /// The mean loss of a batch. In training it also adds to the gradients.
-  double loss(const Batch& batch, const tk::Context& context) {
-    encode(batch.inputs, stream_count, context);
-    const double mean = head_loss(x_, batch.targets, context);
+  double loss(const Batch& batch) {
+    encode(batch.inputs, stream_count);
+    const double mean = head_loss(x_, batch.targets);
     if (!training()) return mean;
-    for (std::size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(x_, context);
-    embedding_->backward(batch.inputs, x_, context);  // sparse: it touches only the rows of these tokens
+    for (std::size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(x_, stream_count);
+    embedding_->backward(batch.inputs, x_);  // sparse: it touches only the rows of these tokens
     return mean;
   }
 
   /// The logits of the token after this one, in a single stream.
-  Matrix& predict(Token token, const tk::Context& context) {
-    encode({&token, 1}, 1, context);
+  Matrix& predict(Token token) {
+    encode({&token, 1}, 1);
     logits_.resize(1, embedding_->rows());
-    head_logits(x_, logits_, context);
+    head_logits(x_, logits_);
     return logits_;
   }
 
@@ -91,14 +103,14 @@ class Model : public tk::Module {
   tk::Embedding<float>& embedding() { return *embedding_; }
 
  private:
-  virtual void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) = 0;
+  virtual void head_logits(const Matrix& x, Matrix& logits) = 0;
   /// In training it turns x into its gradient.
-  virtual double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) = 0;
+  virtual double head_loss(Matrix& x, std::span<const Token> targets) = 0;
 
-  void encode(std::span<const Token> tokens, tk::Index streams, const tk::Context& context) {
+  void encode(std::span<const Token> tokens, tk::Index streams) {
     x_.resize(std::ssize(tokens), width);
-    embedding_->forward(tokens, x_, context);
-    for (Block& block : blocks_) block.forward(x_, streams, context);
+    embedding_->forward(tokens, x_);
+    for (Block& block : blocks_) block.forward(x_, streams);
   }
 
   tk::Tracked<tk::Embedding<float>> embedding_;
@@ -113,16 +125,14 @@ class ByteModel final : public Model {
       : Model(vocabulary, choices, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
 
  private:
-  void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {
-    head_->forward(x, logits, context);
-  }
+  void head_logits(const Matrix& x, Matrix& logits) override { head_->forward(x, logits); }
 
-  double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) override {
+  double head_loss(Matrix& x, std::span<const Token> targets) override {
     batch_logits_.resize(x.rows(), head_->outputs());
-    head_->forward(x, batch_logits_, context);
+    head_->forward(x, batch_logits_);
     Matrix& d_logits = batch_logits_;
-    const double mean = tk::softmax_cross_entropy(batch_logits_, targets, d_logits, {}, context);
-    if (training()) head_->backward(x, d_logits, x, context);
+    const double mean = tk::softmax_cross_entropy(batch_logits_, targets, d_logits, {}, effective_context());
+    if (training()) head_->backward(x, d_logits, x);
     return mean;
   }
 
@@ -137,13 +147,11 @@ class WordModel final : public Model {
       : Model(vocabulary, choices, seeds), head_(*this, "head", embedding()) {}
 
  private:
-  void head_logits(const Matrix& x, Matrix& logits, const tk::Context& context) override {
-    head_->logits(x, logits, context);
-  }
+  void head_logits(const Matrix& x, Matrix& logits) override { head_->logits(x, logits); }
 
-  double head_loss(Matrix& x, std::span<const Token> targets, const tk::Context& context) override {
+  double head_loss(Matrix& x, std::span<const Token> targets) override {
     const tk::MatrixView<float> d_x = training() ? x : tk::MatrixView<float>();
-    return head_->loss({.x = x, .targets = targets, .d_x = d_x}, {}, context);
+    return head_->loss({.x = x, .targets = targets, .d_x = d_x});
   }
 
   tk::Tracked<tk::SoftmaxHead<float>> head_;

@@ -15,15 +15,14 @@
 namespace language_model {
 
 /// Draws each token from the model's prediction, and feeds it back in.
-inline std::string sample_text(Model& model, const Corpus& corpus, std::size_t length, std::uint64_t seed,
-                               const tk::Context& context) {
+inline std::string sample_text(Model& model, const Corpus& corpus, std::size_t length, std::uint64_t seed) {
   constexpr float temperature = 0.7F;  // below 1, likely tokens get likelier
   example::Random random(seed);
   model.reset_state();
   std::string text;
   for (Token token = corpus.tokens().front(); text.size() < length;) {
     corpus.append(token, text);
-    auto weights = model.predict(token, context).row(0).array();
+    auto weights = model.predict(token).row(0).array();
     weights = ((weights - weights.maxCoeff()) / temperature).exp();
     double left = random.unit() * weights.sum();
     for (token = 0; token + 1 < weights.size(); ++token) {

@@ -6,7 +6,6 @@
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
-#include "common/threads.hpp"
 #include "model.hpp"
 #include "rules.hpp"
 
@@ -14,9 +13,10 @@ namespace recommender {
 namespace {
 
 template <class Rule>
-void train(const Dataset& data, const example::RunOptions& run, const example::Checkpoints& checkpoints,
-           const tk::Context& context) {
+void train(const Dataset& data, const example::RunOptions& run, const example::Checkpoints& checkpoints) {
   Model<tk::HashEmbeddingLayer<float, typename Rule::Options>> model(data, tk::SeedGenerator(run.seed));
+  tk::ThreadPool pool(run.threads);
+  model.set_context({.executor = &pool});
   typename Rule::Optimizer optimizer(model);
   checkpoints.resume(model, optimizer);
   std::printf("%zu ratings train, %zu test\n", data.training.size(), data.test.size());
@@ -30,16 +30,16 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
     for (std::size_t i = 0; i < batches.size(); ++i) {
       const Batch batch = batches[i];
       tk::clear_grads(model);
-      const double squares = model.learn(batch, batch.size(), context);
+      const double squares = model.learn(batch, batch.size());
       optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
-      optimizer.step(context);
+      optimizer.step();
       progress.advance(std::ssize(batch), squares / static_cast<double>(batch.size()));
     }
     checkpoints.save(run, epoch, model, optimizer);
   }
 
   double squares = 0;
-  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(batch, context);
+  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(batch);
   std::printf("test RMSE: %.4f\n", std::sqrt(squares / static_cast<double>(data.test.size())));
 }
 
@@ -54,13 +54,9 @@ void run_program(int argc, char** argv) {
   add_optimizer_flag(flags, checkpoints, optimizer);
   if (!flags.parse(argc, argv)) return;
 
-  const auto executor = example::make_executor(run.threads);
-  tk::Workspace workspace;
-  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
-
   Dataset data(data_options);
   data.prepare(checkpoints, run, data_options);
-  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(data, run, checkpoints, context); });
+  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(data, run, checkpoints); });
 }
 
 }  // namespace

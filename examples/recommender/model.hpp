@@ -36,17 +36,17 @@ struct Side : tk::Module {
         factor_table(*this, "factors", first..., factor_count, Options{.seed = seed}) {}
 
   /// In training a new key gets a row. Otherwise it reads as zeros, and the tables stay as they are.
-  void forward(Batch batch, std::int64_t Rating::*key, bool training, const tk::Context& context) {
+  void forward(Batch batch, std::int64_t Rating::*key, bool training) {
     keys.clear();
     for (const Rating& rating : batch) keys.push_back(rating.*key);
     biases.resize(std::ssize(keys), 1);
     factors.resize(std::ssize(keys), factor_count);
     if (training) {
-      bias_table->forward(keys, biases, context);
-      factor_table->forward(keys, factors, context);
+      bias_table->forward(keys, biases);
+      factor_table->forward(keys, factors);
     } else {
-      bias_table->lookup(keys, biases, context);
-      factor_table->lookup(keys, factors, context);
+      bias_table->lookup(keys, biases);
+      factor_table->lookup(keys, factors);
     }
   }
 
@@ -69,8 +69,8 @@ class Model : public tk::Module {
 
   /// Adds these ratings' share to the gradient of the mean loss of a batch of `whole_batch` ratings. Returns
   /// the sum of their squared errors.
-  double learn(Batch ratings, std::size_t whole_batch, const tk::Context& context) {
-    const double squares = find_errors(ratings, true, context);
+  double learn(Batch ratings, std::size_t whole_batch) {
+    const double squares = find_errors(ratings, true);
     const float scale = 2 / static_cast<float>(whole_batch);
     errors_ *= scale;
     const auto backward = [&](Side<Table>& side, const Side<Table>& other) {
@@ -83,13 +83,13 @@ class Model : public tk::Module {
   }
 
   /// The sum of the squared errors, with predictions held to the range of the training ratings.
-  double squared_error(Batch ratings, const tk::Context& context) { return find_errors(ratings, false, context); }
+  double squared_error(Batch ratings) { return find_errors(ratings, false); }
 
  private:
-  double find_errors(Batch ratings, bool training, const tk::Context& context) {
+  double find_errors(Batch ratings, bool training) {
     Side<Table>&users = *users_, &items = *items_;
-    users.forward(ratings, &Rating::user, training, context);
-    items.forward(ratings, &Rating::item, training, context);
+    users.forward(ratings, &Rating::user, training);
+    items.forward(ratings, &Rating::item, training);
     errors_.resize(std::ssize(ratings), 1);
     double squares = 0;
     for (tk::Index r = 0; const Rating& rating : ratings) {

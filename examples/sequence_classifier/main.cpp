@@ -80,13 +80,17 @@ double accuracy(Classifier& model, example::Random& random) {
 void run(int argc, char** argv) {
   int updates = 300;
   std::uint64_t seed = 0;
+  int threads = tk::usable_cores();
   example::Flags flags("Trains a bidirectional GRU on padded batches of generated sequences.");
   flags.add_number("--updates", updates, "batches to train on", 1);
   flags.add_number("--seed", seed, "of the weights, the data and the masks", 0);
+  flags.add_number("--threads", threads, "threads to use (default: all cores)", 1, 1024);
   if (!flags.parse(argc, argv)) return;
 
   example::Random random(seed);
   Classifier model{tk::SeedGenerator(seed)};
+  tk::ThreadPool pool(threads);
+  model.set_context({.executor = &pool});
   tk::Adam adam(model, {.learning_rate = 0.01});
   for (int update = 1; update <= updates; ++update) {
     const Batch data(random);

@@ -6,7 +6,6 @@
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
-#include "common/threads.hpp"
 #include "report.hpp"
 
 namespace session_recommender {
@@ -19,6 +18,7 @@ struct Options {
   std::vector<std::string> query;
   tk::RecurrentOptions gru;
   int sampled = 0;
+  bool bf16 = false;
   example::RunOptions run{.epochs = 10};
 
   void add_to(example::Flags& flags) {
@@ -29,13 +29,13 @@ struct Options {
     flags.add_switch("--shared-by-batch", gru.shared_by_batch, "that dropout takes the same units from all of a batch");
     flags.add_number("--sampled", sampled, "train against a batch's targets and N random items, not all", 1,
                      10'000'000);
+    flags.add_switch("--bf16", bf16, "let all products round to bfloat16, where that is faster");
     flags.add_ids("--query", query, "items, oldest first, to answer with the top ten");
     run.add_to(flags);
   }
 };
 
-void train(Model& model, const Dataset& data, const Options& options, const example::Checkpoints& checkpoints,
-           const tk::Context& context) {
+void train(Model& model, const Dataset& data, const Options& options, const example::Checkpoints& checkpoints) {
   tk::Adam adam(model);
   use_adamw(adam);
   checkpoints.resume(model, adam);
@@ -54,9 +54,9 @@ void train(Model& model, const Dataset& data, const Options& options, const exam
     for (std::size_t i = 0; i < batches.size(); ++i) {
       for (Item& item : drawn) item = random.below(static_cast<Item>(data.item_ids.size()));
       tk::clear_grads(model);
-      const double loss = model.learn(batches[i], sample, context);
+      const double loss = model.learn(batches[i], sample);
       adam.set_learning_rate(options.run.learning_rate(peak_learning_rate, epoch, i, batches.size()));
-      adam.step(context);
+      adam.step();
       progress.advance(batches[i].real_steps, loss);
     }
     checkpoints.save(options.run, epoch, model, adam);
@@ -71,11 +71,8 @@ void run(int argc, char** argv) {
   checkpoints.keep("--recurrent-dropout", options.gru.recurrent_dropout);
   checkpoints.keep("--shared-by-batch", options.gru.shared_by_batch);
   checkpoints.keep("--sampled", options.sampled);
+  checkpoints.keep("--bf16", options.bf16);
   if (!flags.parse(argc, argv)) return;
-
-  const auto executor = example::make_executor(options.run.threads);
-  tk::Workspace workspace;
-  const tk::Context context{.executor = executor.get(), .workspace = &workspace};
 
   const recommender::Ratings ratings = options.path.empty()
                                            ? generated_sessions()
@@ -91,9 +88,12 @@ void run(int argc, char** argv) {
     std::printf("%s%s\n", ratings.columns.c_str(),
                 ratings.times.empty() ? "; without times, lines give the order" : "");
   Model model(std::ssize(data.item_ids), options.gru, tk::SeedGenerator(options.run.seed));
-  train(model, data, options, checkpoints, context);
-  print_answer(model, data, query, context);
-  print_test(model, data, context);
+  tk::ThreadPool pool(options.run.threads);
+  tk::Workspace workspace;
+  model.set_context({.executor = &pool, .workspace = &workspace, .precision = example::precision_for(options.bf16)});
+  train(model, data, options, checkpoints);
+  print_answer(model, data, query);
+  print_test(model, data);
 }
 
 }  // namespace

@@ -35,36 +35,35 @@ class Model : public tk::Module {
   }
 
   /// Adds to the gradients, and returns the mean loss. Each gradient takes the place of a value that has been used.
-  double learn(const Batch& batch, const Sample& sample, const tk::Context& context) {
+  double learn(const Batch& batch, const Sample& sample) {
     const auto sequence = [&](Matrix& matrix) { return tk::time_major(matrix, std::ssize(batch.lengths)); };
     for (Matrix* matrix : {&x_, &y_, &h_}) matrix->resize(std::ssize(batch.inputs), units);
-    embedding_->forward(batch.inputs, x_, context);
-    gru_->forward({.x = sequence(x_), .y = sequence(y_), .lengths = batch.lengths}, context);
-    residual_->forward({.x = y_, .residual = x_, .out = h_, .norm = &*norm_, .sum = y_}, context);
+    embedding_->forward(batch.inputs, x_);
+    gru_->forward({.x = sequence(x_), .y = sequence(y_), .lengths = batch.lengths});
+    residual_->forward({.x = y_, .residual = x_, .out = h_, .norm = &*norm_, .sum = y_});
 
     const double loss =
-        head_->loss({.x = h_, .targets = batch.targets, .d_x = h_, .sampled = sample.items, .offsets = sample.offsets},
-                    {}, context);
+        head_->loss({.x = h_, .targets = batch.targets, .d_x = h_, .sampled = sample.items, .offsets = sample.offsets});
 
-    residual_->backward({.d_out = h_, .d_x = y_, .d_residual = h_, .norm = &*norm_, .sum = y_}, context);
-    gru_->backward({.d_y = sequence(y_), .d_x = sequence(x_)}, context);
-    embedding_->backward(batch.inputs, x_, context);  // through the GRU
-    embedding_->backward(batch.inputs, h_, context);  // and around it
+    residual_->backward({.d_out = h_, .d_x = y_, .d_residual = h_, .norm = &*norm_, .sum = y_});
+    gru_->backward({.d_y = sequence(y_), .d_x = sequence(x_)});
+    embedding_->backward(batch.inputs, x_);  // through the GRU
+    embedding_->backward(batch.inputs, h_);  // and around it
     return loss;
   }
 
   /// Fills a row of `best` for each window, with the items that are likeliest to follow its inputs.
-  void recommend(const Batch& batch, tk::Matrix<Item>& best, const tk::Context& context) {
+  void recommend(const Batch& batch, tk::Matrix<Item>& best) {
     const tk::Index size = std::ssize(batch.lengths);
     x_.resize(std::ssize(batch.inputs), units);
     for (Matrix* matrix : {&y_, &h_}) matrix->resize(size, units);
     logits_.resize(size, head_->classes());
-    embedding_->forward(batch.inputs, x_, context);
-    gru_->forward({.x = tk::time_major(x_, size), .last = y_, .lengths = batch.lengths, .training = false}, context);
-    embedding_->forward(batch.last_inputs, h_, context);
-    residual_->forward({.x = y_, .residual = h_, .out = h_, .norm = &*norm_, .training = false}, context);
-    head_->logits(h_, logits_, context);
-    tk::top_k(logits_, best, {}, context);
+    embedding_->forward(batch.inputs, x_);
+    gru_->forward({.x = tk::time_major(x_, size), .last = y_, .lengths = batch.lengths, .training = false});
+    embedding_->forward(batch.last_inputs, h_);
+    residual_->forward({.x = y_, .residual = h_, .out = h_, .norm = &*norm_, .training = false});
+    head_->logits(h_, logits_);
+    tk::top_k(logits_, best, {}, effective_context());
   }
 
  private:

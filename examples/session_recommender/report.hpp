@@ -34,7 +34,7 @@ class Hits {
   double cases_ = 0, hits_ = 0, reciprocal_ranks_ = 0;
 };
 
-inline void print_test(Model& model, const Dataset& data, const tk::Context& context) {
+inline void print_test(Model& model, const Dataset& data) {
   const tk::Index items = std::ssize(data.counts), top = std::min<tk::Index>(20, items);
   tk::Matrix<Item> most_popular(1, top), best;
   tk::top_k(tk::MatrixView<const float>(data.counts.data(), 1, items), most_popular);
@@ -42,7 +42,7 @@ inline void print_test(Model& model, const Dataset& data, const tk::Context& con
   auto window = data.test.begin();
   for (const Batch& batch : batches_of(data.test)) {
     best.resize(std::ssize(batch.lengths), top);
-    model.recommend(batch, best, context);
+    model.recommend(batch, best);
     for (tk::Index r = 0; r < best.rows(); ++r, ++window) {
       of_popular.add(most_popular, window->back());
       of_model.add(best.row(r), window->back());
@@ -58,13 +58,13 @@ inline std::string ids_of(std::span<const Item> items, const Dataset& data) {
   return ids;
 }
 
-inline void print_answer(Model& model, const Dataset& data, std::span<const Item> query, const tk::Context& context) {
+inline void print_answer(Model& model, const Dataset& data, std::span<const Item> query) {
   query = query.last(std::min(most_steps, query.size()));
   std::vector<Item> with_unknown_target(query.begin(), query.end());
   with_unknown_target.push_back(-1);
   const Window window = with_unknown_target;
   tk::Matrix<Item> best(1, std::min<tk::Index>(10, std::ssize(data.item_ids)));
-  model.recommend(Batch({&window, 1}), best, context);
+  model.recommend(Batch({&window, 1}), best);
   std::printf("after %s\ntop %td: %s\n", ids_of(query, data).c_str(), best.size(),
               ids_of({best.data(), static_cast<std::size_t>(best.size())}, data).c_str());
 }

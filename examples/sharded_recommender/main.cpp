@@ -1,6 +1,7 @@
 // The recommender with its tables spread over the ranks of `mpirun -n N`. Every rank reads the ratings, and
 // learns from its share of each batch.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -8,11 +9,11 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <trainkern/mpi.hpp>
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
-#include "common/threads.hpp"
 #include "recommender/model.hpp"
 #include "recommender/rules.hpp"
 
@@ -26,6 +27,16 @@ struct World {
   World() {
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
+  }
+
+  /// The ranks of a machine share its cores, unless mpirun has bound each to fewer.
+  [[nodiscard]] int own_cores() const {
+    MPI_Comm machine = MPI_COMM_NULL;
+    int neighbours = 1;
+    MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_size(machine, &neighbours);
+    MPI_Comm_free(&machine);
+    return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / neighbours, 1, tk::usable_cores());
   }
 
   /// It may be empty.
@@ -53,8 +64,10 @@ struct World {
 
 template <class Rule>
 void train(const Dataset& data, const example::RunOptions& run, const example::Checkpoints& checkpoints,
-           const World& world, const tk::Context& context) {
+           const World& world) {
   Model<tk::ShardedEmbedding<float, typename Rule::Options>> model(data, tk::SeedGenerator(run.seed), world.comm);
+  tk::ThreadPool pool(run.threads);
+  model.set_context({.executor = &pool});
   typename Rule::Optimizer optimizer(model);
   checkpoints.resume([&](const auto& file) { load_sharded(file, model, &optimizer, world.comm); });
   std::printf("%zu ratings train, %zu test; ranks: %d\n", data.training.size(), data.test.size(), world.size);
@@ -70,9 +83,9 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
       tk::clear_grads(model);
       // The owners sum the ranks' gradients, so each rank divides by the size of the whole batch. A model
       // with dense parameters would call tk::sum_grads next.
-      const double squares = model.learn(world.share_of(batch), batch.size(), context);
+      const double squares = model.learn(world.share_of(batch), batch.size());
       optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
-      optimizer.step(context);
+      optimizer.step();
       progress.advance(std::ssize(batch), world.sum(squares) / static_cast<double>(batch.size()));
     }
     checkpoints.save(run, epoch, [&](const auto& file, const auto& options) {
@@ -81,13 +94,13 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
   }
 
   double squares = 0;
-  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(world.share_of(batch), context);
+  for (const Batch batch : batches_of(data.test)) squares += model.squared_error(world.share_of(batch));
   std::printf("test RMSE: %.4f\n", std::sqrt(world.sum(squares) / static_cast<double>(data.test.size())));
 }
 
 void run_program(int argc, char** argv, const World& world) {
   DataOptions data_options;
-  example::RunOptions run{.epochs = default_epochs};
+  example::RunOptions run{.epochs = default_epochs, .threads = world.own_cores()};
   example::Flags flags("Trains the recommender with its tables sharded over the ranks of mpirun.");
   data_options.add_to(flags);
   run.add_to(flags);
@@ -101,10 +114,8 @@ void run_program(int argc, char** argv, const World& world) {
   world.agree_on("--help", trains);
   if (!trains) return;
 
-  std::unique_ptr<tk::Executor> executor;
   std::unique_ptr<Dataset> data;
   tk::run_together(world.comm, [&] {
-    executor = example::make_executor(run.threads);
     data = std::make_unique<Dataset>(data_options);
     data->prepare(checkpoints, run, data_options);
   });
@@ -117,8 +128,7 @@ void run_program(int argc, char** argv, const World& world) {
   world.agree_on("--epochs", run.epochs);
   world.agree_on("--stop-after", checkpoints.end_epoch(run));
 
-  const tk::Context context{.executor = executor.get()};
-  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(*data, run, checkpoints, world, context); });
+  with_rule(optimizer, [&]<class Rule>(Rule /*rule*/) { train<Rule>(*data, run, checkpoints, world); });
 }
 
 }  // namespace

@@ -15,6 +15,6 @@ foreach(example IN ITEMS custom_cell language_model recommender sequence_classif
   add_dependencies(tests ${example})
   add_test(NAME Examples.${example}
     COMMAND ${CMAKE_COMMAND} "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${example}>"
-      -DNAME=${example} -DSLOW=${slow} -DTHREADS=$<TARGET_EXISTS:trainkern::openmp>
+      -DNAME=${example} -DSLOW=${slow}
       -P ${CMAKE_CURRENT_SOURCE_DIR}/${example}.cmake)
 endforeach()

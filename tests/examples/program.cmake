@@ -71,10 +71,9 @@ function(expect_trainer last_line)
   set(result ${found})
 
   # Stopped, and resumed on other threads, it ends with the same bits.
-  math(EXPR threads "1 + ${THREADS}")
-  expect_output("${last_line}\n$" ${ARGN} --epochs 9 --epochs=2 --seed 007 --save halves --stop-after 1)
+  expect_output("${last_line}\n$" ${ARGN} --epochs 9 --epochs=2 --seed 007 --save halves --stop-after 1 --threads 1)
   expect(NOT ${found} EQUAL ${result})
-  expect_output("^[^%]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads ${threads})
+  expect_output("^[^%]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads 3)
   expect(${found} EQUAL ${result})
   expect_same_bytes(whole halves)
 

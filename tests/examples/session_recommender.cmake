@@ -29,12 +29,13 @@ foreach(flags IN ITEMS "--ratings;ratings" "--ratings;ratings;--sampled;5" "--ra
   endif()
 endforeach()
 
-set(flags --ratings ratings --sampled 5 --recurrent-dropout 0.2 --shared-by-batch --epochs 2)
+set(flags --ratings ratings --sampled 5 --recurrent-dropout 0.2 --shared-by-batch --bf16 --epochs 2)
 expect_output("${last_line}\n$" ${flags} --save sampled.whole)
 expect_output("${last_line}\n$" ${flags} --save sampled.halves --stop-after 1)
 expect_output("${last_line}\n$" --ratings ratings --resume sampled.halves --save sampled.halves)
 expect_same_bytes(sampled.whole sampled.halves)
 expect_refusal("was trained with --sampled 5" --ratings ratings --resume sampled.whole --sampled 6)
+expect_refusal("was trained with no --bf16" --ratings ratings --resume whole --bf16)
 
 file(WRITE ${folder}/short "1,2,3\n1,3,4\n2,2,5\n")
 expect_refusal("short is too short: some user needs 7 ratings" --ratings short)
