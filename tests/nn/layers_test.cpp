@@ -6,6 +6,7 @@
 #include "checkpoint/scratch.hpp"
 #include "model.hpp"
 #include "support/all_or_nothing.hpp"
+#include "support/bf16.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -37,6 +38,35 @@ TEST_F(NnLayers, ACheckpointResumesTheWeightsAndTheMasks) {
   const double after_saving = first.step();
   EXPECT_EQ(second.step(), after_saving);
   EXPECT_NE(before_saving, after_saving);
+}
+
+TEST(NnLayersInBf16, TakeThePrecisionOfTheirContext) {
+  Random random(1);
+  const Matrix<float> x = random.matrix(20, 30), d_out = random.matrix(20, 17);
+  const std::vector<int> targets(20, 3);
+  const Context pairs = emulate(ProductMethod::bf16_pairs);
+  const auto plain = [](const Matrix<float>& a, const Matrix<float>& b) {
+    return converted<double>(rounded_to_bf16(a)).lazyProduct(converted<double>(rounded_to_bf16(b))).eval();
+  };
+
+  Linear<float> linear(30, 17, SeedGenerator(1));
+  linear.set_context(pairs);
+  const Matrix<float> kernel = converted<float>(linear.kernel().value());
+  Matrix<float> out(20, 17), d_x(20, 30);
+  linear.forward(x, out);
+  linear.backward(x, d_out, d_x);
+  EXPECT_TRUE(close(out, Matrix<double>(plain(x, kernel)), 1e-6));
+  EXPECT_TRUE(close(d_x, Matrix<double>(plain(d_out, kernel.transpose())), 1e-6));
+  EXPECT_TRUE(close(linear.kernel().grad(), Matrix<double>(plain(x.transpose(), d_out)), 1e-6));
+
+  SoftmaxHead<float> head(30, 17, SeedGenerator(2));
+  const double exact = head.loss({.x = x, .targets = targets});
+  head.set_context(pairs);
+  head.logits(x, out);
+  EXPECT_TRUE(close(out, Matrix<double>(plain(x, converted<float>(head.table().value()).transpose())), 1e-6));
+  EXPECT_NEAR(head.loss({.x = x, .targets = targets}), softmax_cross_entropy(out, targets, out), 2e-6);
+  EXPECT_NE(head.loss({.x = x, .targets = targets}), exact);
+  EXPECT_EQ(head.loss({.x = x, .targets = targets}, {}, {.precision = Precision::full}), exact);
 }
 
 TEST_F(NnLayers, WeightsComeBackFromPyTorchsNames) {

@@ -1,8 +1,9 @@
+#include <numeric>
 #include <set>
 
 #include "plain.hpp"
 #include "support/allocations.hpp"
-#include "support/contexts.hpp"
+#include "support/bf16.hpp"
 #include "support/errors.hpp"
 #include "support/padded.hpp"
 
@@ -63,6 +64,11 @@ struct HeadCase {
     for (Index c = classes.begin; c < classes.end; ++c) {
       if (!kept.contains(c)) bias(c) = masked;
     }
+  }
+
+  void sample_every_class() {
+    sampled.resize(static_cast<std::size_t>(table.rows()));
+    std::iota(sampled.rbegin(), sampled.rend(), 0);
   }
 
   [[nodiscard]] bool samples() const { return form == HeadForm::sampled || form == HeadForm::sampled_sparse; }
@@ -173,11 +179,76 @@ TEST(LinearLossOfManyClasses, ComputesLogitsTwiceWhereTheyWouldNotFit) {
 
 TEST_P(LinearLoss, BitsAreTheSameOnAnyNumberOfThreads) {
   Random random(3);
-  for (const HeadForm form : {HeadForm::table, HeadForm::sampled_sparse}) {
-    const HeadCase<float> head(random, form, 70, 33, 4300);
+  const auto check = [&](HeadForm form, Index rows, Index inputs, Index classes) {
+    HeadCase<float> head(random, form, rows, inputs, classes);
+    head.sample_every_class();
     const HeadResult serial = head.tuned(context());
     for_several_thread_counts([&](Executor* executor) { EXPECT_TRUE(head.tuned(context(executor)) == serial); });
+  };
+  for (const HeadForm form : {HeadForm::table, HeadForm::kernel, HeadForm::sampled_sparse}) check(form, 70, 33, 4300);
+  check(HeadForm::table, 601, 151, 77);
+  check(HeadForm::kernel, 500, 1500, 5);
+}
+
+TEST(LinearLossOfManyClasses, BitsAreTheSameOnAnyNumberOfThreads) {
+  Random random(6);
+  const HeadCase<double> head(random, HeadForm::table, 17, 1, 190'000);
+  ThreadExecutor executor(3);
+  EXPECT_TRUE(head.tuned({.executor = &executor}) == head.tuned({}));
+  EXPECT_GT(executor.runs(), 0);
+}
+
+BF16_SUITE(Bf16LinearLoss);
+
+/// Beyond x and the weights, only the gradient of the logits is rounded, which the loss and the bias do not see.
+void expect_head_of_rounded_operands(HeadCase<float> head, const Context& context) {
+  SCOPED_TRACE(testing::Message() << head.x.rows() << " x " << head.x.cols() << " x " << head.table.rows() << ", form "
+                                  << static_cast<int>(head.form));
+  const HeadResult actual = head.tuned(context), exact = head.plain();
+  Matrix<double> magnitudes = Matrix<double>::Zero(head.x.rows(), head.table.rows());
+  add_plain_product(converted<double>(head.x).cwiseAbs(), converted<double>(head.table).cwiseAbs().transpose(),
+                    magnitudes);
+  for (Index r = 0; r < head.x.rows(); ++r)
+    EXPECT_NEAR(actual.row_losses(r), exact.row_losses(r), 0.016 * magnitudes.row(r).maxCoeff() + 1e-5);
+
+  head.x = rounded_to_bf16(head.x);
+  head.table = rounded_to_bf16(head.table);
+  const HeadResult expected = head.plain();
+  EXPECT_TRUE(close_at_scale(actual.row_losses, expected.row_losses, 1e-5, 1));
+  EXPECT_TRUE(close(actual.d_bias, expected.d_bias, 1e-5));
+  EXPECT_TRUE(close(actual.d_x, expected.d_x, 0.008));
+  EXPECT_TRUE(close(actual.d_table, expected.d_table, 0.008));
+}
+
+TEST_P(Bf16LinearLoss, IsThatOfTheRoundedOperands) {
+  Random random(7);
+  for (const HeadForm form : all_forms) {
+    const auto check = [&](Index rows, Index inputs, Index classes) {
+      expect_head_of_rounded_operands({random, form, rows, inputs, classes}, context());
+    };
+    for (int trial = 0; trial < 6; ++trial) {
+      const Index rows = random.between(4, 90), inputs = random.between(1, 70);
+      check(rows, inputs, random.between(2, 450));
+    }
+    check(0, 5, 7);
+    check(5, 0, 7);
+    check(700, 5, 31);
+    check(9, 790, 29);
   }
+}
+
+TEST_P(Bf16LinearLoss, BitsAreTheSameOnAnyNumberOfThreads) {
+  Random random(9);
+  CrowdExecutor crowd;
+  ThreadExecutor three(3);
+  for (const HeadForm form : {HeadForm::table, HeadForm::kernel, HeadForm::sampled_sparse}) {
+    HeadCase<float> head(random, form, 151, 71, 1250);
+    head.sample_every_class();
+    const HeadResult serial = head.tuned(context());
+    EXPECT_TRUE(head.tuned(context(&crowd)) == serial);
+    EXPECT_TRUE(head.tuned(context(&three)) == serial);
+  }
+  EXPECT_GT(three.runs(), 0);
 }
 
 TEST_P(LinearLoss, DoesNotAllocateWhenWarm) {

@@ -91,8 +91,8 @@ struct PackedMatrixAccess {
     check.that(b.data_.size() == 0 || b.multiplier_.isa() == context.isa, "b was packed for ",
                name_of(b.multiplier_.isa()), ", but the context's isa is ", name_of(context.isa));
     // This is refused on every CPU, also where nothing was rounded.
-    check.that(!std::is_same_v<T, float> || b.precision_ == Precision::full || context.precision == Precision::bf16,
-               "b was packed under Precision::bf16, but the context's precision is full: pack it with this context");
+    check.that(!std::is_same_v<T, float> || b.precision_ != Precision::bf16 || context.precision == Precision::bf16,
+               "b was packed under Precision::bf16, but the context does not permit that: pack it with this context");
     if (b.thin_) {
       job.transpose_b = has_few_cols(b.cols());
       job.b = job.transpose_b ? MatrixView<const T>(b.data_.data(), b.cols(), b.rows())

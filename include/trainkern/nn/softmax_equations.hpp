@@ -26,17 +26,6 @@ inline double shortfall_scale(Index classes) {
   return 0.25 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(classes)));
 }
 
-/// The sums of both sets of classes.
-inline SoftmaxSums merged(const SoftmaxSums& a, const SoftmaxSums& b, double scale) {
-  const SoftmaxSums& high = a.largest < b.largest ? b : a;
-  const SoftmaxSums& low = a.largest < b.largest ? a : b;
-  const double scaled_gap = scale * high.largest - scale * low.largest;
-  return {.largest = high.largest,
-          .exponentials = high.exponentials + low.exponentials * std::exp(low.largest - high.largest),
-          .unmasked = high.unmasked + low.unmasked,
-          .shortfall = high.shortfall + low.shortfall + low.unmasked * scaled_gap};
-}
-
 struct SoftmaxLoss {
   double smoothing = 0, gradient_scale = 1;
   double scale_of_shortfalls = 1;

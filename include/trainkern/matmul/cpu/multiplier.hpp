@@ -113,22 +113,35 @@ class Multiplier {
 
   /// The elements of room that `left` needs. It is 0 where the operand is read as it lies.
   [[nodiscard]] Index left_room(Index rows, Index terms) const {
-    return kernels_->pack_left == nullptr ? 0 : LeftWords<T>{.rows = rows, .words = words(terms)}.size();
+    return kernels_->pack_left == nullptr ? 0 : round_up(rows, tile_side) * spread_stride<T>(words(terms));
   }
 
   /// A product with that left operand. Its b and its out are left to the caller.
   [[nodiscard]] BlockProduct<T> left(const Operand<T>& a, T* room) const {
-    if (kernels_->pack_left == nullptr)
-      return {.a = a.elements, .a_layout = a.transposed ? LeftLayout::transposed : LeftLayout::plain, .rows = a.count};
-    const Rows<T> rows{.data = room, .stride = LeftWords<T>{.rows = a.count, .words = words(a.terms)}.stride()};
-    kernels_->pack_left(isa_, a, rows);
-    return {.a = rows, .rows = a.count};
+    pack_left(a, {0, a.count}, room);
+    return packed_left(a, room);
+  }
+
+  /// The two halves of `left`, for an operand that tasks share. Each packs some rows, from a multiple of tile_side on.
+  TRAINKERN_DETAIL_NOINLINE void pack_left(const Operand<T>& a, Range rows, T* room) const {
+    if (kernels_->pack_left == nullptr || rows.size() == 0) return;
+    const Rows<const T> corner = a.transposed ? a.elements.from(0, rows.begin) : a.elements.from(rows.begin);
+    kernels_->pack_left(isa_, {.elements = corner, .count = rows.size(), .terms = a.terms, .transposed = a.transposed},
+                        left_words(a, room).from(rows.begin));
+  }
+  [[nodiscard]] BlockProduct<T> packed_left(const Operand<T>& a, T* room) const {
+    if (kernels_->pack_left != nullptr) return {.a = left_words(a, room), .rows = a.count};
+    return {.a = a.elements, .a_layout = a.transposed ? LeftLayout::transposed : LeftLayout::plain, .rows = a.count};
   }
 
   [[nodiscard]] BlockKernel<T> kernel() const { return kernels_->multiply; }
   void multiply(const BlockProduct<T>& product) const { kernels_->multiply(isa_, product); }
 
  private:
+  [[nodiscard]] Rows<T> left_words(const Operand<T>& a, T* room) const {
+    return {.data = room, .stride = spread_stride<T>(words(a.terms))};
+  }
+
   const ProductKernels<T>* kernels_ = nullptr;
   Isa isa_ = Isa::portable;
 };

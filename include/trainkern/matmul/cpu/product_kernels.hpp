@@ -24,15 +24,6 @@ struct Operand {
   bool transposed = false;  // then a row of `elements` is a column of the operand
 };
 
-/// The rows of a left operand in words. There is room for whole tiles, so that packing need not stop short.
-template <class T>
-struct LeftWords {
-  Index rows = 0, words = 0;
-
-  [[nodiscard]] Index stride() const { return spread_stride<T>(words); }
-  [[nodiscard]] Index size() const { return round_up(rows, tile_side) * stride(); }
-};
-
 template <class T>
 struct ProductKernels {
   ProductMethod method = ProductMethod::float_vectors;

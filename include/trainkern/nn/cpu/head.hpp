@@ -3,9 +3,12 @@
 // The product, loss and gradients of linear_cross_entropy.
 //
 // Logits are computed transposed, a class in each row. That makes the weights the left operand of a product, which
-// needs no packing; only a block of x and a chunk's gradient are packed, and both are small:
+// needs no panels; only a block of x and a chunk's gradient are packed, and both are small:
 //
 //   logits' = W x'      d_W += d_logits' x      d_x' += W' d_logits'
+//
+// Threads cut each of the three only where no sum runs: the first between chunks and samples, the second between
+// classes, and the third between groups, inputs and samples.
 
 #include <algorithm>
 #include <array>
@@ -27,6 +30,7 @@ class HeadPass {
       : a_(arguments),
         row_losses_(options.row_losses),
         context_(context),
+        multiplier_(context),
         ignored_(ignored_class(options)),
         counted_(counted),
         inputs_(a_.x.cols()),
@@ -34,12 +38,14 @@ class HeadPass {
         plan_(a_.x.rows(), inputs_, classes_.size(), size_of<T>),
         scales_(options, counted) {
     const Index block_work = classes_.size() * plan_.block_samples;
-    tasks_ = std::min(plan_.groups, task_count(context, block_work, ceil_div(product_task_size, inputs_ + 1)));
+    tasks_ = task_count(context, block_work, ceil_div(multiplier_.task_size(), inputs_ + 1));
+    if (!plan_.keeps_logits) tasks_ = std::min(tasks_, plan_.groups);
     Arena::allocate(workspace, [&](Arena& arena) {
       classes_.take_memory(arena);
-      memory_.take(arena, plan_, classes_, a_, tasks_, context.isa);
+      memory_.take(arena, plan_, classes_, a_, tasks_, multiplier_);
     });
     classes_.list(ignored_);
+    plan_.set_classes(classes_.size());
     loss_ = SoftmaxLoss{.smoothing = options.label_smoothing,
                         .gradient_scale = scales_.gradient,
                         .scale_of_shortfalls = shortfall_scale(classes_.size())};
@@ -50,23 +56,32 @@ class HeadPass {
     double sum = 0;
     Index next_row = 0;
     for (Index block = 0; block < plan_.blocks(counted_); ++block) {
-      next_row = load_block(next_row, plan_.block(counted_, block).size());
-      for_each_chunk([&](const Chunk& chunk) { forward(chunk); });
+      next_row = list_block(next_row, plan_.block(counted_, block).size());
+      load_block();
+      forward();
       sum += finish_losses();
       if (!wants_gradients(a_)) continue;
-      for_each_chunk([&](const Chunk& chunk) { backward(chunk); });
+      backward();
       if (a_.d_x.given()) store_d_x();
     }
     return sum / scales_.divisor;
   }
 
  private:
-  struct Chunk {
-    Range places;
-    Index group, task;
-    bool starts_group;
-    LogitChunk<T> logits;
-  };
+  /// Calls work(task) for each task, on a thread that is set up for it.
+  TRAINKERN_DETAIL_NOINLINE void run_products(TaskRef work) const {
+    run_tasks(context_, tasks_, [&](Index task) {
+      const FlushSubnormals flush;
+      const ProductScope scope(multiplier_);
+      work(task);
+    });
+  }
+
+  /// For a pass that moves so many elements.
+  [[nodiscard]] Index tasks_to_move(Index elements) const {
+    constexpr Index task_size = 8192;
+    return std::clamp<Index>(elements / task_size, 1, tasks_);
+  }
 
   void clear_ignored_rows() const {
     for (Index r = 0; r < a_.x.rows(); ++r) {
@@ -76,156 +91,241 @@ class HeadPass {
     }
   }
 
-  /// Gathers and packs the next rows that are not ignored. Returns the row after them.
-  Index load_block(Index row, Index samples) {
+  /// Takes the next rows that are not ignored. Returns the row after them.
+  Index list_block(Index row, Index samples) {
     samples_ = samples;
     padded_ = round_up(samples, HeadPlan::widest_vector);
     for (Index i = 0; i < samples; ++i, ++row) {
       while (a_.targets[row] == ignored_) ++row;
       memory_.rows[i] = row;
-      memory_.targets[i] = classes_.place_of(a_.targets[row]);
-      std::copy_n(row_data(a_.x, row), inputs_, memory_.x[i]);
     }
-    std::fill(memory_.x[samples], memory_.x[padded_], T{0});
-    x_transposed_ = PackedLayout<T>(inputs_, padded_, context_.isa);
-    x_transposed_.pack(memory_.x, true, {0, padded_}, memory_.packed_x_transposed);
-    if (!wants_table_gradient(a_)) return row;
-    x_ = PackedLayout<T>(samples, inputs_, context_.isa);
-    x_.pack(memory_.x, false, {0, inputs_}, memory_.packed_x);
+    x_transposed_ = multiplier_.layout(inputs_, padded_);
+    x_ = multiplier_.layout(samples, inputs_);
     return row;
   }
 
-  /// Calls work(chunk) for the chunks of each group in order, on the context's threads.
-  template <class Work>
-  void for_each_chunk(const Work& work) const {
-    const Index per_group = plan_.chunks_per_group(classes_.size());
-    for_each_share(context_, {.size = plan_.groups, .tasks = tasks_}, [&](Share groups) {
-      const FlushSubnormals flush;
-      for (Index number = groups.begin * per_group; number < groups.end * per_group; ++number) {
-        const Range places = plan_.chunk(classes_.size(), number);
-        if (places.size() == 0) continue;
-        work(Chunk{.places = places,
-                   .group = number / per_group,
-                   .task = groups.task,
-                   .starts_group = number % per_group == 0,
-                   .logits = memory_.logits(number, groups.task, places.size(), padded_)});
+  /// Gathers the block's rows, and packs them for the logits.
+  void load_block() const {
+    const Index panel = x_transposed_.tiling().cols;
+    const Index tasks = std::min(tasks_to_move(padded_ * inputs_), ceil_div(padded_, panel));
+    for_each_share(context_, {.size = padded_, .tasks = tasks, .grain = panel}, [&](Range share) {
+      for (Index i = share.begin; i < std::min(share.end, samples_); ++i) {
+        memory_.targets[i] = classes_.place_of(a_.targets[memory_.rows[i]]);
+        std::copy_n(row_data(a_.x, memory_.rows[i]), inputs_, memory_.x[i]);
       }
+      if (share.end == padded_) std::fill(memory_.x[samples_], memory_.x[padded_], T{0});
+      multiplier_.pack_right({.elements = memory_.x, .count = padded_, .terms = inputs_, .transposed = true},
+                             x_transposed_, share, memory_.packed_x_transposed);
     });
   }
 
-  /// Where classes are very few, the last groups have none.
-  [[nodiscard]] Index groups_in_use() const {
-    return std::min(plan_.groups, ceil_div(classes_.size(), HeadPlan::group_grain));
-  }
-
-  /// Calls visit(sample, class within the chunk) for the targets in a chunk.
+  /// Calls visit(sample, class within `places`) for those of the samples whose targets are there.
   template <class Visit>
-  void for_each_target(const Chunk& chunk, const Visit& visit) const {
-    for (Index i = 0; i < samples_; ++i) {
-      const Index c = memory_.targets[i] - chunk.places.begin;
-      if (static_cast<std::size_t>(c) < static_cast<std::size_t>(chunk.places.size())) visit(i, c);
+  void for_each_target(Range places, Range samples, const Visit& visit) const {
+    for (Index i = samples.begin; i < std::min(samples.end, samples_); ++i) {
+      const Index c = memory_.targets[i] - places.begin;
+      if (static_cast<std::size_t>(c) < static_cast<std::size_t>(places.size())) visit(i, c);
     }
   }
 
-  void forward(const Chunk& chunk) const {
-    const SampleSums<T> sums = memory_.sums(chunk.group);
-    if (chunk.starts_group) {
-      std::fill_n(sums.largest, padded_, std::numeric_limits<T>::lowest());
-      for (T* const sum : std::array{sums.exponentials, sums.unmasked, sums.shortfall}) std::fill_n(sum, padded_, T{0});
+  [[nodiscard]] LogitChunk<T> logits_of(const HeadChunk& chunk, Index task) const {
+    return memory_.logits(chunk.number, task, chunk.places.size(), padded_);
+  }
+
+  /// Tasks take equal shares of the classes. Two that meet inside a chunk share its samples.
+  void forward() const {
+    run_products([&](Index task) {
+      const Range places = plan_.keeps_logits ? split(classes_.size(), tasks_, task) : plan_.whole_groups(tasks_, task);
+      const Index panel = x_transposed_.tiling().cols;
+      plan_.for_each_chunk(places, [&](const HeadChunk& chunk) {
+        const Range samples{chunk.sample_at(places.begin, padded_, panel), chunk.sample_at(places.end, padded_, panel)};
+        if (samples.size() > 0) compute_exponentials(chunk, samples, task);
+      });
+    });
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void compute_exponentials(const HeadChunk& chunk, Range samples, Index task) const {
+    const SampleSums<T> sums = memory_.sums(plan_.run_of(chunk)).from(samples.begin);
+    if (plan_.starts_run(chunk)) {
+      std::fill_n(sums.largest, samples.size(), std::numeric_limits<T>::lowest());
+      for (T* const sum : std::array{sums.exponentials, sums.unmasked, sums.shortfall})
+        std::fill_n(sum, samples.size(), T{0});
     }
-    const Rows<T> logits = chunk.logits.values;
+    const LogitChunk<T> logits = logits_of(chunk, task);
     if (inputs_ == 0) {
-      std::fill(logits[0], logits[chunk.places.size()], T{0});
+      for (Index c = 0; c < logits.classes; ++c) std::fill_n(logits.values[c] + samples.begin, samples.size(), T{0});
     } else {
-      BlockProduct<T> product = classes_.weights(chunk.places, memory_.staged(chunk.task));
-      product.out = logits;
-      x_transposed_.multiply(product, memory_.packed_x_transposed, {0, padded_});
+      const Operand<T> weights = classes_.weights(chunk.places, memory_.staged(task));
+      BlockProduct<T> product = multiplier_.left(weights, memory_.left_room(task));
+      product.out = logits.values;
+      product.prefetch_a = true;
+      x_transposed_.multiply(product, memory_.packed_x_transposed, samples, multiplier_.kernel());
     }
 
-    T* const biases = memory_.per_class(chunk.task);
+    T* const biases = memory_.per_class(task);
     classes_.read_biases(chunk.places, biases);
-    for_each_target(chunk, [&](Index i, Index c) { memory_.target_logits[i] = logits[c][i] + biases[c]; });
-    dispatch(context_.isa, [&](auto target) { exponentiate_chunk(target, chunk.logits, biases, sums, loss_); });
+    for_each_target(chunk.places, samples,
+                    [&](Index i, Index c) { memory_.target_logits[i] = logits.values[c][i] + biases[c]; });
+    dispatch(context_.isa,
+             [&](auto target) { exponentiate_chunk(target, logits.of_samples(samples), biases, sums, loss_); });
   }
 
-  /// Merges the sums of the groups. Returns the sum of the block's losses, and leaves the factors of their gradients.
+  /// Returns the sum of the block's losses, and leaves the factors of their gradients. The same tasks pack x for the
+  /// gradient of the weights.
   [[nodiscard]] double finish_losses() const {
-    const SampleFactors<T>& factors = memory_.factors;
+    constexpr Index cost_of_merging = 8;  // a run's sums of one sample, in elements moved
+    const Index tasks = tasks_to_move(padded_ * (inputs_ + cost_of_merging * plan_.runs()));
+    run_tasks(context_, tasks, [&](Index task) {
+      const FlushSubnormals flush;
+      finish_samples(split(padded_, tasks, task, HeadPlan::widest_vector));
+      if (wants_table_gradient(a_)) {
+        multiplier_.pack_right({.elements = memory_.x, .count = inputs_, .terms = samples_}, x_,
+                               split(inputs_, tasks, tasks - 1 - task, x_.tiling().cols), memory_.packed_x);
+      }
+      if (a_.d_kernel.given())
+        multiplier_.pack_left(x_as_left(), split(inputs_, tasks, task, tile_side), memory_.packed_x);
+    });
     double total = 0;
-    for (Index i = 0; i < padded_; ++i) {
-      SoftmaxSums sums = memory_.sums(0).of(i);
-      for (Index group = 1; group < groups_in_use(); ++group)
-        sums = merged(sums, memory_.sums(group).of(i), loss_.scale_of_shortfalls);
+    for (Index i = 0; i < samples_; ++i) total += memory_.losses[i];
+    return total;
+  }
+
+  void finish_samples(Range samples) const {
+    const SampleSums<T> all = memory_.sums(0);
+    dispatch(context_.isa,
+             [&](auto target) { merge_runs(target, all, memory_.sums_stride(), plan_.runs(), samples, loss_); });
+    const SampleFactors<T>& factors = memory_.factors;
+    for (Index i = samples.begin; i < samples.end; ++i) {
+      const SoftmaxSums sums = all.of(i);
       const bool is_sample = i < samples_;
       factors.largest[i] = static_cast<T>(sums.largest);
       factors.factor[i] = is_sample ? static_cast<T>(loss_.factor(sums)) : 0;
       factors.negative_spread[i] = is_sample ? static_cast<T>(-loss_.spread(sums)) : 0;
       if (!is_sample) continue;
-      const double loss = loss_.value(sums, memory_.target_logits[i]);
-      if (row_losses_.given()) row_losses_[memory_.rows[i]] = loss;
-      total += loss;
+      memory_.losses[i] = loss_.value(sums, memory_.target_logits[i]);
+      if (row_losses_.given()) row_losses_[memory_.rows[i]] = memory_.losses[i];
     }
-    return total;
   }
 
-  void backward(const Chunk& chunk) const {
-    if (!memory_.keeps_logits) forward(chunk);
-    const Rows<T> d_logits = chunk.logits.values;
-    T* const d_biases = memory_.per_class(chunk.task);
-    dispatch(context_.isa, [&](auto target) { differentiate_chunk(target, chunk.logits, memory_.factors, d_biases); });
+  void backward() const {
+    if (!plan_.keeps_logits || plan_.groups_in_use() % tasks_ == 0) return backward_by_groups();
+    differentiate_by_classes();
+    if (a_.d_x.given() && inputs_ > 0) sum_d_x_in_parts();
+  }
+
+  /// Each task has whole groups, and uses a chunk's gradient while it is in the cache.
+  void backward_by_groups() const {
+    run_products([&](Index task) {
+      plan_.for_each_chunk(plan_.whole_groups(tasks_, task), [&](const HeadChunk& chunk) {
+        if (!plan_.keeps_logits) compute_exponentials(chunk, {0, padded_}, task);
+        differentiate(chunk, chunk.places, task);
+        if (a_.d_x.given() && inputs_ > 0) add_to_d_x(chunk, {0, inputs_}, {0, padded_}, task);
+      });
+    });
+  }
+
+  void differentiate_by_classes() const {
+    const Index grain = a_.d_kernel.given() ? HeadPlan::widest_vector : HeadPlan::group_grain;
+    run_products([&](Index task) {
+      const Range share = split(classes_.size(), tasks_, task, grain);
+      plan_.for_each_chunk(share, [&](const HeadChunk& chunk) {
+        differentiate(chunk, {std::max(share.begin, chunk.places.begin), std::min(share.end, chunk.places.end)}, task);
+      });
+    });
+  }
+
+  void sum_d_x_in_parts() const {
+    const Grid grid = plan_.cut_d_x(
+        {.rows = inputs_, .cols = padded_, .row_grain = multiplier_.strip_rows(), .col_grain = HeadPlan::widest_vector},
+        tasks_);
+    run_products([&](Index task) {
+      const Range jobs = split(plan_.groups_in_use() * grid.parts(), tasks_, task);
+      for (Index job = jobs.begin; job < jobs.end; ++job) {
+        const Range inputs = grid.rows_of(job % grid.parts()), samples = grid.cols_of(job % grid.parts());
+        plan_.for_each_chunk(plan_.group(job / grid.parts()),
+                             [&](const HeadChunk& chunk) { add_to_d_x(chunk, inputs, samples, task); });
+      }
+    });
+  }
+
+  /// Turns some classes of a chunk into the gradient of their logits, and adds to those of their biases and weights.
+  TRAINKERN_DETAIL_NOINLINE void differentiate(const HeadChunk& chunk, Range places, Index task) const {
+    LogitChunk<T> logits = logits_of(chunk, task);
+    logits.values = logits.values.from(places.begin - chunk.places.begin);
+    logits.classes = places.size();
+    T* const d_biases = memory_.per_class(task);
+    dispatch(context_.isa, [&](auto target) {
+      differentiate_chunk(target, logits, memory_.factors, memory_.per_sample(task), d_biases);
+    });
     const auto on_target = static_cast<T>(loss_.on_target());
-    for_each_target(chunk, [&](Index i, Index c) {
-      d_logits[c][i] -= on_target;
+    for_each_target(places, {0, samples_}, [&](Index i, Index c) {
+      logits.values[c][i] -= on_target;
       d_biases[c] -= on_target;
     });
-    classes_.add_bias_gradients(chunk.places, d_biases);
+    classes_.add_bias_gradients(places, d_biases);
     if (inputs_ == 0) return;
-
-    if (wants_table_gradient(a_)) add_to_d_table(chunk);
-    if (a_.d_kernel.given()) add_to_d_kernel(chunk);
-    if (a_.d_x.given()) add_to_d_x(chunk);
+    if (wants_table_gradient(a_)) add_to_d_table(places, logits.values, task);
+    if (a_.d_kernel.given()) add_to_d_kernel(places, logits.values, task);
   }
 
-  void add_to_d_table(const Chunk& chunk) const {
-    classes_.update_table_gradient(chunk.places, memory_.staged(chunk.task), [&](Rows<T> d_table) {
-      x_.multiply({.a = chunk.logits.values, .rows = chunk.places.size(), .out = d_table, .accumulate = true},
-                  memory_.packed_x, {0, inputs_});
+  void add_to_d_table(Range places, Rows<const T> d_logits, Index task) const {
+    BlockProduct<T> product =
+        multiplier_.left({.elements = d_logits, .count = places.size(), .terms = samples_}, memory_.left_room(task));
+    product.accumulate = true;
+    classes_.update_table_gradient(places, memory_.staged(task), [&](Rows<T> d_table) {
+      product.out = d_table;
+      x_.multiply(product, memory_.packed_x, {0, inputs_}, multiplier_.kernel());
     });
   }
 
-  void add_to_d_kernel(const Chunk& chunk) const {
-    const Range classes{0, chunk.places.size()};
-    const PackedLayout<T> layout(samples_, classes.size(), context_.isa);
-    layout.pack(chunk.logits.values, true, classes, memory_.packed_gradient(chunk.task));
-    const BlockProduct<T> product{.a = memory_.x,
-                                  .a_layout = LeftLayout::transposed,
-                                  .rows = inputs_,
-                                  .out = rows_in(a_.d_kernel).from(0, chunk.places.begin),
-                                  .accumulate = true};
-    layout.multiply(product, memory_.packed_gradient(chunk.task), classes);
+  [[nodiscard]] Operand<T> x_as_left() const {
+    return {.elements = memory_.x, .count = inputs_, .terms = samples_, .transposed = true};
   }
 
-  void add_to_d_x(const Chunk& chunk) const {
-    const PackedLayout<T> layout(chunk.places.size(), padded_, context_.isa);
-    layout.pack(chunk.logits.values, false, {0, padded_}, memory_.packed_gradient(chunk.task));
-    BlockProduct<T> product = classes_.weights_transposed(chunk.places, memory_.staged(chunk.task));
-    product.out = memory_.d_x(chunk.group);
+  void add_to_d_kernel(Range places, Rows<const T> d_logits, Index task) const {
+    BlockProduct<T> product = multiplier_.packed_left(x_as_left(), memory_.packed_x);
+    product.out = rows_in(a_.d_kernel).from(0, places.begin);
+    product.accumulate = true;
+    multiply_by_gradient(product, {.elements = d_logits, .count = places.size(), .terms = samples_, .transposed = true},
+                         task);
+  }
+
+  TRAINKERN_DETAIL_NOINLINE void add_to_d_x(const HeadChunk& chunk, Range inputs, Range samples, Index task) const {
+    const Operand<T> weights = classes_.weights_transposed(chunk.places, inputs, memory_.staged(task));
+    BlockProduct<T> product = multiplier_.left(weights, memory_.left_room(task));
+    product.out = memory_.d_x(chunk.group).from(inputs.begin, samples.begin);
     product.accumulate = !chunk.starts_group;
-    layout.multiply(product, memory_.packed_gradient(chunk.task), {0, padded_});
+    product.prefetch_a = true;
+    const Rows<const T> d_logits = logits_of(chunk, task).values.from(0, samples.begin);
+    multiply_by_gradient(product, {.elements = d_logits, .count = samples.size(), .terms = chunk.places.size()}, task);
+  }
+
+  void multiply_by_gradient(const BlockProduct<T>& product, const Operand<T>& d_logits, Index task) const {
+    const PackedLayout<T> layout = multiplier_.layout(d_logits.terms, d_logits.count);
+    const Range cols{0, d_logits.count};
+    multiplier_.pack_right(d_logits, layout, cols, memory_.packed_gradient(task));
+    layout.multiply(product, memory_.packed_gradient(task), cols, multiplier_.kernel());
   }
 
   /// Adds up the groups' parts in order, and hands each sample's gradient to its row.
   void store_d_x() const {
-    const Sharing sharing{.size = inputs_, .tasks = tasks_, .grain = HeadPlan::widest_vector};
-    for_each_share(context_, sharing, [&](Range inputs) {
-      const Rows<T> sum = memory_.d_x(0).from(inputs.begin);
-      for (Index group = 1; group < groups_in_use(); ++group) {
-        for (Index k = 0; k < inputs.size(); ++k) add_elements(sum[k], memory_.d_x(group)[inputs.begin + k], samples_);
+    if (inputs_ == 0) return;
+    constexpr Index grain = HeadPlan::widest_vector;
+    const Index groups = plan_.groups_in_use();
+    const Grid grid = Grid{.rows = samples_, .cols = inputs_, .row_grain = grain, .col_grain = grain}.cut_into(
+        tasks_to_move(groups * samples_ * inputs_));
+    run_tasks(context_, grid.parts(), [&](Index part) {
+      const Range samples = grid.rows_of(part), inputs = grid.cols_of(part);
+      const Rows<T> sum = memory_.d_x(0).from(inputs.begin, samples.begin);
+      for (Index k = 0; k < inputs.size(); ++k) {
+        for (Index group = 1; group < groups; ++group)
+          add_elements(sum[k], memory_.d_x(group)[inputs.begin + k] + samples.begin, samples.size());
       }
       const Rows<T> staged = memory_.x.from(0, inputs.begin);
-      dispatch(context_.isa,
-               [&](auto target) { transpose(target, Rows<const T>(sum), inputs.size(), samples_, staged); });
-      for (Index i = 0; i < samples_; ++i)
+      dispatch(context_.isa, [&](auto target) {
+        transpose(target, Rows<const T>(sum), inputs.size(), samples.size(), staged.from(samples.begin));
+      });
+      for (Index i = samples.begin; i < samples.end; ++i)
         std::copy_n(staged[i], inputs.size(), row_data(a_.d_x, memory_.rows[i]) + inputs.begin);
     });
   }
@@ -233,6 +333,7 @@ class HeadPass {
   const LinearCrossEntropy<T>& a_;
   VectorView<double> row_losses_;
   Context context_;
+  Multiplier<T> multiplier_;
   std::int64_t ignored_;
   Index counted_, inputs_, tasks_ = 1;
   HeadClasses<T> classes_;

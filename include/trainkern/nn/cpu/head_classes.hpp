@@ -7,7 +7,7 @@
 
 #include "trainkern/core/key_index.hpp"
 #include "trainkern/core/workspace.hpp"
-#include "trainkern/matmul/cpu/tiles.hpp"
+#include "trainkern/matmul/cpu/product_kernels.hpp"
 #include "trainkern/nn/linear_arguments.hpp"
 
 namespace trainkern::detail {
@@ -55,8 +55,9 @@ class HeadClasses {
   }
 
   /// The weights of some classes, as the left operand that gives their logits.
-  [[nodiscard]] BlockProduct<T> weights(Range places, Rows<T> staged) const {
-    if (!a_.kernel.given()) return {.a = table_rows(places, staged), .rows = places.size(), .prefetch_a = true};
+  [[nodiscard]] Operand<T> weights(Range places, Rows<T> staged) const {
+    if (!a_.kernel.given())
+      return {.elements = table_rows(places, {0, inputs()}, staged), .count = places.size(), .terms = inputs()};
     // In place, a tile's terms could all fall into one set of the cache.
     constexpr Index prefetch_distance = 4;
     const Rows<const T> columns = rows_in(a_.kernel).from(0, places.begin);
@@ -64,13 +65,17 @@ class HeadClasses {
       prefetch_bytes(columns[std::min(k + prefetch_distance, inputs() - 1)], places.size() * size_of<T>);
       std::copy_n(columns[k], places.size(), staged[k]);
     }
-    return {.a = staged, .a_layout = LeftLayout::transposed, .rows = places.size(), .prefetch_a = true};
+    return {.elements = staged, .count = places.size(), .terms = inputs(), .transposed = true};
   }
 
-  /// The same transposed, which gives the gradient of x.
-  [[nodiscard]] BlockProduct<T> weights_transposed(Range places, Rows<T> staged) const {
-    if (a_.kernel.given()) return {.a = rows_in(a_.kernel).from(0, places.begin), .rows = inputs(), .prefetch_a = true};
-    return {.a = table_rows(places, staged), .a_layout = LeftLayout::transposed, .rows = inputs(), .prefetch_a = true};
+  /// The same transposed, which gives the gradient of some inputs.
+  [[nodiscard]] Operand<T> weights_transposed(Range places, Range some_inputs, Rows<T> staged) const {
+    const bool is_table = a_.table.given();
+    return {.elements = is_table ? table_rows(places, some_inputs, staged)
+                                 : rows_in(a_.kernel).from(some_inputs.begin, places.begin),
+            .count = some_inputs.size(),
+            .terms = places.size(),
+            .transposed = is_table};
   }
 
   /// Calls add_to(the gradient so far of some classes of a table).
@@ -102,10 +107,10 @@ class HeadClasses {
     return [this](Index place) { return ids_[place]; };
   }
 
-  [[nodiscard]] Rows<const T> table_rows(Range places, Rows<T> staged) const {
-    if (in_place()) return rows_in(a_.table).from(places.begin);
+  [[nodiscard]] Rows<const T> table_rows(Range places, Range some_inputs, Rows<T> staged) const {
+    if (in_place()) return rows_in(a_.table).from(places.begin, some_inputs.begin);
     for (Index i = 0; i < places.size(); ++i)
-      std::copy_n(row_data(a_.table, id(places.begin + i)), inputs(), staged[i]);
+      std::copy_n(row_data(a_.table, id(places.begin + i)) + some_inputs.begin, some_inputs.size(), staged[i]);
     return staged;
   }
 

@@ -2,27 +2,28 @@
 
 // The scratch of linear_cross_entropy.
 
-#include "trainkern/matmul/cpu/packed_layout.hpp"
+#include "trainkern/matmul/cpu/multiplier.hpp"
 #include "trainkern/nn/cpu/head_classes.hpp"
 #include "trainkern/nn/cpu/head_plan.hpp"
 #include "trainkern/nn/cpu/softmax_down.hpp"
 
 namespace trainkern::detail {
 
-/// Some is for the block of samples, some for each group of classes, and some for each task.
+/// Some is for the block of samples, some for each group or chunk of classes, and some for each task.
 template <class T>
 class HeadMemory {
  public:
   Index* rows = nullptr;     // of x, for each sample of a block
   Index* targets = nullptr;  // their places among the classes
   T* target_logits = nullptr;
-  Rows<T> x;  // the block's samples, and later their gradient
-  T *packed_x = nullptr, *packed_x_transposed = nullptr;
+  double* losses = nullptr;
+  Rows<T> x;                         // the block's samples, and later their gradient
+  T* packed_x = nullptr;             // for the gradient of the weights
+  T* packed_x_transposed = nullptr;  // for the logits
   SampleFactors<T> factors = {};
-  bool keeps_logits = false;
 
   void take(Arena& arena, const HeadPlan& plan, const HeadClasses<T>& classes, const LinearCrossEntropy<T>& a,
-            Index tasks, Isa isa) {
+            Index tasks, const Multiplier<T>& multiplier) {
     constexpr Index chunk = HeadPlan::most_chunk_classes;
     const Index samples = plan.block_samples, inputs = a.x.cols();
     const bool backward = wants_gradients(a);
@@ -30,27 +31,34 @@ class HeadMemory {
     rows = arena.take<Index>(samples);
     targets = arena.take<Index>(samples);
     target_logits = arena.take<T>(samples);
+    losses = arena.take<double>(samples);
     x.stride = spread_stride<T>(inputs);
     x.data = arena.take<T>(samples * x.stride);
-    packed_x = arena.take<T>(PackedLayout<T>(samples, inputs, isa).size());
-    packed_x_transposed = arena.take<T>(PackedLayout<T>(inputs, samples, isa).size());
+    packed_x = arena.take<T>(a.kernel.given() ? multiplier.left_room(inputs, samples)
+                                              : multiplier.layout(samples, inputs).size());
+    packed_x_transposed = arena.take<T>(multiplier.layout(inputs, samples).size());
     factors = {arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples)};
 
-    sums_ = take_parts(arena, plan.groups, 4 * stride_);
+    sums_ = take_parts(arena, std::max<Index>(1, plan.runs()), 4 * stride_);
     d_x_ = take_parts(arena, a.d_x.given() ? plan.groups : 0, inputs * stride_);
-    keeps_logits = backward && plan.keeps_logits;
-    logits_ = take_parts(arena, keeps_logits ? plan.groups * plan.chunks_per_group(classes.size()) : tasks,
-                         (chunk + 1) * stride_);
+    keeps_logits_ = backward && plan.keeps_logits;
+    logits_ = take_parts(arena, keeps_logits_ ? plan.chunks() : tasks, (chunk + 1) * stride_);
     staged_stride_ = a.kernel.given() ? spread_stride<T>(chunk) : x.stride;
     staged_ = take_parts(arena, classes.in_place() ? 0 : tasks, (a.kernel.given() ? inputs : chunk) * staged_stride_);
     per_class_ = take_parts(arena, tasks, chunk);
+    per_sample_ = take_parts(arena, tasks, stride_);
     const Index either_way =
-        std::max(PackedLayout<T>(chunk, samples, isa).size(), PackedLayout<T>(samples, chunk, isa).size());
+        std::max(multiplier.layout(chunk, samples).size(), multiplier.layout(samples, chunk).size());
     packed_gradient_ = take_parts(arena, backward ? tasks : 0, either_way);
+    const Index any_left =
+        std::max(multiplier.left_room(chunk, std::max(inputs, samples)), multiplier.left_room(inputs, chunk));
+    left_room_ = take_parts(arena, tasks, any_left);
   }
 
-  [[nodiscard]] SampleSums<T> sums(Index group) const {
-    const Rows<T> parts{.data = sums_[group], .stride = stride_};
+  /// From the sums of one run of chunks to those of the next.
+  [[nodiscard]] Index sums_stride() const { return sums_.stride; }
+  [[nodiscard]] SampleSums<T> sums(Index run) const {
+    const Rows<T> parts{.data = sums_[run], .stride = stride_};
     return {.largest = parts[0], .exponentials = parts[1], .unmasked = parts[2], .shortfall = parts[3]};
   }
 
@@ -58,7 +66,7 @@ class HeadMemory {
   [[nodiscard]] Rows<T> d_x(Index group) const { return {.data = d_x_[group], .stride = stride_}; }
 
   [[nodiscard]] LogitChunk<T> logits(Index chunk, Index task, Index classes, Index samples) const {
-    T* const first = logits_[keeps_logits ? chunk : task];
+    T* const first = logits_[keeps_logits_ ? chunk : task];
     return {.values = {.data = first + stride_, .stride = stride_},
             .largest = first,
             .classes = classes,
@@ -68,6 +76,8 @@ class HeadMemory {
   /// For a chunk's part of the weights, or of their gradient.
   [[nodiscard]] Rows<T> staged(Index task) const { return {.data = staged_[task], .stride = staged_stride_}; }
   [[nodiscard]] T* per_class(Index task) const { return per_class_[task]; }
+  [[nodiscard]] T* per_sample(Index task) const { return per_sample_[task]; }
+  [[nodiscard]] T* left_room(Index task) const { return left_room_[task]; }
   [[nodiscard]] T* packed_gradient(Index task) const { return packed_gradient_[task]; }
 
  private:
@@ -77,7 +87,8 @@ class HeadMemory {
 
   Index stride_ = 0;  // of a row with an element for each sample
   Index staged_stride_ = 0;
-  Rows<T> sums_, d_x_, logits_, staged_, per_class_, packed_gradient_;
+  bool keeps_logits_ = false;
+  Rows<T> sums_, d_x_, logits_, staged_, per_class_, per_sample_, packed_gradient_, left_room_;
 };
 
 }  // namespace trainkern::detail

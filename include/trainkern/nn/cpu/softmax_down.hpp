@@ -13,6 +13,13 @@ struct LogitChunk {
   Rows<T> values;
   T* largest;  // of each sample: what the exponentials in `values` were taken from
   Index classes, samples;
+
+  [[nodiscard]] LogitChunk of_samples(Range some) const {
+    return {.values = values.from(0, some.begin),
+            .largest = largest + some.begin,
+            .classes = classes,
+            .samples = some.size()};
+  }
 };
 
 /// SoftmaxSums, with an element for each sample.
@@ -20,6 +27,10 @@ template <class T>
 struct SampleSums {
   T *largest, *exponentials, *unmasked, *shortfall;
 
+  [[nodiscard]] SampleSums from(Index i) const {
+    return {
+        .largest = largest + i, .exponentials = exponentials + i, .unmasked = unmasked + i, .shortfall = shortfall + i};
+  }
   [[nodiscard]] SoftmaxSums of(Index i) const {
     return {.largest = largest[i], .exponentials = exponentials[i], .unmasked = unmasked[i], .shortfall = shortfall[i]};
   }

@@ -49,10 +49,34 @@ void exponentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const T* b
   }
 }
 
-/// Turns the exponentials into the gradient that they have where they are no target, and sums that for each class.
+/// Merges the sums of some runs of classes, which lie `stride` apart, into those of the first.
 template <class T>
-void differentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const SampleFactors<T> all, T* class_sums) {
-  T* const factors = chunk.largest;
+void merge_runs(Target /*target*/, const SampleSums<T> first, Index stride, Index runs, Range samples,
+                const SoftmaxLoss& loss) {
+  const Vec<T> zero = splat(T{0}), scale = splat_as<T>(loss.scale_of_shortfalls);
+  for (Index i = samples.begin; i < samples.end; i += lanes<T>) {
+    Vec<T> largest = load(first.largest + i), exponentials = zero, unmasked = zero, shortfall = zero;
+    for (Index run = 1; run < runs; ++run) largest = larger(largest, load(first.largest + run * stride + i));
+    for (Index run = 0; run < runs; ++run) {
+      const SampleSums<T> part = first.from(run * stride + i);
+      exponentials = mul_add(load(part.exponentials), exp_of_negative(load(part.largest) - largest), exponentials);
+      if (loss.smoothing == 0) continue;
+      const Vec<T> gap = shortfall_of<T>(load(part.largest), largest, scale);
+      unmasked = unmasked + load(part.unmasked);
+      shortfall = shortfall + mul_add(load(part.unmasked), gap, load(part.shortfall));
+    }
+    store(first.largest + i, largest);
+    store(first.exponentials + i, exponentials);
+    store(first.unmasked + i, unmasked);
+    store(first.shortfall + i, shortfall);
+  }
+}
+
+/// Turns the exponentials into the gradient that they have where they are no target, and sums that for each class.
+/// `factors` is scratch for each sample.
+template <class T>
+void differentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const SampleFactors<T> all, T* factors,
+                         T* class_sums) {
   for (Index i = 0; i < chunk.samples; i += lanes<T>)
     store(factors + i, load(all.factor + i) * exp_of_negative(load(chunk.largest + i) - load(all.largest + i)));
 

@@ -63,7 +63,7 @@ void round_right(Target target, const Operand<T>& b, const Panels<T> panels) {
   }
 }
 
-/// `to` has the room of LeftWords. A transposed operand goes through panels of a vector's length of words.
+/// `to` has room for whole tiles. A transposed operand goes through panels of a vector's length of words.
 template <class Instructions, class T>
 void round_left(Target /*target*/, const Operand<T>& a, Rows<T> to) {
   if (!a.transposed) return round_along_rows<Instructions>(a.elements, a.count, a.terms, to);
