@@ -44,9 +44,9 @@ class InEachBf16Way : public testing::TestWithParam<Bf16Way> {
     Context permitted{
         .executor = executor, .isa = GetParam().isa, .workspace = workspace, .precision = Precision::bf16};
     if (GetParam().emulated) return emulate(GetParam().method, permitted);
-#if defined(TRAINKERN_DETAIL_AMX)
-    // A CPU with tiles has the instructions for pairs too, though it would not choose them.
-    if (GetParam().method == ProductMethod::bf16_pairs && detail::has_tiles())
+#if defined(TRAINKERN_DETAIL_X86)
+    // Intel's CPUs have the instructions for pairs too, though they would not choose them.
+    if (GetParam().method == ProductMethod::bf16_pairs && __builtin_cpu_supports("avx512bf16"))
       permitted.emulation = &detail::bf16_pairs<detail::NativeBf16>;
 #endif
     return permitted;

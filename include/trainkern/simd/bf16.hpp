@@ -41,21 +41,23 @@ struct NativeBf16 {
 TRAINKERN_DETAIL_BEGIN_AVX512
 namespace trainkern::detail::avx512 {
 
-/// The 32 nearest bfloat16, those of `low` first.
-TRAINKERN_DETAIL_INLINE F32 round_both(F32 low, F32 high) {
-  F32 words;
-  asm("vcvtne2ps2bf16 {%2, %1, %0|%0, %1, %2}" : "=v"(words) : "v"(high), "v"(low));
-  return words;
+/// The nearest bfloat16. Bochs, on which this is tested, gets the instruction that takes two vectors wrong.
+TRAINKERN_DETAIL_INLINE __m256i round_to_halves(F32 v) {
+  __m256i halves;
+  asm("vcvtneps2bf16 {%1, %0|%0, %1}" : "=v"(halves) : "v"(v));
+  return halves;
 }
 
 TRAINKERN_DETAIL_INLINE void store_words(NativeBf16 /*instructions*/, float* to, F32 low, F32 high) {
-  store(to, round_both(low, high));
+  store_bytes(to, round_to_halves(low));
+  store_bytes(to + lanes<float> / 2, round_to_halves(high));
 }
 
 TRAINKERN_DETAIL_INLINE F32 words_of(NativeBf16 /*instructions*/, F32 first, F32 second) {
-  // Word i takes the halves i and 16 + i.
-  const U32 halves = U32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001U + 0x100000U;
-  return as<F32>(_mm512_permutexvar_epi16(as<__m512i>(halves), as<__m512i>(round_both(first, second))));
+  // Word i takes half i of each, where those of the second count from 32.
+  const U32 places = U32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001U + (32U << 16);
+  return as<F32>(_mm512_permutex2var_epi16(_mm512_castsi256_si512(round_to_halves(first)), as<__m512i>(places),
+                                           _mm512_castsi256_si512(round_to_halves(second))));
 }
 
 /// sum + the two products of the halves of each word.

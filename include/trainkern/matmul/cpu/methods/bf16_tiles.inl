@@ -6,12 +6,18 @@
 
 inline constexpr Index tile_size = tile_side * tile_side;
 
-/// The tiles of 16 rows of a, or of 16 columns of b, along the depth.
+/// The tiles of 16 rows of a, along the depth.
 template <class T>
-struct TileRun {
+struct LeftTiles {
   const T* first;
   Index stride, step;  // to a tile's next row, and to the next tile
   const T* last;       // the copy of the words that do not fill a step
+};
+
+/// Those of 16 columns of b, which lie in a panel.
+template <class T>
+struct RightTiles {
+  const T *first, *last;
 };
 
 /// Copies up to 16 rows of up to 16 words into a tile.
@@ -51,7 +57,7 @@ TRAINKERN_DETAIL_NOINLINE void copy_left_tile(const BlockProduct<T>& job, Range 
 
 /// Whole rows that are plain are read where they lie. `room` has a tile for each step.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE TileRun<T> left_run(const BlockProduct<T>& job, Range rows, Range words, T* room) {
+TRAINKERN_DETAIL_NOINLINE LeftTiles<T> left_tiles(const BlockProduct<T>& job, Range rows, Range words, T* room) {
   const Index steps = words.size() / tile_side;
   const bool in_place = job.a_layout == LeftLayout::plain && rows.size() == tile_side;
   for (Index step = in_place ? steps : 0; step * tile_side < words.size(); ++step) {
@@ -137,35 +143,50 @@ struct TilePrefetch {
 /// The operands of a square of sums. At the edges it lacks its lower or its right tiles.
 template <class T>
 struct TileSquare {
-  TileRun<T> upper, lower, left, right;
+  LeftTiles<T> upper, lower;
+  RightTiles<T> left, right;
   bool has_lower, has_right;
 };
 
-/// Adds `steps` steps. Each load comes just before its first use, which lets it overlap the products before it.
-template <class Tiles, class T>
-TRAINKERN_DETAIL_INLINE void add_steps(const TileSquare<T> square, Index steps, TilePrefetch& ahead) {
-  const auto& [upper, lower, left, right, has_lower, has_right] = square;
-  for (Index i = 0; i < steps; ++i) {
-    Tiles::template load<4>(upper.first + i * upper.step, upper.stride * size_of<T>);
-    Tiles::template stream<6>(left.first + i * left.step, left.stride * size_of<T>);
-    Tiles::template multiply<0, 4, 6>();
-    if (has_right) {
-      Tiles::template stream<7>(right.first + i * right.step, right.stride * size_of<T>);
-      Tiles::template multiply<1, 4, 7>();
-    }
-    if (has_lower) {
-      Tiles::template load<5>(lower.first + i * lower.step, lower.stride * size_of<T>);
-      Tiles::template multiply<2, 5, 6>();
-      if (has_right) Tiles::template multiply<3, 5, 7>();
-    }
+/// Each load comes just before its first use, which lets it overlap the products before it. Strides are in bytes.
+template <class Tiles, bool has_lower, bool has_right, class T>
+TRAINKERN_DETAIL_INLINE void add_step(const T* upper, Index upper_stride, const T* lower, Index lower_stride,
+                                      const T* left, const T* right, Index b_stride) {
+  Tiles::template load<4>(upper, upper_stride);
+  Tiles::template stream<6>(left, b_stride);
+  Tiles::template multiply<0, 4, 6>();
+  if constexpr (has_right) {
+    Tiles::template stream<7>(right, b_stride);
+    Tiles::template multiply<1, 4, 7>();
+  }
+  if constexpr (has_lower) {
+    Tiles::template load<5>(lower, lower_stride);
+    Tiles::template multiply<2, 5, 6>();
+    if constexpr (has_right) Tiles::template multiply<3, 5, 7>();
+  }
+}
+
+template <class Tiles, bool has_lower, bool has_right, class T>
+TRAINKERN_DETAIL_NOINLINE void add_words(const TileSquare<T>& square, Index words, TilePrefetch& ahead) {
+  const LeftTiles<T> upper = square.upper, lower = square.lower;
+  const T *const left = square.left.first, *const right = square.right.first;
+  constexpr Index b_step = tile_side * tile_cols<T>, copy_stride = tile_side * size_of<T>;
+  for (Index i = 0; i < words / tile_side; ++i) {
+    add_step<Tiles, has_lower, has_right>(upper.first + i * upper.step, upper.stride * size_of<T>,
+                                          lower.first + i * lower.step, lower.stride * size_of<T>, left + i * b_step,
+                                          right + i * b_step, tile_cols<T> * size_of<T>);
     ahead.step();
   }
+  if (words % tile_side == 0) return;
+  add_step<Tiles, has_lower, has_right>(upper.last, copy_stride, lower.last, copy_stride, square.left.last,
+                                        square.right.last, copy_stride);
+  ahead.step();
 }
 
 /// Computes up to 32 x 32 elements of the output, from (row, col) on, over a range of words.
 template <class Tiles, class T>
-TRAINKERN_DETAIL_NOINLINE void multiply_square(const BlockProduct<T>& job, TileSquare<T> square, Index row, Index col,
-                                               Range words, TilePrefetch& all_ahead) {
+TRAINKERN_DETAIL_NOINLINE void multiply_square(const BlockProduct<T>& job, const TileSquare<T>& square, Index row,
+                                               Index col, Range words, TilePrefetch& ahead) {
   alignas(cache_line) T room[4][tile_size];
   const TileOfSums<T> sums[]{{job, row, col, room[0]},
                              {job, row, col + tile_side, room[1]},
@@ -178,17 +199,11 @@ TRAINKERN_DETAIL_NOINLINE void multiply_square(const BlockProduct<T>& job, TileS
   if (has_lower) sums[2].template start<Tiles, 2>(accumulate);
   if (has_right && has_lower) sums[3].template start<Tiles, 3>(accumulate);
 
-  TilePrefetch ahead = all_ahead;
-  add_steps<Tiles>(square, words.size() / tile_side, ahead);
-  if (words.size() % tile_side != 0) {
-    const auto last_of = [](const TileRun<T>& run) {
-      return TileRun<T>{.first = run.last, .stride = tile_side, .step = 0, .last = nullptr};
-    };
-    add_steps<Tiles, T>({last_of(square.upper), last_of(square.lower), last_of(square.left), last_of(square.right),
-                         has_lower, has_right},
-                        1, ahead);
+  if (has_lower) {
+    (has_right ? add_words<Tiles, true, true, T> : add_words<Tiles, true, false, T>)(square, words.size(), ahead);
+  } else {
+    (has_right ? add_words<Tiles, false, true, T> : add_words<Tiles, false, false, T>)(square, words.size(), ahead);
   }
-  all_ahead = ahead;
 
   sums[0].template finish<Tiles, 0>();
   if (has_right) sums[1].template finish<Tiles, 1>();
@@ -206,11 +221,8 @@ TRAINKERN_DETAIL_NOINLINE void multiply_part_in_tiles(const BlockProduct<T>& job
   static_assert(tile_cols<T> % tile_side == 0 && max_block_depth % tile_side == 0);
   alignas(cache_line) T left_room[2][max_block_depth * tile_side];
   alignas(cache_line) T last_words[most_tile_cols * tile_side];
-  const auto right_run = [&, top = job.b.row(words.begin)](Index c) {
-    return TileRun<T>{.first = element_of(top, c),
-                      .stride = tile_cols<T>,
-                      .step = tile_side * tile_cols<T>,
-                      .last = last_words + (c - cols.begin) * tile_side};
+  const auto right_tiles = [&, top = job.b.row(words.begin)](Index c) {
+    return RightTiles<T>{.first = element_of(top, c), .last = last_words + (c - cols.begin) * tile_side};
   };
   const Index rest = words.size() % tile_side;
   for (Index c = cols.begin; c < cols.end && rest > 0; c += tile_side) {
@@ -225,14 +237,14 @@ TRAINKERN_DETAIL_NOINLINE void multiply_part_in_tiles(const BlockProduct<T>& job
     const Index middle = std::min(job.rows, row + tile_side), end = std::min(job.rows, middle + tile_side);
     TileSquare<T> square{};
     square.has_lower = middle < end;
-    square.upper = left_run(job, {row, middle}, words, left_room[0]);
-    if (square.has_lower) square.lower = left_run(job, {middle, end}, words, left_room[1]);
+    square.upper = left_tiles(job, {row, middle}, words, left_room[0]);
+    square.lower = square.has_lower ? left_tiles(job, {middle, end}, words, left_room[1]) : square.upper;
     const Index rows_beside_a_step = job.out_rows == nullptr ? ceil_div(end - row, steps) : 0;
 
     for (Index col = cols.begin; col < cols.end; col += 2 * tile_side) {
       square.has_right = col + tile_side < cols.end;
-      square.left = right_run(col);
-      if (square.has_right) square.right = right_run(col + tile_side);
+      square.left = right_tiles(col);
+      square.right = square.has_right ? right_tiles(col + tile_side) : square.left;
       const bool ends_strip = col + 2 * tile_side >= cols.end;
       const Index next_square =
           ends_strip ? end * job.out.stride + cols.begin : row * job.out.stride + col + 2 * tile_side;
