@@ -225,6 +225,19 @@ TEST_F(Strays, AVectorOfAPointersSizeDoesNotMakeANeighbourOne) {
   expect_sound(model);
 }
 
+/// A parameter's pointers lie side by side, and may be as close as those of a vector.
+TEST_F(Strays, AParameterIsNoContainerOfLaterModels) {
+  struct Block : Module {
+    Parameter<float> weights{*this, "weights", 2};
+  };
+  Module model;
+  TrackedVector<Block> blocks(model, "blocks");
+  blocks.resize(200);
+  std::vector<std::unique_ptr<Layer>> others;
+  for (int i = 0; i < 100; ++i) run_backward(*others.emplace_back(new_layer()));
+  EXPECT_NO_THROW(Adam(model).step());
+}
+
 TEST_F(Strays, AStudentMayPointToItsTeacher) {
   struct Student : Sound {
     const Layer* teacher = nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -104,6 +105,7 @@ class Parameter final : public detail::AnyParameter {
     return {data, rows(), cols()};
   }
 
+  [[nodiscard]] std::size_t bytes() const override { return sizeof(Parameter); }
   void save(const StateWriter& writer) const override;
   void load(const StateReader& reader) override;
   void visit_rows(const detail::GradientRows& rows, detail::RowVisitor& visitor) override;
