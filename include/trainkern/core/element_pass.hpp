@@ -33,10 +33,13 @@ class ElementPass {
   [[nodiscard]] const Context& context() const { return context_; }
 
   /// The job must stay valid, and apart from the others, until finish().
-  void add(const ElementJob& job);
+  TRAINKERN_DETAIL_INLINE void add(const ElementJob& job) {
+    if (shared_ || job.count > least_sum_piece) return add_in_pieces(job);
+    sum_ += job.run(job, {0, job.count});
+  }
   /// The same for a job that gives no sum. On one thread it is not cut up.
-  void add_change(const ElementJob& job) {
-    if (shared_) return add(job);
+  TRAINKERN_DETAIL_INLINE void add_change(const ElementJob& job) {
+    if (shared_) return add_in_pieces(job);
     job.run(job, {0, job.count});
   }
 
@@ -54,6 +57,7 @@ class ElementPass {
     Index piece_size;
   };
 
+  void add_in_pieces(ElementJob job);
   void run_share(Range elements);
 
   Context context_;
@@ -66,14 +70,14 @@ class ElementPass {
 };
 
 template <class Lazy>
-TRAINKERN_DETAIL_NOINLINE void ElementPass<Lazy>::add(const ElementJob& job) {
+TRAINKERN_DETAIL_NOINLINE void ElementPass<Lazy>::add_in_pieces(ElementJob job) {
   if (!shared_) {
     sum_ += sum_in_pieces(job.count, [&](Range piece) { return job.run(job, piece); });
     return;
   }
-  const Index piece_size = sum_piece_size(job.count);
-  const Index pieces = job.count <= piece_size ? 1 : ceil_div(job.count, piece_size);
   if (job.count == 0) return;
+  const Index piece_size = sum_piece_size(job.count);
+  const Index pieces = ceil_div(job.count, piece_size);
   if (jobs_ == most_jobs || pieces_ + pieces > most_pieces) finish();
   entries_[jobs_++] = Entry{.job = job, .first_element = elements_, .first_piece = pieces_, .piece_size = piece_size};
   elements_ += job.count;

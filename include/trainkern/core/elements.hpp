@@ -15,12 +15,11 @@ namespace trainkern::detail {
 /// later terms to rounding. This one is within 0.1% for up to 200 million terms of one sign.
 inline constexpr Index longest_run = 8192;
 
-inline constexpr Index most_sum_pieces = 256;
+inline constexpr Index most_sum_pieces = 256, least_sum_piece = 4096;
 
 /// The length of the pieces of a sum that threads can share. The count alone decides it.
 constexpr Index sum_piece_size(Index count) {
-  constexpr Index least = 4096;
-  return std::max(least, round_up(ceil_div(count, most_sum_pieces), 64));
+  return std::max(least_sum_piece, round_up(ceil_div(count, most_sum_pieces), 64));
 }
 
 /// Adds up sum_of(piece) in order.

@@ -14,13 +14,15 @@ namespace trainkern::detail {
 /// One task's rows. Blocks of them are dealt out evenly, since the first rows of a gradient are those of common ids.
 class OwnedRows {
  public:
-  OwnedRows(Index cols, Index task, Index tasks)
-      : block_bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(block_elements / (cols + 1))))),
+  /// A block has a power of two rows, above `least_rows`.
+  OwnedRows(Index least_rows, Index task, Index tasks)
+      : block_bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(least_rows)))),
         first_(first_of(task, tasks)),
         count_(first_of(task + 1, tasks) - first_) {}
 
   /// False for no_row.
   [[nodiscard]] TRAINKERN_DETAIL_INLINE bool has(Index row) const {
+    if (count_ == circle) return row >= 0;
     const std::uint32_t spot = static_cast<std::uint32_t>(row >> block_bits_) * golden_ratio;
     return row >= 0 && spot - first_ < count_;
   }
@@ -37,7 +39,6 @@ class OwnedRows {
   }
 
  private:
-  static constexpr Index block_elements = 512;  // so that two tasks seldom write one cache line
   // Steps of the golden ratio spread the blocks over a circle, of which each task has an arc.
   static constexpr std::uint32_t golden_ratio = 0x9E3779B9;
   static constexpr std::uint64_t circle = std::uint64_t{1} << 32;
@@ -53,11 +54,17 @@ class OwnedRows {
 /// Calls work(owned) on the context's threads, to add `positions` rows of `cols` elements.
 template <class Work>
 void for_each_owner(const Context& context, Index positions, Index cols, const Work& work) {
-  // In elements: the work that repays a thread, and what a row costs beyond its own.
-  constexpr Index task_size = 16384, row_cost = 32;
+  // In elements: what a row costs beyond its own, and the work that repays a thread.
+  constexpr Index row_cost = 32, task_size = 8192;
+  const Index work_size = positions * (cols + row_cost);
   // Beyond some tasks, reading all positions is most of what each does.
-  const Index tasks = std::min(task_count(context, positions * (cols + row_cost), task_size), (cols + row_cost) / 2);
-  run_tasks(context, tasks, [&](Index task) { work(OwnedRows(cols, task, tasks)); });
+  Index tasks = std::min(task_count(context, work_size, task_size), (cols + row_cost) / 2);
+  // Moving the rows between caches costs about what two or three threads gain, unless they outgrow those.
+  if (tasks < 4 && work_size < 64 * task_size) tasks = 1;
+  // In long blocks two tasks seldom write one cache line, or prefetch each other's.
+  constexpr Index least_block_elements = 512, blocks_per_task = 64;
+  const Index least_rows = std::max(least_block_elements / (cols + 1), positions / (blocks_per_task * tasks));
+  run_tasks(context, tasks, [&](Index task) { work(OwnedRows(least_rows, task, tasks)); });
 }
 
 }  // namespace trainkern::detail

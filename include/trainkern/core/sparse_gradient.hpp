@@ -46,8 +46,9 @@ class SparseGradient {
   void accumulate(const Ids& ids, const Grads& grads, const Context& context = {}) {
     const detail::Check check{"SparseGradient::accumulate"};
     const auto view = detail::read_ids(ids);
-    for (Index i = 0; i < view.size(); ++i)
-      check.that(view[i] >= detail::no_row, "ids[", i, "] is ", view[i], ", but must be -1 or more");
+    const auto bad = std::find_if(view.begin(), view.end(), [](auto id) { return id < detail::no_row; });
+    if (bad != view.end())
+      detail::fail(check.function, "ids[", bad - view.begin(), "] is ", *bad, ", but must be -1 or more");
     add(check, view, detail::view_of<MatrixView<const T>>(grads), rows_but(detail::no_row), context);
   }
 
@@ -97,13 +98,7 @@ class SparseGradient {
  private:
   friend struct detail::SparseGradientAccess;
 
-  /// The ids that get no gradient.
-  struct Skipped {
-    bool minus_one = false;
-    std::optional<std::int64_t> padding = {};
-
-    [[nodiscard]] bool has(std::int64_t id) const { return (minus_one && id == detail::no_row) || padding == id; }
-  };
+  using Skipped = detail::SkippedIds;
   static Skipped rows_but(Index padding_row) { return {.minus_one = true, .padding = padding_row}; }
 
   template <class Id>
@@ -117,20 +112,26 @@ class SparseGradient {
     const Index old_size = size();
     const Index* const places = find_places(ids, skipped, context);
     std::fill(values_.data() + size() * cols_, values_.data() + values_.size(), T{0});
-    detail::for_each_owner(context, ids.size(), cols_, [&](const detail::OwnedRows owned) {
-      Index first_unwritten = old_size;  // new rows come up in order
-      for (Index i = 0; i < ids.size(); ++i) {
-        if (!owned.has(places[i])) continue;
-        T* const sum = values_.data() + places[i] * cols_;
-        if (places[i] >= first_unwritten && places[i] < size()) {
-          std::copy_n(detail::row_data(grads, i), cols_, sum);
-          first_unwritten = places[i] + 1;
-        } else {
-          detail::add_elements(sum, detail::row_data(grads, i), cols_);
-        }
-      }
+    detail::for_each_owner(context, ids.size(), cols_, [&](detail::OwnedRows owned) {
+      add_owned(grads, places, owned, {old_size, size()});
     });
     join_runs();
+  }
+
+  /// The rows that are new come up in order, and start as a copy.
+  void add_owned(MatrixView<const T> grads, const Index* places, detail::OwnedRows owned, detail::Range unwritten) {
+    T* const sums = values_.data();
+    const Index cols = cols_;
+    for (Index i = 0; i < grads.rows(); ++i) {
+      const Index place = places[i];
+      if (!owned.has(place)) continue;
+      if (place >= unwritten.begin && place < unwritten.end) {
+        std::copy_n(detail::row_data(grads, i), cols, sums + place * cols);
+        unwritten.begin = place + 1;
+      } else {
+        detail::add_elements(sums + place * cols, detail::row_data(grads, i), cols);
+      }
+    }
   }
 
   /// Makes room for `count` more ids, so that adding them cannot fail.
@@ -161,27 +162,13 @@ class SparseGradient {
   /// The later runs of an id that comes very often get rows too, after all others, until join_runs().
   template <class Id>
   const Index* find_places(VectorView<const Id> ids, Skipped skipped, const Context& context) {
-    detail::KeyIndex index = reserve_index(ids.size());
-    const auto id_at = [ids](Index i) { return static_cast<std::int64_t>(ids[i]); };
-    Index new_size = size();
-    if (const Index tasks = detail::IdPlaces::tasks_for(context, ids.size()); tasks > 1) {
-      detail::IdPlaces merge{.index = index,
-                             .list = ids_.data(),
-                             .listed = size(),
-                             .places = places_.data(),
-                             .entries = places_.data() + ids.size()};
-      new_size = merge.find(
-          ids.size(), id_at, [skipped](std::int64_t id) { return skipped.has(id); }, tasks, context);
-    } else {
-      for (Index i = 0; i < ids.size(); ++i) {
-        const std::int64_t id = id_at(i);
-        places_[i] = detail::no_row;
-        if (skipped.has(id)) continue;
-
-        places_[i] = index.find_or_add(id, new_size, [&](Index place) { return ids_[place]; });
-        if (places_[i] == new_size) ids_[new_size++] = id;
-      }
-    }
+    const detail::KeyIndex index = reserve_index(ids.size());
+    const detail::IdPlaces merge{.index = index,
+                                 .list = ids_.data(),
+                                 .listed = size(),
+                                 .places = places_.data(),
+                                 .entries = places_.data() + ids.size()};
+    const Index new_size = merge.find(ids.data(), ids.size(), skipped, context);
     later_runs_.resize(0);
     const Index repeats = ids.size() - (new_size - size());
     if (ids.size() > detail::longest_run && repeats >= detail::longest_run) split_long_sums(ids.size(), new_size);

@@ -70,6 +70,7 @@ class Listing {
 
   std::vector<ModuleEntry> modules;
   std::vector<TrainableEntry> trainables;
+  std::vector<AnyGradient*> gradients;  ///< One for each of the trainables.
   std::vector<ParameterEntry> parameters;
   std::vector<StateEntry> states;
   std::vector<Alias> aliases;

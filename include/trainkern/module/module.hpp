@@ -142,7 +142,7 @@ class Module : public detail::MemberOwner {
   /// Throws Error, with nothing changed, on an instruction set that is not supported.
   void set_context(const Context& context) {
     detail::check_context("Module::set_context", context);
-    own_context_ = detail::KeptContext(context);
+    own_context_ = std::make_unique<const detail::KeptContext>(context);
     update_context();
   }
 
@@ -239,6 +239,8 @@ TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Modul
   const std::shared_ptr<Module> unowned_root(std::shared_ptr<Module>(), const_cast<Module*>(&root));
   std::string path;
   listing->add_module(path, unowned_root);
+  for (const auto& entry : listing->trainables)
+    listing->gradients.push_back(&TrainableAccess::gradient(*entry.trainable));
   listing->seen_ = decltype(seen_)();
   root.contents_ = listing;
   return listing;

@@ -4,18 +4,37 @@
 // among the threads of the model's context, or of the one that it is given.
 
 #include <cmath>
-#include <string>
+#include <cstddef>
+#include <span>
 
 #include "trainkern/module/module.hpp"
 
 namespace trainkern {
 namespace detail {
 
+/// Calls visit(entry, gradient) for each weight. They lie all over the heap, and a small one costs little more than its
+/// cache misses, so the coming ones are fetched meanwhile.
+template <class Visit>
+void for_each_gradient(const Module& model, const Visit& visit) {
+  constexpr std::size_t ahead = 8;
+  census_of(model).note_use_as_model();
+  const auto listing = Listing::of(model);
+  const std::span<AnyGradient* const> gradients = listing->gradients;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (i + ahead < gradients.size()) {
+      prefetch(listing->trainables[i + ahead].trainable);
+      prefetch_bytes(gradients[i + ahead], sizeof(Gradient<float>));
+    }
+    visit(listing->trainables[i], *gradients[i]);
+  }
+}
+
 /// Calls change(gradient, pass) for each.
 template <class Change>
 void pass_over_gradients(Module& model, const Context& context, const Change& change) {
   ElementPass pass(model.effective_context(context));
-  model.for_each_trainable([&](Trainable& weight) { change(TrainableAccess::gradient(weight), pass); });
+  census_of(model).note_training();
+  for_each_gradient(model, [&](const auto& /*entry*/, AnyGradient& gradient) { change(gradient, pass); });
   pass.finish();
 }
 
@@ -23,9 +42,8 @@ void pass_over_gradients(Module& model, const Context& context, const Change& ch
 template <class Change>
 void change_gradients(const Check& check, Module& model, const Context& context, const Change& change) {
   const Context effective = model.effective_context(context);
-  model.for_each_trainable([&](const std::string& path, Trainable& weight) {
-    TrainableAccess::gradient(weight).check_ids(check, path, effective);
-  });
+  for_each_gradient(
+      model, [&](const auto& entry, AnyGradient& gradient) { gradient.check_ids(check, entry.path, effective); });
   pass_over_gradients(model, effective, change);
 }
 
@@ -36,8 +54,8 @@ void change_gradients(const Check& check, Module& model, const Context& context,
 /// Equal ids are merged, a tied parameter counts once, and its dense and sparse gradients are summed first.
 inline double squared_grad_norm(const Module& model, const Context& context = {}) {
   detail::ElementPass pass(model.effective_context(context));
-  model.for_each_trainable([&](const Trainable& weight) {
-    if (weight.trainable()) detail::TrainableAccess::gradient(weight).add_squared_norm(pass);
+  detail::for_each_gradient(model, [&](const auto& entry, const detail::AnyGradient& gradient) {
+    if (entry.trainable->trainable()) gradient.add_squared_norm(pass);
   });
   return detail::finish_squared_norm(pass);
 }

@@ -80,7 +80,7 @@ class Member {
   friend class Listing;
   friend class MemberOwner;
   friend class StraySearch;
-  /// Its size, if it keeps a value or a module in its own bytes.
+  /// Its size, if its own bytes hold a value, a module, or pointers that could be taken for a container.
   [[nodiscard]] virtual std::size_t bytes() const { return sizeof(Member); }
   /// A weight or a saved value adds itself to its owner's listing.
   virtual void list_in(Listing& /*listing*/, const std::string& /*path*/) {}
@@ -137,7 +137,8 @@ class MemberOwner : public Trackable {
 
   /// Follows a change of its own context or of its parents, and passes it down as far as it makes a difference.
   TRAINKERN_DETAIL_NOINLINE void update_context() {
-    std::optional<KeptContext> merged = own_context_;
+    std::optional<KeptContext> merged;
+    if (own_context_) merged = *own_context_;
     for (const MemberOwner* parent : parents_) {
       if (!parent->context_) continue;
       if (!merged) merged = parent->context_;
@@ -221,7 +222,7 @@ class MemberOwner : public Trackable {
   mutable std::shared_ptr<const Listing> contents_;  // kept until the tree below changes
   CensusEntry census_;
   bool training_ = true;
-  std::optional<KeptContext> own_context_;
+  std::unique_ptr<const KeptContext> own_context_;
   std::optional<KeptContext> context_;  // its own, filled in from its parents'
 };
 
