@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from report import chart, markdown, schedule, summary, targets
+from report import chart, markdown, schedule, summary, targets, thread_targets
 from report.model import Results, Sample, Table
 from report.runners import (
     Compiler,
@@ -99,10 +99,18 @@ def main() -> None:
     arguments = parse_arguments()
     wide = "avx512vl" in cpu_field("flags").split()
     fast_bf16 = "avx512_bf16" in cpu_field("flags").split() and cpu_field("vendor_id") == "AuthenticAMD"
-    tables = targets.all_tables(wider_than_avx2=wide, fast_bf16=fast_bf16)
     headlines = summary.summary_table()
     kept = arguments.results and arguments.results.exists()
     results: Results = json.loads(arguments.results.read_text()) if kept else {}
+    names = list(results)
+    if arguments.rounds > 0:
+        names += GoogleBenchmarks([arguments.build / "bench/bin/threads_bench"], arguments.min_time).found
+    tables = targets.all_tables(
+        wider_than_avx2=wide,
+        fast_bf16=fast_bf16,
+        amx="amx_bf16" in cpu_field("flags").split(),
+        threads=thread_targets.real_counts(names),
+    )
     if arguments.rounds > 0:
         measure(arguments, [*tables, headlines], results)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from report.model import Pair, Row, Table
 from report.rnn_targets import CELLS, INFERENCE_SHAPES, LARGE_SHAPES, TRAINING_SHAPES
 from report.rows import Shape, run
-from report.targets import ADAM_SHAPES, BAGS_SHAPES, DROPOUT_SHAPES, SESSION_ITEMS, WORD_SHAPES
+from report.targets import ADAM_SHAPES, BAGS_SHAPES, DROPOUT_SHAPES, WORD_SHAPES
+from report.thread_targets import SESSION_ITEMS
 
 
 def pairs(ours: str, other: str, shapes: Iterable[Shape]) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""Every comparison of the report, with its target. Those of the cells are in rnn_targets."""
+"""Every comparison of the report, with its target, but for those in rnn_targets and thread_targets."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from report.model import Pair, Row, Table, at_least, at_most
 from report.rnn_targets import CELLS, INFERENCE_SHAPES, TRAINING_SHAPES
 from report.rows import Shape, compare, each, run
 from report.runners import HELD_TO_AVX2
+from report.thread_targets import SESSION_ITEMS, thread_tables
 
 # rows, cols
 SMALL, MEDIUM, LARGE = DROPOUT_SHAPES = (64, 768), (2048, 1024), (8192, 4096)
@@ -21,7 +22,6 @@ BAGS_SHAPES = {
 }
 # units, steps
 SMALL_WORDS, MEDIUM_WORDS = WORD_SHAPES = (200, 20), (650, 35)
-SESSION_ITEMS = (9724,)
 CUBE = 1024, 1024, 1024
 
 
@@ -258,6 +258,23 @@ def nn_tables() -> list[Table]:
     ]
 
 
+def bf16_step_tables(fast_bf16: bool, amx: bool) -> list[Table]:
+    """Where the CPU has neither, our products stay float, and PyTorch's take minutes."""
+    over_float = at_most(0.62 if fast_bf16 or amx else 1.05)
+    over_torch = at_least(1.5) if amx else at_least(1.8) if fast_bf16 else None
+    return [
+        Table(
+            "A word model's step under `Precision::bf16`: time over that in float",
+            each("word_model_bf16", "word_model", WORD_SHAPES, over_float),
+        ),
+        Table(
+            "A word model's step under `Precision::bf16`: times faster than PyTorch under autocast",
+            each("word_model_bf16", "torch_word_model_bf16", WORD_SHAPES if over_torch else [], over_torch),
+            speedup=True,
+        ),
+    ]
+
+
 def checkpoint_tables() -> list[Table]:
     def row(label: str, ours: str, width: int, other: str, bound: float) -> Row:
         return Row(label, [Pair(run(ours, (width,)), run(other, (0,)))], at_most(bound))
@@ -336,7 +353,7 @@ def scaling_table() -> Table:
     return Table("Two threads: times faster than one, on the worst shape", rows, speedup=True, threads=[2])
 
 
-def all_tables(wider_than_avx2: bool, fast_bf16: bool) -> list[Table]:
+def all_tables(wider_than_avx2: bool, fast_bf16: bool, amx: bool, threads: Sequence[int]) -> list[Table]:
     return [
         *dropout_tables(),
         *rnn_targets.onednn_tables(""),
@@ -349,7 +366,9 @@ def all_tables(wider_than_avx2: bool, fast_bf16: bool) -> list[Table]:
         *bags_tables(),
         *optimizer_tables(),
         *nn_tables(),
+        *bf16_step_tables(fast_bf16, amx),
         *checkpoint_tables(),
         *other_tables(),
         scaling_table(),
+        *thread_tables(threads),
     ]

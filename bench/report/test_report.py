@@ -5,7 +5,7 @@ import io
 import unittest
 from xml.etree import ElementTree
 
-from report import chart, markdown, schedule
+from report import chart, markdown, schedule, thread_targets
 from report.model import Pair, Results, Row, Sample, Table, at_least, at_most, evaluate
 
 
@@ -53,6 +53,10 @@ class Schedule(unittest.TestCase):
         with contextlib.redirect_stderr(io.StringIO()):
             schedule.measure([["a", "b"], ["x", "y"], ["c", "d"], ["b", "c"]], 2, run, {})
         self.assertEqual("".join(order), "abcddcbaxyyx")
+
+    def test_real_threads_go_up_to_the_machines_count(self) -> None:
+        names = ["pool_round/12", "pool_round/2", "real_sessions/9724/4", "modelled_sessions/9724/64"]
+        self.assertEqual(thread_targets.real_counts(names), [2, 4, 12])
 
 
 class Output(unittest.TestCase):
