@@ -78,6 +78,7 @@ include(headers.cmake)
 include(docs.cmake)
 include(flags.cmake)
 include(refusals.cmake)
+include(races.cmake)
 
 foreach(way IN ITEMS find_package precompiled cpack fetch_content add_subdirectory pkg_config include_path examples
                      cuda missing_dependencies tutorial_from_package tutorial_from_git)

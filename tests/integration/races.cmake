@@ -1,0 +1,26 @@
+# The pool, and the merge of ids with its atomics, under ThreadSanitizer. The preset tsan has all the other tests.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  return()
+endif()
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fsanitize=thread TRAINKERN_HAS_TSAN)
+if(NOT TRAINKERN_HAS_TSAN)
+  return()
+endif()
+
+add_executable(races ../core/thread_pool_test.cpp ../sparse/sparse_gradient_test.cpp ../support/allocations.cpp)
+target_include_directories(races PRIVATE ..)
+target_compile_options(races PRIVATE -g1 -fsanitize=thread)
+target_link_options(races PRIVATE -fsanitize=thread)
+target_link_libraries(races PRIVATE GTest::gtest_main)
+set_target_properties(races PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_build_test(NoRaces.Builds races)
+
+# Older sanitizers cannot start where the kernel spreads addresses widely.
+execute_process(COMMAND setarch -R true RESULT_VARIABLE setarch_status OUTPUT_QUIET ERROR_QUIET)
+set(launcher "")
+if(setarch_status EQUAL 0)
+  set(launcher setarch -R)
+endif()
+add_test(NAME NoRaces.Runs COMMAND ${launcher} $<TARGET_FILE:races>)
+set_tests_properties(NoRaces.Runs PROPERTIES FIXTURES_REQUIRED races TIMEOUT 300)
