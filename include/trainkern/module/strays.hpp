@@ -104,9 +104,9 @@ class StraySearch {
     const auto listing = Listing::of(other);
     for (const auto& entry : listing->modules)
       if (entry.module.get() == &module_) return false;
-    for (const auto& entry : listing->trainables)
-      if (entry.trainable->squared_grad_norm() != 0) return true;
-    return false;
+    ElementPass pass(Context{});  // the other's own context may have ended
+    for (const AnyGradient* gradient : listing->gradients) gradient->add_squared_norm(pass);
+    return finish_squared_norm(pass) != 0;
   }
 
   [[nodiscard]] bool made_later(const CensusRecord& other) const {

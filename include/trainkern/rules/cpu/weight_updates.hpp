@@ -65,8 +65,8 @@ struct WeightUpdate {
   [[nodiscard]] Index piece_cols() const { return cuts_rows() ? std::min(cols, dense_piece) : cols; }
   [[nodiscard]] Index pieces_per_row() const { return cuts_rows() ? ceil_div(cols, dense_piece) : 1; }
   [[nodiscard]] Index piece_count() const { return gradient.count * pieces_per_row(); }
-  /// In elements.
-  [[nodiscard]] Index piece_cost() const { return piece_cols() + row_miss_cost; }
+  /// In elements. Scattered rows come from memory at half the pace of consecutive ones.
+  [[nodiscard]] Index piece_cost() const { return (piece_cols() + row_miss_cost) * (gradient.dense ? 1 : 2); }
 
   /// Puts the pieces after those that end at `start`. A dense weight becomes one row if nothing depends on its
   /// rows, as the rounding of 16-bit weights does.
