@@ -53,7 +53,7 @@ class ElementPass {
 
   struct Entry {
     ElementJob job;
-    Index first_element, first_piece;  // among those of all entries
+    Index start, first_piece;  // among those of all entries
     Index piece_size;
   };
 
@@ -79,7 +79,7 @@ TRAINKERN_DETAIL_NOINLINE void ElementPass<Lazy>::add_in_pieces(ElementJob job) 
   const Index piece_size = sum_piece_size(job.count);
   const Index pieces = ceil_div(job.count, piece_size);
   if (jobs_ == most_jobs || pieces_ + pieces > most_pieces) finish();
-  entries_[jobs_++] = Entry{.job = job, .first_element = elements_, .first_piece = pieces_, .piece_size = piece_size};
+  entries_[jobs_++] = Entry{.job = job, .start = elements_, .first_piece = pieces_, .piece_size = piece_size};
   elements_ += job.count;
   pieces_ += pieces;
 }
@@ -101,10 +101,10 @@ TRAINKERN_DETAIL_NOINLINE double ElementPass<Lazy>::finish() {
 /// A task takes the pieces that start in its share.
 template <class Lazy>
 void ElementPass<Lazy>::run_share(Range elements) {
-  for (std::size_t i = 0; i < jobs_ && entries_[i].first_element < elements.end; ++i) {
-    const auto& [job, first_element, first_piece, piece_size] = entries_[i];
-    const Index end = std::min(job.count, elements.end - first_element);
-    Index piece = elements.begin > first_element ? ceil_div(elements.begin - first_element, piece_size) : 0;
+  for (std::size_t i = 0; i < jobs_ && entries_[i].start < elements.end; ++i) {
+    const auto& [job, start, first_piece, piece_size] = entries_[i];
+    const Index end = std::min(job.count, elements.end - start);
+    Index piece = elements.begin > start ? ceil_div(elements.begin - start, piece_size) : 0;
     for (; piece * piece_size < end; ++piece) {
       const Range range{piece * piece_size, std::min(job.count, (piece + 1) * piece_size)};
       results_.data()[first_piece + piece] = job.run(job, range);
