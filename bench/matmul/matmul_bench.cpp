@@ -2,7 +2,7 @@
 
 #include "trainkern/matmul.hpp"
 
-#include "support/data.hpp"
+#include "support/bf16.hpp"
 #include "trainkern/dropout/bias_dropout_add.hpp"
 #include "trainkern/matmul/packed_matrix.hpp"
 
@@ -17,6 +17,19 @@ void product(benchmark::State& state) {
   Array<T> out(rows, cols);
   Threads threads(state.range(3));
   measure(state, [&] { matmul(a.view(), b.view(), out.view(), {transpose_a, transpose_b}, threads.context()); });
+  count_flops(state, 2 * rows * depth * cols);
+}
+
+template <bool transpose_a = false, bool transpose_b = false>
+void bf16_product(benchmark::State& state) {
+  const Index rows = state.range(0), depth = state.range(1), cols = state.range(2);
+  Array<> a(transpose_a ? depth : rows, transpose_a ? rows : depth);
+  Array<> b(transpose_b ? cols : depth, transpose_b ? depth : cols);
+  Array<> out(rows, cols);
+  Threads threads(state.range(3));
+  measure_bf16(state, threads.context(), [&](const Context& context) {
+    matmul(a.view(), b.view(), out.view(), {transpose_a, transpose_b}, context);
+  });
   count_flops(state, 2 * rows * depth * cols);
 }
 
@@ -78,6 +91,9 @@ BENCHMARK(product<float>)->Name("matmul")->Apply(product_shapes);
 BENCHMARK(product<float, true, false>)->Name("matmul_transpose_a")->Apply(product_shapes);
 BENCHMARK(product<float, false, true>)->Name("matmul_transpose_b")->Apply(product_shapes);
 BENCHMARK(product<double>)->Name("matmul_double")->Apply(product_shapes);
+BENCHMARK(bf16_product<>)->Name("matmul_bf16")->Apply(product_shapes);
+BENCHMARK(bf16_product<true, false>)->Name("matmul_bf16_transpose_a")->Apply(product_shapes);
+BENCHMARK(bf16_product<false, true>)->Name("matmul_bf16_transpose_b")->Apply(product_shapes);
 BENCHMARK(packed_product)->Name("matmul_packed")->Apply(product_shapes);
 BENCHMARK(product<float>)->Name("matmul")->Apply(few_rows_shapes);
 BENCHMARK(product<float, false, true>)->Name("matmul_transpose_b")->Apply(few_rows_shapes);

@@ -1,6 +1,6 @@
 // Each computes the loss and all its gradients. The last argument is the number of threads.
 
-#include "support/data.hpp"
+#include "support/bf16.hpp"
 #include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
@@ -31,22 +31,34 @@ struct Head {
   explicit Head(const benchmark::State& state)
       : rows(state.range(0)), inputs(state.range(1)), classes(state.range(2)) {}
   [[nodiscard]] Index flops() const { return 6 * rows * inputs * classes; }
+
+  [[nodiscard]] LinearCrossEntropy<float> arguments() {
+    LinearCrossEntropy<float> call{
+        .x = x.view(), .targets = targets, .bias = bias.view(), .d_x = d_x.view(), .d_bias = d_bias.view()};
+    (is_table ? call.table : call.kernel) = weights.view();
+    (is_table ? call.d_table : call.d_kernel) = d_weights.view();
+    return call;
+  }
 };
 
 template <Weights layout>
 void fused(benchmark::State& state) {
   Head<layout> head(state);
-  LinearCrossEntropy<float> call{.x = head.x.view(),
-                                 .targets = head.targets,
-                                 .bias = head.bias.view(),
-                                 .d_x = head.d_x.view(),
-                                 .d_bias = head.d_bias.view()};
-  (head.is_table ? call.table : call.kernel) = head.weights.view();
-  (head.is_table ? call.d_table : call.d_kernel) = head.d_weights.view();
+  const LinearCrossEntropy<float> call = head.arguments();
   Threads threads(state.range(3));
   measure(state, [&] { benchmark::DoNotOptimize(linear_cross_entropy(call, {}, threads.context())); });
   count_flops(state, head.flops());
   state.counters["scratch_mb"] = static_cast<double>(threads.context().workspace->bytes()) / 1e6;
+}
+
+template <Weights layout>
+void fused_in_bf16(benchmark::State& state) {
+  Head<layout> head(state);
+  const LinearCrossEntropy<float> call = head.arguments();
+  Threads threads(state.range(3));
+  measure_bf16(state, threads.context(),
+               [&](const Context& context) { benchmark::DoNotOptimize(linear_cross_entropy(call, {}, context)); });
+  count_flops(state, head.flops());
 }
 
 template <Weights layout>
@@ -76,6 +88,8 @@ void head_shapes(benchmark::internal::Benchmark* family) {
 }
 BENCHMARK(fused<Weights::table>)->Name("fused_table")->Apply(head_shapes);
 BENCHMARK(fused<Weights::kernel>)->Name("fused_kernel")->Apply(head_shapes);
+BENCHMARK(fused_in_bf16<Weights::table>)->Name("fused_table_bf16")->Apply(head_shapes);
+BENCHMARK(fused_in_bf16<Weights::kernel>)->Name("fused_kernel_bf16")->Apply(head_shapes);
 BENCHMARK(separate<Weights::table>)->Name("separate_table")->Apply(head_shapes);
 BENCHMARK(separate<Weights::kernel>)->Name("separate_kernel")->Apply(head_shapes);
 

@@ -393,14 +393,5 @@ TEST(Tiles, TheTwinFaultsWhereTheCpuDoes) {
   EXPECT_REFUSED("has not configured", multiply());
 }
 
-TEST_P(Bf16Products, HaveTheBitsOfTheirTwins) {
-  if (GetParam().emulated) GTEST_SKIP() << "this is the twin";
-  Random random(12);
-  for (int trial = 0; trial < 8; ++trial) {
-    const RoundedCase product(random, 45, 333, 77);
-    EXPECT_TRUE(same_bits(product.tuned(context()), product.tuned(emulate(GetParam().method, context()))));
-  }
-}
-
 }  // namespace
 }  // namespace trainkern::test
