@@ -2,7 +2,7 @@
 
 #include "trainkern/matmul.hpp"
 
-#include "support/bf16.hpp"
+#include "support/against_float.hpp"
 #include "trainkern/dropout/bias_dropout_add.hpp"
 #include "trainkern/matmul/packed_matrix.hpp"
 

@@ -1,6 +1,6 @@
 // Each computes the loss and all its gradients. The last argument is the number of threads.
 
-#include "support/bf16.hpp"
+#include "support/against_float.hpp"
 #include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
