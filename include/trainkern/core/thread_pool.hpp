@@ -53,9 +53,6 @@ class Crew {
   /// Some CPUs fetch lines in pairs.
   static constexpr std::size_t apart = 2 * cache_line;
 
-  // A wake-up takes 5 to 50 microseconds, and the serial gaps of a step are shorter than the longest wait.
-  static constexpr std::chrono::microseconds wait_before_helping{2}, wait_before_yielding{20}, wait_before_sleep{1000};
-
   struct Lane {
     alignas(apart) std::atomic<Ticket> claimed = 0;
     std::atomic<std::uint64_t> finished = 0;  // in all rounds
@@ -70,10 +67,8 @@ class Crew {
   }
 
   void work(int own);
-  Ticket wait_for_round(int own, Ticket last);
   void empty_lane(int lane, Ticket round);
   void run_claimed(Lane& lane, Index task);
-  void wait_until_finished(const Lane& lane);
 
   alignas(apart) std::atomic<Ticket> round_ = 0;  // its count is 0 between rounds
   const TaskRef* task_ = nullptr;                 // read only by a thread that has claimed a task
@@ -132,8 +127,9 @@ std::exception_ptr Crew<Lazy>::run_round(Range tasks, TaskRef task) {
   run_claimed(lane_at(0), 0);
   for (int lane = 0; lane < lanes; ++lane) empty_lane(lane, round);
   for (int lane = 0; lane < lanes; ++lane) {
-    lane_at(lane).due += static_cast<std::uint64_t>(ceil_div(tasks.size() - lane, size_));
-    wait_until_finished(lane_at(lane));
+    Lane& awaited = lane_at(lane);
+    awaited.due += static_cast<std::uint64_t>(ceil_div(tasks.size() - lane, size_));
+    lane_at(0).waiter.wait_until([&] { return awaited.finished == awaited.due; });
   }
   round_.store(between_rounds, std::memory_order_relaxed);
   if (!failed_) return nullptr;
@@ -166,45 +162,22 @@ TRAINKERN_DETAIL_NOINLINE void Crew<Lazy>::run_claimed(Lane& lane, Index task) {
   lane_at(0).waiter.wake();
 }
 
-/// By sleeping, the caller frees its core for a worker that the system has put aside in the middle of a task.
-template <class Lazy>
-void Crew<Lazy>::wait_until_finished(const Lane& lane) {
-  for (std::uint64_t finished = lane.finished; finished != lane.due; finished = lane.finished) {
-    if (!spin_until_changed(lane.finished, finished, wait_before_yielding))
-      lane_at(0).waiter.sleep_until([&] { return lane.finished == lane.due; });
-  }
-}
-
 template <class Lazy>
 void Crew<Lazy>::work(int own) {
-  for (Ticket round = wait_for_round(own, 0); round != closing_time; round = wait_for_round(own, round)) {
+  // Looking at the other lanes takes their cache lines, which a round that is about to end does not repay.
+  constexpr std::chrono::microseconds wait_before_helping{2};
+  for (Ticket round = 0;;) {
+    const Ticket last = round;
+    lane_at(own).waiter.wait_until([&] {
+      round = round_;
+      return round == closing_time || (round != last && count_of(round) > own);
+    });
+    if (round == closing_time) return;
     empty_lane(own, round);
-    // Looking at the other lanes takes their cache lines, which a round that is about to end does not repay.
-    if (spin_until_changed(round_, round, wait_before_helping)) continue;
+    if (spin_until([&] { return round_ != round; }, wait_before_helping)) continue;
     const int lanes = lanes_in_use(round);
     for (int i = 1; i < lanes && round_ == round; ++i) empty_lane((own + i) % lanes, round);
   }
-}
-
-/// The next round that has a task for this worker. While it waits, it offers its core to whoever needs one.
-template <class Lazy>
-TRAINKERN_DETAIL_NOINLINE typename Crew<Lazy>::Ticket Crew<Lazy>::wait_for_round(int own, Ticket last) {
-  Ticket round = 0;
-  const auto has_task = [&] {
-    round = round_;
-    return round == closing_time || (round != last && count_of(round) > own);
-  };
-  const auto start = std::chrono::steady_clock::now();
-  while (!has_task()) {
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > wait_before_sleep) {
-      lane_at(own).waiter.sleep_until(has_task);
-      break;
-    }
-    if (waited > wait_before_yielding) std::this_thread::yield();
-    spin_until_changed(round_, round, wait_before_helping);
-  }
-  return round;
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class Crew<>);

@@ -18,28 +18,38 @@ inline void pause_in_spin() {
 #endif
 }
 
-/// Returns whether `word` has come to differ from `old` within about that time.
-template <class Word>
-bool spin_until_changed(const std::atomic<Word>& word, Word old, std::chrono::microseconds patience) {
+/// Returns whether the condition has come to hold within about that time.
+template <class Condition>
+bool spin_until(const Condition& holds, std::chrono::microseconds patience) {
   constexpr int looks_between_clocks = 16;
-  if (word != old) return true;
+  if (holds()) return true;
   const auto end = std::chrono::steady_clock::now() + patience;
   do {
     for (int look = 0; look < looks_between_clocks; ++look) {
       pause_in_spin();
-      if (word != old) return true;
+      if (holds()) return true;
     }
   } while (std::chrono::steady_clock::now() < end);
   return false;
 }
 
-/// Where one thread sleeps until others have changed an atomic. Waking costs them one read while it is awake.
+/// Where one thread waits until others have changed an atomic. Waking costs them one read while it is awake.
 ///
 /// The atomic must be written, and read by the condition, in sequentially consistent order.
 class Waiter {
  public:
+  /// It spins, then offers its core to whoever needs one, and last sleeps. A core that falls idle can take over a
+  /// thread that the system has put aside.
   template <class Condition>
-  void sleep_until(const Condition& holds) {
+  void wait_until(const Condition& holds) {
+    // A wake-up takes 10 to 50 microseconds, and most gaps in a step are shorter than the longer wait.
+    constexpr std::chrono::microseconds before_yielding{20}, between_yields{2}, before_sleep{1000};
+    if (spin_until(holds, before_yielding)) return;
+    const auto bedtime = std::chrono::steady_clock::now() + before_sleep;
+    while (std::chrono::steady_clock::now() < bedtime) {
+      std::this_thread::yield();
+      if (spin_until(holds, between_yields)) return;
+    }
     std::unique_lock lock(mutex_);
     for (asleep_ = true; !holds(); asleep_ = true) woken_.wait(lock);
     asleep_ = false;
