@@ -20,6 +20,7 @@ TEST_DROPOUT_KERNELS(Eigen::bfloat16, Eigen::bfloat16);
 TEST_DROPOUT_KERNELS(Eigen::bfloat16, float);
 #undef TEST_DROPOUT_KERNELS
 
+TEST_KERNEL(void run_column_sums(MatrixView<const double>, VectorView<double>, const Context&));
 TEST_KERNEL(void apply_stored_mask(const MaskRows&, MatrixView<const double>, MatrixView<double>, const Context&));
 TEST_KERNEL(void apply_stored_mask(const MaskRows&, MatrixView<const Eigen::bfloat16>, MatrixView<Eigen::bfloat16>,
                                    const Context&));
