@@ -259,7 +259,7 @@ def nn_tables() -> list[Table]:
 
 
 def bf16_step_tables(fast_bf16: bool, amx: bool) -> list[Table]:
-    """Where the CPU has neither, our products stay float, and PyTorch's take minutes."""
+    """Where the CPU has neither, our products stay float, and PyTorch's LSTM may refuse to run."""
     over_float = at_most(0.62 if fast_bf16 or amx else 1.05)
     over_torch = at_least(1.5) if amx else at_least(1.8) if fast_bf16 else None
     return [
