@@ -11,5 +11,6 @@
 #include "trainkern/layers/nn/residual_dropout.hpp"
 #include "trainkern/layers/nn/softmax_head.hpp"
 #include "trainkern/layers/recurrent/bidirectional.hpp"
+#include "trainkern/layers/recurrent/named_cells.hpp"
 #include "trainkern/layers/recurrent/recurrent.hpp"
 #include "trainkern/layers/recurrent/stacked.hpp"

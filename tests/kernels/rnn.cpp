@@ -2,34 +2,56 @@
 #include "kernels/rnn.hpp"
 
 namespace trainkern::test {
-struct EmulatedPairs {};
-}  // namespace trainkern::test
+namespace {
 
-#define TRAINKERN_DETAIL_KERNEL "kernels/emulated_pairs.inl"
-#include "trainkern/simd/for_each_isa.inl"
-
-namespace trainkern::test {
-
-detail::OperandFormat emulated_pairs() { return detail::format_of<true>(detail::block_kernel<float, EmulatedPairs>); }
-
-template <class T>
-void SkippingCall<T>::run(const Context& context) const {
+template <class Equations>
+void fuse(detail::PackedCell<float>& cell) {
   using namespace detail;
-  FusedCell<float> cell;
-  const auto set_weights = [&]<class Equations>(Equations /*cell*/) {
-    const Layout layout{Equations::wiring(options), weights.kernel.rows(), weights.recurrent_kernel.rows(), 0, options};
-    cell.set_weights<Equations>(layout, weights, format, context);
-  };
-  is_lstm ? set_weights(LstmEquations{}) : set_weights(GruEquations{});
-  cell.always_skips = true;
-
-  Recording<float> tape;
-  Workspace workspace;
-  FusedForward<T>(cell, forward, forward.training ? &tape : nullptr, context).run(workspace);
-  if (forward.training) FusedBackward<T>(cell, backward, tape, context).run(workspace);
+  const Index lanes = cell.multiplier.tiling().lanes;
+  cell.plan = FusedPlanner::plan(Equations::wiring(cell.options), *cell.shape, lanes, GateLayout::apart);
+  cell.equations = {gate_kernel<Equations, Pass::forward>, gate_kernel<Equations, Pass::backward>};
 }
 
-template struct SkippingCall<float>;
-template struct SkippingCall<Eigen::bfloat16>;
+}  // namespace
+
+template <class T>
+void ForcedCall<T>::run(const Context& context) const {
+  using namespace detail;
+  using C = Compute<T>;
+  PackedCell<C> cell;
+  cell.shape = &graph.shape;
+  cell.options = options;
+  cell.multiplier = Multiplier<C>(context);
+  cell.always_skips = true;
+  cell.plan = compile(graph, cell.multiplier.tiling().lanes);
+  cell.equations = program_kernels<C, Repertoire::whole>();
+  if constexpr (std::is_same_v<C, float>) {
+    if (equations == Equations::lstm) fuse<LstmEquations>(cell);
+    if (equations == Equations::gru) fuse<GruEquations>(cell);
+  }
+  cell.make_room();
+  cell.pack({graph.shape, weights}, context);
+
+  Recording<C> tape;
+  Workspace workspace;
+  if (!forward.training) return CellForward<T>(cell, forward, {}, nullptr, context).run(workspace);
+  CellForward<T>(cell, forward, {.input = forward.input_masks, .recurrent = forward.recurrent_masks}, &tape, context)
+      .run(workspace);
+  CellBackward<T>(cell, backward, tape, context).run(workspace);
+}
+
+template struct ForcedCall<float>;
+template struct ForcedCall<double>;
+template struct ForcedCall<Eigen::bfloat16>;
+
+double plain_dot(const double* a, const double* b, Index size) {
+  double sum = 0;
+  for (Index i = 0; i < size; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+void plain_add_scaled(double* to, const double* from, double factor, Index size) {
+  for (Index i = 0; i < size; ++i) to[i] += factor * from[i];
+}
 
 }  // namespace trainkern::test

@@ -3,32 +3,37 @@
 #include <trainkern/rnn.hpp>
 
 #include "kernels/instance.hpp"
+#include "kernels/matmul.hpp"
 
 namespace trainkern {
 
+TEST_KERNEL(class RecurrentCell<double>);
+TEST_KERNEL(class RecurrentCell<Eigen::bfloat16>);
 TEST_KERNEL(class RnnCell<double, detail::LstmEquations>);
 TEST_KERNEL(class RnnCell<double, detail::GruEquations>);
 TEST_KERNEL(class RnnCell<Eigen::bfloat16, detail::LstmEquations>);
 TEST_KERNEL(class RnnCell<Eigen::bfloat16, detail::GruEquations>);
-TEST_KERNEL(detail::OperandFormat detail::operand_format<Eigen::bfloat16>(Isa));
 
 namespace test {
 
-/// A cell on the fused backend that skips wherever there is a mask, with operands of any format.
+/// A call of the time loops that skips wherever there is a mask, and has the context's products even in a small cell.
 template <class T>
-struct SkippingCall {
-  bool is_lstm;
+struct ForcedCall {
+  enum class Equations { lstm, gru, traced };
+
+  Equations equations;
+  const detail::Graph& graph;
   RnnOptions options;
-  detail::OperandFormat format;
-  RnnWeights<const float> weights;
+  std::span<const NamedWeight<Compute<T>>> weights;
   RnnForward<T> forward;
   RnnBackward<T> backward;  // in training
 
   void run(const Context& context) const;
 };
 
-/// Pairs of bfloat16, multiplied as AVX-512 BF16 does, on any CPU.
-detail::OperandFormat emulated_pairs();
+/// The inner loops of the plain twin, which would be slow without optimisation.
+double plain_dot(const double* a, const double* b, Index size);
+void plain_add_scaled(double* to, const double* from, double factor, Index size);
 
 }  // namespace test
 }  // namespace trainkern

@@ -41,7 +41,8 @@ void expect_true_gradients(Make make) {
   };
   expect_slope("x", solved.d_x, [](Module&, auto& run, const Matrix<double>& by) { run.x += by; });
   expect_slope("h0", solved.d_h0, [](Module&, auto& run, const Matrix<double>& by) { run.h0 += by; });
-  if (layer->has_c) expect_slope("c0", solved.d_c0, [](Module&, auto& run, const Matrix<double>& by) { run.c0 += by; });
+  if (layer->c_size() > 0)
+    expect_slope("c0", solved.d_c0, [](Module&, auto& run, const Matrix<double>& by) { run.c0 += by; });
   const auto parameters = layer->template named_parameters<double>();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     expect_slope(parameters[i].first, parameters[i].second.grad().eigen(),
@@ -66,6 +67,29 @@ TEST(Stacked, GradientsOfUnevenLayersMatchCentralDifferences) {
     stack->layers.emplace_back(2, 4, SeedGenerator(1), RecurrentOptions{.recurrent_dropout = 0.2});
     stack->layers.emplace_back(4, 3, SeedGenerator(2), RecurrentOptions{.reverse = true});
     stack->layers.emplace_back(3, 5, SeedGenerator(3), RecurrentOptions{.dropout = 0.2, .mask_count = 4});
+    return stack;
+  });
+}
+
+/// Its output is no state, and all their widths differ.
+void cell_with_own_output(CellBuilder& cell) {
+  const auto h = cell.state("h", 2), c = cell.state("c", 5);
+  cell.update(h, tanh(cell.product("kernel", concatenate(cell.dropout(cell.input()), c), 2)));
+  cell.update(c, tanh(cell.product("recurrent_kernel", cell.recurrent_dropout(h), 5)) * c);
+  cell.output(tanh(cell.product("output", c, 3) + row_sum(cell.input())));
+}
+
+TEST(Stacked, GradientsOfTracedCellsMatchCentralDifferences) {
+  const RecurrentOptions options{.dropout = 0.2, .recurrent_dropout = 0.2, .zoneout = 0.3};
+  expect_true_gradients([&] {
+    return std::make_unique<Stacked<Bidirectional<Recurrent<double>>>>(2, cell_with_own_output, 4, 1, SeedGenerator(1),
+                                                                       options, Merge::multiply);
+  });
+  expect_true_gradients([&] {
+    auto stack = std::make_unique<Stacked<Recurrent<double>>>();
+    stack->layers.emplace_back(cells::projected_lstm(3), 2, 4, SeedGenerator(1), options);
+    stack->layers.emplace_back(cells::simple_rnn, 3, 2, SeedGenerator(2), options);
+    stack->layers.emplace_back(cell_with_own_output, 2, 1, SeedGenerator(3), options);
     return stack;
   });
 }

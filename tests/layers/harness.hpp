@@ -34,28 +34,32 @@ struct LayerRun {
     x = random.matrix<T>(steps * batch, layer.inputs());
     d_y = random.matrix<T>(steps * batch, layer.outputs());
     d_last = random.matrix<T>(batch, layer.outputs());
-    for (Matrix<T>* state : {&h0, &c0, &d_h, &d_c}) *state = random.matrix<T>(batch, layer.state_size());
-    for (Matrix<T>* state : {&h, &c, &d_h0, &d_c0}) *state = nans<T>(batch, layer.state_size());
+    h0 = random.matrix<T>(batch, layer.state_size());
+    c0 = random.matrix<T>(batch, layer.c_size());
+    d_h = random.matrix<T>(batch, layer.state_size());
+    d_c = random.matrix<T>(batch, layer.c_size());
+    h = d_h0 = nans<T>(batch, layer.state_size());
+    c = d_c0 = nans<T>(batch, layer.c_size());
     y = nans<T>(d_y.rows(), d_y.cols());
     last = nans<T>(batch, layer.outputs());
     d_x = nans<T>(x.rows(), x.cols());
   }
 
   RecurrentForward<T> forward() {
-    return {time_major(x, batch), time_major(y, batch), last, h0, if_lstm(c0), h, if_lstm(c)};
+    return {time_major(x, batch), time_major(y, batch), last, h0, if_any(c0), h, if_any(c)};
   }
 
   RecurrentBackward<T> backward() {
-    return {time_major(d_y, batch), d_last, time_major(d_x, batch), d_h, if_lstm(d_c), d_h0, if_lstm(d_c0)};
+    return {time_major(d_y, batch), d_last, time_major(d_x, batch), d_h, if_any(d_c), d_h0, if_any(d_c0)};
   }
 
   /// The loss whose gradients are d_y, d_last, d_h and d_c.
   [[nodiscard]] T loss() const {
     const auto dot = [](const Matrix<T>& a, const Matrix<T>& b) { return a.cwiseProduct(b).sum(); };
-    return dot(y, d_y) + dot(last, d_last) + dot(h, d_h) + (Layer::has_c ? dot(c, d_c) : 0);
+    return dot(y, d_y) + dot(last, d_last) + dot(h, d_h) + dot(c, d_c);
   }
 
-  static MatrixView<T> if_lstm(Matrix<T>& state) { return Layer::has_c ? state : MatrixView<T>(); }
+  static MatrixView<T> if_any(Matrix<T>& state) { return state.cols() > 0 ? state : MatrixView<T>(); }
 };
 
 }  // namespace trainkern::test

@@ -267,7 +267,7 @@ TEST(RecurrentLayer, RefusesBadOptionsAndArguments) {
   const SequenceView<float> x = time_major(run.x, 2);
   EXPECT_REFUSED("Gru::backward: the tape is used up, or no training", gru.backward(run.backward()));
   EXPECT_REFUSED("x is required", gru.forward({}));
-  EXPECT_REFUSED("a GRU has no c", gru.forward({.x = x, .c = run.c}));
+  EXPECT_REFUSED("this layer has no c", gru.forward({.x = x, .c = run.c}));
   EXPECT_REFUSED("last is 8 x 5, but must be 2 x 5", gru.forward({.x = x, .last = run.y}));
   EXPECT_REFUSED("last overlaps y", gru.forward({.x = x, .y = time_major(run.y, 2), .last = run.y.topRows(2)}));
   gru.forward(run.forward());

@@ -26,20 +26,22 @@ Matrix<T> side_by_side(const Matrix<T>& states, Index batch) {
   return result;
 }
 
-template <class Layer>
-void expect_torch_results(const ReferenceCase& reference, double tolerance) {
+template <class Layer, class... More>
+void expect_torch_results(const ReferenceCase& reference, double tolerance, const RecurrentOptions& options = {},
+                          More... more) {
   using T = typename Layer::Scalar;
   const std::vector<Index>& shape = reference.shape("x");
   const Index batch = shape[1];
-  Stacked<Bidirectional<Layer>> model(reference.integer("num_layers"), shape[2], reference.shape("h0")[2],
-                                      SeedGenerator(1));
+  Stacked<Bidirectional<Layer>> model(reference.integer("num_layers"), shape[2],
+                                      reference.shape(reference.has("c0") ? "c0" : "h0")[2], SeedGenerator(1), options,
+                                      Merge::concatenate, more...);
   load_torch(reference.path(), model, {.strict = false, .convert = true});  // the file also holds the case
 
   Random random(1);
   LayerRun run(model, shape[0], batch, random);
   run.x = reference.matrix<T>("x");
   run.h0 = side_by_side(reference.matrix<T>("h0"), batch);
-  if (Layer::has_c) run.c0 = side_by_side(reference.matrix<T>("c0"), batch);
+  if (model.c_size() > 0) run.c0 = side_by_side(reference.matrix<T>("c0"), batch);
   const std::vector<int> lengths = reference.vector<int>("lengths");
   RecurrentForward<T> arguments = run.forward();
   arguments.lengths = lengths;
@@ -47,7 +49,7 @@ void expect_torch_results(const ReferenceCase& reference, double tolerance) {
   EXPECT_TRUE(close(run.y, reference.matrix("expected.y"), tolerance));
   EXPECT_TRUE(close(run.h, side_by_side(reference.matrix("expected.h"), batch), tolerance));
   EXPECT_TRUE(same_bits(run.last, run.h.rightCols(model.outputs())));  // h_n[-2] beside h_n[-1]
-  EXPECT_TRUE(!Layer::has_c || close(run.c, side_by_side(reference.matrix("expected.c"), batch), tolerance));
+  EXPECT_TRUE(model.c_size() == 0 || close(run.c, side_by_side(reference.matrix("expected.c"), batch), tolerance));
 }
 
 TEST(Torch, ReferenceCasesGivePyTorchsResults) {
@@ -59,6 +61,15 @@ TEST(Torch, ReferenceCasesGivePyTorchsResults) {
     expect_torch_results<Gru<float>>(reference, 2e-5);
     expect_torch_results<Gru<double>>(reference, 1e-12);
   }
+}
+
+TEST(Torch, ASimpleRnnAndAProjectedLstmGivePyTorchsResults) {
+  for (const ReferenceCase& reference : reference_cases("torch_tanh_rnn"))
+    expect_torch_results<SimpleRnn<float>>(reference, 2e-5);
+  for (const ReferenceCase& reference : reference_cases("torch_relu_rnn"))
+    expect_torch_results<SimpleRnn<float>>(reference, 2e-5, {.activation = Activation::relu});
+  for (const ReferenceCase& reference : reference_cases("torch_projected_lstm"))
+    expect_torch_results<ProjectedLstm<float>>(reference, 2e-5, {}, reference.integer("proj_size"));
 }
 
 TEST_F(LayerFile, SixDistinctGruBiasesFromPyTorchGiveItsOutput) {
@@ -96,6 +107,12 @@ TEST_F(LayerFile, TorchExportLoadsBackToTheSameBits) {
   Lstm<float> bare(3, 5, SeedGenerator(1), {.use_bias = false}),
       other_bare(3, 5, SeedGenerator(2), {.use_bias = false});
   round_trip(bare, other_bare, "");
+  for (const CellDefinition& definition :
+       {CellDefinition(cells::simple_rnn), cells::projected_lstm(2), cells::slstm()}) {
+    Stacked<Recurrent<float>> traced(2, definition, 3, 5, SeedGenerator(1)),
+        other_traced(2, definition, 3, 5, SeedGenerator(2));
+    round_trip(traced, other_traced, "");
+  }
 }
 
 TEST_F(LayerFile, TorchWeightsThatDoNotFitChangeNothing) {

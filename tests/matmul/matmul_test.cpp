@@ -1,4 +1,5 @@
 #include "trainkern/matmul.hpp"
+#include "support/plain_activation.hpp"
 
 #include <array>
 #include <utility>
@@ -160,7 +161,7 @@ void expect_plain_activations(const Context& context, double tolerance) {
     const Matrix<T> linear_out = product.tuned(context, trial % 2 == 0);
     product.options.activation = random.pick({tanh, sigmoid, relu, hard_sigmoid});
     const Matrix<double> expected = converted<double>(linear_out).unaryExpr([&](double x) {
-      return detail::activate(product.options.activation, x);
+      return plain_activation(product.options.activation, x);
     });
     EXPECT_TRUE(close(product.tuned(context, trial % 2 == 0), expected, tolerance)) << "trial " << trial;
   }

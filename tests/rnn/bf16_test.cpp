@@ -1,6 +1,9 @@
-// Cells of bfloat16. Products of pairs run natively where the CPU has them, and emulated everywhere.
+// Cells of bfloat16, and cells whose products may round. Each method runs natively where the CPU has it, and emulated.
 
+#include "support/bf16.hpp"
 #include "rnn/forced.hpp"
+#include "rnn/plain_cell.hpp"
+#include "support/errors.hpp"
 
 namespace trainkern::test {
 namespace {
@@ -9,10 +12,6 @@ using Bf16 = Eigen::bfloat16;
 
 // The errors that docs/rnn.md states, as shares of a result's largest element.
 constexpr double error_with_float_products = 1e-2, error_with_pairs = 3e-2;
-
-Tensors solve_with_pairs(const Problem& problem, const Context& context) {
-  return solve_skipping<Bf16>(problem, context, emulated_pairs());
-}
 
 /// With an x and a d_y that bfloat16 holds exactly.
 Problem draw(Random& random, const Shape& shape) {
@@ -25,14 +24,15 @@ Problem draw(Random& random, const Shape& shape) {
 }
 
 void expect_stated_errors(const Problem& problem, const Context& context) {
-  const Tensors expected = solve<double>(problem, Backend::standard);
-  const bool paired = detail::operand_format<Bf16>(context.isa).paired;
+  const Tensors expected = solve_plainly(problem);
+  const bool rounds = product_method(context) != ProductMethod::float_vectors;
   expect_results(solve<Bf16>(problem, Backend::fused, context), expected,
-                 paired ? error_with_pairs : error_with_float_products);
-  expect_results(solve_with_pairs(problem, context), expected, error_with_pairs);
+                 rounds ? error_with_pairs : error_with_float_products);
+  expect_results(solve_skipping<Bf16>(problem, context), expected, error_with_pairs);
 }
 
-ISA_SUITE(RnnBf16);
+BF16_SUITE(RnnBf16);
+ISA_SUITE(RnnBf16Storage);
 
 TEST_P(RnnBf16, AgreesWithDouble) {
   Random random(1);
@@ -61,12 +61,14 @@ TEST_P(RnnBf16, TheErrorDoesNotGrowOverAThousandSteps) {
   }
 }
 
-TEST_P(RnnBf16, WithFloatProductsOnlyYAndDXAreRounded) {
+TEST_P(RnnBf16Storage, WithFloatProductsOnlyYAndDXAreRounded) {
   Random random(4);
   for (int trial = 0; trial < 20; ++trial) {
-    const Problem problem = draw(random, {5, 3, random.between(1, 40), random.between(1, 40)});
-    const Tensors expected = solve<double>(problem, Backend::standard);
-    for (const Tensors& results : {solve_skipping<Bf16>(problem, context()), solve<Bf16>(problem, Backend::standard)}) {
+    const Problem problem = draw(random, {5, 3, random.between(1, 40), random.between(1, 80)});
+    const Context full{.isa = GetParam(), .precision = Precision::full};
+    const Tensors expected = solve_plainly(problem);
+    for (const Tensors& results : {solve_skipping<Bf16>(problem, full), solve<Bf16>(problem, Backend::fused, full),
+                                   solve<Bf16>(problem, Backend::standard, full)}) {
       for (const auto& [name, value] : results) {
         const double tolerance = name == "y" || name == "d_x" ? error_with_float_products : 2e-5;
         EXPECT_TRUE(close_doubles(value, expected.at(name), tolerance)) << name;
@@ -81,25 +83,35 @@ TEST_P(RnnBf16, BitsAreTheSameOnAnyNumberOfThreads) {
     for (int trial = 0; trial < 2; ++trial) {
       const Problem problem = draw(random, shape);
       const Tensors cell = solve<Bf16>(problem, Backend::fused, context()),
-                    pairs = solve_with_pairs(problem, context());
+                    pairs = solve_skipping<Bf16>(problem, context());
       for_several_thread_counts([&](Executor* executor) {
         expect_results(solve<Bf16>(problem, Backend::fused, context(executor)), cell, 0);
-        expect_results(solve_with_pairs(problem, context(executor)), pairs, 0);
+        expect_results(solve_skipping<Bf16>(problem, context(executor)), pairs, 0);
       });
     }
   }
 }
 
-TEST(RnnBf16Instructions, AgreeWithTheirEmulation) {
-  const Context context;
-  const detail::OperandFormat native = detail::operand_format<Bf16>(context.isa);
-  if (!native.paired) GTEST_SKIP() << "the cells do not use AVX-512 BF16 on this CPU";
+TEST_P(RnnBf16, FloatCellsAndTracedCellsRoundWhenTheContextPermitsIt) {
   Random random(6);
-  for (int trial = 0; trial < 10; ++trial) {
-    const Problem problem = draw(random, {9, 7, random.between(1, 70), random.between(1, 70)});
-    expect_results(solve_skipping<Bf16>(problem, context, native), solve_with_pairs(problem, context),
-                   error_with_float_products);
+  const Shape shape{4, 5, 37, 70};
+  for (const Problem& problem :
+       {draw(random, shape), Problem::draw(random, cells::layer_norm_gru, shape),
+        Problem::draw(random, cells::slstm(2), shape), Problem::draw(random, cells::projected_lstm(33), shape)}) {
+    const Tensors expected = solve_plainly(problem), rounded = solve<float>(problem, Backend::automatic, context());
+    expect_results(rounded, expected, error_with_pairs);
+    expect_results(solve_skipping<Bf16>(problem, context()), expected, error_with_pairs);
+    EXPECT_FALSE(close_doubles(rounded.at("y"), expected.at("y"), 2e-5));
   }
+}
+
+TEST(RnnBf16Context, WeightsServeOnlyThePrecisionThatTheyWerePackedFor) {
+  Random random(7);
+  const Problem problem = Problem{.steps = 1, .batch = 1, .inputs = 2, .units = 3}.fill(random);
+  Arguments<float> arguments(problem);
+  LstmCell<float> cell(problem.inputs, problem.units);
+  cell.set_weights(arguments.weights(), {.precision = Precision::bf16});
+  EXPECT_REFUSED("packed for another precision", cell.forward(arguments.forward()));
 }
 
 }  // namespace

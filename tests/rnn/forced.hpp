@@ -1,23 +1,24 @@
 #pragma once
 
-// The fused backend, made to take paths that a cell would not choose for this shape, or on this CPU.
+// The time loops, made to take paths that a cell would not choose for this shape.
 
 #include "rnn/problem.hpp"
 
 namespace trainkern::test {
 
-/// It skips wherever there is a mask.
+/// It skips wherever there is a mask. An LSTM or a GRU in float is hand-fused.
 template <class T = float>
-Tensors solve_skipping(const Problem& problem, const Context& context,
-                       const detail::OperandFormat& format = detail::operand_format<float>(Isa::portable)) {
+Tensors solve_skipping(const Problem& problem, const Context& context) {
+  using Equations = typename ForcedCall<T>::Equations;
+  const Equations built_in = problem.is_lstm ? Equations::lstm : Equations::gru;
+  const auto graph = problem.graph();
   Arguments<T> arguments(problem);
-  SkippingCall<T> call{.is_lstm = problem.is_lstm,
-                       .options = problem.options,
-                       .format = format,
-                       .weights = arguments.weights(),
-                       .forward = arguments.forward(),
-                       .backward = problem.training ? arguments.backward() : RnnBackward<T>()};
-  if (!problem.training) call.forward.input_masks = call.forward.recurrent_masks = {};
+  const ForcedCall<T> call{.equations = problem.definition ? Equations::traced : built_in,
+                           .graph = *graph,
+                           .options = problem.options,
+                           .weights = arguments.named_weights(),
+                           .forward = arguments.forward(),
+                           .backward = problem.training ? arguments.backward() : RnnBackward<T>()};
   call.run(context);
   return arguments.results();
 }

@@ -1,24 +1,24 @@
-// Random shapes and options: fused against standard, standard against central differences, threads against one.
+// Random shapes and options: fused against the plain twin, standard against central differences, threads against one.
 
-#include "rnn/problem.hpp"
+#include "rnn/plain_cell.hpp"
 
 namespace trainkern::test {
 namespace {
 
 ISA_SUITE(RnnProperty);
 
-TEST_P(RnnProperty, FusedAgreesWithStandard) {
+TEST_P(RnnProperty, FusedAgreesWithThePlainTwin) {
   Random random(1);
   for (int trial = 0; trial < 120; ++trial) {
     SCOPED_TRACE(trial);
     const Index steps = random.between(0, 9), batch = random.between(1, 14), inputs = random.between(1, 70);
     Problem problem = Problem::draw(random, steps, batch, inputs, random.between(1, 70));
     problem.training = random.chance(0.85);
-    expect_results(solve<float>(problem, Backend::fused, context()), solve<double>(problem, Backend::standard), 2e-5);
+    expect_results(solve<float>(problem, Backend::fused, context()), solve_plainly(problem), 2e-5);
   }
 }
 
-TEST_P(RnnProperty, FusedAgreesWithStandardAcrossChunksAndBlocks) {
+TEST_P(RnnProperty, FusedAgreesWithThePlainTwinAcrossChunksAndBlocks) {
   Random random(2);
   for (const Shape& shape :
        {Shape{130, 7, 5, 9}, Shape{900, 1, 3, 4}, Shape{3, 410, 6, 5}, Shape{2, 7, 801, 20}, Shape{2, 3, 9, 530}}) {
@@ -26,7 +26,7 @@ TEST_P(RnnProperty, FusedAgreesWithStandardAcrossChunksAndBlocks) {
       SCOPED_TRACE(testing::PrintToString(shape));
       Problem problem = Problem::draw(random, shape[0], shape[1], shape[2], shape[3]);
       problem.training = trial > 0;
-      expect_results(solve<float>(problem, Backend::fused, context()), solve<double>(problem, Backend::standard), 2e-5);
+      expect_results(solve<float>(problem, Backend::fused, context()), solve_plainly(problem), 2e-5);
     }
   }
 }
@@ -50,15 +50,6 @@ TEST_P(RnnProperty, BitsAreTheSameOnAnyNumberOfThreads) {
   }
 }
 
-/// The loss whose gradients with respect to y, h and c are the problem's d_y, d_h and d_c.
-double linear_loss(const Problem& problem) {
-  double loss = 0;
-  for (const auto& [name, value] : solve<double>(problem, Backend::standard)) {
-    if (problem.tensors.contains("d_" + name)) loss += value.cwiseProduct(problem.tensors.at("d_" + name)).sum();
-  }
-  return loss;
-}
-
 TEST(RnnGradients, StandardAgreesWithCentralDifferences) {
   Random random(4);
   const auto activations = {Activation::tanh, Activation::sigmoid, Activation::relu, Activation::hard_sigmoid,
@@ -72,18 +63,8 @@ TEST(RnnGradients, StandardAgreesWithCentralDifferences) {
       // Without a bias, a dropped input puts relu right on its kink.
       problem.tensors["bias"] = random.matrix<double>(1, problem.gates() * problem.units);
     }
-    const Tensors gradients = solve<double>(problem, Backend::standard);
-    for (const auto& [name, value] : problem.tensors) {
-      if (name.starts_with("d_")) continue;
-      constexpr double delta = 1e-6;
-      const Matrix<double> direction = random.matrix<double>(value.rows(), value.cols());
-      Problem above = problem, below = problem;
-      above.tensors[name] += delta * direction;
-      below.tensors[name] -= delta * direction;
-      const double expected = (linear_loss(above) - linear_loss(below)) / (2 * delta);
-      EXPECT_NEAR(gradients.at("d_" + name).cwiseProduct(direction).sum(), expected, 1e-7 * (1 + std::abs(expected)))
-          << name << " in trial " << trial;
-    }
+    SCOPED_TRACE(trial);
+    expect_central_differences(problem, random);
   }
 }
 

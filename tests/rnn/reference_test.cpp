@@ -25,9 +25,10 @@ TEST_P(RnnReference, SkippingGivesTheResultsOfKeras) {
   });
 }
 
-TEST(RnnStandardReference, FloatGivesTheResultsOfKeras) { expect_keras_results_from<float>(Backend::standard, {}); }
-
-TEST(RnnStandardReference, DoubleGivesTheResultsOfKeras) { expect_keras_results_from<double>(Backend::automatic, {}); }
+TEST_P(RnnReference, ProgramsGiveTheResultsOfKeras) {
+  expect_keras_results_from<float>(Backend::standard, context());
+  expect_keras_results_from<double>(Backend::automatic, context());
+}
 
 }  // namespace
 }  // namespace trainkern::test

@@ -1,6 +1,7 @@
-// The products that pass over dropped terms, against the standard backend, which multiplies them all.
+// The products that skip dropped terms, against the plain twin.
 
 #include "rnn/forced.hpp"
+#include "rnn/plain_cell.hpp"
 #include "support/allocations.hpp"
 
 namespace trainkern::test {
@@ -12,23 +13,23 @@ Problem draw_masked(Random& random, const Shape& shape) {
 
 ISA_SUITE(RnnSkipping);
 
-TEST_P(RnnSkipping, AgreesWithStandard) {
+TEST_P(RnnSkipping, AgreesWithThePlainTwin) {
   Random random(1);
   for (int trial = 0; trial < 150; ++trial) {
     SCOPED_TRACE(trial);
     const Problem problem = draw_masked(
         random, {random.between(0, 15), random.between(1, 7), random.between(1, 70), random.between(1, 70)});
-    expect_results(solve_skipping(problem, context()), solve<double>(problem, Backend::standard), 2e-5);
+    expect_results(solve_skipping(problem, context()), solve_plainly(problem), 2e-5);
   }
 }
 
-TEST_P(RnnSkipping, AgreesWithStandardAcrossRunsAndBlocks) {
+TEST_P(RnnSkipping, AgreesWithThePlainTwinAcrossRunsAndBlocks) {
   Random random(2);
   for (const Shape& shape : {Shape{800, 2, 5, 3}, Shape{3, 150, 6, 5}, Shape{7, 2, 1301, 20}, Shape{2, 2, 9, 410}}) {
     for (int trial = 0; trial < 6; ++trial) {
       SCOPED_TRACE(testing::PrintToString(shape) + std::to_string(trial));
       const Problem problem = draw_masked(random, shape);
-      expect_results(solve_skipping(problem, context()), solve<double>(problem, Backend::standard), 2e-5);
+      expect_results(solve_skipping(problem, context()), solve_plainly(problem), 2e-5);
     }
   }
 }
@@ -63,7 +64,7 @@ Problem problem_that_skips(Index mask_rows) {
 TEST_P(RnnSkipping, CellsDoNotReadTheWeightsOfTermsThatTheySkip) {
   for (const Index mask_rows : {1, 5}) {
     Problem problem = problem_that_skips(mask_rows);
-    const Tensors expected = solve<double>(problem, Backend::standard);
+    const Tensors expected = solve_plainly(problem);
     problem.tensors["kernel"].row(0).setConstant(std::nan(""));
     if (mask_rows == 1) problem.tensors["recurrent_kernel"].row(0).setConstant(std::nan(""));
     expect_results(solve<float>(problem, Backend::fused, context()), expected, 2e-5);
@@ -76,7 +77,7 @@ TEST_P(RnnSkipping, AnInfiniteInputLeavesTheOtherGradientsOfXFinite) {
   while (!problem.input_masks[0].kept(0, kept_input)) ++kept_input;
   problem.tensors["x"](0, kept_input) = std::numeric_limits<double>::infinity();
   EXPECT_TRUE(close_doubles(solve<float>(problem, Backend::fused, context()).at("d_x"),
-                            solve<double>(problem, Backend::standard).at("d_x"), 2e-5));
+                            solve_plainly(problem).at("d_x"), 2e-5));
 }
 
 TEST(RnnSkippingMemory, AWarmStepDoesNotAllocateWhateverItsMasksKeep) {

@@ -53,7 +53,6 @@ TEST(SmallCellCall, AllocatesNothingWithoutAWorkspace) {
 
 TEST(SmallCellCall, TheQuickCheckOfOneStepAgreesWithTheFullOne) {
   Random random(4);
-  const detail::Layout layout{{}, 3, 4};
   std::array<float, 80> memory{};
   const auto somewhere = [&] { return memory.data() + random.between(0, 72); };
   const auto size = [&](Index right) { return random.chance(0.03) ? right + 1 : right; };
@@ -68,14 +67,15 @@ TEST(SmallCellCall, TheQuickCheckOfOneStepAgreesWithTheFullOne) {
     call.c = state();
     call.h0 = random.chance(0.5) ? call.h : state();
     call.c0 = random.chance(0.5) ? call.c : state();
-    const bool has_c = random.chance(0.9);
+    const detail::CellShape shape{
+        .inputs = 3, .units = 4, .outputs = 4, .h_size = 4, .c_size = random.chance(0.9) ? 4 : 0};
     bool is_right = true;
     try {
-      detail::check_forward_shapes({"forward"}, layout, has_c, call);
+      detail::check_forward_shapes({"forward"}, shape, call);
     } catch (const Error&) {
       is_right = false;
     }
-    ASSERT_EQ(detail::is_plain_step(layout, has_c, call), is_right) << trial;
+    ASSERT_EQ(detail::is_plain_step(shape, call), is_right) << trial;
     passed += is_right ? 1 : 0;
   }
   EXPECT_GT(passed, 300);

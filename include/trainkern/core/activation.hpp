@@ -1,8 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "trainkern/core/compiler.hpp"
 
 namespace trainkern {
@@ -11,23 +8,6 @@ namespace trainkern {
 enum class Activation { tanh, sigmoid, relu, hard_sigmoid, linear };
 
 namespace detail {
-
-template <class T>
-TRAINKERN_DETAIL_NOINLINE T activate(Activation activation, T x) {
-  switch (activation) {
-    case Activation::tanh:
-      return std::tanh(x);
-    case Activation::sigmoid:
-      return 1 / (1 + std::exp(-x));
-    case Activation::relu:
-      return std::max(x, T{0});
-    case Activation::hard_sigmoid:
-      return std::clamp(x / 6 + T{0.5}, T{0}, T{1});
-    case Activation::linear:
-      break;
-  }
-  return x;
-}
 
 /// The slope of an activation where its value is y.
 template <class T>

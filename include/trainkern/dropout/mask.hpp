@@ -136,8 +136,9 @@ struct MaskAccess {
   static void clear(DropoutMask& mask, Index rows, Index cols, double rate) { mask.clear(rows, cols, {.rate = rate}); }
 
   /// Draws a mask of another shape in the same memory.
-  static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options) {
-    mask.draw(check, rows, cols, options, {});
+  static void draw(DropoutMask& mask, const Check& check, Index rows, Index cols, const Dropout& options,
+                   const Context& context = {}) {
+    mask.draw(check, rows, cols, options, context);
   }
 };
 

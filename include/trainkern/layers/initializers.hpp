@@ -65,6 +65,26 @@ TRAINKERN_DETAIL_COLD void orthonormalize(MatrixView<T> rows, Buffer<T>& scratch
   orthonormalize(bottom, scratch, packed);
 }
 
+template <class T>
+void fill_orthogonal(MatrixView<T> value, RandomKey key) {
+  using C = Compute<T>;
+  const Index rows = value.rows(), cols = value.cols();
+  if (rows == 0 || cols == 0) return;
+
+  Buffer<C> memory(rows * cols), scratch, packed;
+  const MatrixView<C> wide(memory.data(), std::min(rows, cols), std::max(rows, cols));
+  fill_random(wide, key, [](auto words) {  // Box-Muller
+    return std::sqrt(-2 * std::log(1 - unit_interval(words[0]))) *
+           std::cos(2 * std::numbers::pi * unit_interval(words[1]));
+  });
+  // The second pass removes what cancellation left in the first.
+  for (int pass = 0; pass < 2; ++pass) orthonormalize(wide, scratch, packed);
+
+  for (Index r = 0; r < rows; ++r) {
+    for (Index c = 0; c < cols; ++c) value(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
+  }
+}
+
 inline void check_key(std::string_view function, RandomKey key) {
   if (key == RandomKey{}) fail(function, "a key is needed: take one from SeedGenerator::next()");
 }
@@ -84,24 +104,9 @@ void glorot_uniform(Parameter<T>& parameter, RandomKey key) {
 /// Draws a parameter with orthonormal rows, or columns if it has fewer of those. Throws Error if key is none.
 template <class T>
 void orthogonal(Parameter<T>& parameter, RandomKey key) {
-  using C = Compute<T>;
   detail::check_key("orthogonal", key);
-  const Index rows = parameter.value().rows(), cols = parameter.value().cols();
-  if (rows == 0 || cols == 0) return;
-
-  detail::Buffer<C> memory(rows * cols), scratch, packed;
-  const MatrixView<C> wide(memory.data(), std::min(rows, cols), std::max(rows, cols));
-  detail::fill_random(wide, key, [](auto words) {  // Box-Muller
-    return std::sqrt(-2 * std::log(1 - detail::unit_interval(words[0]))) *
-           std::cos(2 * std::numbers::pi * detail::unit_interval(words[1]));
-  });
-  // The second pass removes what cancellation left in the first.
-  for (int pass = 0; pass < 2; ++pass) detail::orthonormalize(wide, scratch, packed);
-
-  const auto value = parameter.edit();
-  for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < cols; ++c) value(r, c) = static_cast<T>(rows <= cols ? wide(r, c) : wide(c, r));
-  }
+  const auto edit = parameter.edit();
+  detail::fill_orthogonal(edit.view(), key);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void glorot_uniform(Parameter<float>&, RandomKey));

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <span>
+#include <string_view>
 #include <type_traits>
 
 #include "trainkern/core/activation.hpp"
@@ -14,16 +15,21 @@ namespace trainkern {
 /// What a padded step puts out: zeros, or the last valid output since the call's start or the last reset.
 enum class PaddedOutput { zero, repeat };
 
-/// `fused` is the tuned backend, for float or bfloat16 with tanh and sigmoid; `standard` is plain and takes anything.
+/// How a cell's equations run. Both have the same products, threads and time loops.
+///
+/// `fused` is code written by hand, for an LSTM or a GRU in float or bfloat16, with tanh and sigmoid and no zoneout.
+/// `standard` runs the program that is traced from the equations, and takes anything.
 enum class Backend { automatic, fused, standard };
 
-/// The options of an LstmCell or a GruCell.
+/// The options of a cell.
 struct RnnOptions {
   Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
   bool reset_after = true;  ///< GRU: whether the reset gate acts after the recurrent product or before it.
   bool reverse = false;     ///< Runs from the last step to the first. Outputs stay aligned with inputs.
   PaddedOutput padded_output = PaddedOutput::zero;
   Backend backend = Backend::automatic;
+  /// The chance that an element of h, and of c, keeps its value in a training step. Evaluation takes the mean.
+  double zoneout = 0, zoneout_c = 0;
 };
 
 /// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r, h.
@@ -40,21 +46,33 @@ struct RnnWeights {
   }
 };
 
-/// The arguments of a forward pass. All but x may be absent. States are batch x units; c and c0 are the LSTM's.
+/// A weight of a RecurrentCell, or its gradient, under the name that the equations give it. A vector is one row.
+template <class T>
+struct NamedWeight {
+  std::string_view name;     ///< As in CellWeight.
+  MatrixView<T> value = {};  ///< Absent for a bias that is left out.
+};
+
+/// The arguments of a forward pass. All but x may be absent.
+///
+/// h is batch x state_size(), and c is batch x c_size(). For an LSTM, those and outputs() are the units.
 ///
 /// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
 template <class T>
 struct RnnForward {
   Field<SequenceView<const T>> x = {};                   ///< steps x batch x inputs
-  Field<SequenceView<T>> y = {};                         ///< steps x batch x units, written
+  Field<SequenceView<T>> y = {};                         ///< steps x batch x outputs, written
   Field<MatrixView<const Compute<T>>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
   Field<MatrixView<Compute<T>>> h = {}, c = {};          ///< The final state, written.
   Field<VectorView<const int>> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
   Field<SequenceView<const bool>> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
   Field<SequenceView<const bool>> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
-  /// None, one for all gates, or one for each: batch x inputs, and batch x units. A mask of one row serves all samples.
+  /// None, one for all, or one for each gate or each call of dropout in the equations. A mask has a row for each
+  /// sample, or one that serves all.
   std::span<const DropoutMask> input_masks = {}, recurrent_masks = {};
-  bool training = true;  ///< False: masks are ignored, and nothing is kept for backward.
+  bool training = true;            ///< False: masks are ignored, and nothing is kept for backward.
+  Field<MatrixView<T>> last = {};  ///< batch x outputs, written: the output of each sample's last valid step.
+  RandomKey zoneout_key = {};      ///< A new one for each training call of a cell with zoneout.
 };
 
 /// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
@@ -67,6 +85,8 @@ struct RnnBackward {
   Field<MatrixView<const Compute<T>>> d_h = {}, d_c = {};
   Field<MatrixView<Compute<T>>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
   RnnWeights<Compute<T>> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
+  std::span<const NamedWeight<Compute<T>>> d_named_weights = {};  ///< In place of d_weights, for any other names.
+  Field<MatrixView<const T>> d_last = {};
 };
 
 }  // namespace trainkern

@@ -1,53 +1,80 @@
 #pragma once
 
+#include <initializer_list>
 #include <memory>
-#include <string_view>
+#include <optional>
+#include <span>
 #include <type_traits>
 #include <utility>
 
 #include "trainkern/rnn/checks.hpp"
-#include "trainkern/rnn/cpu/fused/backward.hpp"
-#include "trainkern/rnn/cpu/fused/formats.hpp"
-#include "trainkern/rnn/cpu/fused/forward.hpp"
-#include "trainkern/rnn/cpu/fused/small.hpp"
-#include "trainkern/rnn/cpu/standard.hpp"
+#include "trainkern/rnn/cpu/backward.hpp"
+#include "trainkern/rnn/cpu/forward.hpp"
+#include "trainkern/rnn/cpu/packed_weights.hpp"
+#include "trainkern/rnn/program/trace.hpp"
 
 namespace trainkern {
 
-/// A recurrent cell over a step or a sequence, in float, double or Eigen::bfloat16: an LstmCell or a GruCell.
+/// A recurrent cell from its equations, over weights that you own, in float, double or Eigen::bfloat16.
 ///
-/// A const cell may be used by many threads at once.
-template <class T, class Equations>
-class RnnCell {
+/// It runs a step or a sequence. A const cell may be used by many threads at once. See docs/own_cells.md.
+template <class T>
+class RecurrentCell {
   static_assert(detail::FullPrecision<T> || std::is_same_v<T, Eigen::bfloat16>,
                 "recurrent cells take float or double, or Eigen::bfloat16");
-  static constexpr bool can_fuse = std::is_same_v<Compute<T>, float>;
+  using C = Compute<T>;
 
  public:
   using Scalar = T;
-  static constexpr int gates = Equations::gates;
-  static constexpr bool has_c = Equations::has_c;
+  /// Whether a cell of this type can have a c. c_size() tells whether this one does.
+  static constexpr bool has_c = true;
 
-  /// Throws Error if a size is below 1, or if the options ask for the fused backend where it does not apply.
-  RnnCell(Index inputs, Index units, const RnnOptions& options = {});
+  /// Traces the definition. Throws Error on a size below 1, a mistake in the definition, or an option that the
+  /// definition does not ask for.
+  RecurrentCell(const CellDefinition& definition, Index inputs, Index units, const RnnOptions& options = {});
 
-  [[nodiscard]] Index inputs() const { return layout_.inputs; }
-  [[nodiscard]] Index units() const { return layout_.units; }
-  [[nodiscard]] const RnnOptions& options() const { return layout_.options; }
+  [[nodiscard]] Index inputs() const { return shape().inputs; }
+  [[nodiscard]] Index units() const { return shape().units; }
+  /// The widths of y, of h, and of c, which holds all other states side by side.
+  /// @{
+  [[nodiscard]] Index outputs() const { return shape().outputs; }
+  [[nodiscard]] Index state_size() const { return shape().h_size; }
+  [[nodiscard]] Index c_size() const { return shape().c_size; }
+  /// @}
+  [[nodiscard]] const RnnOptions& options() const { return recipe_.options; }
 
   /// The one that runs: fused or standard.
-  [[nodiscard]] Backend backend() const { return fused_ ? Backend::fused : Backend::standard; }
+  [[nodiscard]] Backend backend() const { return recipe_.wiring ? Backend::fused : Backend::standard; }
 
-  /// Takes a copy of the weights, packed for the context's instruction set. Call it again after they change.
+  /// What the equations declare: the matrices and then the vectors, each in the order of their names.
+  [[nodiscard]] std::span<const CellWeight> weights() const { return shape().weights; }
+
+  /// The width of each mask, in the order in which the equations call dropout, and recurrent_dropout.
+  /// @{
+  [[nodiscard]] std::span<const Index> input_mask_widths() const { return shape().input_masks; }
+  [[nodiscard]] std::span<const Index> recurrent_mask_widths() const { return shape().recurrent_masks; }
+  /// @}
+
+  /// Takes a copy of the weights, packed for the context. Call it again after they change. Biases may be left out.
   ///
-  /// Throws Error on a missing kernel, a wrong shape, or a recurrent_bias that this cell does not have.
-  void set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context = {});
+  /// Throws Error on a weight that is missing, unknown, given twice or of the wrong shape.
+  /// @{
+  void set_weights(std::span<const NamedWeight<const C>> weights, const Context& context = {}) {
+    set_listed_weights({shape(), weights}, context);
+  }
+  void set_weights(std::span<const NamedWeight<C>> weights, const Context& context = {}) {
+    set_listed_weights({shape(), weights}, context);
+  }
+  void set_weights(std::initializer_list<NamedWeight<const C>> weights, const Context& context = {}) {
+    set_weights(std::span(weights.begin(), weights.size()), context);
+  }
+  /// @}
 
   /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused afterwards.
   ///
   /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
-  /// were never set, or if they were packed for another instruction set than the context's.
+  /// were never set, or if they were packed for another instruction set or precision than the context's.
   void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {
     check_forward(arguments, arguments.training, context);
     run_forward(arguments, tape, context);
@@ -69,14 +96,23 @@ class RnnCell {
   }
 
  private:
+  template <class, class>
+  friend class RnnCell;
   template <class>
   friend class RecurrentLayer;
 
-  static std::string_view obstacle_to_fusing(const RnnOptions& options);
+  static constexpr const char* layer_name = "Recurrent";
+
+  explicit RecurrentCell(const detail::CellRecipe<T>& recipe);
+  static detail::CellRecipe<T> recipe_of(const CellDefinition& definition, Index inputs, Index units,
+                                         const RnnOptions& options);
+
+  [[nodiscard]] const detail::CellShape& shape() const { return recipe_.graph->shape; }
   [[nodiscard]] bool takes_small_loop(const RnnForward<T>& arguments) const;
+  void set_listed_weights(const detail::WeightList<const C>& weights, const Context& context);
 
   void check_ready(const detail::Check& check, const Context& context) const;
-  void check_forward(const RnnForward<T>& arguments, bool with_masks, const Context& context) const;
+  void check_forward(const RnnForward<T>& arguments, bool training, const Context& context) const;
   void check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape, const Context& context) const;
 
   /// These check and allocate, and change nothing that shows. After them the same call's run cannot fail.
@@ -87,155 +123,153 @@ class RnnCell {
   void run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
   void run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
   void evaluate(const RnnForward<T>& arguments, detail::TapeScratch* scratch, const Context& context) const;
-  void run_backend(const RnnForward<T>& arguments, detail::Recording<Compute<T>>* recording,
-                   detail::TapeScratch& scratch, const Context& context) const;
+
+  detail::CellForward<T> forward_pass(const RnnForward<T>& arguments, detail::Recording<C>* recording,
+                                      const Context& context) const;
+  detail::CellBackward<T> backward_pass(const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                        const Context& context) const;
 
   detail::OwnSnapshot snapshot_;  // without a token until weights are set; first, since it may refuse a copy
-  detail::Layout layout_;
-  bool fused_ = false;
-  detail::FusedCell<float> packed_;
-  detail::StandardBackend<Compute<T>, Equations> standard_;
-  detail::BiasesSet biases_;
-  Isa isa_ = Isa::portable;
+  detail::CellRecipe<T> recipe_;
+  detail::PackedWeights<T> weights_;
+  detail::WeightsSet set_;
 };
 
-template <class T, class Equations>
-TRAINKERN_DETAIL_NOINLINE RnnCell<T, Equations>::RnnCell(Index inputs, Index units, const RnnOptions& options)
-    : layout_(
-          detail::checked_layout(detail::Check{Equations::name}, Equations::wiring(options), inputs, units, options)) {
-  const detail::Check check{Equations::name};
-  const std::string_view obstacle = obstacle_to_fusing(options);
-  check.that(options.backend != Backend::fused || obstacle.empty(), "backend is fused, but that ", obstacle);
-  fused_ = options.backend != Backend::standard && obstacle.empty();
+template <class T>
+TRAINKERN_DETAIL_NOINLINE RecurrentCell<T>::RecurrentCell(const CellDefinition& definition, Index inputs, Index units,
+                                                          const RnnOptions& options)
+    : RecurrentCell(recipe_of(definition, inputs, units, options)) {}
+
+template <class T>
+TRAINKERN_DETAIL_NOINLINE RecurrentCell<T>::RecurrentCell(const detail::CellRecipe<T>& recipe) : recipe_(recipe) {}
+
+template <class T>
+detail::CellRecipe<T> RecurrentCell<T>::recipe_of(const CellDefinition& definition, Index inputs, Index units,
+                                                  const RnnOptions& options) {
+  using namespace detail;
+  const Check check{"RecurrentCell"};
+  check.that(options.backend != Backend::fused, "backend is fused, but that is for LstmCell and GruCell alone");
+  CellRecipe<T> recipe("RecurrentCell", definition, inputs, units, options);
+  const auto check_asked = [&](std::string_view option, bool is_default, bool is_asked_for) {
+    check.that(is_default || is_asked_for, option,
+               " is set, but this cell's equations never call CellBuilder::", option);
+  };
+  const RnnOptions defaults;
+  check_asked("activation", options.activation == defaults.activation, recipe.graph->uses_activation);
+  check_asked("recurrent_activation", options.recurrent_activation == defaults.recurrent_activation,
+              recipe.graph->uses_recurrent_activation);
+  check_asked("reset_after", options.reset_after == defaults.reset_after, recipe.graph->uses_reset_after);
+  recipe.equations = program_kernels<C, Repertoire::whole>();
+  return recipe;
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::set_weights(const RnnWeights<const Compute<T>>& weights, const Context& context) {
+template <class T>
+void RecurrentCell<T>::set_listed_weights(const detail::WeightList<const C>& weights, const Context& context) {
   using namespace detail;
-  const Check check{Equations::name, "set_weights"};
+  const Check check{recipe_.name, "set_weights"};
   check_context(check.function, context);
-  check_weights(check, layout_, weights);
+  check_weights(check, shape(), weights);
   std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
-  if constexpr (can_fuse) {
-    // A small cell's time goes to its equations, and its two loops must give the same bits.
-    const OperandFormat format =
-        is_small(layout_) ? operand_format<float>(context.isa) : operand_format<T>(context.isa);
-    if (fused_) packed_.template set_weights<Equations>(layout_, weights, format, context);
-  }
-  if (!fused_) standard_.set_weights(layout_, weights);
-  biases_ = BiasesSet{.bias = weights.bias.given(), .recurrent_bias = weights.recurrent_bias.given()};
-  isa_ = context.isa;
+  if (!snapshot_.token) set_ = WeightsSet(shape());
+  // Only a packing for another context needs other memory, and the old one must outlast a failure to get it.
+  if (!snapshot_.token || !weights_.suit(context)) weights_ = PackedWeights<T>(recipe_, context);
+  weights_.pack(weights, context);
+  set_.assign(weights);
   snapshot_.token = std::move(token);
   ++snapshot_.version;
 }
 
-template <class T, class Equations>
-std::string_view RnnCell<T, Equations>::obstacle_to_fusing(const RnnOptions& options) {
-  if (!can_fuse) return "takes float only, and this cell is double";
-  if (options.activation != Activation::tanh) return "needs tanh as activation";
-  if (options.recurrent_activation != Activation::sigmoid) return "needs sigmoid as recurrent_activation";
-  return {};
+template <class T>
+bool RecurrentCell<T>::takes_small_loop(const RnnForward<T>& arguments) const {
+  return detail::suits_small_loop(weights_.for_small_loop(), arguments.x.steps(), arguments.x.batch());
 }
 
-template <class T, class Equations>
-bool RnnCell<T, Equations>::takes_small_loop(const RnnForward<T>& arguments) const {
-  return fused_ && detail::suits_small_loop(packed_, arguments.x.steps(), arguments.x.batch());
-}
-
-template <class T, class Equations>
-void RnnCell<T, Equations>::check_ready(const detail::Check& check, const Context& context) const {
-  if (context.isa == isa_ && snapshot_.is_current()) return;
+template <class T>
+void RecurrentCell<T>::check_ready(const detail::Check& check, const Context& context) const {
+  if (weights_.suit(context) && snapshot_.is_current()) return;
   detail::check_context(check.function, context);
   snapshot_.check_current(check);
-  detail::fail(check.function, "the context's isa is ", detail::name_of(context.isa),
-               ", but the weights were packed for ", detail::name_of(isa_));
+  weights_.refuse(check, context);
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::check_forward(const RnnForward<T>& arguments, bool with_masks,
-                                          const Context& context) const {
-  const detail::Check check{Equations::name, "forward"};
+template <class T>
+void RecurrentCell<T>::check_forward(const RnnForward<T>& arguments, bool training, const Context& context) const {
+  const detail::Check check{recipe_.name, "forward"};
   check_ready(check, context);
-  detail::check_forward(check, layout_, has_c, arguments);
-  if (with_masks) detail::check_masks(check, layout_, arguments);
+  detail::check_forward(check, shape(), arguments);
+  if (!training) return;
+  detail::check_masks(check, shape(), arguments);
+  check.that(shape().zoneout_masks.empty() || arguments.zoneout_key != RandomKey{},
+             "training with zoneout needs a zoneout_key: take one from SeedGenerator::next()");
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape,
-                                           const Context& context) const {
-  const detail::Check check{Equations::name, "backward"};
+template <class T>
+void RecurrentCell<T>::check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape,
+                                      const Context& context) const {
+  const detail::Check check{recipe_.name, "backward"};
   check_ready(check, context);
   snapshot_.check_tape(check, tape.recording_.weights);
-  detail::check_weight_gradients(check, layout_, biases_, arguments.d_weights);
-  detail::check_backward(check, layout_, has_c, tape.recording_, arguments);
+  detail::check_weight_gradients(check, shape(), set_, arguments);
+  detail::check_backward(check, shape(), tape.recording_, arguments);
 }
 
-/// In evaluation the arguments have no masks.
-template <class T, class Equations>
-void RnnCell<T, Equations>::prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape,
-                                            const Context& context) const {
+template <class T>
+TRAINKERN_DETAIL_NOINLINE detail::CellForward<T> RecurrentCell<T>::forward_pass(const RnnForward<T>& arguments,
+                                                                                detail::Recording<C>* recording,
+                                                                                const Context& context) const {
+  detail::CallMasks masks;
+  if (recording != nullptr)
+    masks = detail::CallMasks{.input = arguments.input_masks, .recurrent = arguments.recurrent_masks};
+  return {weights_.packed_for(masks), arguments, masks, recording, context};
+}
+
+template <class T>
+detail::CellBackward<T> RecurrentCell<T>::backward_pass(const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                                        const Context& context) const {
+  return {weights_.packed_for(tape.recording_.masks()), arguments, tape.recording_, context};
+}
+
+template <class T>
+void RecurrentCell<T>::prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
   check_forward(arguments, arguments.training, context);
   if (!arguments.training && takes_small_loop(arguments)) return;
-  detail::Recording<Compute<T>>* const recording = arguments.training ? &tape.recording_ : nullptr;
   const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  if constexpr (can_fuse) {
-    if (fused_) detail::FusedForward<T>(packed_, arguments, recording, context).prepare(loan.workspace());
-  }
-  if (!fused_) standard_.prepare(arguments, recording, loan.workspace());
+  forward_pass(arguments, arguments.training ? &tape.recording_ : nullptr, context).prepare(loan.workspace());
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
-                                             const Context& context) const {
+template <class T>
+void RecurrentCell<T>::prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
+                                        const Context& context) const {
   check_backward(arguments, tape, context);
   const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  if constexpr (can_fuse) {
-    if (fused_) detail::FusedBackward<T>(packed_, arguments, tape.recording_, context).prepare(loan.workspace());
-  }
-  if (!fused_) standard_.allocate(loan.workspace());
+  backward_pass(arguments, tape, context).prepare(loan.workspace());
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape,
-                                        const Context& context) const {
+template <class T>
+void RecurrentCell<T>::run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
   if (!arguments.training) return evaluate(arguments, &tape.scratch_, context);
-  run_backend(arguments, &tape.recording_, tape.scratch_, context);
+  const detail::TapeScratch::Loan loan(tape.scratch_, context);
+  forward_pass(arguments, &tape.recording_, context).run(loan.workspace());
   tape.recording_.weights = snapshot_;
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
-                                         const Context& context) const {
+template <class T>
+void RecurrentCell<T>::run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
   const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  if constexpr (can_fuse) {
-    if (fused_) detail::FusedBackward<T>(packed_, arguments, tape.recording_, context).run(loan.workspace());
-  }
-  if (!fused_) standard_.backward(arguments, tape.recording_, loan.workspace());
+  backward_pass(arguments, tape, context).run(loan.workspace());
   tape.clear();
 }
 
 /// `scratch` is null without a tape.
-template <class T, class Equations>
-void RnnCell<T, Equations>::evaluate(const RnnForward<T>& arguments, detail::TapeScratch* scratch,
-                                     const Context& context) const {
-  if constexpr (can_fuse) {
-    if (takes_small_loop(arguments)) return detail::evaluate_small<Equations>(packed_, arguments, context);
-  }
-  RnnForward<T> unmasked = arguments;
-  unmasked.input_masks = {};
-  unmasked.recurrent_masks = {};
+template <class T>
+void RecurrentCell<T>::evaluate(const RnnForward<T>& arguments, detail::TapeScratch* scratch,
+                                const Context& context) const {
+  if (takes_small_loop(arguments)) return recipe_.evaluate_small(weights_.for_small_loop(), arguments, context);
   detail::TapeScratch own;
-  run_backend(unmasked, nullptr, scratch != nullptr ? *scratch : own, context);
+  const detail::TapeScratch::Loan loan(scratch != nullptr ? *scratch : own, context);
+  forward_pass(arguments, nullptr, context).run(loan.workspace());
 }
 
-template <class T, class Equations>
-void RnnCell<T, Equations>::run_backend(const RnnForward<T>& arguments, detail::Recording<Compute<T>>* recording,
-                                        detail::TapeScratch& scratch, const Context& context) const {
-  const detail::TapeScratch::Loan loan(scratch, context);
-  if constexpr (can_fuse) {
-    if (fused_) detail::FusedForward<T>(packed_, arguments, recording, context).run(loan.workspace());
-  }
-  if (!fused_) standard_.forward(arguments, recording, loan.workspace());
-}
+TRAINKERN_DETAIL_PRECOMPILED(class RecurrentCell<float>);
 
 }  // namespace trainkern

@@ -3,54 +3,68 @@
 // What the cells check before they write.
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/rnn/tape.hpp"
+#include "trainkern/rnn/weight_list.hpp"
 
 namespace trainkern::detail {
 
-inline Layout checked_layout(const Check& check, const Wiring& wiring, Index inputs, Index units,
-                             const RnnOptions& options) {
-  check.that(inputs >= 1, "inputs is ", inputs, ", but must be at least 1");
-  check.that(units >= 1, "units is ", units, ", but must be at least 1");
-  const Index largest_block = checked_product(check.function, std::max(inputs, units), units);
-  checked_product(check.function, largest_block, max_gates * cache_line);
-  Layout layout{wiring};
-  layout.inputs = inputs;
-  layout.units = units;
-  layout.block = units;
-  layout.options = options;
-  return layout;
-}
-
 /// The arguments are an RnnForward of the host or of the device.
 template <class Arguments>
-void check_masks(const Check& check, const Layout& layout, const Arguments& a) {
+void check_masks(const Check& check, const CellShape& shape, const Arguments& a) {
   const Index batch = a.x.batch();
-  const auto check_set = [&](std::string_view name, auto masks, Index cols) {
-    check.that(masks.size() <= 1 || std::ssize(masks) == layout.gate_count, name, " has ", masks.size(),
-               " masks, but must have none, 1 or one for each of the ", layout.gate_count, " gates");
-    for (const auto& mask : masks) {
-      const bool fits = (mask.rows() == batch || mask.rows() == 1) && mask.cols() == cols;
-      check.that(fits, name, " has a mask of ", mask.rows(), " x ", mask.cols(), ", but each must be ", batch, " x ",
-                 cols, ", or have one row for the whole batch");
+  const auto check_set = [&](std::string_view name, auto masks, std::span<const Index> widths) {
+    check.that(masks.empty() || !widths.empty(), name, " is given, but the cell's equations have no such dropout");
+    check.that(masks.size() <= 1 || masks.size() == widths.size(), name, " has ", masks.size(),
+               " masks, but must have none, 1 or one for each of the ", widths.size(), " that the cell applies");
+    for (std::size_t i = 0; i < widths.size() && !masks.empty(); ++i) {
+      const auto& mask = *mask_of(masks, static_cast<int>(i));
+      const bool fits = (mask.rows() == batch || mask.rows() == 1) && mask.cols() == widths[i];
+      check.that(fits, name, " has a mask of ", mask.rows(), " x ", mask.cols(), ", but it must be ", batch, " x ",
+                 widths[i], ", or have one row for the whole batch");
     }
   };
-  check_set("input_masks", a.input_masks, layout.inputs);
-  check_set("recurrent_masks", a.recurrent_masks, layout.units);
+  check_set("input_masks", a.input_masks, shape.input_masks);
+  check_set("recurrent_masks", a.recurrent_masks, shape.recurrent_masks);
+}
+
+/// `prefix` comes before its name in a message.
+template <class T>
+void check_shape_of(const Check& check, std::string_view prefix, const CellWeight& weight, const MatrixView<T>& view) {
+  if (!view.given() || (view.rows() == weight.rows && view.cols() == weight.cols)) return;
+  if (weight.is_vector && view.rows() == 1)
+    fail(check.function, prefix, weight.name, " has ", view.cols(), " elements, but must have ", weight.cols);
+  fail(check.function, prefix, weight.name, " is ", view.rows(), " x ", view.cols(), ", but must be ", weight.rows,
+       " x ", weight.cols);
 }
 
 template <class T>
-void check_weights(const Check& check, const Layout& layout, const RnnWeights<const T>& weights) {
-  const Index width = layout.gate_count * layout.units;
-  check.required("kernel", weights.kernel, layout.inputs, width);
-  check.required("recurrent_kernel", weights.recurrent_kernel, layout.units, width);
-  check.shape("bias", weights.bias, width);
-  check.that(layout.has_recurrent_bias || !weights.recurrent_bias.given(),
-             "recurrent_bias is given, but only a GRU with reset_after has one");
-  check.shape("recurrent_bias", weights.recurrent_bias, width);
+void check_names(const Check& check, std::string_view prefix, const CellShape& shape, const WeightList<T>& list) {
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    const NamedWeight<T> weight = list.listed(i);
+    if (weight.value.given() && shape.weight(weight.name) == nullptr) {
+      fail(check.function, prefix, weight.name, " is given, but the cell has no such weight",
+           weight.name == "recurrent_bias" ? ": among LSTMs and GRUs, only a GRU with reset_after has one" : "");
+    }
+    for (std::size_t k = 0; k < i; ++k)
+      check.that(list.listed(k).name != weight.name, prefix, weight.name, " is given twice");
+  }
+}
+
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void check_weights(const Check& check, const CellShape& shape,
+                                             const WeightList<const T>& weights) {
+  check_names(check, "", shape, weights);
+  for (const CellWeight& weight : shape.weights) {
+    const MatrixView<const T> view = weights.find(weight.name);
+    if (!weight.is_bias) check.given(weight.name, view);
+    check_shape_of(check, "", weight, view);
+  }
 }
 
 TRAINKERN_DETAIL_INLINE bool meet(Range p, Range q) { return p.begin < q.end && q.begin < p.end; }
@@ -58,17 +72,17 @@ TRAINKERN_DETAIL_INLINE bool meet(Range p, Range q) { return p.begin < q.end && 
 /// Whether a call is one step of one sample, without padding or resets, that the checks below would pass. For a small
 /// cell the full checks take longer than the step.
 template <class T>
-bool is_plain_step(const Layout& layout, bool has_c, const RnnForward<T>& a) {
+bool is_plain_step(const CellShape& shape, const RnnForward<T>& a) {
   const auto is_one_row = [](const auto& sequence, Index size) {
     return sequence.steps() == 1 && sequence.batch() == 1 && sequence.features() == size;
   };
-  const auto fits = [&](const auto& state) {
-    return !state.given() || (state.rows() == 1 && state.cols() == layout.units);
+  const auto fits = [&](const auto& state, Index size) {
+    return !state.given() || (state.rows() == 1 && state.cols() == size && size > 0);
   };
-  if (!is_one_row(a.x, layout.inputs) || (a.y.given() && !is_one_row(a.y, layout.units))) return false;
-  if (!fits(a.h0) || !fits(a.c0) || !fits(a.h) || !fits(a.c)) return false;
-  if (a.lengths.given() || a.valid.given() || a.reset.given() || (!has_c && (a.c0.given() || a.c.given())))
+  if (!is_one_row(a.x, shape.inputs) || (a.y.given() && !is_one_row(a.y, shape.outputs))) return false;
+  if (!fits(a.h0, shape.h_size) || !fits(a.c0, shape.c_size) || !fits(a.h, shape.h_size) || !fits(a.c, shape.c_size))
     return false;
+  if (a.lengths.given() || a.valid.given() || a.reset.given() || a.last.given()) return false;
 
   const auto bytes = [](const auto* data, Index count) {
     const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
@@ -84,26 +98,29 @@ bool is_plain_step(const Layout& layout, bool has_c, const RnnForward<T>& a) {
 
 /// It reads no element.
 template <class T>
-TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const Layout& layout, bool has_c,
+TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const CellShape& shape,
                                                     const RnnForward<T>& a) {
   const Index steps = a.x.steps(), batch = a.x.batch();
   check.given("x", a.x);
-  check.that(a.x.features() == layout.inputs, "x has ", a.x.features(), " features, but the cell has ", layout.inputs,
+  check.that(a.x.features() == shape.inputs, "x has ", a.x.features(), " features, but the cell has ", shape.inputs,
              " inputs");
-  check.shape("y", a.y, steps, batch, layout.units);
-  check.that(has_c || !(a.c0.given() || a.c.given()), "c0 or c is given, but this cell's only state is h");
-  check.shape("h0", a.h0, batch, layout.units);
-  check.shape("c0", a.c0, batch, layout.units);
-  check.shape("h", a.h, batch, layout.units);
-  check.shape("c", a.c, batch, layout.units);
+  check.shape("y", a.y, steps, batch, shape.outputs);
+  check.shape("last", a.last, batch, shape.outputs);
+  check.that(shape.c_size > 0 || !(a.c0.given() || a.c.given()), "c0 or c is given, but this cell's only state is h");
+  check.shape("h0", a.h0, batch, shape.h_size);
+  check.shape("c0", a.c0, batch, shape.c_size);
+  check.shape("h", a.h, batch, shape.h_size);
+  check.shape("c", a.c, batch, shape.c_size);
 
   check.that(!(a.lengths.given() && a.valid.given()), "both lengths and valid are given, but only one may be");
   check.shape("lengths", a.lengths, batch);
   check.shape("valid", a.valid, steps, batch, 1);
   check.shape("reset", a.reset, steps, batch, 1);
-  check.apart(
-      {{"y", a.y}, {.name = "h", .bytes = a.h, .may_be = {"h0"}}, {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
-      {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
+  check.apart({{"y", a.y},
+               {"last", a.last},
+               {.name = "h", .bytes = a.h, .may_be = {"h0"}},
+               {.name = "c", .bytes = a.c, .may_be = {"c0"}}},
+              {{"x", a.x}, {"h0", a.h0}, {"c0", a.c0}, {"lengths", a.lengths}, {"valid", a.valid}, {"reset", a.reset}});
 }
 
 [[noreturn]] inline void refuse_length(const Check& check, Index sample, std::int64_t length, Index steps) {
@@ -112,57 +129,81 @@ TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const La
 
 /// All but the masks.
 template <class T>
-void check_forward(const Check& check, const Layout& layout, bool has_c, const RnnForward<T>& a) {
-  if (is_plain_step(layout, has_c, a)) return;
-  check_forward_shapes(check, layout, has_c, a);
+void check_forward(const Check& check, const CellShape& shape, const RnnForward<T>& a) {
+  if (is_plain_step(shape, a)) return;
+  check_forward_shapes(check, shape, a);
   for (Index i = 0; i < a.lengths.size(); ++i) {
     if (a.lengths[i] < 0 || a.lengths[i] > a.x.steps()) refuse_length(check, i, a.lengths[i], a.x.steps());
   }
 }
 
-/// Which of the optional weights a cell was given.
-struct BiasesSet {
-  bool bias = false, recurrent_bias = false;
+/// Which of a cell's weights it was given.
+class WeightsSet {
+ public:
+  WeightsSet() = default;
+  explicit WeightsSet(const CellShape& shape) : is_set_(std::ssize(shape.weights)) {}
+
+  template <class T>
+  void assign(const WeightList<T>& weights) {
+    for (int i = 0; i < is_set_.size(); ++i) is_set_[i] = weights[i].given();
+  }
+  bool operator[](int weight) const { return is_set_[weight]; }
+
+ private:
+  Buffer<bool> is_set_;
 };
 
-template <class T>
-void check_weight_gradients(const Check& check, const Layout& layout, BiasesSet set, const RnnWeights<T>& d) {
-  if (!d.kernel.given() && !d.recurrent_kernel.given() && !d.bias.given() && !d.recurrent_bias.given()) return;
-  const auto match = [&](std::string_view name, bool given, bool wanted) {
-    check.that(given == wanted, name,
-               given ? " is given, but that weight was not set" : " is absent, but that weight was set",
-               ": d_weights must be wholly absent, or have one gradient for each weight");
-  };
-  match("d_weights.kernel", d.kernel.given(), true);
-  match("d_weights.recurrent_kernel", d.recurrent_kernel.given(), true);
-  match("d_weights.bias", d.bias.given(), set.bias);
-  match("d_weights.recurrent_bias", d.recurrent_bias.given(), set.recurrent_bias);
-  const Index width = layout.gate_count * layout.units;
-  check.shape("d_weights.kernel", d.kernel, layout.inputs, width);
-  check.shape("d_weights.recurrent_kernel", d.recurrent_kernel, layout.units, width);
-  check.shape("d_weights.bias", d.bias, width);
-  check.shape("d_weights.recurrent_bias", d.recurrent_bias, width);
+template <class X, class T = Compute<X>>
+TRAINKERN_DETAIL_NOINLINE void check_weight_gradients(const Check& check, const CellShape& shape, const WeightsSet& set,
+                                                      const RnnBackward<X>& a) {
+  const bool is_named = !a.d_named_weights.empty();
+  const std::string_view prefix = is_named ? "d_named_weights." : "d_weights.";
+  check.that(!is_named || WeightList<T>(shape, a.d_weights).empty(), "both d_weights and d_named_weights are given");
+  const WeightList<T> gradients = gradients_in(shape, a);
+  if (gradients.empty()) return;
+  check_names(check, prefix, shape, gradients);
+
+  for (int i = 0; i < std::ssize(shape.weights); ++i) {
+    const CellWeight& weight = shape.weights[static_cast<std::size_t>(i)];
+    const MatrixView<T> gradient = gradients[i];
+    check.that(gradient.given() == set[i], prefix, weight.name,
+               set[i] ? " is absent, but that weight was set" : " is given, but that weight was not set",
+               ": the gradients must be wholly absent, or have one for each weight");
+    check_shape_of(check, prefix, weight, gradient);
+
+    const Footprint bytes = gradient;
+    const auto check_apart = [&](std::string_view other_prefix, std::string_view other, const Footprint& other_bytes) {
+      check.that(!bytes.overlaps(other_bytes), prefix, weight.name, " overlaps ", other_prefix, other,
+                 ", but must have memory of its own");
+    };
+    for (int k = 0; k < i; ++k) check_apart(prefix, shape.weights[static_cast<std::size_t>(k)].name, gradients[k]);
+    for (const Argument& other : std::initializer_list<Argument>{{"d_y", a.d_y},
+                                                                 {"d_last", a.d_last},
+                                                                 {"d_x", a.d_x},
+                                                                 {"d_h", a.d_h},
+                                                                 {"d_c", a.d_c},
+                                                                 {"d_h0", a.d_h0},
+                                                                 {"d_c0", a.d_c0}})
+      check_apart("", other.name, other.bytes);
+  }
 }
 
 /// Of the tape it takes the sizes.
 template <class T, class Tape>
-void check_backward(const Check& check, const Layout& layout, bool has_c, const Tape& tape, const RnnBackward<T>& a) {
-  check.shape("d_y", a.d_y, tape.steps, tape.batch, layout.units);
-  check.shape("d_x", a.d_x, tape.steps, tape.batch, layout.inputs);
-  check.that(has_c || !(a.d_c0.given() || a.d_c.given()), "d_c0 or d_c is given, but this cell's only state is h");
-  check.shape("d_h", a.d_h, tape.batch, layout.units);
-  check.shape("d_c", a.d_c, tape.batch, layout.units);
-  check.shape("d_h0", a.d_h0, tape.batch, layout.units);
-  check.shape("d_c0", a.d_c0, tape.batch, layout.units);
-  const RnnWeights<Compute<T>>& d = a.d_weights;
+void check_backward(const Check& check, const CellShape& shape, const Tape& tape, const RnnBackward<T>& a) {
+  check.shape("d_y", a.d_y, tape.steps, tape.batch, shape.outputs);
+  check.shape("d_last", a.d_last, tape.batch, shape.outputs);
+  check.shape("d_x", a.d_x, tape.steps, tape.batch, shape.inputs);
+  check.that(shape.c_size > 0 || !(a.d_c0.given() || a.d_c.given()),
+             "d_c0 or d_c is given, but this cell's only state is h");
+  check.shape("d_h", a.d_h, tape.batch, shape.h_size);
+  check.shape("d_c", a.d_c, tape.batch, shape.c_size);
+  check.shape("d_h0", a.d_h0, tape.batch, shape.h_size);
+  check.shape("d_c0", a.d_c0, tape.batch, shape.c_size);
   check.apart({{"d_x", a.d_x},
                {.name = "d_h0", .bytes = a.d_h0, .may_be = {"d_h"}},
-               {.name = "d_c0", .bytes = a.d_c0, .may_be = {"d_c"}},
-               {"d_weights.kernel", d.kernel},
-               {"d_weights.recurrent_kernel", d.recurrent_kernel},
-               {"d_weights.bias", d.bias},
-               {"d_weights.recurrent_bias", d.recurrent_bias}},
-              {{"d_y", a.d_y}, {"d_h", a.d_h}, {"d_c", a.d_c}});
+               {.name = "d_c0", .bytes = a.d_c0, .may_be = {"d_c"}}},
+              {{"d_y", a.d_y}, {"d_last", a.d_last}, {"d_h", a.d_h}, {"d_c", a.d_c}});
 }
 
 }  // namespace trainkern::detail

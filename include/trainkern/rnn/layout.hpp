@@ -1,19 +1,17 @@
 #pragma once
 
-// How a cell is described to the time loops, which know no cell by name.
+// How a hand-fused cell is wired. The GPU and the loop for small cells run this; the CPU's time loops, a Plan of it.
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <span>
 
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/rnn/arguments.hpp"
-#include "trainkern/simd/cache.hpp"
 
 namespace trainkern::detail {
 
-inline constexpr int max_gates = 4, max_stages = 2;
+inline constexpr int max_gates = 4, max_blocks = 6, max_stages = 2;
 
 /// Where a gate's recurrent product reads and writes.
 ///
@@ -72,67 +70,19 @@ void for_each_mask(Gates gates, std::span<const Mask> masks, const Visit& visit)
   for (int g = gates.begin; g < gates.end; g += count) visit(Gates{g, g + count}, mask_of(masks, g));
 }
 
-template <class Visit>
-void for_each_mask_in_reverse(Gates gates, Masks masks, const Visit& visit) {
-  const int count = gates_per_mask(gates, masks);
-  for (int g = gates.end - count; g >= gates.begin; g -= count) visit(Gates{g, g + count}, mask_of(masks, g));
-}
-
 /// A cell's wiring with its sizes and options.
 struct Layout : Wiring {
   Index inputs = 0, units = 0;
-  Index block = 0;  // the size of a block: units, rounded up to whole vectors by the fused backend
   RnnOptions options = {};
 
   /// Where a block starts in a record or a state, and where the input starts in a record.
-  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index offset_of(int block_number) const { return block_number * block; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index offset_of(int block_number) const { return block_number * units; }
   [[nodiscard]] Index input_offset() const { return offset_of(block_count); }
-  template <class T>
-  [[nodiscard]] Index record_size() const {
-    return spread_stride<T>(input_offset() + inputs);
-  }
-  template <class T>
-  [[nodiscard]] Index state_size() const {
-    return spread_stride<T>(2 * block);
-  }
 
   /// The step that is processed n-th.
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index step_at(Index n, Index steps) const {
     return options.reverse ? steps - 1 - n : n;
   }
 };
-
-/// The biases laid out like a record's blocks, with zeros for those that are absent.
-template <class T>
-void combine_biases(const Layout& layout, const RnnWeights<const T>& weights, Buffer<T>& biases) {
-  biases.resize_for_overwrite(layout.input_offset());
-  biases.zero();
-  for (int g = 0; g < layout.gate_count; ++g) {
-    for (Index u = 0; u < layout.units; ++u) {
-      if (weights.bias.given()) biases[layout.offset_of(g) + u] += weights.bias[g * layout.units + u];
-      if (weights.recurrent_bias.given())
-        biases[layout.offset_of(layout.gate(g).target) + u] += weights.recurrent_bias[g * layout.units + u];
-    }
-  }
-}
-
-template <class T>
-void clear_state(const Layout& layout, T* state) {
-  std::fill_n(state, 2 * layout.block, T{0});
-}
-
-/// Fills a sample's state, or its gradient, from two matrices that may be absent.
-template <class T>
-void load_state(const Layout& layout, MatrixView<const T> h, MatrixView<const T> c, Index sample, T* state) {
-  clear_state(layout, state);
-  if (h.given()) std::copy_n(row_data(h, sample), layout.units, state);
-  if (c.given()) std::copy_n(row_data(c, sample), layout.units, state + layout.block);
-}
-
-template <class T>
-void store_state(const Layout& layout, const T* state, Index sample, MatrixView<T> h, MatrixView<T> c) {
-  if (h.given()) std::copy_n(state, layout.units, row_data(h, sample));
-  if (c.given()) std::copy_n(state + layout.block, layout.units, row_data(c, sample));
-}
 
 }  // namespace trainkern::detail

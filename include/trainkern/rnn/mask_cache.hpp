@@ -138,17 +138,6 @@ class RnnMaskCache : public detail::MaskCache<DropoutMask> {
   std::span<const DropoutMask> recurrent_masks(Index batch, Index units) {
     return get({"RnnMaskCache::recurrent_masks"}, recurrent_, batch, units, detail::MaskAccess{});
   }
-
- private:
-  template <class>
-  friend class RecurrentLayer;
-
-  /// Reserves masks of that shape, and returns blanks with the shape and the scale of those.
-  TRAINKERN_DETAIL_NOINLINE std::span<const DropoutMask> blanks(Masks& set, Index batch, Index cols) {
-    reserve(set, batch, cols, detail::MaskAccess{});
-    for (DropoutMask& mask : set.masks) detail::MaskAccess::clear(mask, rows_for(batch), cols, set.rate);
-    return set.masks;
-  }
 };
 
 }  // namespace trainkern

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "trainkern/matmul/cpu/rows.hpp"
-#include "trainkern/rnn/layout.hpp"
+#include "trainkern/rnn/cell_shape.hpp"
+#include "trainkern/rnn/plan.hpp"
 #include "trainkern/rnn/snapshot.hpp"
 
 namespace trainkern {
@@ -16,7 +17,7 @@ namespace detail {
 struct Visit {
   bool valid = false;   // it is not padding
   bool reset = false;   // its state was zeroed first
-  bool output = false;  // its output is h, not zeros
+  bool output = false;  // it has an output, not zeros
   Index record = 0;     // where a valid step's record lies in the tape
 
   /// The sample's visit to step t, where `previous` is its visit to the step processed before.
@@ -36,19 +37,31 @@ struct Visit {
   }
 };
 
-class MaskCopies {
+/// Masks that keep their memory from call to call.
+class OwnMasks {
  public:
+  /// After this, the i-th can be set in that shape without failing.
+  TRAINKERN_DETAIL_NOINLINE void reserve(std::size_t i, Index rows, Index cols) {
+    while (masks_.size() <= i) masks_.emplace_back();
+    MaskAccess::reserve(masks_[i], rows, cols);
+  }
   void reserve(Masks masks) {
-    for (std::size_t i = 0; i < masks.size(); ++i) MaskAccess::reserve(masks_[i], masks[i].rows(), masks[i].cols());
+    for (std::size_t i = 0; i < masks.size(); ++i) reserve(i, masks[i].rows(), masks[i].cols());
   }
-  void assign(Masks masks) {
-    count_ = masks.size();
-    for (std::size_t i = 0; i < count_; ++i) masks_[i] = masks[i];
+
+  /// The first `count`, to be set.
+  std::span<DropoutMask> resize(std::size_t count) {
+    count_ = count;
+    return {masks_.data(), count_};
   }
-  [[nodiscard]] Masks get() const { return {masks_.data(), count_}; }
+  TRAINKERN_DETAIL_NOINLINE void assign(Masks masks) {
+    std::copy(masks.begin(), masks.end(), resize(masks.size()).begin());
+  }
+
+  [[nodiscard]] Masks get() const { return {masks_.data(), std::min(count_, masks_.size())}; }
 
  private:
-  std::array<DropoutMask, max_gates> masks_;
+  std::vector<DropoutMask> masks_;
   std::size_t count_ = 0;
 };
 
@@ -56,35 +69,56 @@ class MaskCopies {
 template <class T>
 struct Recording {
   Snapshot weights;  // without a token, there is nothing to go back through
-  Index steps = 0, batch = 0;
-  MaskCopies input_masks, recurrent_masks;
+  Index steps = 0, batch = 0, record_stride = 0;
+  OwnMasks input_masks, recurrent_masks;
+  OwnMasks zoneout_masks;  // they have a row for each step and sample
   Buffer<Visit> visits;
   Buffer<T> records;
-  Buffer<Index> group_edges;  // how the fused backend shared out the samples
+  Buffer<Index> group_edges;  // how the forward pass shared out the samples
 
   /// Keeps what it holds, and makes room for a batch without padding, so that other lengths need no more.
   template <class X>
-  void reserve(const Layout& layout, const RnnForward<X>& arguments) {
+  void reserve(const CellShape& shape, Index stride, const RnnForward<X>& arguments) {
     const Index visit_count = checked_product("RnnTape", arguments.x.steps(), arguments.x.batch());
     visits.reserve_exactly(visit_count);
-    records.reserve_exactly(checked_product("RnnTape", visit_count, layout.record_size<T>()));
+    records.reserve_exactly(checked_product("RnnTape", visit_count, stride));
     input_masks.reserve(arguments.input_masks);
     recurrent_masks.reserve(arguments.recurrent_masks);
+    for (std::size_t i = 0; i < shape.zoneout_masks.size(); ++i)
+      zoneout_masks.reserve(i, visit_count, shape.zoneout_masks[i].width);
   }
 
   /// After reserve().
   template <class X>
-  void start(const Layout& layout, const RnnForward<X>& arguments) {
+  void start(const CellShape& shape, Index stride, const RnnForward<X>& arguments, const Context& context) {
     steps = arguments.x.steps();
     batch = arguments.x.batch();
+    record_stride = stride;
     visits.resize_for_overwrite(steps * batch);
-    records.resize_for_overwrite(visits.size() * layout.record_size<T>());
+    records.resize_for_overwrite(visits.size() * stride);
     input_masks.assign(arguments.input_masks);
     recurrent_masks.assign(arguments.recurrent_masks);
+    draw_zoneout_masks(shape, arguments.zoneout_key, context);
   }
 
   Visit& visit(Index t, Index sample) { return visits[t * batch + sample]; }
-  Rows<T> rows(const Layout& layout) { return {.data = records.data(), .stride = layout.record_size<T>()}; }
+  Rows<T> rows() { return {.data = records.data(), .stride = record_stride}; }
+  [[nodiscard]] CallMasks masks() const {
+    return {.input = input_masks.get(), .recurrent = recurrent_masks.get(), .zoneout = zoneout_masks.get()};
+  }
+
+ private:
+  /// They take consecutive draws of one key.
+  void draw_zoneout_masks(const CellShape& shape, RandomKey key, const Context& context) {
+    const std::span<DropoutMask> drawn = zoneout_masks.resize(shape.zoneout_masks.size());
+    Index offset = 0;
+    for (std::size_t i = 0; i < drawn.size(); ++i) {
+      const auto [width, rate] = shape.zoneout_masks[i];
+      MaskAccess::draw(drawn[i], {"RnnTape"}, visits.size(), width, {.rate = rate, .key = key, .offset = offset},
+                       context);
+      offset += visits.size() * width;
+    }
+  }
 };
 
 /// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at a time.
@@ -149,8 +183,8 @@ class RnnTape {
   }
 
  private:
-  template <class, class>
-  friend class RnnCell;
+  template <class>
+  friend class RecurrentCell;
   detail::Recording<Compute<T>> recording_;
   detail::TapeScratch scratch_;
 };

@@ -11,6 +11,15 @@
 
 namespace trainkern::detail {
 
+/// The size of a core's first-level data cache, or the least that is usual where the system does not tell.
+inline Index level1_bytes() {
+#if defined(_SC_LEVEL1_DCACHE_SIZE)
+  static const Index reported = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  if (reported > 0) return reported;
+#endif
+  return Index{32} << 10;
+}
+
 /// The size of a core's second-level cache, or a modest guess where the system does not tell.
 inline Index level2_bytes() {
   constexpr Index guess = Index{512} << 10;

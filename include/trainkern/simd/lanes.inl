@@ -73,7 +73,7 @@ TRAINKERN_DETAIL_INLINE Vec<C> fill_past(Whole /*count*/, Vec<C> v, Vec<C> /*res
 /// the last lane. An instruction set may overload this and the next.
 template <class V>
 TRAINKERN_DETAIL_INLINE V compress(V v, unsigned bits) {
-  float staged[lane_count<V>]{};
+  std::remove_cvref_t<decltype(v[0])> staged[lane_count<V>]{};
   unsigned place = 0;
   TRAINKERN_DETAIL_UNROLL
   for (std::size_t lane = 0; lane < lane_count<V>; ++lane) {

@@ -38,11 +38,12 @@ TRAINKERN_DETAIL_INLINE void for_each_masked(const MaskRows& mask, Index r, cons
   });
 }
 
-/// Which of the lanes from column c on row r of a mask keeps. c starts a vector.
+/// Which of the lanes from column c on row r of a mask keeps. c starts a vector of T.
+template <class T>
 TRAINKERN_DETAIL_INLINE unsigned kept_lanes(const MaskRows& mask, Index r, Index c) {
   const auto column = static_cast<std::size_t>(c);
   const std::uint32_t* const words = mask.words + r * mask.stride;
-  return words[column / mask_word_bits] >> column % mask_word_bits & ((1U << lanes<float>)-1);
+  return words[column / mask_word_bits] >> column % mask_word_bits & ((1U << lanes<T>)-1);
 }
 
 template <class X, class Out>

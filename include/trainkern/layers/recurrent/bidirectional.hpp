@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 
@@ -26,9 +27,9 @@ class BidirectionalTape {
 
 }  // namespace detail
 
-/// Two layers that read a sequence in opposite directions: Bidirectional<Lstm<T>> or Bidirectional<Gru<T>>.
+/// Two layers that read a sequence in opposite directions: Bidirectional<Lstm<T>>, or of any other cell.
 ///
-/// In states, and in concatenated outputs, the forward direction has the first `units` columns. `last` joins the
+/// In states, and in concatenated outputs, the forward direction has the first half of the columns. `last` joins the
 /// final states, which lie at opposite ends of the sequence. See calls.hpp for forward and backward.
 template <class Layer>
 class Bidirectional
@@ -43,13 +44,26 @@ class Bidirectional
   using Tape = detail::BidirectionalTape<Layer>;
 
   /// Each direction has weights and masks of its own, from a fork of the generator.
-  /// Throws Error as Layer does, or if options.reverse is set.
+  /// `more` goes on to the layers' constructors. Throws Error as Layer does, or if options.reverse is set.
+  template <class... More>
   Bidirectional(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
-                Merge merge = Merge::concatenate)
-      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false)),
-        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true)),
+                Merge merge = Merge::concatenate, const More&... more)
+      : forward_(*this, "forward_layer", inputs, units, seeds.fork("forward"), directed(options, false), more...),
+        backward_(*this, "backward_layer", inputs, units, seeds.fork("backward"), directed(options, true), more...),
         merge_(merge) {
     seeds.next();  // throws for a generator that another layer has taken, whose forks would repeat that layer
+  }
+
+  /// The same for a Recurrent.
+  template <std::convertible_to<CellDefinition> Definition>
+  Bidirectional(const Definition& definition, Index inputs, Index units, SeedGenerator seeds,
+                const RecurrentOptions& options = {}, Merge merge = Merge::concatenate)
+      : forward_(*this, "forward_layer", CellDefinition(definition), inputs, units, seeds.fork("forward"),
+                 directed(options, false)),
+        backward_(*this, "backward_layer", CellDefinition(definition), inputs, units, seeds.fork("backward"),
+                  directed(options, true)),
+        merge_(merge) {
+    seeds.next();
   }
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.
@@ -65,8 +79,9 @@ class Bidirectional
 
   [[nodiscard]] Index inputs() const { return forward_->inputs(); }
   [[nodiscard]] Index units() const { return forward_->units(); }
-  [[nodiscard]] Index outputs() const { return merge_ == Merge::concatenate ? 2 * units() : units(); }
-  [[nodiscard]] Index state_size() const { return 2 * units(); }
+  [[nodiscard]] Index outputs() const { return merge_ == Merge::concatenate ? 2 * side_outputs() : side_outputs(); }
+  [[nodiscard]] Index state_size() const { return 2 * forward_->state_size(); }
+  [[nodiscard]] Index c_size() const { return 2 * forward_->c_size(); }
   [[nodiscard]] Merge merge() const { return merge_; }
 
  private:
@@ -82,17 +97,22 @@ class Bidirectional
 
   Layer& layer(std::size_t side) { return side == 0 ? *forward_ : *backward_; }
 
+  [[nodiscard]] Index side_outputs() const { return forward_->outputs(); }
+  [[nodiscard]] detail::StateColumns states_of(std::size_t side) const {
+    return {.h = Merger::half(side, forward_->state_size()), .c = Merger::half(side, forward_->c_size())};
+  }
+
   /// Whether the two directions' outputs go to the tape, since the gradient of each needs the other.
   [[nodiscard]] bool keeps_factors(const RecurrentForward<Scalar>& a) const {
     return merge_ == Merge::multiply && a.training && training();
   }
 
   RecurrentForward<Scalar> part_of(const RecurrentForward<Scalar>& a, std::size_t side, Tape& tape) {
-    RecurrentForward<Scalar> part = detail::with_state_columns(a, Merger::half(side, units()));
+    RecurrentForward<Scalar> part = detail::with_state_columns(a, states_of(side));
     part.training = a.training && training();
     if (keeps_factors(a)) {
-      part.y = tape.y_.factor(side, a.x.steps(), a.x.batch(), units());
-      part.last = tape.last_.factor(side, 1, a.x.batch(), units()).step(0);
+      part.y = tape.y_.factor(side, a.x.steps(), a.x.batch(), side_outputs());
+      part.last = tape.last_.factor(side, 1, a.x.batch(), side_outputs()).step(0);
     } else {
       part.y = y_.part(merge_, side, a.y);
       part.last = detail::only_step(last_.part(merge_, side, detail::one_step(a.last)));
@@ -101,7 +121,7 @@ class Bidirectional
   }
 
   RecurrentBackward<Scalar> part_of(const RecurrentBackward<Scalar>& a, std::size_t side) {
-    RecurrentBackward<Scalar> part = detail::with_state_columns(a, Merger::half(side, units()));
+    RecurrentBackward<Scalar> part = detail::with_state_columns(a, states_of(side));
     part.d_y = Merger::gradient(merge_, side, a.d_y, d_y_);
     part.d_last = detail::only_step(Merger::gradient(merge_, side, detail::one_step(a.d_last), d_last_));
     if (side == 1) part.d_x = d_x_.like(a.d_x);

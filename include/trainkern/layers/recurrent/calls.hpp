@@ -15,7 +15,7 @@ namespace detail {
 ///
 /// A layer's prepare_forward and prepare_backward check and allocate for all its parts, and then its run_forward and
 /// run_backward cannot fail. So a call that throws has written no output, drawn no mask, carried no state and left the
-/// tape as it was.
+/// tape as it was. The layer of each cell completes the context itself, since it may have one of its own.
 template <class Layer, class T, class Tape>
 class RecurrentCalls {
  public:
@@ -29,9 +29,8 @@ class RecurrentCalls {
 
   /// The same with the caller's tape, for a layer that runs more than once before backward.
   void forward(const RecurrentForward<T>& arguments, Tape& tape, const Context& context = {}) {
-    const Context effective = layer().effective_context(context);
-    layer().prepare_forward(arguments, tape, effective);
-    layer().run_forward(arguments, tape, effective);
+    layer().prepare_forward(arguments, tape, context);
+    layer().run_forward(arguments, tape, context);
   }
 
   /// Adds to the gradients of the parameters that are not frozen, and uses up the tape.
@@ -43,9 +42,8 @@ class RecurrentCalls {
   }
 
   void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {}) {
-    const Context effective = layer().effective_context(context);
-    layer().prepare_backward(arguments, tape, effective);
-    layer().run_backward(arguments, tape, effective);
+    layer().prepare_backward(arguments, tape, context);
+    layer().run_backward(arguments, tape, context);
   }
 
  private:

@@ -18,12 +18,12 @@ class CarriedState {
   using C = Compute<T>;
 
  public:
-  CarriedState(Index units, bool has_c) : units_(units), has_c_(has_c) {}
+  CarriedState(Index h_size, Index c_size) : h_size_(h_size), c_size_(c_size) {}
 
-  [[nodiscard]] Index width() const { return has_c_ ? 2 * units_ : units_; }
-  [[nodiscard]] MatrixView<C> h_of(MatrixView<C> state) const { return columns_of(state, {0, units_}); }
+  [[nodiscard]] Index width() const { return h_size_ + c_size_; }
+  [[nodiscard]] MatrixView<C> h_of(MatrixView<C> state) const { return columns_of(state, {0, h_size_}); }
   [[nodiscard]] MatrixView<C> c_of(MatrixView<C> state) const {
-    return has_c_ ? columns_of(state, {units_, 2 * units_}) : MatrixView<C>();
+    return c_size_ > 0 ? columns_of(state, {h_size_, width()}) : MatrixView<C>();
   }
 
   /// What a call with this batch starts from: absent for zeros.
@@ -33,7 +33,7 @@ class CarriedState {
 
   /// After this, keep() cannot fail for that call.
   void prepare(const Check& check, const RecurrentForward<T>& a) {
-    const bool is_replaced = a.h0.given() && (a.c0.given() || !has_c_);
+    const bool is_replaced = a.h0.given() && (a.c0.given() || c_size_ == 0);
     check.that(batch_ == 0 || batch_ == a.x.batch() || is_replaced || just_loaded_, "x has a batch of ", a.x.batch(),
                ", but the carried state has ", batch_, "; call reset_state() first");
     memory_.reserve_exactly(checked_product(check.function, a.x.batch(), width()));
@@ -62,26 +62,26 @@ class CarriedState {
   TRAINKERN_DETAIL_COLD void save(const StateWriter& writer) const {
     if (StateAccess::omissions(writer).slots) return;
     const MatrixView<const C> state(memory_.data(), batch_, width());
-    writer.write("h", columns_of(state, {0, units_}));
-    if (has_c_) writer.write("c", columns_of(state, {units_, 2 * units_}));
+    writer.write("h", columns_of(state, {0, h_size_}));
+    if (c_size_ > 0) writer.write("c", columns_of(state, {h_size_, width()}));
   }
 
   /// Weights that come without a state start from zeros, and a layer that is not stateful ignores the file's.
-  TRAINKERN_DETAIL_COLD void load(const StateReader& reader, bool stateful) {
+  TRAINKERN_DETAIL_COLD void load(const StateReader& reader, bool stateful, bool has_weights) {
     const LoadPlan& plan = StateAccess::plan(reader);
     const bool is_wanted = stateful && !plan.omits.slots && reader.contains("h");
-    const auto h = is_wanted ? reader.find<C>("h", {any_size, units_}) : std::nullopt;
+    const auto h = is_wanted ? reader.find<C>("h", {any_size, h_size_}) : std::nullopt;
     const Index batch = h ? h->rows() : 0;
     if (h) {
       incoming_ = Buffer<C>(batch * width());
       const MatrixView<C> state(incoming_.data(), batch, width());
       reader.read("h", h_of(state));
-      if (has_c_) reader.read("c", c_of(state));
+      if (c_size_ > 0) reader.read("c", c_of(state));
     } else {
       StateAccess::pass_over(reader, "h");
-      if (has_c_) StateAccess::pass_over(reader, "c");
+      if (c_size_ > 0) StateAccess::pass_over(reader, "c");
     }
-    if (h || plan.strict || reader.contains("kernel")) reader.on_commit([this, batch] { take_incoming(batch); });
+    if (h || plan.strict || has_weights) reader.on_commit([this, batch] { take_incoming(batch); });
   }
 
  private:
@@ -108,8 +108,7 @@ class CarriedState {
     }
   }
 
-  Index units_, batch_ = 0;
-  bool has_c_;
+  Index h_size_, c_size_, batch_ = 0;
   bool just_loaded_ = false;  // a file's state is for a run that resumes, and gives way to a call of another batch
   Buffer<C> memory_, incoming_;
 };

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <vector>
 
 #include "trainkern/layers/recurrent/calls.hpp"
 #include "trainkern/layers/torch_layer.hpp"
 #include "trainkern/module/module.hpp"
+#include "trainkern/rnn/program/builder.hpp"
 #include "trainkern/tracking/tracked_vector.hpp"
 
 namespace trainkern {
@@ -29,7 +31,7 @@ class StackedTape {
 
 }  // namespace detail
 
-/// Recurrent layers in a row, each reading the outputs of the one before. Layer is Lstm, Gru or Bidirectional.
+/// Recurrent layers in a row, each reading the outputs of the one before. Layer is any recurrent layer.
 ///
 /// A state holds those of all layers side by side, the first layer's first. See calls.hpp for forward and backward.
 /// forward also throws Error if there are no layers, or one does not fit the one before.
@@ -55,10 +57,18 @@ class Stacked : public Module,
   template <class... More>
   Stacked(Index depth, Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
           const More&... more) {
-    if (depth < 1) detail::fail("Stacked", "depth is ", depth, ", but must be at least 1");
-    seeds.next();  // throws for a generator that another layer has taken, whose forks would repeat that layer
-    for (Index i = 0; i < depth; ++i)
-      layers.emplace_back(i == 0 ? inputs : outputs(), units, seeds.fork(i), options, more...);
+    add_layers(depth, inputs, seeds, [&](Index its_inputs, Index i) {
+      layers.emplace_back(its_inputs, units, seeds.fork(i), options, more...);
+    });
+  }
+
+  /// The same for a Recurrent, or a Bidirectional of one.
+  template <std::convertible_to<CellDefinition> Definition, class... More>
+  Stacked(Index depth, const Definition& definition, Index inputs, Index units, SeedGenerator seeds,
+          const RecurrentOptions& options = {}, const More&... more) {
+    add_layers(depth, inputs, seeds, [&](Index its_inputs, Index i) {
+      layers.emplace_back(CellDefinition(definition), its_inputs, units, seeds.fork(i), options, more...);
+    });
   }
 
   /// Makes the next call of stateful layers start from zeros, with any batch size.
@@ -69,15 +79,26 @@ class Stacked : public Module,
   /// Without layers, these are 0.
   [[nodiscard]] Index inputs() const { return layers.empty() ? 0 : layers[0].inputs(); }
   [[nodiscard]] Index outputs() const { return layers.empty() ? 0 : layers[layers.size() - 1].outputs(); }
-  [[nodiscard]] Index state_size() const {
-    Index size = 0;
-    for (const Layer& layer : layers) size += layer.state_size();
-    return size;
-  }
+  [[nodiscard]] Index state_size() const { return past_all_states().h.end; }
+  [[nodiscard]] Index c_size() const { return past_all_states().c.end; }
 
  private:
   friend class detail::RecurrentCalls<Stacked, Scalar, Tape>;
   friend Stacked<Stacked>;
+
+  template <class AddLayer>
+  void add_layers(Index depth, Index inputs, SeedGenerator& seeds, const AddLayer& add_layer) {
+    if (depth < 1) detail::fail("Stacked", "depth is ", depth, ", but must be at least 1");
+    seeds.next();  // throws for a generator that another layer has taken, whose forks would repeat that layer
+    for (Index i = 0; i < depth; ++i) add_layer(i == 0 ? inputs : outputs(), i);
+  }
+
+  /// No columns, just past those of the last layer.
+  [[nodiscard]] detail::StateColumns past_all_states() const {
+    detail::StateColumns last;
+    for (const Layer& layer : layers) last = last.then(layer);
+    return {.h = {last.h.end, last.h.end}, .c = {last.c.end, last.c.end}};
+  }
 
   void check_widths(const detail::Check& check) const {
     check.that(!layers.empty(), "there are no layers");
@@ -91,10 +112,10 @@ class Stacked : public Module,
   template <class Visit>
   void for_each_part(const RecurrentForward<Scalar>& a, Tape& tape, const Visit& visit) {
     SequenceView<const Scalar> input = a.x;
-    detail::Range state;
+    detail::StateColumns state;
     for (std::size_t i = 0; i < layers.size(); ++i) {
       Layer& layer = layers[i];
-      state = {state.end, state.end + layer.state_size()};
+      state = state.then(layer);
       RecurrentForward<Scalar> part = detail::with_state_columns(a, state);
       part.x = input;
       part.training = a.training && training();
@@ -111,10 +132,10 @@ class Stacked : public Module,
   template <class Visit>
   void for_each_part(const RecurrentBackward<Scalar>& a, Tape& tape, const Visit& visit) {
     SequenceView<const Scalar> d_output = a.d_y;
-    detail::Range state{state_size(), state_size()};
+    detail::StateColumns state = past_all_states();
     for (std::size_t i = layers.size(); i-- > 0;) {
       Layer& layer = layers[i];
-      state = {state.begin - layer.state_size(), state.begin};
+      state = state.preceded_by(layer);
       RecurrentBackward<Scalar> part = detail::with_state_columns(a, state);
       part.d_y = d_output;
       if (i + 1 < layers.size()) part.d_last = {};

@@ -89,6 +89,7 @@ class PackedLayout {
                     .out = product.out.from(0, some_cols.begin),
                     .accumulate = product.accumulate || terms.begin > 0,
                     .next_b = is_last && product.next_b != nullptr ? product.next_b : next_block,
+                    .next_size = is_last ? product.next_size : 0,
                     .prefetch_a = product.prefetch_a});
     });
   }

@@ -31,6 +31,7 @@ struct BlockProduct {
   Rows<T> out = {};
   bool accumulate = false;
   const T* next_b = nullptr;          // if set, a block as large as b to prefetch
+  Index next_size = 0;                // if set, its size is this instead
   bool prefetch_a = false;            // for an a that is not packed, and may lie beyond the second-level cache
   const Index* out_rows = nullptr;    // if set, row r of the product is row out_rows[r] of out
   std::span<const Index> terms = {};  // for ListedTerms: term k of a goes with row terms[k] - first_term of b

@@ -182,6 +182,10 @@ TRAINKERN_DETAIL_NOINLINE void multiply_strips(const BlockProduct<T>& job, Index
     strip.next_b = job.next_b;
     strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
+  if (job.next_size > 0 && depth > 0) {
+    const Index terms = strips * ceil_div(job.b.count, tile_cols<T>) * depth;
+    strip.prefetch_step = std::min(cache_line, ceil_div(job.next_size * size_of<T>, terms));
+  }
   // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the speed.
   const Index tall = packed || strips <= 1 ? height : ceil_div(job.rows, strips);
   const Index tall_strips = packed ? strips : job.rows - strips * (tall - 1);

@@ -3,9 +3,9 @@
 #include <memory>
 #include <utility>
 
-#include "trainkern/rnn/cell.hpp"
 #include "trainkern/rnn/cuda/batch_gradients.hpp"
 #include "trainkern/rnn/cuda/forward.hpp"
+#include "trainkern/rnn/rnn_cell.hpp"
 
 namespace trainkern::detail::gpu {
 
@@ -53,10 +53,13 @@ class RnnCell {
   static constexpr int gates = Equations::gates;
   static constexpr bool has_c = Equations::has_c;
 
-  /// Throws Error if a size is below 1.
+  /// Throws Error if a size is below 1, or if the options ask for zoneout.
   RnnCell(Index inputs, Index units, const RnnOptions& options = {})
-      : layout_(detail::checked_layout(detail::Check{Equations::name}, Equations::wiring(options), inputs, units,
-                                       options)) {}
+      : shape_(detail::Trace::of({Equations::name}, Equations::define, inputs, units, options)->shape),
+        layout_{Equations::wiring(options), inputs, units, options},
+        set_(shape_) {
+    detail::Check{Equations::name}.that(shape_.zoneout_masks.empty(), "zoneout is set, but the GPU's cells have none");
+  }
 
   [[nodiscard]] Index inputs() const { return layout_.inputs; }
   [[nodiscard]] Index units() const { return layout_.units; }
@@ -67,7 +70,8 @@ class RnnCell {
     using namespace detail::gpu;
     Call call(detail::FunctionName(Equations::name, "set_weights"), context);
     const trainkern::RnnWeights<const float> from = unwrap(weights);
-    check_weights(call.check, layout_, from);
+    const detail::WeightList<const float> listed(shape_, from);
+    check_weights(call.check, shape_, listed);
     std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
     CellWeights own;
     call.allocate(memory_, [&](detail::Arena& arena) {
@@ -82,7 +86,7 @@ class RnnCell {
         CombineBiases{
             .cell = CellPlan(layout_), .bias = from.bias, .recurrent_bias = from.recurrent_bias, .biases = own.biases});
     weights_ = own;
-    biases_ = detail::BiasesSet{.bias = from.bias.given(), .recurrent_bias = from.recurrent_bias.given()};
+    set_.assign(listed);
     snapshot_.token = std::move(token);
     ++snapshot_.version;
   }
@@ -103,8 +107,8 @@ class RnnCell {
     const Recording& recording = pass.recording;
     snapshot_.check_current(call.check);
     snapshot_.check_tape(call.check, tape.weights_);
-    check_weight_gradients(call.check, layout_, biases_, pass.arguments.d_weights);
-    check_backward(call.check, layout_, has_c, recording, pass.arguments);
+    check_weight_gradients(call.check, shape_, set_, pass.arguments);
+    check_backward(call.check, shape_, recording, pass.arguments);
     const Blas blas(call);
     BatchGradients<Element<T>> gradients(call, blas, pass);
     call.allocate([&](detail::Arena& arena) {
@@ -131,8 +135,8 @@ class RnnCell {
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = {}, .biases = weights_.biases};
     const Index steps = arguments.x.steps(), batch = arguments.x.batch();
     snapshot_.check_current(call.check);
-    check_forward_shapes(call.check, layout_, has_c, pass.arguments);
-    check_masks(call.check, layout_, arguments);
+    check_forward_shapes(call.check, shape_, pass.arguments);
+    check_masks(call.check, shape_, arguments);
 
     const Blas blas(call);
     if (arguments.lengths.given()) call.verdict();  // it may allocate, and the tape is about to change
@@ -156,10 +160,11 @@ class RnnCell {
     tape->weights_ = snapshot_;
   }
 
+  detail::CellShape shape_;
   detail::Layout layout_;
+  detail::WeightsSet set_;
   detail::gpu::GrowingMemory memory_;
   detail::gpu::CellWeights weights_;
-  detail::BiasesSet biases_;
   detail::OwnSnapshot snapshot_;  // without a token until weights are set
 };
 

@@ -77,7 +77,7 @@ struct Moment {
         ends_step(number + 1 == layout.stage_count) {}
 };
 
-/// What a cell's equations see. PlainUnit documents it.
+/// What a cell's equations see. GateLanes is its twin on the CPU.
 template <class Equations>
 struct Unit {
   const Layout& layout;

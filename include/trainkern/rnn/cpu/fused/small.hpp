@@ -8,7 +8,8 @@
 #include <algorithm>
 
 #include "trainkern/core/elements.hpp"
-#include "trainkern/rnn/cpu/fused/weights.hpp"
+#include "trainkern/rnn/cpu/fused/gates.hpp"
+#include "trainkern/rnn/cpu/fused/small_weights.hpp"
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rnn/cpu/fused/small.inl"
 #include "trainkern/simd/for_each_isa.inl"
@@ -18,16 +19,16 @@ namespace trainkern::detail {
 /// The general loop fetches a weight once for all samples, and the kernel once for many steps. That wins as soon as
 /// those fetches take longer than its calls.
 template <class T>
-bool suits_small_loop(const FusedCell<T>& cell, Index steps, Index batch) {
+bool suits_small_loop(const SmallWeights<T>& cell, Index steps, Index batch) {
   constexpr Index most_weights_fetched_again = Index{1} << 13;
   const Layout& layout = cell.layout;
-  if (!is_small(layout)) return false;
+  if (cell.strips.size() == 0) return false;
   if (batch > 1) return cell.work_per_record() <= most_weights_fetched_again / batch;
-  return steps == 1 || layout.inputs * layout.offset_of(layout.gate_count) <= most_weights_fetched_again;
+  return steps == 1 || layout.inputs * cell.padded_columns <= most_weights_fetched_again;
 }
 
 template <class Equations, class T>
-void evaluate_small(const FusedCell<Compute<T>>& cell, const RnnForward<T>& arguments, const Context& context) {
+void evaluate_small(const SmallWeights<Compute<T>>& cell, const RnnForward<T>& arguments, const Context& context) {
   const auto evaluate = [&](Range samples) {
     const FlushSubnormals flush;
     for (Index b = samples.begin; b < samples.end; ++b)

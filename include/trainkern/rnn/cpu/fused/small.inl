@@ -32,6 +32,14 @@ struct SmallStep {
 
  private:
   static constexpr Index row_size = wiring.gate_count * lanes<float>;
+  static constexpr BlockOffsets offsets = [] {
+    BlockOffsets all{.record = {}, .biases = {}, .c = most_small_units};
+    for (std::size_t block = 0; block < max_blocks; ++block) {
+      all.record[block] = static_cast<Index>(block) * most_small_units;
+      all.biases[block] = static_cast<Index>(block) * lanes<float>;
+    }
+    return all;
+  }();
 
   /// The products and the equations of some vectors of units, from unit u on.
   template <Stage stage, int vectors>
@@ -51,11 +59,8 @@ struct SmallStep {
     });
 
     const auto at = [&](int v) {
-      return GateLanes{.record = sample.record[0] + u + v * lanes<float>,
-                       .carried = sample.state[0] + u + v * lanes<float>,
-                       .biases = own[v],
-                       .size = most_small_units,
-                       .bias_size = lanes<float>};
+      return GateLanes<>{
+          {}, sample.record[0] + u + v * lanes<float>, sample.state[0] + u + v * lanes<float>, own[v], offsets};
     };
     TRAINKERN_DETAIL_UNROLL
     for (int v = 0; v < vectors; ++v) step_forward(Equations{}, stage.id, at(v));
@@ -94,13 +99,12 @@ struct SmallStep {
 };
 
 template <class Equations, Wiring wiring, class X>
-TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const FusedCell<Compute<X>>& cell, const RnnForward<X>& arguments,
+TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const SmallWeights<Compute<X>>& cell, const RnnForward<X>& arguments,
                                                   Index b) {
   const Layout& layout = cell.layout;
   const Index units = layout.units, steps = arguments.x.steps();
-  const SmallStep<Equations, wiring> step{.strips = {cell.small_weights.strips.data(), cell.small_weights.strip_size},
-                                          .inputs = layout.inputs,
-                                          .units = units};
+  const SmallStep<Equations, wiring> step{
+      .strips = {cell.strips.data(), cell.strip_size}, .inputs = layout.inputs, .units = units};
   SmallSample<wiring> sample;
   [[maybe_unused]] float converted_x[std::is_same_v<X, float> ? 1 : max_block_depth];
   const auto clear = [&] {
@@ -145,13 +149,14 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const FusedCell<Compute<X>>& c
       std::fill_n(&arguments.y(t, b, 0), units, X{0});
     }
   }
+  if (arguments.last.given()) write_units(sample.state[0], row_data(arguments.last, b));
   if (arguments.h.given()) write_units(sample.state[0], row_data(arguments.h, b));
   if (arguments.c.given()) write_units(sample.state[1], row_data(arguments.c, b));
 }
 
 /// reset_after is the one option that a wiring depends on.
 template <class Equations, class X>
-void evaluate_sample(Target /*target*/, const FusedCell<Compute<X>>& cell, const RnnForward<X>& arguments, Index b) {
+void evaluate_sample(Target /*target*/, const SmallWeights<Compute<X>>& cell, const RnnForward<X>& arguments, Index b) {
   if (cell.layout.options.reset_after)
     return evaluate_sample_of<Equations, Equations::wiring({.reset_after = true})>(cell, arguments, b);
   evaluate_sample_of<Equations, Equations::wiring({.reset_after = false})>(cell, arguments, b);

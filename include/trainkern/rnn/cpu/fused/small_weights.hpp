@@ -19,18 +19,25 @@ inline bool is_small(const Layout& layout) {
 /// and of the recurrent kernel, one for each gate.
 template <class T>
 struct SmallWeights {
-  Buffer<T> strips;
+  Layout layout;
+  Buffer<T> strips;  // empty unless the cell is small
   Index strip_size = 0;
+  Index padded_columns = 0;  // of all gates
 
-  void reserve(const Layout& layout, Isa isa) {
+  void reserve(const Layout& its_layout, Isa isa) {
     const Index lanes = Tiling::of<T>(isa).lanes;
+    layout = its_layout;
     strip_size = (layout.block_count + (layout.inputs + layout.units) * layout.gate_count) * lanes;
-    strips.resize_for_overwrite(layout.block / lanes * strip_size);
+    padded_columns = layout.gate_count * round_up(layout.units, lanes);
+    strips.resize_for_overwrite(ceil_div(layout.units, lanes) * strip_size);
   }
 
-  /// `biases` are laid out like a record's blocks.
-  void pack(const Layout& layout, const RnnWeights<const T>& weights, const T* biases, Isa isa) {
-    dispatch(isa, [&](auto target) { pack_strips(target, layout, weights, biases, strips.data()); });
+  /// The multiply-adds of one step of one sample.
+  [[nodiscard]] Index work_per_record() const { return (layout.inputs + layout.units) * padded_columns; }
+
+  /// `biases` has a row of whole vectors for each block of a record.
+  void pack(const std::array<MatrixView<const T>, 2>& kernels, Rows<const T> biases, Isa isa) {
+    dispatch(isa, [&](auto target) { pack_strips(target, layout, kernels, biases, strips.data()); });
   }
 };
 
