@@ -21,7 +21,7 @@ class Trainer {
       : twins_(twins),
         run_(job.run),
         context_(context),
-        model_(twins, job.choices.shared_by_batch, context),
+        model_(twins, job.cell.shared_by_batch, context),
         batches_(static_cast<tk::Index>(text.batches())),
         all_tokens_(2, static_cast<tk::Index>(text.positions())),
         losses_(batches_) {
@@ -88,7 +88,8 @@ void train(int argc, char** argv) {
   language_model::Job job("Trains an LSTM language model on a GPU. The CPU then prints some of its writing.");
   if (!job.parse(argc, argv)) return;
   const language_model::Corpus corpus = job.read_corpus();
-  if (job.words || job.bf16) throw std::runtime_error("a run with --words or --bf16 needs the CPU's language_model");
+  if (job.words || job.bf16 || job.cell.name != "lstm")
+    throw std::runtime_error("a run with --words, --bf16 or --cell needs the CPU's language_model");
 
   const Owner<cudaStream_t> stream = make_stream();
   tk::cuda::Workspace workspace;

@@ -1,4 +1,4 @@
-// Checks the backward pass of a layer-normalised LSTM, then teaches it to recall a sequence's first symbol.
+// Checks the gradients of the cell in peephole.hpp, then teaches it to recall a sequence's first symbol.
 
 #include <cmath>
 #include <cstdint>
@@ -10,10 +10,13 @@
 
 #include "common/flags.hpp"
 #include "common/random.hpp"
-#include "layer_norm_lstm.hpp"
+#include "peephole.hpp"
 
 namespace custom_cell {
 namespace {
+
+namespace tk = trainkern;
+using Matrix = tk::Matrix<float>;
 
 constexpr tk::Index batch = 32, steps = 8, symbols = 4, copies = 4, units = 16;
 
@@ -32,24 +35,24 @@ struct Task {
 };
 
 struct Model : tk::Module {
-  tk::Tracked<LayerNormLstm> cell;
+  tk::Tracked<tk::Recurrent<float>> cell;
   tk::Tracked<tk::Linear<float>> head;
 
   explicit Model(tk::SeedGenerator seeds)
-      : cell(*this, "cell", symbols * copies, units, tk::RnnDropout{.dropout = 0.1, .recurrent_dropout = 0.1},
-             seeds.fork("cell")),
+      : cell(*this, "cell", peephole, symbols * copies, units, seeds.fork("cell"),
+             tk::RecurrentOptions{.dropout = 0.1, .recurrent_dropout = 0.1}),
         head(*this, "head", units, symbols, std::move(seeds)) {}
 
   /// When training, also sets the gradients.
   double loss(const Task& task, bool training) {
-    const Matrix h = cell->forward(tk::time_major(task.x, batch), training);
-    Matrix logits(batch, symbols), d_h(batch, units);
+    Matrix h(batch, units), logits(batch, symbols), d_h(batch, units);
+    cell->forward({.x = tk::time_major(task.x, batch), .last = h, .training = training});
     head->forward(h, logits);
     const double mean = tk::softmax_cross_entropy(logits, task.first, logits);  // they become their gradient
     if (training) {
       tk::clear_grads(*this);
       head->backward(h, logits, d_h);
-      cell->backward(d_h);
+      cell->backward({.d_last = d_h});
     }
     return mean;
   }
@@ -58,7 +61,7 @@ struct Model : tk::Module {
 void run(int argc, char** argv) {
   int updates = 200;
   std::uint64_t seed = 0;
-  example::Flags flags("Trains a layer-normalised LSTM that is built on RnnMaskCache and matmul.");
+  example::Flags flags("Trains an LSTM with peepholes, which is written as its equations.");
   flags.add_number("--updates", updates, "batches to train on", 1);
   flags.add_number("--seed", seed, "of the weights, the data and the masks", 0);
   if (!flags.parse(argc, argv)) return;

@@ -2,6 +2,7 @@
 
 // What comes before and after the training, on the CPU or on a GPU: the flags, the text, a new model, and the report.
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdio>
@@ -36,13 +37,14 @@ class Job {
 
  public:
   bool words = false, bf16 = false;
-  LstmChoices choices;
+  CellChoice cell;
   example::RunOptions run{.epochs = 2};
   example::Checkpoints checkpoints{with_own_flags()};
 
   explicit Job(const std::string& description) : flags_(description) {
     checkpoints.keep("--words", words);
-    checkpoints.keep("--shared-by-batch", choices.shared_by_batch);
+    checkpoints.keep("--cell", cell.name);
+    checkpoints.keep("--shared-by-batch", cell.shared_by_batch);
     checkpoints.keep("--bf16", bf16);
   }
 
@@ -60,8 +62,8 @@ class Job {
 
   [[nodiscard]] std::unique_ptr<Model> make_model(const Corpus& corpus) const {
     const auto vocabulary = static_cast<tk::Index>(corpus.vocabulary_size());
-    if (words) return std::make_unique<WordModel>(vocabulary, choices, tk::SeedGenerator(run.seed));
-    return std::make_unique<ByteModel>(vocabulary, choices, tk::SeedGenerator(run.seed));
+    if (words) return std::make_unique<WordModel>(vocabulary, cell, tk::SeedGenerator(run.seed));
+    return std::make_unique<ByteModel>(vocabulary, cell, tk::SeedGenerator(run.seed));
   }
 
   [[nodiscard]] example::Progress announce(const Corpus& corpus) const {
@@ -87,10 +89,21 @@ class Job {
   example::Flags& with_own_flags() {
     flags_.add_file("--text", path_, "what to learn from (default: trainkern's own source and docs)");
     flags_.add_switch("--words", words, "predict words, of the 10,000 commonest, in place of bytes");
-    flags_.add_switch("--shared-by-batch", choices.shared_by_batch, "the LSTMs drop the same units in all of a batch");
+    add_cell_flag();
+    flags_.add_switch("--shared-by-batch", cell.shared_by_batch, "the cells drop the same units in all of a batch");
     flags_.add_switch("--bf16", bf16, "let all products round to bfloat16, where that is faster");
     run.add_to(flags_);
     return flags_;
+  }
+
+  void add_cell_flag() {
+    std::string all;
+    for (const std::string_view name : cell_names) all.append(all.empty() ? "" : ", ").append(name);
+    const auto is_known = [all](const std::string& value) {
+      const bool known = std::find(cell_names.begin(), cell_names.end(), value) != cell_names.end();
+      return known ? std::string() : "is '" + value + "', but must be one of " + all;
+    };
+    flags_.add_text("--cell", cell.name, "one of " + all + " (default lstm)", {.shown_as = "NAME", .check = is_known});
   }
 
   [[nodiscard]] std::string text_name() const { return path_.empty() ? "trainkern's source and docs" : path_; }

@@ -25,7 +25,7 @@ void train_epoch(Model& model, tk::Adam& adam, const Streams& text, const exampl
 }
 
 void train(int argc, char** argv) {
-  Job job("Trains an LSTM language model, and prints some of its writing.");
+  Job job("Trains a recurrent language model, and prints some of its writing.");
   if (!job.parse(argc, argv)) return;
 
   const Corpus corpus = job.read_corpus();

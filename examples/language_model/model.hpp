@@ -1,6 +1,6 @@
 #pragma once
 
-// The models: an embedding, two residual LSTM blocks and a head.
+// The models: an embedding, two residual blocks of an LSTM or another cell, and a head.
 //
 // There is no autograd. Each part has a forward, and a backward that does the same steps in reverse order.
 // A batch is one matrix, whose row `step * batch + sample` holds that sample's features at that step.
@@ -11,39 +11,30 @@
 #include <trainkern/trainkern.hpp>
 #include <utility>
 
+#include "cell_choice.hpp"
 #include "corpus.hpp"
 
 namespace language_model {
 
-namespace tk = trainkern;
 using Matrix = tk::Matrix<float>;
 
 constexpr tk::Index width = 128;
 constexpr int depth = 2;
 constexpr double rate = 0.1;
 
-/// The choices that the command line makes for the LSTMs.
-struct LstmChoices {
-  bool shared_by_batch = false;
-};
-
-/// x = x + dropout(projection(lstm(x)))
+/// x = x + dropout(projection(cell(x)))
 class Block : public tk::Module {
  public:
   // A member that is given `*this` and a name is tracked: Adam steps it, and a checkpoint holds it.
-  Block(const LstmChoices& choices, tk::SeedGenerator seeds)
-      : lstm_(*this, "lstm", width, width, seeds.fork("lstm"),
-              tk::RecurrentOptions{.dropout = rate,
-                                   .recurrent_dropout = rate,
-                                   .stateful = true,
-                                   .shared_by_batch = choices.shared_by_batch}),
+  Block(const CellChoice& choice, tk::SeedGenerator seeds)
+      : cell_(*this, choice, width, rate, seeds.fork("lstm")),
         residual_(*this, "residual", rate, seeds.fork("dropout")),
-        projection_(*this, "projection", width, width, std::move(seeds)) {}
+        projection_(*this, "projection", cell_.outputs(), width, std::move(seeds)) {}
 
   void forward(Matrix& x, tk::Index batch) {
-    y_.resize(x.rows(), width);
+    y_.resize(x.rows(), projection_->inputs());
     branch_.resize(x.rows(), width);
-    lstm_->forward({.x = tk::time_major(x, batch), .y = tk::time_major(y_, batch)});
+    cell_.visit([&](auto& layer) { layer.forward({.x = tk::time_major(x, batch), .y = tk::time_major(y_, batch)}); });
     projection_->forward(y_, branch_);
     residual_->forward({.x = branch_, .residual = x, .out = x});
   }
@@ -53,15 +44,19 @@ class Block : public tk::Module {
     Matrix &d_branch = branch_, &d_y = y_;  // a gradient takes the place of a value that is no longer needed
     residual_->backward({.d_out = d_x, .d_x = d_branch});
     projection_->backward(y_, d_branch, d_y);
-    lstm_->backward({.d_y = tk::time_major(d_y, batch), .d_x = tk::time_major(d_branch, batch)});
+    cell_.visit([&](auto& layer) {
+      layer.backward({.d_y = tk::time_major(d_y, batch), .d_x = tk::time_major(d_branch, batch)});
+    });
     // A plain sum: x went through the branch and around it. A kernel is no layer, so it is handed the context.
     tk::dropout_add(d_branch, d_x, d_x, {}, effective_context());
   }
 
-  void reset_state() { lstm_->reset_state(); }
+  void reset_state() {
+    cell_.visit([&](auto& layer) { layer.reset_state(); });
+  }
 
  private:
-  tk::Tracked<tk::Lstm<float>> lstm_;
+  ChosenCell cell_;
   tk::Tracked<tk::ResidualDropout<float>> residual_;
   tk::Tracked<tk::Linear<float>> projection_;
 
@@ -95,9 +90,9 @@ class Model : public tk::Module {
   }
 
  protected:
-  Model(tk::Index vocabulary, const LstmChoices& choices, const tk::SeedGenerator& seeds)
+  Model(tk::Index vocabulary, const CellChoice& choice, const tk::SeedGenerator& seeds)
       : embedding_(*this, "embedding", vocabulary, width, seeds.fork("embedding")), blocks_(*this, "blocks") {
-    for (int i = 0; i < depth; ++i) blocks_.emplace_back(choices, seeds.fork(i));
+    for (int i = 0; i < depth; ++i) blocks_.emplace_back(choice, seeds.fork(i));
   }
 
   tk::Embedding<float>& embedding() { return *embedding_; }
@@ -121,8 +116,8 @@ class Model : public tk::Module {
 /// With few classes, the logits of a whole batch are small.
 class ByteModel final : public Model {
  public:
-  ByteModel(tk::Index vocabulary, const LstmChoices& choices, tk::SeedGenerator seeds)
-      : Model(vocabulary, choices, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
+  ByteModel(tk::Index vocabulary, const CellChoice& choice, tk::SeedGenerator seeds)
+      : Model(vocabulary, choice, seeds), head_(*this, "head", width, vocabulary, std::move(seeds)) {}
 
  private:
   void head_logits(const Matrix& x, Matrix& logits) override { head_->forward(x, logits); }
@@ -143,8 +138,8 @@ class ByteModel final : public Model {
 /// With many, the head shares the embedding's table, and never holds them all.
 class WordModel final : public Model {
  public:
-  WordModel(tk::Index vocabulary, const LstmChoices& choices, const tk::SeedGenerator& seeds)
-      : Model(vocabulary, choices, seeds), head_(*this, "head", embedding()) {}
+  WordModel(tk::Index vocabulary, const CellChoice& choice, const tk::SeedGenerator& seeds)
+      : Model(vocabulary, choice, seeds), head_(*this, "head", embedding()) {}
 
  private:
   void head_logits(const Matrix& x, Matrix& logits) override { head_->logits(x, logits); }

@@ -22,7 +22,7 @@ function(expect_the_losses_of_the_cpu)
   endforeach()
 endfunction()
 
-expect_refusal("--words or --bf16 needs the CPU's" ${flags} --bf16)
+expect_refusal("--words, --bf16 or --cell needs the CPU's" ${flags} --bf16)
 expect_output("epoch 1/2" ${flags} --stop-after 1 --save from_gpu)
 
 train_with(${CPU_PROGRAM})

@@ -31,6 +31,16 @@ expect_output("${last_line}\n$" --text text --resume bf16.halves --save bf16.hal
 expect_same_bytes(bf16.whole bf16.halves)
 expect_refusal("was trained with no --shared-by-batch" --shared-by-batch --text text --resume whole)
 
+foreach(cell gru simple_rnn layer_norm_lstm layer_norm_gru projected_lstm min_gru slstm)
+  expect_output("${last_line}\n$" --text text --cell ${cell} --save cell.whole)
+  expect(${found} LESS 3.3)  # a guess among the line's 25 bytes has 3.2 nats, and an untrained model more
+endforeach()
+expect_output("${last_line}\n$" --text text --cell slstm --save cell.halves --stop-after 1)
+expect_output("${last_line}\n$" --text text --resume cell.halves --save cell.halves)
+expect_same_bytes(cell.whole cell.halves)
+expect_refusal("was trained with --cell lstm" --cell gru --text text --resume whole)
+expect_refusal("is 'augru', but must be one of lstm, gru" --cell augru)
+
 file(WRITE ${folder}/empty "")
 file(WRITE ${folder}/short "Too short.")
 expect_refusal("cannot open missing" --text missing)
