@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from serve import Step, serve
 from torch.nn import functional
+from torch_cells_bench import CELLS, amplifier_step, train_cell
 
 
 def add_dropped(x: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
@@ -130,6 +131,8 @@ KERNELS: dict[str, Callable[..., Step]] = {
     "torch_sparse_adam": sparse_adam,
     "torch_lstm_train": partial(train, torch.nn.LSTM),
     "torch_gru_train": partial(train, torch.nn.GRU),
+    **{f"torch_{name}_train": partial(train_cell, name) for name in CELLS},
+    "torch_amplifier_step": amplifier_step,
     "torch_word_model": word_model,
     "torch_word_model_bf16": partial(word_model, bf16=True),
     "torch_session_step": lambda items: Sessions(items).training_step(),

@@ -28,6 +28,16 @@ LARGE_SHAPES = (*TRAINING_SHAPES[2:], (100, 32, 128, 384), (70, 16, 512, 512))
 SMALL_SHAPES = TRAINING_SHAPES[:2]
 STREAM_STEPS = 4096
 CELLS = "lstm", "gru"
+TRACED_SHAPE = 100, 32, 256, 256
+TRACED_CELLS = (
+    "simple_rnn",
+    "layer_norm_lstm",
+    "layer_norm_gru",
+    "projected_lstm",
+    "min_gru",
+    "slstm",
+    "augru",
+)
 
 
 def training_rows(peer: str, floor: Goal | None, means: dict[str, float], held: str = "") -> list[Row]:
@@ -86,10 +96,8 @@ def rnn_tables() -> list[Table]:
             against_plain("ragged", at_most(0.7)),
         ),
         Table(
-            "Recurrent training step: `fused`, times faster than `standard`",
-            [compare("lstm_train", "lstm_train_standard", TYPICAL, at_least(3), "LSTM")],
-            speedup=True,
-            threads=[1],
+            "Recurrent training step: time on the `standard` backend over time on `fused`",
+            [compare("lstm_train_standard", "lstm_train", TYPICAL, at_most(1.1), "LSTM")],
         ),
         Table(
             "LSTM on long sequences: 10,000 steps over 1,000",
@@ -110,6 +118,42 @@ def own_ratio(label: str, kernel: str, shapes: Sequence[Shape], goal: Goal | Non
 
 def mean_against(label: str, ours: str, other: str, goal: Goal) -> Row:
     return Row(label, [Pair(run(ours, shape), run(other, shape)) for shape in LARGE_SHAPES], goal)
+
+
+def traced_tables() -> list[Table]:
+    bounds = {(100, 32, 32, 32): 1.4, (1000, 40, 1, 32): 1.4, (100, 32, 64, 128): 1.1}
+    bounds |= {(100, 32, 128, 128): 1.1, TRACED_SHAPE: 1.1}
+    amplifiers = each("amplifier_step", "torch_amplifier_step", [(20,), (32,), (40,)], None, "Units:")
+    return [
+        Table(
+            "Traced cells: time of a training step over that of the hand-fused cell",
+            [
+                own_ratio(f"{cell.upper()} {shape}", f"traced_{cell}_train", [shape], at_most(bound))
+                for cell in CELLS
+                for shape, bound in bounds.items()
+            ],
+        ),
+        Table(
+            "Traced cells with dropout: time of a training step over that of `Lstm`",
+            [
+                own_ratio(cell, f"{cell}_train", [TRACED_SHAPE], at_most(1.25) if "lstm" in cell else None)
+                for cell in TRACED_CELLS
+            ],
+        ),
+        Table(
+            "Traced cells with dropout: times faster than a loop in PyTorch",
+            [
+                compare(f"{cell}_train", f"torch_{cell}_train", TRACED_SHAPE, None, cell)
+                for cell in TRACED_CELLS
+            ],
+            speedup=True,
+        ),
+        Table(
+            "Small cells, a whole step of an amplifier model: times faster than PyTorch",
+            with_mean(amplifiers, "Amplifiers:", at_least(2.2)),
+            speedup=True,
+        ),
+    ]
 
 
 def skipping_tables() -> list[Table]:

@@ -359,6 +359,7 @@ def all_tables(wider_than_avx2: bool, fast_bf16: bool, amx: bool, threads: Seque
         *rnn_targets.onednn_tables(""),
         *(rnn_targets.onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
         *rnn_targets.rnn_tables(),
+        *rnn_targets.traced_tables(),
         *rnn_targets.skipping_tables(),
         *rnn_targets.small_cell_tables(),
         *rnn_targets.bf16_tables(fast_bf16),

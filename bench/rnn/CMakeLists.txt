@@ -1,1 +1,2 @@
 trainkern_add_benchmark(rnn_bench rnn_bench.cpp)
+trainkern_add_benchmark(cells_bench cells_bench.cpp)
