@@ -100,6 +100,32 @@ TEST_P(CudaLookup, BagsFollowTheHostUnderEveryPooling) {
   }
 }
 
+TEST_P(CudaLookup, WithoutOffsetsEachIdIsABag) {
+  Random random(5);
+  const std::vector<std::int64_t> ids = random_ids(random, 20, -1, 6);
+  const Matrix<float> table = random.matrix(7, 17), d_out = random.matrix(20, 17), weights = random.matrix(1, 20);
+  for (const Pooling pooling : {Pooling::sum, Pooling::mean, Pooling::max}) {
+    const bool weighted = pooling == Pooling::sum;
+    Matrix<float> d_weights = nans(1, 20), expected_d_weights = d_weights, out = nans(20, 17), expected = out;
+    PoolOptions<float> options{.pooling = pooling, .padding_row = 3};
+    if (weighted) options = {Pooling::sum, weights, expected_d_weights, 3};
+    SparseGradient<float> expected_gradient(17);
+    pooled_lookup(table, ids, {}, expected, options);
+    pooled_lookup_backward(table, ids, {}, d_out, expected_gradient, options);
+
+    Mirror on(context);
+    const cuda::PoolOptions its_options{pooling, on(options.weights),
+                                        weighted ? on.vector(d_weights) : cuda::VectorView<float>(), 3};
+    cuda::SparseGradient gradient(17);
+    cuda::pooled_lookup(on(table), on.vector(ids), {}, on(out), its_options, context);
+    cuda::pooled_lookup_backward(on(table), on.vector(ids), {}, on(d_out), gradient, its_options, context);
+    on.bring_back();
+    EXPECT_TRUE(close(out, expected, 3e-6));
+    EXPECT_TRUE(close(dense(gradient, 7), dense_on_host(expected_gradient, 7), 3e-6));
+    EXPECT_TRUE(!weighted || close(d_weights, expected_d_weights, 3e-6));
+  }
+}
+
 TEST_P(CudaLookup, ALongBagKeepsItsLaterTerms) {
   const std::vector<int> ids(400'000, 0), offsets{0, 400'000};
   const Matrix<float> table = Matrix<float>::Constant(1, 1, 0.1F);

@@ -17,11 +17,11 @@ struct BagBatch {
   std::vector<float> weights;
   Matrix<float> d_out;
 
-  BagBatch(Random& random, const Shapes& shapes, Index bags, Index longest) {
+  BagBatch(Random& random, const Shapes& shapes, Index bags, Index longest, Index shortest = 0) {
     Index cols = 0;
     for (const TableShape& shape : shapes) {
       for (Index bag = 0; bag < bags; ++bag) {
-        const Keys some = random_keys(random, random.between(0, longest), -1, shape.rows - 1);
+        const Keys some = random_keys(random, random.between(shortest, longest), -1, shape.rows - 1);
         ids.insert(ids.end(), some.begin(), some.end());
         offsets.push_back(std::ssize(ids));
       }

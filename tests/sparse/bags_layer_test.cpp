@@ -75,7 +75,7 @@ TEST_P(BagsLayer, ALargeBatchOfSingleIdsHasThemToo) {
   const Matrix<float> d_out = random.matrix(bags, kernel.cols());
   ThreadExecutor threads(2);
   kernel.step(ids, offsets, d_out, {}, context());
-  layer.backward(ids, offsets, d_out, {}, context(&threads));
+  layer.backward(ids, {}, d_out, {}, context(&threads));
   RowwiseAdagrad(layer).step(context());
   for (Index t = 0; t < kernel.tables(); ++t) EXPECT_TRUE(same_bits(layer.table(t).value(), kernel.table(t)));
 }

@@ -23,12 +23,15 @@ TEST_P(ManyTables, FollowThePlainTwinAtOddSizes) {
     for (Index t = 0; t < tables.tables(); ++t) plain.tables.push_back(converted<double>(tables.table(t)));
 
     for (const Pooling pooling : {Pooling::max, Pooling::sum, Pooling::mean, Pooling::sum}) {
-      const BagBatch batch(random, shapes, random.between(1, 50), 5);
+      const bool one_id_each = random.chance(0.5);
+      const BagBatch batch(random, shapes, random.between(1, 50), one_id_each ? 1 : 5, one_id_each ? 1 : 0);
+      VectorView<const std::int64_t> offsets = batch.offsets;
+      if (one_id_each && random.chance(0.5)) offsets = {};
       PoolOptions<float> pool{.pooling = pooling, .padding_row = random.between(-1, 0)};
       if (pooling == Pooling::sum && random.chance(0.5)) pool.weights = batch.weights;
       Padded<float> out(batch.d_out.rows(), tables.cols()), d_out(batch.d_out);
-      tables.lookup(batch.ids, batch.offsets, out.view(), pool, context());
-      tables.step(batch.ids, batch.offsets, d_out.view(), pool, context());
+      tables.lookup(batch.ids, offsets, out.view(), pool, context());
+      tables.step(batch.ids, offsets, d_out.view(), pool, context());
       EXPECT_TRUE(close(out.values(), plain.look_up_and_step(batch, pool), 1e-5));
     }
     for (Index t = 0; t < tables.tables(); ++t) EXPECT_TRUE(close(tables.table(t), plain.tables.begin()[t], 1e-5));
@@ -40,12 +43,15 @@ TEST_P(ManyTables, ThreadsChangeNoBit) {
   const auto train = [&](Executor* executor) {
     Random random(2);
     EmbeddingBags<Eigen::bfloat16, RowwiseAdagradOptions> tables(shapes, SeedGenerator(1));
-    Matrix<float> out = nans(300, tables.cols());
+    Matrix<float> out = nans(1000, tables.cols());
     for (const Pooling pooling : {Pooling::mean, Pooling::max}) {
       const BagBatch batch(random, shapes, 300, 6);
       tables.step(batch.ids, batch.offsets, converted<Eigen::bfloat16>(batch.d_out), {pooling}, context(executor));
-      tables.lookup(batch.ids, batch.offsets, out, {pooling}, context(executor));
+      tables.lookup(batch.ids, batch.offsets, out.topRows(300), {pooling}, context(executor));
     }
+    const BagBatch single(random, shapes, 700, 1, 1);
+    tables.step(single.ids, {}, single.d_out, {}, context(executor));
+    tables.lookup(single.ids, {}, out.bottomRows(700), {}, context(executor));
     return std::pair(std::move(tables), out);
   };
   const auto serial = train(nullptr);
@@ -94,6 +100,8 @@ TEST(EmbeddingBags, BadInputNamesItsTableAndChangesNothing) {
   expect_refused("offsets[1] (table 0, bag 1) is -9223372036854775808", ids, {0, INT64_MIN, 2, 3, 4});
   expect_refused("(the end of table 1) is 3, but there are 4 ids", ids, {0, 1, 2, 3, 3});
   expect_refused("offsets has 4 elements, but must have 5", ids, {0, 1, 2, 4});
+  EXPECT_REFUSED("ids has 3 elements, but without offsets it must have 4", tables.lookup(Keys{3, 0, 2}, {}, out));
+  EXPECT_REFUSED("ids[3] (table 1, position 1) is 3", tables.step(Keys{3, 0, 2, 3}, {}, d_out));
   EXPECT_REFUSED("out is 2 x 2, but must be 2 x 3", tables.lookup(ids, offsets, out.leftCols(2)));
   EXPECT_REFUSED("padding_row is 3", tables.lookup(ids, offsets, out, {.padding_row = 3}));
   EXPECT_REFUSED("table is 2", tables.table(2));
@@ -115,6 +123,9 @@ TEST(EmbeddingBags, NoTablesNoBagsAndNoIdsAreFine) {
   Matrix<float> narrow(2, 0), empty(0, 2), out = nans(1, 2);
   none.lookup(Keys{}, Keys{0}, narrow);
   none.step(Keys{}, Keys{0}, narrow);
+  none.lookup(Keys{}, {}, narrow);
+  some.lookup(Keys{}, {}, empty);
+  some.lookup(Keys{-1, 2}, {}, out);
   some.step(Keys{}, Keys{0}, empty);
   some.lookup(Keys{-1, 2}, Keys{0, 1, 2}, out);
   some.step(Keys{-1, 2}, Keys{0, 1, 2}, out);

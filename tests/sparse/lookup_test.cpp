@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "support/allocations.hpp"
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
@@ -24,8 +26,8 @@ struct Pooled {
 
 /// `weights` is one row, or none.
 template <class T>
-Pooled<T> pool(const Matrix<T>& table, const Keys& ids, const Keys& offsets, Pooling pooling, const Matrix<T>& weights,
-               const Matrix<T>& d_out, const Context& context) {
+Pooled<T> pool(const Matrix<T>& table, const Keys& ids, VectorView<const std::int64_t> offsets, Pooling pooling,
+               const Matrix<T>& weights, const Matrix<T>& d_out, const Context& context) {
   Pooled<T> result{nans<T>(d_out.rows(), d_out.cols()), {}, nans<T>(weights.rows(), weights.cols())};
   PoolOptions<T> options{pooling};
   if (weights.rows() == 1) options = {pooling, weights, result.d_weights};
@@ -40,9 +42,10 @@ template <class T>
 void check_bag_case(const ReferenceCase& reference, double tolerance, const Context& context) {
   SCOPED_TRACE(reference.name());
   const bool weighted = reference.has("weights");
+  const Keys offsets = reference.vector<std::int64_t>("offsets");
   const Pooled<T> result =
-      pool(reference.matrix<T>("table"), reference.vector<std::int64_t>("ids"),
-           reference.vector<std::int64_t>("offsets"), reference.text("mode") == "mean" ? Pooling::mean : Pooling::sum,
+      pool(reference.matrix<T>("table"), reference.vector<std::int64_t>("ids"), offsets,
+           reference.text("mode") == "mean" ? Pooling::mean : Pooling::sum,
            weighted ? reference.matrix<T>("weights") : Matrix<T>(), reference.matrix<T>("d_out"), context);
   EXPECT_TRUE(close(result.out, reference.matrix("expected.out"), tolerance));
   EXPECT_TRUE(close(result.d_table, reference.matrix("expected.d_table"), tolerance));
@@ -87,6 +90,25 @@ TEST_P(Lookup, BagsFollowThePlainSumsAtOddWidths) {
       const auto table = random.matrix<double>(7, cols), d_out = random.matrix<double>(9, cols);
       const auto weights = random.matrix<double>(pooling == Pooling::sum ? 1 : 0, offsets.back());
       const auto actual = pool(table, ids, offsets, pooling, weights, d_out, context());
+      const auto expected = plain_pool(table, ids, offsets, pooling, weights, d_out);
+      EXPECT_TRUE(close(actual.out, expected.out, 1e-13));
+      EXPECT_TRUE(close(actual.d_table, expected.d_table, 1e-13));
+      EXPECT_TRUE(close(actual.d_weights, expected.d_weights, 1e-13));
+    }
+  }
+}
+
+TEST_P(Lookup, WithoutOffsetsEachIdIsABag) {
+  Random random(5);
+  ThreadExecutor threads(3);
+  for (const Index cols : {1, 8, 33, 515}) {
+    for (const Pooling pooling : {Pooling::sum, Pooling::mean}) {
+      const Keys ids = random_keys(random, random.between(0, 300), -1, 6);
+      Keys offsets(ids.size() + 1);
+      std::iota(offsets.begin(), offsets.end(), 0);
+      const auto table = random.matrix<double>(7, cols), d_out = random.matrix<double>(std::ssize(ids), cols);
+      const auto weights = random.matrix<double>(pooling == Pooling::sum ? 1 : 0, std::ssize(ids));
+      const auto actual = pool(table, ids, {}, pooling, weights, d_out, context(&threads));
       const auto expected = plain_pool(table, ids, offsets, pooling, weights, d_out);
       EXPECT_TRUE(close(actual.out, expected.out, 1e-13));
       EXPECT_TRUE(close(actual.d_table, expected.d_table, 1e-13));
@@ -157,6 +179,7 @@ TEST(PooledLookup, BadInputIsRefusedWithNothingWritten) {
   EXPECT_REFUSED("out overlaps table", gather(table, ids, table.topRows(2)));
   EXPECT_REFUSED("out is 2 x 2, but must be 1 x 2", pooled_lookup(table, ids, Keys{0, 2}, out));
   EXPECT_REFUSED("offsets is empty", pooled_lookup(table, ids, Keys{}, out));
+  EXPECT_REFUSED("out is 2 x 2, but must be 1 x 2", pooled_lookup(table, Keys{0}, {}, out));
   EXPECT_REFUSED("offsets[0] is 1", pooled_lookup(table, ids, Keys{1, 1, 2}, out));
   EXPECT_REFUSED("offsets[2] is 2", pooled_lookup(table, ids, Keys{0, 3, 2}, out));
   EXPECT_REFUSED("the last of offsets is 1", pooled_lookup(table, ids, Keys{0, 1, 1}, out));

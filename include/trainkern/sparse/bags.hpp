@@ -35,12 +35,13 @@ struct Bags {
   VectorView<const C> weights = {};
   Pooling pooling = Pooling::sum;
   Index padding_row = no_row;
+  Index first_position = 0;  ///< Without offsets: that of bag 0.
 
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const {
-    return offsets.given() ? offsets.size() - 1 : ids.size();
+    return offsets.given() ? offsets.size() - 1 : ids.size() - first_position;
   }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index start(Index bag) const {
-    return offsets.given() ? offsets[bag] : bag;
+    return offsets.given() ? offsets[bag] : first_position + bag;
   }
   [[nodiscard]] Range positions() const { return {start(0), start(size())}; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE C weight(Index i) const { return weights.given() ? weights[i] : C{1}; }
@@ -58,11 +59,17 @@ struct Bags {
   /// `count` of the bags, from `first` on. Their positions stay those of all the ids.
   [[nodiscard]] Bags slice(Index first, Index count) const {
     Bags some = *this;
-    some.offsets = {offsets.data() + first, count + 1};
+    if (offsets.given()) {
+      some.offsets = {offsets.data() + first, count + 1};
+    } else {
+      some.ids = {ids.data(), start(first + count)};
+      some.first_position = start(first);
+    }
     return some;
   }
 
   [[nodiscard]] bool have_one_id_each() const {
+    if (!offsets.given()) return true;
     const auto is_empty = [first = offsets.data()](Index bag) {
       return static_cast<std::uint64_t>(first[bag + 1] - first[bag] - 1);
     };
@@ -71,6 +78,7 @@ struct Bags {
 
   /// Whether one of these bags has more positions. Each look passes all the bags that end within `size` positions.
   [[nodiscard]] bool has_longer_than(Index size, Range bags) const {
+    if (!offsets.given()) return false;
     const Offset* const last = offsets.data() + bags.end;
     for (const Offset* first = offsets.data() + bags.begin; *last - *first > size;) {
       const Offset* const beyond = std::upper_bound(first, last, Index{*first} + size);
@@ -85,18 +93,20 @@ struct Bags {
 
   /// The first bag with at least that many rows before it, or size().
   [[nodiscard]] Index bag_after(Index rows) const {
+    if (!offsets.given()) return std::clamp<Index>(ceil_div(rows, 2), 0, size());
     const auto too_early = [&](const Offset& offset) { return rows_before(&offset - offsets.data()) < rows; };
     return std::partition_point(offsets.begin(), offsets.end() - 1, too_early) - offsets.begin();
   }
 
   void check_offset_count(const Check& check) const {
-    check.given("offsets", offsets);
-    check.that(offsets.size() > 0, "offsets is empty, but must have bags + 1 elements");
+    check.that(!offsets.given() || offsets.size() > 0,
+               "offsets is empty, but must have bags + 1 elements, or be {} for one id in each bag");
   }
 
   /// `place_of(i)` is the text that tells, in an Error, where offset i belongs.
   template <class PlaceOf>
   void check_offsets(const Check& check, const PlaceOf& place_of) const {
+    if (!offsets.given()) return;
     check_offset_count(check);
     if (offsets[0] != 0) fail(check.function, "offsets[0]", place_of(0), " is ", offsets[0], ", but must be 0");
     if (ascends_to(offsets, ids.size())) return;

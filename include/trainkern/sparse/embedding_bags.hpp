@@ -48,8 +48,9 @@ class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>
   /// out.row(b) = the pooled rows of bag b of each table, side by side.
   ///
   /// out is bags x cols(), in T or Compute<T>. ids and offsets are int32 or int64. offsets has tables x bags + 1
-  /// elements: the bags of table 0, then those of table 1. The rest is as in pooled_lookup. Throws Error on a bad
-  /// shape, id or offset, with its table and position, before anything is written.
+  /// elements: the bags of table 0, then those of table 1. Offsets of {} mean one id in each bag, so that ids is tables
+  /// x bags. The rest is as in pooled_lookup. Throws Error on a bad shape, id or offset, with its table and position,
+  /// before anything is written.
   template <class Ids = detail::Absent, class Offsets = detail::Absent, class Out = detail::Absent>
   void lookup(const Ids& ids, const Offsets& offsets, Out&& out, const PoolOptions<C>& pool = {},
               const Context& context = {}) const {

@@ -104,9 +104,10 @@ void gather_backward(const Table& table, const Ids& ids, const DOut& d_out,
 
 /// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1], in that order.
 ///
-/// ids and offsets are int32 or int64. offsets has bags + 1 elements, ascending from 0 to the number of ids;
-/// out is bags x cols. Id -1 and the padding row are skipped, and an empty bag gives zeros. Throws Error on a bad
-/// shape, id or offset, on weights without a sum, or if out overlaps an input, before anything is written.
+/// ids and offsets are int32 or int64. offsets has bags + 1 elements, ascending from 0 to the number of ids, or is {}
+/// for one id in each bag. out is bags x cols. Id -1 and the padding row are skipped, and an empty bag gives zeros.
+/// Throws Error on a bad shape, id or offset, on weights without a sum, or if out overlaps an input, before anything is
+/// written.
 template <class Table = detail::Absent, class Ids = detail::Absent, class Offsets = detail::Absent,
           class Out = detail::Absent>
 void pooled_lookup(const Table& table, const Ids& ids, const Offsets& offsets, Out&& out,

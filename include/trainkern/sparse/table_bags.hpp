@@ -55,11 +55,15 @@ TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& ta
                                             const PoolOptions<C>& options, const Context& context) {
   check_context(check.function, context);
   check.given("ids", ids);
-  check.given("offsets", offsets);
   check.required(name, rows, rows.rows(), total_cols(tables));
   const Index bag_count = checked_product(check.function, tables.size(), rows.rows());
-  check.that(offsets.size() - 1 == bag_count, "offsets has ", offsets.size(), " elements, but must have ",
-             bag_count + 1, ": one for each of ", rows.rows(), " bags in ", tables.size(), " tables, and the end");
+  if (offsets.given()) {
+    check.that(offsets.size() - 1 == bag_count, "offsets has ", offsets.size(), " elements, but must have ",
+               bag_count + 1, ": one for each of ", rows.rows(), " bags in ", tables.size(), " tables, and the end");
+  } else {
+    check.that(ids.size() == bag_count, "ids has ", ids.size(), " elements, but without offsets it must have ",
+               bag_count, ": one for each of ", rows.rows(), " bags in ", tables.size(), " tables");
+  }
 
   const TableBags<C, Id, Offset> bags{.all = bags_of(ids, offsets, options), .bags_per_table = rows.rows()};
   bags.all.check_offsets(check, [&](Index i) -> std::string {

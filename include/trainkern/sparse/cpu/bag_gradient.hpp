@@ -151,7 +151,7 @@ class BagsBackward {
                 static_cast<Position>(bag));
     for (Index bag = range.begin; has_factors() && bag < range.end; ++bag) {
       const C share = 1 / bags.divisor(bag);
-      for (Index i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i)
+      for (Index i = bags.start(bag); i < bags.start(bag + 1); ++i)
         gradient.positions.factors[i - first] = share * bags.weight(i);
     }
     if (bags.pooling == Pooling::max) find_winners<T>(tables_[table], bags, range, gradient.positions.winners);

@@ -77,9 +77,9 @@ void pool_bags(Target /*target*/, const MatrixView<const T> table, const Bags<Co
   constexpr Index wide = 4;
   const Index cols = out.cols();
   const Index distance = rows_ahead(cols * size_of<T>);
-  const Lookahead ahead{.distance = distance, .last_position = bags.offsets[range.end] - 1};
+  const Lookahead ahead{.distance = distance, .last_position = bags.start(range.end) - 1};
   for (Index b = range.begin; b < range.end; ++b) {
-    const Range bag{bags.offsets[b], bags.offsets[b + 1]};
+    const Range bag{bags.start(b), bags.start(b + 1)};
     Out* const to = row_data(out, b);
     // The rows of out are far apart if it holds many tables.
     if (b + distance < range.end) prefetch_table_row(row_data(out, b + distance), cols);

@@ -57,7 +57,7 @@ void run_lookup_backward(Call& call, MatrixView<const T> table, const Bags& bags
   call.allocate([&](Arena& arena) {
     accumulation.allocate(arena);
     if (bags.offsets.given()) index.bag_of = arena.take<Index>(bags.ids.size());
-    if (bags.pooling == Pooling::mean) index.divisors = arena.take<float>(bags.size());
+    if (bags.offsets.given() && bags.pooling == Pooling::mean) index.divisors = arena.take<float>(bags.size());
     if (bags.pooling == Pooling::max) index.winners = take_matrix<Index>(arena, bags.size(), table.cols());
   });
   check_bags_on_device(call, bags, table.rows());
@@ -99,8 +99,9 @@ void gather_backward(MatrixView<T> table, VectorView<Id> ids, MatrixView<D> d_ou
   run_lookup_backward(call, input(table), checked_ids(call.check, table, ids), input(d_out), d_table, {});
 }
 
-/// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1].
-template <class T, class Id, class Offset, class Out>
+/// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1]. Offsets of {} mean
+/// one id in each bag.
+template <class T, class Id, class Offset = std::int64_t, class Out>
 void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<Out> out,
                    const PoolOptions& options = {}, const Context& context = {}) {
   using namespace detail::gpu;
@@ -113,7 +114,7 @@ void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> o
 }
 
 /// Adds the table's gradient to d_table, and overwrites options.d_weights.
-template <class T, class Id, class Offset, class D>
+template <class T, class Id, class Offset = std::int64_t, class D>
 void pooled_lookup_backward(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<D> d_out,
                             SparseGradient& d_table, const PoolOptions& options = {}, const Context& context = {}) {
   using namespace detail::gpu;

@@ -60,6 +60,10 @@ struct BagIndex {
   Index* bag_of = nullptr;         // for each position
   float* divisors = nullptr;       // for each bag of a mean
   MatrixView<Index> winners = {};  // for each bag and column of a max: the first position that has the largest value
+
+  [[nodiscard]] __device__ Index bag_at(Index position) const {
+    return bag_of != nullptr ? bag_of[position] : position;
+  }
 };
 
 template <class Bags>
@@ -108,7 +112,7 @@ struct BagGradients {
   }
 
   [[nodiscard]] __device__ Fragment gradient(Place at) const {
-    const Index position = at.row, bag = index.bag_of != nullptr ? index.bag_of[position] : position;
+    const Index position = at.row, bag = index.bag_at(position);
     const Fragment d = load(d_out, in_row(bag, at));
     if (index.winners.given())
       return fragment_of([&](int i) { return i < at.count && index.winners(bag, at.col + i) == position ? d[i] : 0; });
@@ -128,7 +132,7 @@ struct WeightGradient {
     const Index id = batch.id_at(position);
     float dot = 0;
     for_own_fragments(team, id, id == no_row ? 0 : table.cols(), [&](Place at) {
-      const Fragment row = load(table, at), d = load(batch.d_out, in_row(batch.index.bag_of[position], at));
+      const Fragment row = load(table, at), d = load(batch.d_out, in_row(batch.index.bag_at(position), at));
       for_each_element([&](int i) { dot = mul_add(row[i], d[i], dot); });
     });
     dot = team.sum(dot);
