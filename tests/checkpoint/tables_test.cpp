@@ -68,6 +68,37 @@ TEST_F(TablesInCheckpoints, AModelWithSeveralRulesResumesToTheBit) {
   EXPECT_EQ(resumed.state(), before);
 }
 
+TEST_F(TablesInCheckpoints, AdagradResumesWithAnAccumulatorForEachWeight) {
+  struct Tables : Module {
+    Tracked<BagsLayer> bags{*this, "bags", two_shapes(), SeedGenerator(1)};
+    Tracked<HashEmbeddingLayer<float, AdagradOptions>> hashed{*this, "hashed", 8};
+    Adagrad adagrad{*this};
+
+    void train(std::uint64_t seed) {
+      Random random(seed);
+      const BagBatch batch(random, two_shapes(), 6, 3);
+      const Keys keys = random_keys(random, 6, 0, 9);
+      Matrix<float> out = batch.d_out;
+      clear_grads(*this);
+      bags->backward(batch.ids, batch.offsets, batch.d_out);
+      hashed->forward(keys, out);
+      hashed->backward(keys, batch.d_out);
+      adagrad.step();
+    }
+  } whole, resumed;
+  whole.adagrad.set_options({.initial_accumulator = 0.1, .learning_rate_decay = 0.5});
+  whole.train(1);
+  save(file, whole, &whole.adagrad);
+  load(file, resumed, &resumed.adagrad);
+  whole.train(2);
+  resumed.train(2);
+  EXPECT_EQ(snapshot(resumed, &resumed.adagrad), snapshot(whole, &whole.adagrad));
+  EXPECT_EQ(resumed.hashed->table().slot(0, "accumulator").size(), 8);
+
+  RowwiseAdagrad rowwise(resumed);
+  EXPECT_REFUSED("are those of Adagrad", load(file, resumed, &rowwise));
+}
+
 TEST_F(TablesInCheckpoints, AnotherRuleTakesTheWeightsAlone) {
   ManyRules model;
   model.train(0, 5);

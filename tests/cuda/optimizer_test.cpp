@@ -54,6 +54,8 @@ TEST_P(CudaOptimizer, EveryRuleFollowsTheHost) {
                            .epsilon_mode = random.pick({EpsilonMode::tensorflow, EpsilonMode::torch_adam})};
     expect_steps_of_the_host(random, adam, "velocity");
     expect_steps_of_the_host(random, RowwiseAdagradOptions{.epsilon = 1e-2, .weight_decay = decay}, "accumulator");
+    const AdagradOptions adagrad{.weight_decay = decay, .initial_accumulator = 0.1, .learning_rate_decay = 0.5};
+    expect_steps_of_the_host(random, adagrad, "accumulator");
     expect_steps_of_the_host(random, SgdOptions{.momentum = momentum, .weight_decay = decay},
                              momentum > 0 ? "momentum" : "");
   }

@@ -11,6 +11,7 @@ namespace trainkern::detail {
 #define TEST_UPDATE(T, Rule, Rows) \
   TEST_KERNEL(void update_batch<T>(const Rule&, const SparseBatch<Compute<T>>&, const Rows<T>&, const Context&))
 
+TEST_UPDATE(float, AdagradRule, KeyedSlots);
 TEST_UPDATE(float, RowwiseAdagradRule, KeyedSlots);
 TEST_UPDATE(float, SgdRule, KeyedSlots);
 TEST_UPDATE(double, AdamRule, SlottedTables);
@@ -19,6 +20,7 @@ TEST_UPDATE(double, SgdRule, SlottedTables);
 TEST_UPDATE(double, SgdRule, KeyedSlots);
 TEST_UPDATE(Eigen::half, AdamRule, SlottedTables);
 TEST_UPDATE(Eigen::half, AdamRule, KeyedSlots);
+TEST_UPDATE(Eigen::bfloat16, AdagradRule, SlottedTables);
 TEST_UPDATE(Eigen::bfloat16, SgdRule, SlottedTables);
 TEST_UPDATE(Eigen::bfloat16, AdamRule, SlottedTables);
 TEST_UPDATE(Eigen::bfloat16, AdamRule, KeyedSlots);

@@ -50,13 +50,13 @@ struct Regression : Module {
   Parameter<float> rare{*this, "rare", 3};
 };
 
-/// SparseAdam has no decay, so under Adam the embedding's group has none.
+/// SparseAdam and Adagrad take no decay for a sparse gradient, so only under Sgd has the embedding's group one.
 template <class Optimizer>
 void set_groups(Optimizer& optimizer) {
   optimizer.set_group("*bias", {.weight_decay = 0});
   optimizer.set_group("rare", {.learning_rate_scale = 0.5});
   GroupOptions table{.learning_rate_scale = 2};
-  if (std::is_same_v<Optimizer, Adam>) table.weight_decay = 0;
+  if (!std::is_same_v<Optimizer, Sgd>) table.weight_decay = 0;
   optimizer.set_group("table.*", table);
 }
 

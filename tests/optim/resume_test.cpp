@@ -74,6 +74,12 @@ TEST_F(OptimizerResume, SgdWithGroupsGoesOnWithTheSameBits) {
   expect_same_bits_after_any_stop<Sgd>(SgdOptions{.learning_rate = 0.02, .weight_decay = 0.1}, file);
 }
 
+TEST_F(OptimizerResume, AdagradWithGroupsGoesOnWithTheSameBits) {
+  const AdagradOptions options{
+      .learning_rate = 0.1, .weight_decay = 0.1, .initial_accumulator = 0.1, .learning_rate_decay = 0.05};
+  expect_same_bits_after_any_stop<Adagrad>(options, file);
+}
+
 TEST_F(OptimizerResume, WeightsAloneUnderANewOptimizerRepeatTheRun) {
   Trainer<Adam> live(adam_options);
   save(file, live.model);

@@ -38,6 +38,13 @@ TEST_P(AgainstPyTorch, SgdFollowsSgd) {
                    zero_grads, context());
 }
 
+TEST_P(AgainstPyTorch, AdagradFollowsAdagrad) {
+  expect_case<Adagrad>("adagrad", AdagradOptions{.learning_rate = 0.1}, Groups::none, clear_grads, context());
+  const AdagradOptions options{
+      .learning_rate = 0.1, .weight_decay = 0.1, .initial_accumulator = 0.1, .learning_rate_decay = 0.05};
+  expect_case<Adagrad>("adagrad_groups", options, Groups::set, clear_grads, context());
+}
+
 TEST_P(AgainstPyTorch, AdamFollowsAdamAdamWAndSparseAdam) {
   AdamOptions options{.learning_rate = 0.05, .epsilon = 1e-12, .epsilon_mode = EpsilonMode::torch_adam};
   expect_case<Adam>("adam", options, Groups::none, clear_grads, context());

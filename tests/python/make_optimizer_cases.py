@@ -26,7 +26,10 @@ EPSILON = 1e-12
 
 @dataclass(frozen=True)
 class Case:
-    """With groups, the bias has no decay, `rare` half the learning rate and the embedding twice it."""
+    """With groups, the bias has no decay, `rare` half the learning rate and the embedding twice it.
+
+    SparseAdam and Adagrad take no decay for a sparse gradient, so under those the embedding has none.
+    """
 
     optimizer: str
     learning_rate: float
@@ -35,6 +38,8 @@ class Case:
     weight_decay: float = 0
     groups: bool = False
     set_to_none: bool = True
+    initial_accumulator: float = 0
+    learning_rate_decay: float = 0
 
 
 # As in torch_test.cpp.
@@ -46,6 +51,10 @@ CASES = {
     "adam": Case("Adam", 0.05),
     "adamw_groups": Case("AdamW", 0.05, weight_decay=0.1, groups=True),
     "adamw_zeroed": Case("AdamW", 0.05, weight_decay=0.1, groups=True, set_to_none=False),
+    "adagrad": Case("Adagrad", 0.1),
+    "adagrad_groups": Case(
+        "Adagrad", 0.1, weight_decay=0.1, groups=True, initial_accumulator=0.1, learning_rate_decay=0.05
+    ),
 }
 
 
@@ -63,27 +72,32 @@ def make_inputs() -> dict[str, torch.Tensor]:
     }
 
 
+def own_options(case: Case) -> dict[str, Any]:
+    """Those that not every optimizer has."""
+    if case.optimizer == "SGD":
+        return {"momentum": case.momentum, "nesterov": case.nesterov}
+    if case.optimizer == "Adagrad":
+        return {"initial_accumulator_value": case.initial_accumulator, "lr_decay": case.learning_rate_decay}
+    return {"eps": EPSILON}
+
+
 def dense_optimizer(case: Case, weights: dict[str, torch.Tensor]) -> torch.optim.Optimizer:
     groups: Sequence[dict[str, Any]] = [
         {"params": [weights["scale"], weights["kernel"]]},
         {"params": [weights["bias"]], "weight_decay": 0 if case.groups else case.weight_decay},
         {"params": [weights["rare"]], "lr": case.learning_rate * (0.5 if case.groups else 1)},
     ]
-    more = (
-        {"momentum": case.momentum, "nesterov": case.nesterov}
-        if case.optimizer == "SGD"
-        else {"eps": EPSILON}
-    )
     return getattr(torch.optim, case.optimizer)(
-        groups, lr=case.learning_rate, weight_decay=case.weight_decay, **more
+        groups, lr=case.learning_rate, weight_decay=case.weight_decay, **own_options(case)
     )
 
 
 def table_stepper(case: Case, table: torch.Tensor) -> Callable[[], None]:
-    """SparseAdam, or for SGD its equations on the touched rows alone: PyTorch's momentum moves all rows."""
+    """For SGD, its equations on the touched rows alone: PyTorch's momentum moves all rows."""
     learning_rate = case.learning_rate * (2 if case.groups else 1)
     if case.optimizer != "SGD":
-        step: Callable[[], None] = torch.optim.SparseAdam([table], lr=learning_rate, eps=EPSILON).step
+        sparse = getattr(torch.optim, "Adagrad" if case.optimizer == "Adagrad" else "SparseAdam")
+        step: Callable[[], None] = sparse([table], lr=learning_rate, **own_options(case)).step
         return step
     momentum = torch.zeros_like(table)
 

@@ -58,6 +58,7 @@ TEST_P(BagsLayer, BackwardAndAnOptimizerHaveTheBitsOfTheKernelsStep) {
     const Context on = context(trial % 2 == 0 ? &threads : nullptr);
     expect_the_bits_of_the_kernel<float>(random, AdamOptions{.bias_correction = BiasCorrection::per_row}, on);
     expect_the_bits_of_the_kernel<float>(random, SgdOptions{.momentum = random.pick({0.0, 0.5})}, on);
+    expect_the_bits_of_the_kernel<float>(random, AdagradOptions{.weight_decay = 0.1}, on);
     expect_the_bits_of_the_kernel<Eigen::bfloat16>(random, RowwiseAdagradOptions{.weight_decay = 0.1}, on);
   }
 }

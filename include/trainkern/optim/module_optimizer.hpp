@@ -7,7 +7,7 @@
 
 namespace trainkern {
 
-/// An update rule over a whole Module. Adam, Sgd and RowwiseAdagrad name it for each type of Options.
+/// An update rule over a whole Module. Adam, Sgd, Adagrad and RowwiseAdagrad name it for each type of Options.
 ///
 /// It owns the rate, the decay, the groups and the counts of all the module's weights. One with a dense gradient is
 /// updated in full, one with only a sparse gradient lazily, and one that is frozen or has no gradient not at all. The
@@ -88,12 +88,17 @@ using Adam = ModuleOptimizer<AdamOptions>;
 /// without a gradient keeps its weights and its momentum.
 using Sgd = ModuleOptimizer<SgdOptions>;
 
+/// Adagrad as torch.optim.Adagrad, with an accumulator for each weight. In a lazy step, a row without a gradient does
+/// not decay.
+using Adagrad = ModuleOptimizer<AdagradOptions>;
+
 /// Row-wise Adagrad, usually for a module that holds a model's tables. It keeps one value for each row, and a vector
 /// counts as one row.
 using RowwiseAdagrad = ModuleOptimizer<RowwiseAdagradOptions>;
 
 TRAINKERN_DETAIL_PRECOMPILED(class ModuleOptimizer<AdamOptions>);
 TRAINKERN_DETAIL_PRECOMPILED(class ModuleOptimizer<SgdOptions>);
+TRAINKERN_DETAIL_PRECOMPILED(class ModuleOptimizer<AdagradOptions>);
 TRAINKERN_DETAIL_PRECOMPILED(class ModuleOptimizer<RowwiseAdagradOptions>);
 
 }  // namespace trainkern

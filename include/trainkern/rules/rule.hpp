@@ -49,7 +49,8 @@ struct RuleKind {
 /// Each rule specialises this, so that users choose a rule by the type of its options.
 template <class Options>
 struct RuleWith {
-  static_assert(sizeof(Options) == 0, "the options of a rule are AdamOptions, RowwiseAdagradOptions or SgdOptions");
+  static_assert(sizeof(Options) == 0,
+                "the options of a rule are AdamOptions, AdagradOptions, RowwiseAdagradOptions or SgdOptions");
 };
 
 template <class Options>

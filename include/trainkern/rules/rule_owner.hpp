@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "trainkern/rules/adagrad.hpp"
 #include "trainkern/rules/adam.hpp"
 #include "trainkern/rules/rowwise_adagrad.hpp"
 #include "trainkern/rules/sgd.hpp"

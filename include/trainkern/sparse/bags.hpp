@@ -17,7 +17,7 @@ struct PoolOptions {
   Pooling pooling = Pooling::sum;
   VectorView<const C> weights = {};  ///< One an id, for a sum only.
   VectorView<C> d_weights = {};      ///< Overwritten by the backward, if given.
-  Index padding_row = -1;            ///< An id that is skipped as -1 is: PyTorch's padding_idx.
+  Index padding_row = -1;            ///< An id that is skipped as -1 is, like PyTorch's padding_idx. -1 is none.
 };
 
 namespace detail {

@@ -18,8 +18,8 @@ namespace trainkern {
 
 /// Many embedding tables, of any sizes and widths, that are looked up in one call and stepped in one.
 ///
-/// Options chooses the rule: AdamOptions, RowwiseAdagradOptions or SgdOptions. It owns the weights and the slots of
-/// that rule.
+/// Options chooses the rule: AdamOptions, AdagradOptions, RowwiseAdagradOptions or SgdOptions. It owns the weights and
+/// the slots of that rule.
 template <class T, class Options = AdamOptions>
 class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>, Options> {
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
@@ -75,7 +75,8 @@ class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>
   /// The state of a table, writable so that a run can be resumed. Each throws Error if there is no such table or slot.
   [[nodiscard]] MatrixView<T> table(Index table) { return at(table).view(); }
   [[nodiscard]] MatrixView<const T> table(Index table) const { return at(table).view(); }
-  /// "momentum" or "velocity", rows x cols, or "accumulator", rows x 1. It is absent if the options do not need it.
+  /// "momentum", "velocity" or "accumulator": rows x cols, but rows x 1 under row-wise Adagrad. It is absent if the
+  /// options do not need it.
   [[nodiscard]] MatrixView<C> slot(Index table, std::string_view slot_name) { return at(table).slot(slot_name); }
   [[nodiscard]] MatrixView<const C> slot(Index table, std::string_view slot_name) const {
     return at(table).slot(slot_name);

@@ -180,7 +180,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   void import_rows(const HashRows<T>& rows) {
     const detail::Check check{"HashEmbedding::import_rows"};
     detail::check_hash_rows(check, rows, records_, Rule::kind, workspace_);
-    if (rule_.options().check_finite) detail::check_finite_rows(check, rows, cols());
+    if (rule_.options().check_finite) detail::check_finite_rows(check, rows);
     for (const std::int64_t key : rows.keys) check_not_padding(check, key);
     const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {}, {});
     batch.commit(records_, sightings_, step_count_);

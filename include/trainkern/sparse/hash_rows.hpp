@@ -25,7 +25,7 @@ struct HashRows {
   std::vector<T> weights = {};
   std::vector<Compute<T>> momentum = {}, velocity = {};
   std::vector<std::int64_t> counts = {}, last_touched = {};
-  std::vector<Compute<T>> accumulator = {};  ///< Of row-wise Adagrad: one a key.
+  std::vector<Compute<T>> accumulator = {};  ///< Of Adagrad: keys x cols, or one a key if it is row-wise.
 };
 
 namespace detail {
@@ -63,19 +63,19 @@ inline void check_distinct(const Check& check, const std::vector<std::int64_t>& 
 
 /// A negative velocity or accumulator would become NaN in its square root.
 template <class T>
-void check_finite_rows(const Check& check, const HashRows<T>& rows, Index cols) {
-  const auto check_values = [&](const char* name, const auto& values, Index row_size, double least) {
+void check_finite_rows(const Check& check, const HashRows<T>& rows) {
+  const auto check_values = [&](const char* name, const auto& values, double least) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto value = static_cast<Compute<T>>(values[i]);
       if (std::isfinite(value) && value >= least) continue;
-      fail(check.function, name, " has ", value, " for the key ", rows.keys[i / static_cast<std::size_t>(row_size)],
+      fail(check.function, name, " has ", value, " for the key ", rows.keys[i / (values.size() / rows.keys.size())],
            ", but must be finite", least == 0 ? " and not negative" : "");
     }
   };
-  check_values("weights", rows.weights, cols, -HUGE_VAL);
-  check_values("momentum", rows.momentum, cols, -HUGE_VAL);
-  check_values("velocity", rows.velocity, cols, 0);
-  check_values("accumulator", rows.accumulator, 1, 0);
+  check_values("weights", rows.weights, -HUGE_VAL);
+  check_values("momentum", rows.momentum, -HUGE_VAL);
+  check_values("velocity", rows.velocity, 0);
+  check_values("accumulator", rows.accumulator, 0);
 }
 
 template <class T>

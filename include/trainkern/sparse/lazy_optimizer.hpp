@@ -14,9 +14,9 @@ namespace trainkern {
 
 /// An update rule for an embedding table: a step reads and writes only the rows that its ids name.
 ///
-/// Options chooses the rule: AdamOptions, RowwiseAdagradOptions or SgdOptions. It owns the slots of that rule, in
-/// Compute<T>, and the counts; the caller owns the table. The gradients of equal ids are summed first, in input order.
-/// A 16-bit table is rounded stochastically, since rounding to nearest would lose every small update.
+/// Options chooses the rule: AdamOptions, AdagradOptions, RowwiseAdagradOptions or SgdOptions. It owns the slots of
+/// that rule, in Compute<T>, and the counts; the caller owns the table. The gradients of equal ids are summed first, in
+/// input order. A 16-bit table is rounded stochastically, since rounding to nearest would lose every small update.
 template <class T, class Options>
 class LazyOptimizer : public detail::CountingRuleOwner<LazyOptimizer<T, Options>, Options> {
   static_assert(detail::Real<T>, "a table holds float, double, Eigen::half or Eigen::bfloat16");
@@ -64,7 +64,8 @@ class LazyOptimizer : public detail::CountingRuleOwner<LazyOptimizer<T, Options>
   [[nodiscard]] Index rows() const { return slots_.rows(); }
   [[nodiscard]] Index cols() const { return cols_; }
 
-  /// "momentum" or "velocity", rows x cols, or "accumulator", rows x 1. It is writable so that a run can be resumed.
+  /// "momentum", "velocity" or "accumulator": rows x cols, but rows x 1 under row-wise Adagrad. It is writable so that
+  /// a run can be resumed.
   ///
   /// The rows of two slots interleave: mind row_stride(). A slot is absent while the options do not need it. Throws
   /// Error if the rule has no such slot.

@@ -40,6 +40,8 @@ struct SlottedTables {
 
 TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const SparseBatch<float>&,
                                                       const SlottedTables<float>&, const Context&));
+TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdagradRule&, const SparseBatch<float>&,
+                                                      const SlottedTables<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const RowwiseAdagradRule&, const SparseBatch<float>&,
                                                       const SlottedTables<float>&, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const SgdRule&, const SparseBatch<float>&,

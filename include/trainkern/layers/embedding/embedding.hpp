@@ -28,9 +28,9 @@ class Embedding : public Module, public detail::TorchLayer {
   [[nodiscard]] Index rows() const { return embeddings.rows(); }
   [[nodiscard]] Index cols() const { return embeddings.cols(); }
 
-  /// PyTorch's padding_idx: forward gives this row as it is stored, and backward gives it no gradient. -1 is none.
+  /// Like PyTorch's padding_idx: forward gives this row as it is stored, and backward gives it no gradient.
   ///
-  /// Throws Error unless it is -1 or a row. Checkpoints do not hold it.
+  /// -1 is none, and not the last row. Throws Error unless it is -1 or a row. Checkpoints do not hold it.
   void set_padding_row(Index row) {
     detail::check_padding_row({"Embedding::set_padding_row"}, row, rows());
     padding_row_ = row;

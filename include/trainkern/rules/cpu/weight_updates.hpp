@@ -17,7 +17,7 @@
 
 namespace trainkern::detail {
 
-using AnyRule = std::variant<const AdamRule*, const SgdRule*, const RowwiseAdagradRule*>;
+using AnyRule = std::variant<const AdamRule*, const SgdRule*, const AdagradRule*, const RowwiseAdagradRule*>;
 
 /// What a step works on: every row in order, or else the rows that `ids` name. Values are of the weight's Compute type.
 struct GradientRows {

@@ -36,6 +36,7 @@ struct TrainedIds {
 
 namespace cuda {
 
+using trainkern::AdagradOptions;
 using trainkern::AdamOptions;
 using trainkern::RowwiseAdagradOptions;
 using trainkern::SgdOptions;

@@ -10,6 +10,8 @@
 #include "trainkern/sparse/cuda/update.hpp"
 #include "trainkern/sparse/table_step.hpp"
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/rules/adagrad.inl"
+#include "trainkern/simd/cuda/for_device.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rules/adam.inl"
 #include "trainkern/simd/cuda/for_device.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rules/rowwise_adagrad.inl"
