@@ -8,6 +8,7 @@
 #include "trainkern/layers/initializers.hpp"
 #include "trainkern/layers/nn/layer_norm.hpp"
 #include "trainkern/layers/nn/linear.hpp"
+#include "trainkern/layers/nn/mlp.hpp"
 #include "trainkern/layers/nn/residual_dropout.hpp"
 #include "trainkern/layers/nn/softmax_head.hpp"
 #include "trainkern/layers/recurrent/bidirectional.hpp"

@@ -1,9 +1,11 @@
 #pragma once
 
-// Losses, norms and top_k. See docs/nn.md.
+// Losses, activations, norms, dot_interaction and top_k. See docs/nn.md.
 
+#include "trainkern/nn/activate.hpp"
 #include "trainkern/nn/bias_dropout_add_norm.hpp"
 #include "trainkern/nn/binary_cross_entropy.hpp"
+#include "trainkern/nn/dot_interaction.hpp"
 #include "trainkern/nn/linear_cross_entropy.hpp"
 #include "trainkern/nn/normalize.hpp"
 #include "trainkern/nn/softmax.hpp"

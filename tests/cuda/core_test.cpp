@@ -88,7 +88,8 @@ TEST_P(CudaCore, ProductsFollowTheHost) {
                                 .transpose_b = random.chance(0.5),
                                 .accumulate = random.chance(0.5),
                                 .bias = random.chance(0.5) ? VectorView<const float>(bias) : VectorView<const float>(),
-                                .activation = random.pick({Activation::linear, Activation::tanh, Activation::relu})};
+                                .activation = random.pick({Activation::linear, Activation::tanh, Activation::relu,
+                                                           Activation::gelu, Activation::gelu_tanh, Activation::silu})};
     const Matrix<float> a = options.transpose_a ? random.matrix(depth, rows) : random.matrix(rows, depth);
     const Matrix<float> b = options.transpose_b ? random.matrix(cols, depth) : random.matrix(depth, cols);
     Matrix<float> expected = options.accumulate ? random.matrix(rows, cols) : nans(rows, cols);

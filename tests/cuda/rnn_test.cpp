@@ -123,6 +123,7 @@ TEST_P(CudaRnn, RefusesWhatTheHostDoes) {
   cuda::LstmCell<float> cell(2, 2);
   cuda::RnnTape<float> tape;
   EXPECT_REFUSED("cuda::LstmCell: units is 0", cuda::LstmCell<float>(1, 0));
+  EXPECT_REFUSED("no gelu_tanh or silu", cuda::LstmCell<float>(1, 1, {.activation = Activation::silu}));
   EXPECT_REFUSED("the weights were never set", cell.forward(call, context));
   EXPECT_REFUSED("recurrent_kernel is 6 x 2, but must be 2 x 8", cell.set_weights({kernel, x}, context));
   cell.set_weights({kernel, kernel}, context);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <trainkern/nn/activate.hpp>
 #include <trainkern/nn/bias_dropout_add_norm.hpp>
 #include <trainkern/nn/binary_cross_entropy.hpp>
 #include <trainkern/nn/linear_cross_entropy.hpp>
@@ -55,6 +56,8 @@ TEST_KERNEL(void log_softmax_backward_pass(MatrixView<const float>, MatrixView<c
                                            const Context&));
 TEST_KERNEL(void log_softmax_backward_pass(MatrixView<const double>, MatrixView<const double>, MatrixView<double>,
                                            const Context&));
+
+TEST_KERNEL(void differentiate_patch<Kept::inputs>(Isa, GradientPatch<float, float, float>));
 
 TEST_KERNEL(void top_k_of_row(const float*, Index, std::int32_t*, Index, Isa));
 TEST_KERNEL(void top_k_of_row(const float*, Index, std::int64_t*, Index, Isa));

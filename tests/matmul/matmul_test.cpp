@@ -159,7 +159,7 @@ void expect_plain_activations(const Context& context, double tolerance) {
     const Index rows = random.between(1, 20), depth = random.pick<Index>({0, 3, 30, 400});
     ProductCase<T> product(random, rows, depth, random.between(1, 90));
     const Matrix<T> linear_out = product.tuned(context, trial % 2 == 0);
-    product.options.activation = random.pick({tanh, sigmoid, relu, hard_sigmoid});
+    product.options.activation = random.pick({tanh, sigmoid, relu, hard_sigmoid, gelu, gelu_tanh, silu});
     const Matrix<double> expected = converted<double>(linear_out).unaryExpr([&](double x) {
       return plain_activation(product.options.activation, x);
     });

@@ -4,40 +4,14 @@
 #include <utility>
 
 #include "model.hpp"
+#include "stored_case.hpp"
 #include "support/contexts.hpp"
-#include "support/reference_case.hpp"
 #include "trainkern/checkpoint.hpp"
 
 namespace trainkern::test {
 namespace {
 
 ISA_SUITE(AsPyTorch);
-
-/// One case, with its inputs as T.
-template <class T>
-class StoredCase {
- public:
-  static constexpr double tolerance = std::same_as<T, float> ? 3e-6 : 1e-13;
-
-  explicit StoredCase(const std::string& name) : prefix_(name + ".") {}
-
-  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
-  Matrix<T> operator[](const std::string& tensor) const { return file_.matrix<T>(prefix_ + tensor); }
-  [[nodiscard]] Matrix<T> zeros_like(const std::string& tensor) const { return 0 * (*this)[tensor]; }
-  [[nodiscard]] std::vector<std::int64_t> ids(const std::string& tensor) const {
-    return file_.vector<std::int64_t>(prefix_ + tensor);
-  }
-
-  template <class Actual>
-  void expect(const std::string& tensor, const Actual& actual) const {
-    EXPECT_TRUE(close(actual, file_.matrix(prefix_ + tensor), tolerance)) << prefix_ << tensor;
-  }
-  void expect_loss(double loss) const { expect("loss", MatrixView<double>(&loss, 1, 1)); }
-
- private:
-  ReferenceCase file_{NN_FOLDER "/torch_cases.safetensors"};
-  std::string prefix_;
-};
 
 template <class T>
 void expect_torch_losses(const Context& context) {

@@ -14,6 +14,7 @@ namespace trainkern::detail {
 struct TorchPlace {
   std::size_t layer = 0;
   bool reverse = false;
+  std::string_view prefix = {};  ///< Where a Linear stands in an nn.Sequential, which starts its names: "2.".
 };
 
 /// How PyTorch's tensor differs from the parameter.

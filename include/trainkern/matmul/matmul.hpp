@@ -5,6 +5,7 @@
 
 #include "trainkern/core/check.hpp"
 #include "trainkern/core/either_vector.hpp"
+#include "trainkern/matmul/cpu/activation_pass.hpp"
 #include "trainkern/matmul/cpu/blocked_product.hpp"
 #include "trainkern/matmul/cpu/thin.hpp"
 
@@ -20,7 +21,7 @@ struct MatmulOptions {
 
 namespace detail {
 
-/// Checks all but the right operand, of which it takes the shape after any transposing.
+/// Checks all but the right operand, of which it takes the shape after any transposing. It leaves out the activation.
 template <class T>
 Product<T> checked_product_of(const Check& check, MatrixView<const T> a, Index b_rows, Index b_cols, MatrixView<T> out,
                               const MatmulOptions& options) {
@@ -32,8 +33,7 @@ Product<T> checked_product_of(const Check& check, MatrixView<const T> a, Index b
                        .transpose_a = options.transpose_a,
                        .transpose_b = options.transpose_b,
                        .accumulate = options.accumulate,
-                       .bias = bias.data(),
-                       .activation = options.activation};
+                       .bias = bias.data()};
   check.that(b_rows == job.depth(), options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
              options.transpose_a ? "a transposed has " : "a has ", job.depth(), " columns");
   check.shape("out", out, options.transpose_a ? a.cols() : a.rows(), b_cols);
@@ -92,6 +92,13 @@ void run_product(const Product<T>& job, const Context& context) {
 }
 
 template <class T>
+void run_activated_product(Product<T> job, Activation activation, const Context& context) {
+  const ActivationEpilogue<T> epilogue(activation, job.out);
+  if (activation != Activation::linear) job.epilogue = &epilogue;
+  run_product(job, context);
+}
+
+template <class T>
 Product<T> checked_matmul(const Check& check, MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
                           const MatmulOptions& options) {
   check.given("b", b);
@@ -108,7 +115,7 @@ void run_matmul(MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
                 const Context& context) {
   const Check check{"matmul"};
   check_context(check.function, context);
-  run_product(checked_matmul(check, a, b, out, options), context);
+  run_activated_product(checked_matmul(check, a, b, out, options), options.activation, context);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void run_product(const Product<float>&, const Context&));

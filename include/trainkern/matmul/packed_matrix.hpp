@@ -101,7 +101,7 @@ struct PackedMatrixAccess {
       job.packed_b = b.data_.data();
       job.packed_by = job.packed_b != nullptr ? &b.multiplier_.kernels() : nullptr;
     }
-    run_product(job, context);
+    run_activated_product(job, options.activation, context);
   }
 };
 

@@ -50,6 +50,7 @@ TRAINKERN_DETAIL_INLINE F32 log1p_of_fraction(F32 x) {
   return s * series;
 }
 
+/// Not for the activations of self_gated.inl.
 TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
   switch (activation) {
     case Activation::tanh:
@@ -60,8 +61,7 @@ TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
       return larger(x, splat(0.0F));
     case Activation::hard_sigmoid:
       return clamp(x / 6.0F + 0.5F, splat(0.0F), splat(1.0F));
-    case Activation::linear:
-      break;
+    default:
+      return x;
   }
-  return x;
 }

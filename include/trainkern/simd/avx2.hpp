@@ -20,6 +20,7 @@ TRAINKERN_DETAIL_BEGIN_AVX2
 namespace trainkern::detail::avx2 {
 
 struct Target {
+  static constexpr Isa isa = Isa::avx2;
   static constexpr int vector_bytes = 32;
   static constexpr int tile_rows = 6, tile_vectors = 2;
   static constexpr int philox_chains = 4;

@@ -20,6 +20,7 @@ TRAINKERN_DETAIL_BEGIN_AVX512
 namespace trainkern::detail::avx512 {
 
 struct Target {
+  static constexpr Isa isa = Isa::avx512;
   static constexpr int vector_bytes = 64;
   static constexpr int tile_rows = 6, tile_vectors = 4;
   static constexpr int philox_chains = 4;

@@ -44,6 +44,12 @@ inline F64 log1p_of_fraction(F64 x) {
   return each_lane<double>(x, [](double value) { return std::log1p(value); });
 }
 
+/// The normal distribution's mass below x.
+template <class V>
+V normal_mass_below(V x) {
+  return each_lane<double>(x, [](double value) { return std::erfc(value * -0.7071067811865476) / 2; });
+}
+
 inline F64 activate_lanes(Activation activation, F64 x) {
   switch (activation) {
     case Activation::tanh:
@@ -54,8 +60,7 @@ inline F64 activate_lanes(Activation activation, F64 x) {
       return larger(x, splat(0.0));
     case Activation::hard_sigmoid:
       return clamp(x / 6.0 + 0.5, splat(0.0), splat(1.0));
-    case Activation::linear:
-      break;
+    default:
+      return x;
   }
-  return x;
 }

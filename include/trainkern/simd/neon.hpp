@@ -17,6 +17,7 @@
 namespace trainkern::detail::neon {
 
 struct Target {
+  static constexpr Isa isa = Isa::neon;
   static constexpr int vector_bytes = 16;
   static constexpr int tile_rows = 5, tile_vectors = 4;
   static constexpr int philox_chains = 4;

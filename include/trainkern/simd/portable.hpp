@@ -16,6 +16,7 @@ namespace trainkern::detail::portable {
 
 /// A kernel's first argument, which lets `dispatch` find the kernel in this namespace.
 struct Target {
+  static constexpr Isa isa = Isa::portable;
   static constexpr int vector_bytes = 16;
   /// The block of the output that the matrix product keeps in registers. tile_vectors is a power of two.
   static constexpr int tile_rows = 2, tile_vectors = 4;

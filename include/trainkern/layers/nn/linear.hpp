@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "trainkern/dropout/bias_dropout_add.hpp"
 #include "trainkern/layers/initializers.hpp"
@@ -86,9 +87,12 @@ class Linear : public Module, public detail::TorchLayer {
   }
 
  private:
-  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
-    names.add(kernel_, {.name = "weight", .layout = {.transposed = true}});
-    if (bias_) names.add(*bias_, {.name = "bias"});
+  template <class>
+  friend class Mlp;
+
+  void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& place) override {
+    names.add(kernel_, {.name = std::string(place.prefix).append("weight"), .layout = {.transposed = true}});
+    if (bias_) names.add(*bias_, {.name = std::string(place.prefix).append("bias")});
   }
 
   Parameter<T> kernel_;

@@ -75,6 +75,7 @@ class BlockedProduct {
       for (Index c = cols.begin; c < cols.end; c += right_.count) {
         const Range some_cols{c, std::min(cols.end, c + right_.count)};
         block.b = right_operand(terms, some_cols, scratch + left_room_);
+        if (job_.b_reader != nullptr && rows.begin == 0) job_.b_reader->read(context_.isa, terms, some_cols);
         block.out = rows_in(job_.out).from(rows.begin, c);
         if (terms.end == depth_ && job_.needs_finish()) {
           multiply_and_finish(block, rows, some_cols);

@@ -1,13 +1,34 @@
 #pragma once
 
-// A product whose arguments are checked, and its last step: the bias and the activation.
+// A product whose arguments are checked, and the work that callers fuse into it.
 
 #include "trainkern/matmul/cpu/tiles.hpp"
-#include "trainkern/simd/activations.hpp"
 
 namespace trainkern::detail {
 
-/// out = activation(a * b + bias), with the old out inside the brackets if it accumulates.
+/// Work on each patch of a product's output, once its sums are complete and while it is in the cache. Threads call it
+/// side by side, and how they cut the output must not change its results.
+template <class T>
+class Epilogue {
+ public:
+  /// A bias that is not null is still to be added. It starts at column 0.
+  virtual void run(Isa isa, const T* bias, Range rows, Range cols) const = 0;
+
+ protected:
+  ~Epilogue() = default;
+};
+
+/// Work on each block of b that a BlockedProduct packs, while that is in the cache. Each element is in one call. The
+/// shape alone cuts the terms, and a column's calls come in their order.
+class BlockReader {
+ public:
+  virtual void read(Isa isa, Range terms, Range cols) const = 0;
+
+ protected:
+  ~BlockReader() = default;
+};
+
+/// out = a * b + bias, added to the old out if it accumulates, and then the epilogue.
 template <class T>
 struct Product {
   MatrixView<const T> a = {}, b = {};
@@ -16,10 +37,11 @@ struct Product {
   MatrixView<T> out = {};
   bool transpose_a = false, transpose_b = false, accumulate = false;
   const T* bias = nullptr;
-  Activation activation = Activation::linear;
+  const Epilogue<T>* epilogue = nullptr;
+  const BlockReader* b_reader = nullptr;
 
   [[nodiscard]] Index depth() const { return transpose_a ? a.rows() : a.cols(); }
-  [[nodiscard]] bool needs_finish() const { return bias != nullptr || activation != Activation::linear; }
+  [[nodiscard]] bool needs_finish() const { return bias != nullptr || epilogue != nullptr; }
 };
 
 }  // namespace trainkern::detail

@@ -1,15 +1,5 @@
 // The products of few columns, and of little depth.
 
-/// Applies the activation alone. Whole rows that lie together count as one, which fills the vectors.
-template <class T>
-TRAINKERN_DETAIL_NOINLINE void activate_part(const Product<T>& job, Range rows, Range cols) {
-  if (job.activation == Activation::linear) return;
-  Product<T> rest{.out = job.out, .activation = job.activation};
-  if (cols.size() != job.out.row_stride()) return finish_product(Target{}, rest, rows, cols);
-  rest.out = MatrixView<T>(row_data(job.out, rows.begin), 1, rows.size() * cols.size());
-  finish_product(Target{}, rest, {0, 1}, {0, rest.out.cols()});
-}
-
 /// Finishes some rows of few columns. `sums` has a row for each column, which starts at the first of those rows.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void store_columns(Target /*target*/, const Product<T>& job, Range rows, Rows<const T> sums) {
@@ -24,7 +14,7 @@ TRAINKERN_DETAIL_NOINLINE void store_columns(Target /*target*/, const Product<T>
       store(out + r, (accumulate ? load(sum + r) + load(out + r) : load(sum + r)) + splat(bias));
     for (; r < count; ++r) out[r * stride] = (accumulate ? sum[r] + out[r * stride] : sum[r]) + bias;
   }
-  activate_part(job, rows, {0, job.out.cols()});
+  if (job.epilogue != nullptr) job.epilogue->run(Target::isa, nullptr, rows, {0, job.out.cols()});
 }
 
 /// Some rows of a product of few columns, whose a is not transposed.
@@ -113,18 +103,18 @@ TRAINKERN_DETAIL_NOINLINE void multiply_shallow_tiles(const Product<T>& job, con
 /// A part of a shallow product, which is at least a vector wide. The sums have the bits of the packed product.
 template <class T>
 void add_outer_products(Target /*target*/, const Product<T>& job, Range rows, Range cols) {
-  constexpr Index stride = spread_stride<T>(most_shallow_cols), rows_to_activate = 64;
+  constexpr Index stride = spread_stride<T>(most_shallow_cols), rows_to_finish = 64;
   alignas(cache_line) T b[most_shallow_depth * stride];
   copy_from_b(job, {0, job.depth()}, cols, b, stride, 1);
   // Where the stores are most of the work, they are faster along one row.
   const bool row_by_row = job.depth() <= 4 && cols.size() >= 12 * lanes<T>;
-  for (Index top = rows.begin; top < rows.end; top += rows_to_activate) {
-    const Range some_rows{top, std::min(rows.end, top + rows_to_activate)};
+  for (Index top = rows.begin; top < rows.end; top += rows_to_finish) {
+    const Range some_rows{top, std::min(rows.end, top + rows_to_finish)};
     if (row_by_row) {
       multiply_shallow_tiles<1, 4>(job, b, some_rows, cols);
     } else {
       multiply_shallow_tiles<4, 1>(job, b, some_rows, cols);
     }
-    activate_part(job, some_rows, cols);
+    if (job.epilogue != nullptr) job.epilogue->run(Target::isa, nullptr, some_rows, cols);
   }
 }

@@ -4,8 +4,18 @@
 #include "trainkern/matmul/matmul.hpp"
 #include "trainkern/simd/cuda/fragment.hpp"
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/simd/self_gated.inl"
+#include "trainkern/simd/cuda/for_device.inl"
+
 namespace trainkern {
 namespace detail::gpu {
+
+__device__ inline float activate_any(Activation activation, float x) {
+  if (activation == Activation::gelu) return self_gated<Activation::gelu, float>(x).value;
+  if (activation == Activation::gelu_tanh) return self_gated<Activation::gelu_tanh, float>(x).value;
+  if (activation == Activation::silu) return self_gated<Activation::silu, float>(x).value;
+  return activate_lanes(activation, x);
+}
 
 struct FinishProduct {
   MatrixView<float> out;
@@ -14,7 +24,7 @@ struct FinishProduct {
 
   __device__ void operator()(Place at) const {
     const Fragment sum = load(out, at) + load(bias, at);
-    store(out, at, fragment_of([&](int i) { return activate_lanes(activation, sum[i]); }));
+    store(out, at, fragment_of([&](int i) { return activate_any(activation, sum[i]); }));
   }
 };
 
@@ -43,9 +53,9 @@ inline void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixV
                                                              .bias = bias,
                                                              .activation = options.activation});
   Blas(call).multiply(job);
-  if (!job.needs_finish()) return;
+  if (!bias.given() && options.activation == Activation::linear) return;
   for_fragments(call, out.rows(), out.cols(),
-                FinishProduct{.out = job.out, .bias = bias, .activation = job.activation});
+                FinishProduct{.out = job.out, .bias = bias, .activation = options.activation});
 }
 
 }  // namespace cuda

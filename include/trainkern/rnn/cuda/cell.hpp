@@ -53,12 +53,15 @@ class RnnCell {
   static constexpr int gates = Equations::gates;
   static constexpr bool has_c = Equations::has_c;
 
-  /// Throws Error if a size is below 1, or if the options ask for zoneout.
+  /// Throws Error if a size is below 1, or if the options ask for zoneout, a GELU or SiLU.
   RnnCell(Index inputs, Index units, const RnnOptions& options = {})
       : shape_(detail::Trace::of({Equations::name}, Equations::define, inputs, units, options)->shape),
         layout_{Equations::wiring(options), inputs, units, options},
         set_(shape_) {
-    detail::Check{Equations::name}.that(shape_.zoneout_masks.empty(), "zoneout is set, but the GPU's cells have none");
+    const detail::Check check{Equations::name};
+    check.that(shape_.zoneout_masks.empty(), "zoneout is set, but the GPU's cells have none");
+    check.that(!detail::is_self_gated(options.activation) && !detail::is_self_gated(options.recurrent_activation),
+               "the GPU's cells have no gelu_tanh or silu: choose another activation");
   }
 
   [[nodiscard]] Index inputs() const { return layout_.inputs; }

@@ -204,7 +204,7 @@ inline CellValue silu(const CellValue& a) { return a * sigmoid(a); }
 inline CellValue abs(const CellValue& a) { return max(a, -a); }
 /// @}
 
-/// An activation that is chosen at run time.
+/// An activation that is chosen at run time. Throws Error for gelu, since cells have only gelu_tanh.
 TRAINKERN_DETAIL_COLD inline CellValue activate(Activation activation, const CellValue& a) {
   switch (activation) {
     case Activation::tanh:
@@ -215,6 +215,12 @@ TRAINKERN_DETAIL_COLD inline CellValue activate(Activation activation, const Cel
       return relu(a);
     case Activation::hard_sigmoid:
       return hard_sigmoid(a);
+    case Activation::silu:
+      return silu(a);
+    case Activation::gelu_tanh:
+      return a * sigmoid(a * (detail::GeluTanh::cubic * a * a + detail::GeluTanh::linear));
+    case Activation::gelu:
+      detail::Tracer::refuse("a cell cannot compute the exact gelu: use Activation::gelu_tanh");
     case Activation::linear:
       break;
   }
