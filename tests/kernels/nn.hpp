@@ -6,6 +6,7 @@
 #include <trainkern/nn/binary_cross_entropy.hpp>
 #include <trainkern/nn/linear_cross_entropy.hpp>
 #include <trainkern/nn/normalize.hpp>
+#include <trainkern/nn/regression.hpp>
 #include <trainkern/nn/softmax.hpp>
 #include <trainkern/nn/top_k.hpp>
 
@@ -57,6 +58,8 @@ TEST_KERNEL(void log_softmax_backward_pass(MatrixView<const float>, MatrixView<c
 TEST_KERNEL(void log_softmax_backward_pass(MatrixView<const double>, MatrixView<const double>, MatrixView<double>,
                                            const Context&));
 
+TEST_KERNEL(double run_regression(const Check&, Penalty, MatrixView<const float>, MatrixView<const float>,
+                                  MatrixView<float>, const RegressionOptions&, const Context&));
 TEST_KERNEL(void differentiate_patch<Kept::inputs>(Isa, GradientPatch<float, float, float>));
 
 TEST_KERNEL(void top_k_of_row(const float*, Index, std::int32_t*, Index, Isa));

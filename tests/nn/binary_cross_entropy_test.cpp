@@ -17,17 +17,22 @@ LossResult plain_binary_cross_entropy(const Matrix<double>& logits, const Matrix
   for (Index i = 0; i < logits.size(); ++i) {
     if (targets(i) == ignored) continue;
     const double wanted = targets(i) * (1 - options.label_smoothing) + options.label_smoothing / 2;
-    result.row_losses(i / logits.cols()) += wanted * softplus(-logits(i)) + (1 - wanted) * softplus(logits(i));
-    result.d_logits(i) = 1 / (1 + std::exp(-logits(i))) - wanted;
+    const Index r = i / logits.cols(), c = i % logits.cols();
+    const double weight = detail::weight_at(options.row_weights, r) * detail::weight_at(options.class_weights, c);
+    const double factor = detail::weight_at(options.positive_weights, options.positive_weights.size() > 1 ? c : 0);
+    const double positive = weight * factor * wanted, negative = weight * (1 - wanted);
+    result.row_losses(r) += positive * softplus(-logits(i)) + negative * softplus(logits(i));
+    result.d_logits(i) = negative / (1 + std::exp(-logits(i))) - positive / (1 + std::exp(logits(i)));
   }
-  reduce(result, options, (targets.array() != ignored).count());
+  reduce(result, options, static_cast<double>((targets.array() != ignored).count()));
   return result;
 }
 
 template <class T>
 void expect_plain_binary_losses(const Context& context, double loss_tolerance, double gradient_tolerance) {
   Random random(1);
-  for (int trial = 0; trial < 100; ++trial) {
+  RandomWeights<Compute<T>> weights(2);
+  for (int trial = 0; trial < 150; ++trial) {
     const Index rows = random.between(0, 40), cols = trial == 0 ? 4321 : random.pick<Index>({1, 1, 3, 16, 77});
     SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << rows << " x " << cols);
     Matrix<T> values = random.matrix<T>(rows, cols, random.pick({2.0, 200.0, 1e30})), targets(rows, cols);
@@ -39,6 +44,11 @@ void expect_plain_binary_losses(const Context& context, double loss_tolerance, d
     }
     CrossEntropyOptions options = random_options(random);
     options.ignore_index = static_cast<std::int64_t>(ignored);
+    if (trial >= 100) {
+      options.row_weights = weights.draw(rows);
+      options.class_weights = weights.draw(cols);
+      options.positive_weights = weights.draw(trial % 3 == 0 ? 1 : cols);
+    }
     const LossResult expected =
         plain_binary_cross_entropy(converted<double>(values), converted<double>(targets), options);
 

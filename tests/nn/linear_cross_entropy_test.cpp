@@ -167,6 +167,19 @@ TEST_P(LinearLoss, FloatAgreesWithThePlainTwin) { expect_plain_heads<float>(cont
 
 TEST_P(LinearLoss, DoubleAgreesWithThePlainTwin) { expect_plain_heads<double>(context(), 1e-13); }
 
+TEST_P(LinearLoss, WeightsAgreeWithThePlainTwin) {
+  Random random(7);
+  RandomWeights<float> weights(8);
+  for (int trial = 0; trial < 32; ++trial) {
+    const Index rows = trial == 0 ? 600 : random.between(4, 40), classes = trial == 1 ? 2300 : random.between(2, 450);
+    HeadCase<float> head(random, all_forms[trial % 4], rows, random.between(1, 9), classes);
+    if (trial < 2) head.options.label_smoothing = 0.1;
+    head.options.class_weights = weights.draw(classes);
+    head.options.row_weights = weights.draw(rows);
+    head.expect_plain_result(context(), 1e-5);
+  }
+}
+
 TEST(LinearLossOfManyClasses, ComputesLogitsTwiceWhereTheyWouldNotFit) {
   constexpr Index rows = 17, inputs = 1, classes = 190'000;
   ASSERT_FALSE(detail::HeadPlan(rows, inputs, classes, sizeof(double)).keeps_logits);

@@ -24,8 +24,9 @@ struct LossResult {
 };
 
 /// Of the sum of the losses, as the options reduce it.
-inline void reduce(LossResult& result, const CrossEntropyOptions& options, Index counted) {
-  const double divisor = options.reduction == Reduction::mean ? std::max(1.0, static_cast<double>(counted)) : 1;
+template <class Options>
+void reduce(LossResult& result, const Options& options, double counted) {
+  const double divisor = options.reduction == Reduction::mean && counted > 0 ? counted : 1;
   result.loss = result.row_losses.sum() / divisor;
   result.d_logits *= options.grad_scale / divisor;
 }
@@ -36,6 +37,7 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
                     .d_logits = Matrix<double>::Zero(logits.rows(), logits.cols())};
   const Index classes = logits.cols();
   const std::int64_t ignored = options.ignore_index.value_or(-1);
+  double counted = 0;
   for (Index r = 0; r < logits.rows(); ++r) {
     if (targets[r] == ignored) continue;
     const double* const row = &logits(r, 0);
@@ -46,15 +48,21 @@ inline LossResult plain_cross_entropy(const Matrix<double>& logits, VectorView<c
     const Index target = targets[r];
     double* const d_row = &result.d_logits(r, 0);
     double& loss = result.row_losses(r);
+    counted += detail::weight_at(options.class_weights, target);
+    double all_wanted = 0;
     for (Index c = 0; c < classes; ++c) {
       if (row[c] == masked) continue;
-      const double wanted = (c == target ? 1 - options.label_smoothing : 0) + options.label_smoothing / unmasked;
+      const double share = (c == target ? 1 - options.label_smoothing : 0) + options.label_smoothing / unmasked;
+      const double wanted =
+          share * detail::weight_at(options.class_weights, c) * detail::weight_at(options.row_weights, r);
       const double log_chance = row[c] - largest - std::log(sum);
       loss -= wanted * log_chance;
-      d_row[c] = std::exp(log_chance) - wanted;
+      d_row[c] = -wanted;
+      all_wanted += wanted;
     }
+    for (Index c = 0; c < classes; ++c) d_row[c] += all_wanted * std::exp(row[c] - largest) / sum;
   }
-  reduce(result, options, targets.size() - std::count(targets.begin(), targets.end(), ignored));
+  reduce(result, options, counted);
   return result;
 }
 
@@ -63,6 +71,25 @@ inline CrossEntropyOptions random_options(Random& random) {
           .reduction = random.pick({Reduction::mean, Reduction::sum}),
           .grad_scale = random.pick({1.0, -2.5})};
 }
+
+/// Holds weights for some options to view. A tenth are zero.
+template <class C>
+class RandomWeights {
+ public:
+  explicit RandomWeights(std::uint64_t seed) : random_(seed) {}
+
+  /// Absent one time in three.
+  detail::RealVector draw(Index size) {
+    if (random_.chance(1.0 / 3)) return {};
+    std::vector<C>& weights = held_.emplace_back(static_cast<std::size_t>(size));
+    for (C& weight : weights) weight = random_.chance(0.1) ? 0 : static_cast<C>(1.125 + random_.real());
+    return weights;
+  }
+
+ private:
+  Random random_;
+  std::vector<std::vector<C>> held_;
+};
 
 /// A fifth are ignored.
 inline std::vector<std::int64_t> random_targets(Random& random, Index rows, Index classes) {

@@ -13,12 +13,15 @@ ISA_SUITE(Softmax);
 template <class T, class D>
 void expect_plain_cross_entropies(const Context& context, double loss_tolerance, double gradient_tolerance) {
   Random random(1);
+  RandomWeights<Compute<T>> weights(2);
   for (int trial = 0; trial < 120; ++trial) {
     const Index rows = random.between(0, 9), classes = trial < 110 ? random.between(2, 140) : 4300 + trial;
     SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << rows << " x " << classes);
     auto targets = random_targets(random, rows, classes);
     CrossEntropyOptions options = random_options(random);
     if (trial % 4 == 1) ignore_another(random, classes, options, targets);
+    options.class_weights = weights.draw(classes);
+    options.row_weights = weights.draw(rows);
     Matrix<T> values = random.matrix<T>(rows, classes, random.pick({1.0, 30.0}));
     for (Index i = 0; i < values.size(); ++i) {
       const Index target = targets.data()[i / classes];
@@ -48,6 +51,34 @@ TEST_P(Softmax, CrossEntropyAgreesWithThePlainTwin) {
   expect_plain_cross_entropies<double, double>(context(), 1e-13, 1e-13);
   expect_plain_cross_entropies<Eigen::bfloat16, Eigen::bfloat16>(context(), 1e-6, 0x1p-8);
   expect_plain_cross_entropies<Eigen::half, float>(context(), 1e-6, 2e-6);
+}
+
+TEST_P(Softmax, AWeightOfZeroHidesWhatIsNotFinite) {
+  Matrix<float> logits{{std::nanf(""), 0}, {masked, 0}, {0, 0}};
+  const std::vector<float> classes{0, 3}, rows{0, 1, 1};
+  const std::vector targets{1, 0, 1};
+  const double loss =
+      softmax_cross_entropy(logits, targets, logits, {.class_weights = classes, .row_weights = rows}, context());
+  EXPECT_NEAR(loss, std::log(2.0) / 2, 1e-7);
+  EXPECT_EQ(logits, (Matrix<float>{{0, 0}, {0, 0}, {0.25F, -0.25F}}));
+}
+
+TEST(LossWeights, BadOnesAreRefused) {
+  Matrix<float> logits = Matrix<float>::Zero(2, 3);
+  const std::vector targets{1, 0};
+  const std::vector<float> two{1, -1}, three{1, 1, std::nanf("")};
+  const std::vector<double> doubles{1, 1};
+  const auto softmax = [&](const CrossEntropyOptions& options) {
+    softmax_cross_entropy(logits, targets, logits, options);
+  };
+  EXPECT_REFUSED("class_weights has 2 elements, but must have 3", softmax({.class_weights = two}));
+  EXPECT_REFUSED("class_weights[2] is nan", softmax({.class_weights = three}));
+  EXPECT_REFUSED("row_weights[1] is -1", softmax({.row_weights = two}));
+  EXPECT_REFUSED("row_weights must be float", softmax({.row_weights = doubles}));
+  EXPECT_REFUSED("is for the binary loss", softmax({.positive_weights = two}));
+  EXPECT_REFUSED("d_logits overlaps class_weights", softmax({.class_weights = logits.row(0)}));
+  EXPECT_REFUSED("positive_weights has 2",
+                 binary_cross_entropy_with_logits(logits, logits, {}, {.positive_weights = two}));
 }
 
 TEST_P(Softmax, IgnoresOnlyTheTargetThatIsNamed) {

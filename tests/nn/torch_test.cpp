@@ -1,4 +1,4 @@
-// Against the results that tests/python/make_nn_cases.py stored.
+// Against the results that the scripts in tests/python stored.
 
 #include <string>
 #include <utility>
@@ -43,6 +43,39 @@ void expect_torch_losses(const Context& context) {
 TEST_P(AsPyTorch, Losses) {
   expect_torch_losses<float>(context());
   expect_torch_losses<double>(context());
+}
+
+template <class T>
+void expect_torch_weights(const Context& context) {
+  for (const std::string name : {"classes", "smoothed_classes", "smoothed_rows"}) {
+    const auto stored = dense_case<T>(name);
+    const Matrix<T> classes = stored["class_weights"], rows = stored[name == "smoothed_rows" ? "row_weights" : "x"];
+    CrossEntropyOptions options{.label_smoothing = name == "classes" ? 0 : 0.1, .class_weights = classes};
+    if (name == "smoothed_rows") options.row_weights = rows;
+    const auto targets = stored.ids("targets");
+    Matrix<T> logits = stored["logits"], x = stored["x"];
+    stored.expect_loss(softmax_cross_entropy(logits, targets, logits, options, context));
+    stored.expect("d_logits", logits);
+
+    SoftmaxHead<T> head(x.cols(), logits.cols(), SeedGenerator(1));
+    head.table().edit().eigen() = stored["table"];
+    stored.expect_loss(head.loss({.x = x, .targets = targets, .d_x = x}, options, context));
+    stored.expect("d_x", x);
+    stored.expect("d_table", head.table().grad());
+  }
+
+  const auto binary = dense_case<T>("binary");
+  const Matrix<T> classes = binary["class_weights"], rows = binary["row_weights"],
+                  positives = binary["positive_weights"];
+  Matrix<T> logits = binary["logits"];
+  const CrossEntropyOptions options{.class_weights = classes, .row_weights = rows, .positive_weights = positives};
+  binary.expect_loss(binary_cross_entropy_with_logits(logits, binary["targets"], logits, options, context));
+  binary.expect("d_logits", logits);
+}
+
+TEST_P(AsPyTorch, WeightedLosses) {
+  expect_torch_weights<float>(context());
+  expect_torch_weights<double>(context());
 }
 
 template <class T>

@@ -36,26 +36,38 @@ template <class T, class Y, class D>
 double run_binary_cross_entropy(MatrixView<const T> logits, MatrixView<const Y> targets, MatrixView<D> d_logits,
                                 const CrossEntropyOptions& options, const Context& context) {
   require_mixable<T, Y, D>();
+  using C = Compute<T>;
   const Check check{"binary_cross_entropy_with_logits"};
   const Index rows = logits.rows(), cols = logits.cols();
   check_context(check.function, context);
   check.given("logits", logits);
   check.required("targets", targets, rows, cols);
   check.shape("d_logits", d_logits, rows, cols);
-  check_loss_options(check, options, rows);
+  check_loss_options<C>(check, options, rows, cols);
+  check_loss_weights<C>(check, "positive_weights", options.positive_weights,
+                        options.positive_weights.size() == 1 ? 1 : cols);
   check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
-              {{"logits", logits}, {"targets", targets}});
-  const LossScales scales(options, check_binary_targets(check, targets, options));
+              {{"logits", logits},
+               {"targets", targets},
+               {"class_weights", options.class_weights},
+               {"row_weights", options.row_weights},
+               {"positive_weights", options.positive_weights}});
+  const LossScales scales(options, static_cast<double>(check_binary_targets(check, targets, options)));
 
-  const BinaryCrossEntropyJob<T, Y, D> job{.logits = logits,
-                                           .targets = targets,
-                                           .ignored = ignored_label<Y>(options),
-                                           .d_logits = d_logits,
-                                           .row_losses = options.row_losses,
-                                           .smoothing = options.label_smoothing,
-                                           .gradient_scale = scales.gradient};
-  const double sum = sum_over_rows(context, rows, cols, [&](Range share) {
-    return dispatch(context.isa, [&](auto target) { return binary_cross_entropy_rows(target, job, share); });
+  const ElementLossJob<T, Y, D> job{.predictions = logits,
+                                    .targets = targets,
+                                    .gradient = d_logits,
+                                    .row_losses = options.row_losses,
+                                    .row_weights = options.row_weights.as<C>(),
+                                    .column_weights = options.class_weights.as<C>(),
+                                    .column_factors = options.positive_weights.as<C>()};
+  const BinaryLoss loss{
+      .ignored = ignored_label<Y>(options), .smoothing = options.label_smoothing, .gradient_scale = scales.gradient};
+  const double sum = sum_element_losses(job, context, [&](const ElementRun<T, Y, D>& run) {
+    return dispatch(context.isa, [&](auto target) {
+      return run.weights != nullptr ? binary_cross_entropy_run<true>(target, run, loss)
+                                    : binary_cross_entropy_run<false>(target, run, loss);
+    });
   });
   return sum / scales.divisor;
 }

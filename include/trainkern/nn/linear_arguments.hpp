@@ -79,7 +79,7 @@ Index check_linear_arguments(const Check& check, const LinearCrossEntropy<T>& a,
   check.shape("d_kernel", a.d_kernel, inputs, classes);
   check.shape("d_bias", a.d_bias, classes);
   check_sampling(check, a);
-  check_loss_options(check, options, rows);
+  check_softmax_options<T>(check, options, rows, classes);
   const MatrixView<T> sparse_values = a.d_rows != nullptr ? a.d_rows->values() : MatrixView<T>();
   const VectorView<const std::int64_t> sparse_ids = a.d_rows != nullptr ? a.d_rows->ids() : decltype(sparse_ids)();
   check.apart({{.name = "d_x", .bytes = a.d_x, .may_be = {"x"}},
@@ -95,7 +95,9 @@ Index check_linear_arguments(const Check& check, const LinearCrossEntropy<T>& a,
                {"kernel", a.kernel},
                {"bias", a.bias},
                {"sampled", a.sampled},
-               {"offsets", a.offsets}});
+               {"offsets", a.offsets},
+               {"class_weights", options.class_weights},
+               {"row_weights", options.row_weights}});
   return check_targets(check, a.targets, rows, classes, ignored_class(options));
 }
 

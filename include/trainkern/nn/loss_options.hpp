@@ -6,15 +6,14 @@
 #include <cstdint>
 #include <optional>
 
-#include "trainkern/core/check.hpp"
-#include "trainkern/core/either_vector.hpp"
+#include "trainkern/nn/loss_weights.hpp"
 
 namespace trainkern {
 
 /// How the losses of the targets become one. A mean counts only those that are not ignored, and is 0 if all are.
 enum class Reduction { mean, sum };
 
-/// The options of the cross-entropy losses.
+/// The options of the cross-entropy losses. Weights are float, or double for a call in double.
 struct CrossEntropyOptions {
   double label_smoothing = 0;  ///< The share of each target, in [0, 1], that is spread evenly over the classes.
   Reduction reduction = Reduction::mean;
@@ -22,6 +21,13 @@ struct CrossEntropyOptions {
   VectorView<double> row_losses = {};  ///< If given, gets the loss of each row: 0 for one that is ignored.
   /// The target that is ignored, which may be a valid one. If unset, that is the class -1, and no binary label.
   std::optional<std::int64_t> ignore_index = {};
+  /// One for each class. As in PyTorch, the mean of a softmax then divides by the sum of its targets' weights. For the
+  /// binary loss a class is a column, and the mean stays one over the elements.
+  detail::RealVector class_weights = {};
+  /// Multiplies each row's loss, and leaves the divisor of a mean as it is.
+  detail::RealVector row_weights = {};
+  /// For the binary loss alone: multiplies the loss of the positives. It has one for each column, or one for all.
+  detail::RealVector positive_weights = {};
 };
 
 namespace detail {
@@ -32,15 +38,31 @@ inline std::int64_t ignored_class(const CrossEntropyOptions& options) { return o
 struct LossScales {
   double divisor = 1, gradient = 1;
 
-  TRAINKERN_DETAIL_HOST_DEVICE LossScales(const CrossEntropyOptions& options, Index counted)
-      : divisor(options.reduction == Reduction::mean && counted > 0 ? static_cast<double>(counted) : 1),
+  template <class Options>
+  TRAINKERN_DETAIL_HOST_DEVICE LossScales(const Options& options, double counted)
+      : divisor(options.reduction == Reduction::mean && counted > 0 ? counted : 1),
         gradient(options.grad_scale / divisor) {}
 };
 
-inline void check_loss_options(const Check& check, const CrossEntropyOptions& options, Index rows) {
-  check.rate("label_smoothing", options.label_smoothing);
+/// The options that every loss has. C is the type that it computes in.
+template <class C, class Options>
+void check_reduction(const Check& check, const Options& options, Index rows) {
   check.that(std::isfinite(options.grad_scale), "grad_scale is ", options.grad_scale, ", but must be finite");
   check.shape("row_losses", options.row_losses, rows);
+  check_loss_weights<C>(check, "row_weights", options.row_weights, rows);
+}
+
+template <class C>
+void check_loss_options(const Check& check, const CrossEntropyOptions& options, Index rows, Index classes) {
+  check.rate("label_smoothing", options.label_smoothing);
+  check_reduction<C>(check, options, rows);
+  check_loss_weights<C>(check, "class_weights", options.class_weights, classes);
+}
+
+template <class C>
+void check_softmax_options(const Check& check, const CrossEntropyOptions& options, Index rows, Index classes) {
+  check_loss_options<C>(check, options, rows, classes);
+  check.that(!options.positive_weights.given(), "positive_weights is for the binary loss: give class_weights");
 }
 
 inline void check_target_count(const Check& check, const IdVector& targets, Index rows) {
@@ -65,6 +87,16 @@ inline Index check_targets(const Check& check, const IdVector& targets, Index ro
     ++counted;
   }
   return counted;
+}
+
+/// For `counted` targets of a softmax that are checked, and not ignored.
+inline LossScales softmax_scales(const CrossEntropyOptions& options, const IdVector& targets, Index counted) {
+  if (!options.class_weights.given()) return {options, static_cast<double>(counted)};
+  double total = 0;
+  for (Index r = 0; r < targets.size(); ++r) {
+    if (targets[r] != ignored_class(options)) total += options.class_weights[targets[r]];
+  }
+  return {options, total};
 }
 
 }  // namespace detail

@@ -15,9 +15,12 @@ void check_cross_entropy(const Check& check, MatrixView<const T> logits, const I
   require_mixable<T, D>();
   check.given("logits", logits);
   check.shape("d_logits", d_logits, logits.rows(), logits.cols());
-  check_loss_options(check, options, logits.rows());
+  check_softmax_options<Compute<T>>(check, options, logits.rows(), logits.cols());
   check.apart({{.name = "d_logits", .bytes = d_logits, .may_be = {"logits"}}, {"row_losses", options.row_losses}},
-              {{"logits", logits}, {"targets", targets}});
+              {{"logits", logits},
+               {"targets", targets},
+               {"class_weights", options.class_weights},
+               {"row_weights", options.row_weights}});
   check_target_count(check, targets, logits.rows());
 }
 
@@ -28,16 +31,20 @@ double run_cross_entropy(MatrixView<const T> logits, const IdVector& targets, Ma
   const Index rows = logits.rows(), classes = logits.cols();
   check_context(check.function, context);
   check_cross_entropy(check, logits, targets, d_logits, options);
-  const LossScales scales(options, check_targets(check, targets, rows, classes, ignored_class(options)));
+  const Index counted = check_targets(check, targets, rows, classes, ignored_class(options));
+  const LossScales scales = softmax_scales(options, targets, counted);
 
   const CrossEntropyJob<T, D> job{.logits = logits,
                                   .targets = targets,
                                   .ignored = ignored_class(options),
                                   .d_logits = d_logits,
                                   .row_losses = options.row_losses,
+                                  .class_weights = options.class_weights.as<Compute<T>>(),
+                                  .row_weights = options.row_weights.as<Compute<T>>(),
                                   .loss = {.smoothing = options.label_smoothing,
                                            .gradient_scale = scales.gradient,
-                                           .scale_of_shortfalls = shortfall_scale(classes)}};
+                                           .scale_of_shortfalls = shortfall_scale(classes),
+                                           .weighs_classes = options.class_weights.given()}};
   const double sum = sum_over_rows(context, rows, classes, [&](Range share) {
     return dispatch(context.isa, [&](auto target) { return cross_entropy_rows(target, job, share); });
   });

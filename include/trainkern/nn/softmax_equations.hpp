@@ -2,9 +2,10 @@
 
 // The cross-entropy of one row, from a few sums over its logits z.
 //
-//   loss = log(sum of e^z) - (1 - s) z[target] - s mean(z)      d_z = softmax(z) - (1 - s) one_hot - s / classes
+//   q = w ((1 - s) one_hot + s / classes)      loss = -sum of q log(softmax(z))      d_z = softmax(z) sum(q) - q
 //
-// s is the label smoothing. The mean, and the count of classes, leave out those that are masked with minus infinity.
+// s is the label smoothing, and w the weights of the classes. Smoothing leaves out the classes that are masked with
+// minus infinity.
 
 #include <bit>
 #include <cmath>
@@ -18,7 +19,8 @@ namespace trainkern::detail {
 struct SoftmaxSums {
   double largest = Limits<double>::lowest;
   double exponentials = 0;
-  double unmasked = 0, shortfall = 0;  // for smoothing: the count, and the sum of shortfall_scale * (largest - z)
+  // For smoothing: the count, the sum of w, and that of w * shortfall_scale * (largest - z).
+  double unmasked = 0, weight = 0, shortfall = 0;
 };
 
 /// A power of two, so that it costs no precision, and so small that the shortfalls of finite logits have a finite sum.
@@ -26,25 +28,42 @@ inline double shortfall_scale(Index classes) {
   return 0.25 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(classes)));
 }
 
+/// Of one row.
+struct SoftmaxWeights {
+  double row = 1, target = 1;
+};
+
 struct SoftmaxLoss {
   double smoothing = 0, gradient_scale = 1;
   double scale_of_shortfalls = 1;
+  bool weighs_classes = false;
 
-  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double value(const SoftmaxSums& sums, double target_logit) const {
-    double loss = std::log(sums.exponentials);
-    if (smoothing < 1) loss += (1 - smoothing) * (sums.largest - target_logit);
+  /// A term whose weight is zero is left out, since it may be infinite.
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double value(const SoftmaxSums& sums, double target_logit,
+                                                          SoftmaxWeights weights = {}) const {
+    double loss = mass(sums, weights) * std::log(sums.exponentials);
+    if (smoothing < 1 && weights.target > 0) loss += (1 - smoothing) * weights.target * (sums.largest - target_logit);
     if (smoothing > 0) loss += smoothing * sums.shortfall / sums.unmasked / scale_of_shortfalls;
-    return loss;
+    return weights.row * loss;
   }
 
-  /// d_z = factor * e^(z - largest) - spread, less on_target() at the target. A masked class gets no spread.
-  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double factor(const SoftmaxSums& sums) const {
-    return gradient_scale / sums.exponentials;
+  /// d_z = factor * e^(z - largest) - spread * w, less on_target at the target. A masked class gets no spread.
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double factor(const SoftmaxSums& sums, SoftmaxWeights weights = {}) const {
+    return gradient_scale * weights.row * mass(sums, weights) / sums.exponentials;
   }
-  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double spread(const SoftmaxSums& sums) const {
-    return smoothing > 0 ? gradient_scale * smoothing / sums.unmasked : 0;
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double spread(const SoftmaxSums& sums, SoftmaxWeights weights = {}) const {
+    return smoothing > 0 ? gradient_scale * weights.row * smoothing / sums.unmasked : 0;
   }
-  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double on_target() const { return gradient_scale * (1 - smoothing); }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double on_target(SoftmaxWeights weights = {}) const {
+    return gradient_scale * weights.row * weights.target * (1 - smoothing);
+  }
+
+ private:
+  /// The sum of q.
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE double mass(const SoftmaxSums& sums, SoftmaxWeights weights) const {
+    if (!weighs_classes) return 1;
+    return (1 - smoothing) * weights.target + (smoothing > 0 ? smoothing * sums.weight / sums.unmasked : 0);
+  }
 };
 
 }  // namespace trainkern::detail

@@ -1,46 +1,41 @@
 // The cross-entropy of a sigmoid. With e = e^-|z|, which cannot overflow:
 //
 //   loss = max(z, 0) - y z + log(1 + e)      d_z = sigmoid(z) - y
+//
+// With a factor p on the positives, the two sides weigh p y and 1 - y, and no longer add up to 1.
 
-/// The sum of the losses of `size` elements from the start of row r.
-template <class T, class Y, class D>
-double binary_cross_entropy_run(const BinaryCrossEntropyJob<T, Y, D>& job, Index r, Index size) {
+/// Returns the sum of the run's losses.
+template <bool weighted, class T, class Y, class D>
+double binary_cross_entropy_run(Target /*target*/, const ElementRun<T, Y, D> run, const BinaryLoss& options) {
   using C = Compute<T>;
-  const T* const logits = row_data(job.logits, r);
-  const Y* const targets = row_data(job.targets, r);
-  D* const d_logits = job.d_logits.given() ? row_data(job.d_logits, r) : nullptr;
-  const Vec<T> zero = splat(C{0}), one = splat(C{1}), gradient_scale = splat_as<C>(job.gradient_scale);
-  const Vec<T> kept = splat_as<C>(1 - job.smoothing), spread = splat_as<C>(job.smoothing / 2);
-  const Vec<T> ignored = splat(job.ignored);
-  // Losses are summed at this scale, so that those of finite logits have a finite sum.
-  constexpr C headroom = 2 * longest_narrow_sum;
+  const Vec<T> zero = splat(C{0}), one = splat(C{1}), gradient_scale = splat_as<C>(options.gradient_scale);
+  const Vec<T> kept = splat_as<C>(1 - options.smoothing), spread = splat_as<C>(options.smoothing / 2);
+  const Vec<T> ignored = splat_as<C>(options.ignored);
 
-  const double scaled_sum = sum_along_row<T>(size, [=](Index i, auto count) {
-    const Vec<T> target = fill_past<C>(count, load(targets + i, count), ignored);
-    const Vec<T> from_ignored = magnitude<C>(target - ignored);
+  const double scaled_sum = sum_along_row<T>(run.size, [=](Index i, auto count) {
+    const Vec<T> target = fill_past<C>(count, load(run.targets + i, count), ignored);
     const Vec<T> y = mul_add(target, kept, spread);
-    const Vec<T> z = load(logits + i, count);
+    const Vec<T> z = load(run.predictions + i, count);
     const Vec<T> distance = magnitude<C>(z);
     const Vec<T> e = exp_of_negative(zero - distance);
     // Both are in terms of the side that z is not on, so that a sure and right answer cancels nothing.
-    const Vec<T> wanted = where_less(z, zero, y, one - y), predicted = e / (one + e);
-    const Vec<T> loss = where_less(zero, wanted, wanted * distance, zero) + log1p_of_fraction(e);
+    Vec<T> wanted = where_less(z, zero, y, one - y), predicted = e / (one + e);
+    Vec<T> counts = magnitude<C>(target - ignored), shared = log1p_of_fraction(e), loss;
+    if constexpr (weighted) {
+      const Vec<T> weight = load(run.weights + i, count), negative = weight * (one - y);
+      const Vec<T> positive = weight * (run.factors == nullptr ? y : y * load(run.factors + i, count));
+      const Vec<T> both = positive + negative;
+      counts = smaller(counts, both);
+      wanted = where_less(z, zero, positive, negative);
+      predicted = predicted * both;
+      loss = mul_add(wanted, where_less(zero, wanted, distance, zero) / C{loss_headroom},
+                     shared * both / C{loss_headroom});
+    } else {
+      loss = (where_less(zero, wanted, wanted * distance, zero) + shared) / C{loss_headroom};
+    }
     const Vec<T> gradient = where_less(z, zero, predicted - wanted, wanted - predicted) * gradient_scale;
-    if (d_logits != nullptr) store(d_logits + i, where_less(zero, from_ignored, gradient, zero), count);
-    return where_less(zero, from_ignored, loss * (1 / headroom), zero);
+    if (run.gradient != nullptr) store(run.gradient + i, where_less(zero, counts, gradient, zero), count);
+    return where_less(zero, counts, loss, zero);
   });
-  return scaled_sum * headroom;
-}
-
-/// Returns the sum of the rows' losses.
-template <class T, class Y, class D>
-double binary_cross_entropy_rows(Target /*target*/, const BinaryCrossEntropyJob<T, Y, D>& job, Range rows) {
-  if (job.rows_join()) return binary_cross_entropy_run(job, rows.begin, rows.size() * job.logits.cols());
-  double total = 0;
-  for (Index r = rows.begin; r < rows.end; ++r) {
-    const double loss = binary_cross_entropy_run(job, r, job.logits.cols());
-    if (job.row_losses.given()) job.row_losses[r] = loss;
-    total += loss;
-  }
-  return total;
+  return scaled_sum * loss_headroom;
 }

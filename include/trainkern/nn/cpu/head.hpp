@@ -29,14 +29,15 @@ class HeadPass {
            Workspace& workspace, const Context& context)
       : a_(arguments),
         row_losses_(options.row_losses),
+        class_weights_(options.class_weights),
+        row_weights_(options.row_weights),
         context_(context),
         multiplier_(context),
         ignored_(ignored_class(options)),
-        counted_(counted),
         inputs_(a_.x.cols()),
         classes_(a_),
         plan_(a_.x.rows(), inputs_, classes_.size(), size_of<T>),
-        scales_(options, counted) {
+        scales_(softmax_scales(options, a_.targets, counted)) {
     const Index block_work = classes_.size() * plan_.block_samples;
     tasks_ = task_count(context, block_work, ceil_div(multiplier_.task_size(), inputs_ + 1));
     if (!plan_.keeps_logits) tasks_ = std::min(tasks_, plan_.groups);
@@ -48,11 +49,13 @@ class HeadPass {
     plan_.set_classes(classes_.size());
     loss_ = SoftmaxLoss{.smoothing = options.label_smoothing,
                         .gradient_scale = scales_.gradient,
-                        .scale_of_shortfalls = shortfall_scale(classes_.size())};
+                        .scale_of_shortfalls = shortfall_scale(classes_.size()),
+                        .weighs_classes = class_weights_.given()};
+    for (Index r = 0; r < a_.x.rows(); ++r) counted_ += is_skipped(r) ? 0 : 1;
   }
 
   double run() {
-    clear_ignored_rows();
+    clear_skipped_rows();
     double sum = 0;
     Index next_row = 0;
     for (Index block = 0; block < plan_.blocks(counted_); ++block) {
@@ -83,20 +86,24 @@ class HeadPass {
     return std::clamp<Index>(elements / task_size, 1, tasks_);
   }
 
-  void clear_ignored_rows() const {
+  [[nodiscard]] bool is_skipped(Index row) const {
+    return a_.targets[row] == ignored_ || weight_at(row_weights_, row) == 0;
+  }
+
+  void clear_skipped_rows() const {
     for (Index r = 0; r < a_.x.rows(); ++r) {
-      if (a_.targets[r] != ignored_) continue;
+      if (!is_skipped(r)) continue;
       if (a_.d_x.given()) std::fill_n(row_data(a_.d_x, r), inputs_, T{0});
       if (row_losses_.given()) row_losses_[r] = 0;
     }
   }
 
-  /// Takes the next rows that are not ignored. Returns the row after them.
+  /// Takes the next rows that are not skipped. Returns the row after them.
   Index list_block(Index row, Index samples) {
     samples_ = samples;
     padded_ = round_up(samples, HeadPlan::widest_vector);
     for (Index i = 0; i < samples; ++i, ++row) {
-      while (a_.targets[row] == ignored_) ++row;
+      while (is_skipped(row)) ++row;
       memory_.rows[i] = row;
     }
     x_transposed_ = multiplier_.layout(inputs_, padded_);
@@ -132,6 +139,13 @@ class HeadPass {
     return memory_.logits(chunk.number, task, chunk.places.size(), padded_);
   }
 
+  /// Null without smoothing, where only the targets' weights count.
+  [[nodiscard]] const T* class_weights_of(Range places, Index task) const {
+    if (loss_.smoothing == 0) return nullptr;
+    classes_.read_class_weights(class_weights_, places, memory_.class_weights(task));
+    return memory_.class_weights(task);
+  }
+
   /// Tasks take equal shares of the classes. Two that meet inside a chunk share its samples.
   void forward() const {
     run_products([&](Index task) {
@@ -148,10 +162,11 @@ class HeadPass {
     const SampleSums<T> sums = memory_.sums(plan_.run_of(chunk)).from(samples.begin);
     if (plan_.starts_run(chunk)) {
       std::fill_n(sums.largest, samples.size(), std::numeric_limits<T>::lowest());
-      for (T* const sum : std::array{sums.exponentials, sums.unmasked, sums.shortfall})
+      for (T* const sum : std::array{sums.exponentials, sums.unmasked, sums.weight, sums.shortfall})
         std::fill_n(sum, samples.size(), T{0});
     }
-    const LogitChunk<T> logits = logits_of(chunk, task);
+    LogitChunk<T> logits = logits_of(chunk, task);
+    logits.weights = class_weights_of(chunk.places, task);
     if (inputs_ == 0) {
       for (Index c = 0; c < logits.classes; ++c) std::fill_n(logits.values[c] + samples.begin, samples.size(), T{0});
     } else {
@@ -197,13 +212,17 @@ class HeadPass {
     const SampleFactors<T>& factors = memory_.factors;
     for (Index i = samples.begin; i < samples.end; ++i) {
       const SoftmaxSums sums = all.of(i);
-      const bool is_sample = i < samples_;
       factors.largest[i] = static_cast<T>(sums.largest);
-      factors.factor[i] = is_sample ? static_cast<T>(loss_.factor(sums)) : 0;
-      factors.negative_spread[i] = is_sample ? static_cast<T>(-loss_.spread(sums)) : 0;
-      if (!is_sample) continue;
-      memory_.losses[i] = loss_.value(sums, memory_.target_logits[i]);
-      if (row_losses_.given()) row_losses_[memory_.rows[i]] = memory_.losses[i];
+      factors.factor[i] = factors.negative_spread[i] = 0;
+      if (i >= samples_) continue;
+      const Index row = memory_.rows[i];
+      const SoftmaxWeights weights{.row = weight_at(row_weights_, row),
+                                   .target = weight_at(class_weights_, a_.targets[row])};
+      factors.factor[i] = static_cast<T>(loss_.factor(sums, weights));
+      factors.negative_spread[i] = static_cast<T>(-loss_.spread(sums, weights));
+      factors.on_target[i] = static_cast<T>(loss_.on_target(weights));
+      memory_.losses[i] = loss_.value(sums, memory_.target_logits[i], weights);
+      if (row_losses_.given()) row_losses_[row] = memory_.losses[i];
     }
   }
 
@@ -253,14 +272,14 @@ class HeadPass {
     LogitChunk<T> logits = logits_of(chunk, task);
     logits.values = logits.values.from(places.begin - chunk.places.begin);
     logits.classes = places.size();
+    logits.weights = class_weights_of(places, task);
     T* const d_biases = memory_.per_class(task);
     dispatch(context_.isa, [&](auto target) {
       differentiate_chunk(target, logits, memory_.factors, memory_.per_sample(task), d_biases);
     });
-    const auto on_target = static_cast<T>(loss_.on_target());
     for_each_target(places, {0, samples_}, [&](Index i, Index c) {
-      logits.values[c][i] -= on_target;
-      d_biases[c] -= on_target;
+      logits.values[c][i] -= memory_.factors.on_target[i];
+      d_biases[c] -= memory_.factors.on_target[i];
     });
     classes_.add_bias_gradients(places, d_biases);
     if (inputs_ == 0) return;
@@ -332,10 +351,12 @@ class HeadPass {
 
   const LinearCrossEntropy<T>& a_;
   VectorView<double> row_losses_;
+  RealVector class_weights_, row_weights_;
   Context context_;
   Multiplier<T> multiplier_;
   std::int64_t ignored_;
-  Index counted_, inputs_, tasks_ = 1;
+  Index counted_ = 0;  // the rows that are not skipped
+  Index inputs_, tasks_ = 1;
   HeadClasses<T> classes_;
   HeadPlan plan_;
   LossScales scales_;

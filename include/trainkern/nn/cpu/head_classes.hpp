@@ -95,6 +95,10 @@ class HeadClasses {
     }
   }
 
+  void read_class_weights(const RealVector& all, Range places, T* weights) const {
+    for (Index i = 0; i < places.size(); ++i) weights[i] = static_cast<T>(weight_at(all, id(places.begin + i)));
+  }
+
   void add_bias_gradients(Range places, const T* sums) const {
     if (!a_.d_bias.given()) return;
     for (Index i = 0; i < places.size(); ++i) a_.d_bias[id(places.begin + i)] += sums[i];

@@ -37,15 +37,16 @@ class HeadMemory {
     packed_x = arena.take<T>(a.kernel.given() ? multiplier.left_room(inputs, samples)
                                               : multiplier.layout(samples, inputs).size());
     packed_x_transposed = arena.take<T>(multiplier.layout(inputs, samples).size());
-    factors = {arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples)};
+    factors = {arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples)};
 
-    sums_ = take_parts(arena, std::max<Index>(1, plan.runs()), 4 * stride_);
+    sums_ = take_parts(arena, std::max<Index>(1, plan.runs()), 5 * stride_);
     d_x_ = take_parts(arena, a.d_x.given() ? plan.groups : 0, inputs * stride_);
     keeps_logits_ = backward && plan.keeps_logits;
     logits_ = take_parts(arena, keeps_logits_ ? plan.chunks() : tasks, (chunk + 1) * stride_);
     staged_stride_ = a.kernel.given() ? spread_stride<T>(chunk) : x.stride;
     staged_ = take_parts(arena, classes.in_place() ? 0 : tasks, (a.kernel.given() ? inputs : chunk) * staged_stride_);
     per_class_ = take_parts(arena, tasks, chunk);
+    class_weights_ = take_parts(arena, tasks, chunk);
     per_sample_ = take_parts(arena, tasks, stride_);
     const Index either_way =
         std::max(multiplier.layout(chunk, samples).size(), multiplier.layout(samples, chunk).size());
@@ -59,7 +60,8 @@ class HeadMemory {
   [[nodiscard]] Index sums_stride() const { return sums_.stride; }
   [[nodiscard]] SampleSums<T> sums(Index run) const {
     const Rows<T> parts{.data = sums_[run], .stride = stride_};
-    return {.largest = parts[0], .exponentials = parts[1], .unmasked = parts[2], .shortfall = parts[3]};
+    return {
+        .largest = parts[0], .exponentials = parts[1], .unmasked = parts[2], .weight = parts[3], .shortfall = parts[4]};
   }
 
   /// inputs x samples.
@@ -76,6 +78,7 @@ class HeadMemory {
   /// For a chunk's part of the weights, or of their gradient.
   [[nodiscard]] Rows<T> staged(Index task) const { return {.data = staged_[task], .stride = staged_stride_}; }
   [[nodiscard]] T* per_class(Index task) const { return per_class_[task]; }
+  [[nodiscard]] T* class_weights(Index task) const { return class_weights_[task]; }
   [[nodiscard]] T* per_sample(Index task) const { return per_sample_[task]; }
   [[nodiscard]] T* left_room(Index task) const { return left_room_[task]; }
   [[nodiscard]] T* packed_gradient(Index task) const { return packed_gradient_[task]; }
@@ -88,7 +91,7 @@ class HeadMemory {
   Index stride_ = 0;  // of a row with an element for each sample
   Index staged_stride_ = 0;
   bool keeps_logits_ = false;
-  Rows<T> sums_, d_x_, logits_, staged_, per_class_, per_sample_, packed_gradient_, left_room_;
+  Rows<T> sums_, d_x_, logits_, staged_, per_class_, class_weights_, per_sample_, packed_gradient_, left_room_;
 };
 
 }  // namespace trainkern::detail

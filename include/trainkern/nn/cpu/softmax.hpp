@@ -17,6 +17,7 @@ struct CrossEntropyJob {
   std::int64_t ignored;
   MatrixView<D> d_logits;
   VectorView<double> row_losses;
+  VectorView<const Compute<T>> class_weights, row_weights;
   SoftmaxLoss loss;
 };
 

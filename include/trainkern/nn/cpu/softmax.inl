@@ -24,16 +24,20 @@ TRAINKERN_DETAIL_INLINE Vec<T> largest_logit(const T* logits, Index classes) {
 }
 
 template <class T>
-void add_smoothing_sums(const T* logits, Index classes, double scale_of_shortfalls, SoftmaxSums& sums) {
+void add_smoothing_sums(const T* logits, const Compute<T>* weights, Index classes, double scale_of_shortfalls,
+                        SoftmaxSums& sums) {
   using C = Compute<T>;
   const Vec<T> largest = splat_as<C>(sums.largest), scale = splat_as<C>(scale_of_shortfalls);
-  const auto totals = sums_along_row<T, 2>(classes, [=](Index i, auto count, Vec<T>* parts) {
+  const auto totals = sums_along_row<T, 3>(classes, [=](Index i, auto count, Vec<T>* parts) {
     const Vec<T> logit = load_logits(logits + i, count);
+    const Vec<T> weight = weights == nullptr ? splat(C{1}) : load(weights + i, count);
     parts[0] = parts[0] + one_if_unmasked<C>(logit);
-    parts[1] = parts[1] + shortfall_of<C>(logit, largest, scale);
+    parts[1] = mul_add(weight, one_if_unmasked<C>(logit), parts[1]);
+    parts[2] = mul_add(weight, shortfall_of<C>(logit, largest, scale), parts[2]);
   });
   sums.unmasked = totals[0];
-  sums.shortfall = totals[1];
+  sums.weight = totals[1];
+  sums.shortfall = totals[2];
 }
 
 /// The loss of a row that is not ignored. The next row is fetched while the exponentials keep the core busy.
@@ -46,7 +50,9 @@ TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& jo
   const C target_logit = static_cast<C>(logits[target]);
   const Vec<T> largest = largest_logit(logits, classes);
   SoftmaxSums sums{.largest = largest[0]};
-  if (job.loss.smoothing > 0) add_smoothing_sums(logits, classes, job.loss.scale_of_shortfalls, sums);
+  const SoftmaxWeights weights{.row = weight_at(job.row_weights, r), .target = weight_at(job.class_weights, target)};
+  const C* const spread_weights = job.loss.smoothing > 0 ? job.class_weights.data() : nullptr;
+  if (job.loss.smoothing > 0) add_smoothing_sums(logits, spread_weights, classes, job.loss.scale_of_shortfalls, sums);
 
   // A 16-bit gradient cannot hold the exponentials meanwhile, and computes them again.
   constexpr bool keeps_exponentials = FullPrecision<D>;
@@ -61,16 +67,20 @@ TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& jo
   });
 
   if (d_logits != nullptr) {
-    const Vec<T> factor = splat_as<C>(job.loss.factor(sums)), negative_spread = splat_as<C>(-job.loss.spread(sums));
+    const Vec<T> factor = splat_as<C>(job.loss.factor(sums, weights));
+    const Vec<T> negative_spread = splat_as<C>(-job.loss.spread(sums, weights));
     const auto marked_of = [=](Vec<T> logit) { return marked_exponential<C>(logit, exp_of_negative(logit - largest)); };
     for_each_vector<T>(classes, [=](Index i, auto count) {
       const Vec<T> marked = keeps_exponentials ? load(d_logits + i, count) : marked_of(load(logits + i, count));
-      store(d_logits + i, softmax_gradient<C>(marked, factor, negative_spread), count);
+      const Vec<T> its_spread =
+          spread_weights == nullptr ? negative_spread : negative_spread * load(spread_weights + i, count);
+      store(d_logits + i, softmax_gradient<C>(marked, factor, its_spread), count);
     });
-    const C as_another_class = softmax_gradient<C>(marked_of(splat(target_logit)), factor, negative_spread)[0];
-    d_logits[target] = static_cast<D>(as_another_class - static_cast<C>(job.loss.on_target()));
+    const Vec<T> target_spread = negative_spread * static_cast<C>(weights.target);
+    const C as_another_class = softmax_gradient<C>(marked_of(splat(target_logit)), factor, target_spread)[0];
+    d_logits[target] = static_cast<D>(as_another_class - static_cast<C>(job.loss.on_target(weights)));
   }
-  return job.loss.value(sums, target_logit);
+  return job.loss.value(sums, target_logit, weights);
 }
 
 /// Returns the sum of the rows' losses.
@@ -78,7 +88,7 @@ template <class T, class D>
 double cross_entropy_rows(Target /*target*/, const CrossEntropyJob<T, D>& job, Range rows) {
   double total = 0;
   for (Index r = rows.begin; r < rows.end; ++r) {
-    const bool ignored = job.targets[r] == job.ignored;
+    const bool ignored = job.targets[r] == job.ignored || weight_at(job.row_weights, r) == 0;
     const double loss = ignored ? 0 : cross_entropy_row(job, r);
     if (ignored && job.d_logits.given()) std::fill_n(row_data(job.d_logits, r), job.d_logits.cols(), D{0});
     if (job.row_losses.given()) job.row_losses[r] = loss;

@@ -13,33 +13,42 @@ struct LogitChunk {
   Rows<T> values;
   T* largest;  // of each sample: what the exponentials in `values` were taken from
   Index classes, samples;
+  const T* weights = nullptr;  // of each class, which smoothing needs
 
   [[nodiscard]] LogitChunk of_samples(Range some) const {
     return {.values = values.from(0, some.begin),
             .largest = largest + some.begin,
             .classes = classes,
-            .samples = some.size()};
+            .samples = some.size(),
+            .weights = weights};
   }
 };
 
 /// SoftmaxSums, with an element for each sample.
 template <class T>
 struct SampleSums {
-  T *largest, *exponentials, *unmasked, *shortfall;
+  T *largest, *exponentials, *unmasked, *weight, *shortfall;
 
   [[nodiscard]] SampleSums from(Index i) const {
-    return {
-        .largest = largest + i, .exponentials = exponentials + i, .unmasked = unmasked + i, .shortfall = shortfall + i};
+    return {.largest = largest + i,
+            .exponentials = exponentials + i,
+            .unmasked = unmasked + i,
+            .weight = weight + i,
+            .shortfall = shortfall + i};
   }
   [[nodiscard]] SoftmaxSums of(Index i) const {
-    return {.largest = largest[i], .exponentials = exponentials[i], .unmasked = unmasked[i], .shortfall = shortfall[i]};
+    return {.largest = largest[i],
+            .exponentials = exponentials[i],
+            .unmasked = unmasked[i],
+            .weight = weight[i],
+            .shortfall = shortfall[i]};
   }
 };
 
 /// The terms of SoftmaxLoss's gradient, with an element for each sample.
 template <class T>
 struct SampleFactors {
-  T *largest, *factor, *negative_spread;
+  T *largest, *factor, *negative_spread, *on_target;
 };
 
 }  // namespace trainkern::detail

@@ -27,14 +27,16 @@ void exponentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const T* b
     store(chunk.largest + i, largest);
 
     if (loss.smoothing > 0) {
-      Vec<T> unmasked = load(sums.unmasked + i);
-      Vec<T> shortfall = unmasked * shortfall_of<T>(largest_before, largest, scale);
+      Vec<T> unmasked = load(sums.unmasked + i), weight = load(sums.weight + i);
+      Vec<T> shortfall = weight * shortfall_of<T>(largest_before, largest, scale);
       for (Index c = 0; c < chunk.classes; ++c) {
         const Vec<T> logit = load(column[c]) + splat(biases[c]);
         unmasked = unmasked + one_if_unmasked<T>(logit);
-        shortfall = shortfall + shortfall_of<T>(logit, largest, scale);
+        weight = mul_add(splat(chunk.weights[c]), one_if_unmasked<T>(logit), weight);
+        shortfall = mul_add(splat(chunk.weights[c]), shortfall_of<T>(logit, largest, scale), shortfall);
       }
       store(sums.unmasked + i, unmasked);
+      store(sums.weight + i, weight);
       store(sums.shortfall + i, load(sums.shortfall + i) + shortfall);
     }
 
@@ -55,7 +57,7 @@ void merge_runs(Target /*target*/, const SampleSums<T> first, Index stride, Inde
                 const SoftmaxLoss& loss) {
   const Vec<T> zero = splat(T{0}), scale = splat_as<T>(loss.scale_of_shortfalls);
   for (Index i = samples.begin; i < samples.end; i += lanes<T>) {
-    Vec<T> largest = load(first.largest + i), exponentials = zero, unmasked = zero, shortfall = zero;
+    Vec<T> largest = load(first.largest + i), exponentials = zero, unmasked = zero, weight = zero, shortfall = zero;
     for (Index run = 1; run < runs; ++run) largest = larger(largest, load(first.largest + run * stride + i));
     for (Index run = 0; run < runs; ++run) {
       const SampleSums<T> part = first.from(run * stride + i);
@@ -63,11 +65,13 @@ void merge_runs(Target /*target*/, const SampleSums<T> first, Index stride, Inde
       if (loss.smoothing == 0) continue;
       const Vec<T> gap = shortfall_of<T>(load(part.largest), largest, scale);
       unmasked = unmasked + load(part.unmasked);
-      shortfall = shortfall + mul_add(load(part.unmasked), gap, load(part.shortfall));
+      weight = weight + load(part.weight);
+      shortfall = shortfall + mul_add(load(part.weight), gap, load(part.shortfall));
     }
     store(first.largest + i, largest);
     store(first.exponentials + i, exponentials);
     store(first.unmasked + i, unmasked);
+    store(first.weight + i, weight);
     store(first.shortfall + i, shortfall);
   }
 }
@@ -82,9 +86,11 @@ void differentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const Sam
 
   for (Index c = 0; c < chunk.classes; ++c) {
     T* const row = chunk.values[c];
+    const Vec<T> weight = splat(chunk.weights == nullptr ? T{1} : chunk.weights[c]);
     Vec<T> sum = splat(T{0});
     for (Index i = 0; i < chunk.samples; i += lanes<T>) {
-      const Vec<T> gradient = softmax_gradient<T>(load(row + i), load(factors + i), load(all.negative_spread + i));
+      const Vec<T> gradient =
+          softmax_gradient<T>(load(row + i), load(factors + i), weight * load(all.negative_spread + i));
       store(row + i, gradient);
       sum = sum + gradient;
     }

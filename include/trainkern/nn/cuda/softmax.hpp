@@ -25,7 +25,7 @@ struct CountTargets {
     long long counted = 0;
     for (Index r = team.lane; r < rows; r += team.lanes) counted += targets[r] != ignored ? 1 : 0;
     counted = team.sum(counted);
-    if (team.lane == 0) *scales = LossScales(options, counted);
+    if (team.lane == 0) *scales = LossScales(options, static_cast<double>(counted));
   }
 };
 
@@ -118,7 +118,7 @@ namespace cuda {
 
 using trainkern::Reduction;
 
-/// As the host's.
+/// As the host's, without weights.
 struct CrossEntropyOptions {
   double label_smoothing = 0;
   Reduction reduction = Reduction::mean;
