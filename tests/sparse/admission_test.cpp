@@ -46,6 +46,52 @@ TEST(Admission, AtThreeBytesAKeyFewSinglesSlipInAndNoRepeatIsLeftOut) {
   EXPECT_EQ(table.size(), 20'000);
 }
 
+TEST(Admission, InAnEndlessStreamUnderTwoPercentOfRareKeysGetInAndAllFrequentOnesDo) {
+  for (const std::int64_t threshold : {2, 3, 5, 20}) {
+    // Each stretch has as many keys for a byte as 16 million have by default.
+    constexpr Index bytes = 8192, stretch = 4000, batch = 100;
+    HashEmbedding<float> table(1, {.admit_after = threshold, .admission_bytes = bytes});
+    const auto frequent_key = [](std::int64_t number) { return -1 - number; };
+    Index rare_keys_in = 0;
+    for (std::int64_t first = 0; first < 12 * stretch; first += batch) {
+      Keys keys;
+      for (Index i = 0; i < batch; ++i) keys.insert(keys.end(), static_cast<std::size_t>(threshold / 2), first + i);
+      // Each of these comes in just enough batches in a row.
+      const std::int64_t number = first / batch;
+      for (std::int64_t age = 0; age < 2; ++age)
+        keys.insert(keys.end(), static_cast<std::size_t>((threshold + age) / 2), frequent_key(number + 1 - age));
+      see(table, keys);
+      ASSERT_TRUE(number == 0 || table.contains(frequent_key(number))) << threshold << ", " << number;
+      for (Index i = 0; i < batch; ++i) rare_keys_in += table.contains(first + i) ? 1 : 0;
+      if ((first + batch) % stretch > 0) continue;
+      EXPECT_LT(std::exchange(rare_keys_in, 0), stretch / 50) << threshold << ", " << first;
+    }
+  }
+}
+
+TEST(Admission, ABatchWithMoreKeysThanTheCountsHoldLeavesThemUsable) {
+  HashEmbedding<float> table(1, {.admit_after = 2, .admission_bytes = 1024});
+  Keys keys(10'000);
+  for (std::int64_t first = 0; first < 40'000; first += 10'000) {
+    std::iota(keys.begin(), keys.end(), first);
+    see(table, keys);
+  }
+  EXPECT_LT(table.size(), 600);
+}
+
+TEST(Admission, ALowerThresholdDoesNotLetEveryKeyIn) {
+  HashEmbedding<float> table(1, {.admit_after = 16, .admission_bytes = 1024});
+  Keys keys(1000);
+  for (std::int64_t first = 0; first < 20'000; first += 1000) {
+    std::iota(keys.begin(), keys.end(), first);
+    see(table, keys);
+  }
+  table.set_options({.admit_after = 5, .admission_bytes = 1024});
+  std::iota(keys.begin(), keys.end(), -1000);
+  see(table, keys);
+  EXPECT_LT(table.size(), 20);
+}
+
 TEST(Admission, OnlyInsertingLookupsThatSucceedCount) {
   HashEmbedding<float> table(1, {.max_rows = 1, .admit_after = 2, .admission_bytes = 4096});
   Matrix<float> out(1, 1);

@@ -105,6 +105,11 @@ class KeyIndex {
   [[nodiscard]] Index guess(std::int64_t key) const {
     return entry_in(slots_[probe(key, [](Index) { return true; })]);
   }
+  /// Calls visit(entry) for those whose keys erase(key) may ask for.
+  template <class Visit>
+  void for_each_neighbour(std::int64_t key, const Visit& visit) const {
+    for (std::uint64_t at = hash_key(key) & mask_; slots_[at] != 0; at = (at + 1) & mask_) visit(entry_in(slots_[at]));
+  }
 
  private:
   static Index entry_in(std::uint64_t slot) { return static_cast<Index>(slot & entry_mask) - 1; }

@@ -126,6 +126,7 @@ TRAINKERN_DETAIL_COLD void Parameter<T>::save(const StateWriter& writer) const {
     writer.write("", value().row(0));
   } else {
     writer.write("", value());
+    detail::StateAccess::track_last(writer, storage_->tracked_rows(values(), cols()));
   }
   const detail::Omissions& omits = detail::StateAccess::omissions(writer);
   if (storage_->own_updates > 0 && !omits.slots && !omits.generators)
@@ -140,12 +141,17 @@ TRAINKERN_DETAIL_COLD void Parameter<T>::load(const StateReader& reader) {
     storage_->note_load();
     tensor.read_rows(0, tensor.rows(), values());
   });
+  if (!is_vector_) detail::StateAccess::track(reader, "", storage_->tracked_rows(values(), cols()));
   if (reader.contains("own_updates")) reader.read_value("own_updates", storage_->own_updates);
 }
 
 template <class T>
 void Parameter<T>::visit_rows(const detail::GradientRows& rows, detail::RowVisitor& visitor) {
   ++storage_->changes;
+  if (!rows.dense) {
+    ++storage_->marked_changes;
+    storage_->tracker.mark_all(rows.ids, rows.count);
+  }
   if (detail::SixteenBit<T>) storage_->own_updates = detail::next_count(storage_->own_updates);
   const detail::RuleStep step{.number = storage_->own_updates};
   const MatrixView<T> weights = view_of(values());

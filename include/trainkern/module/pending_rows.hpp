@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "trainkern/core/row_tracker.hpp"
 #include "trainkern/rules/cpu/weight_updates.hpp"
 
 namespace trainkern::detail {
@@ -36,6 +37,8 @@ class PendingBatch {
   virtual void prepare_step(std::span<const PendingUpdate> updates, const Check& check, bool check_finite,
                             const Context& context) = 0;
   virtual void run_step(AnyRule rule, const Context& context) const = 0;
+  /// Marks the rows of a table that a step changes.
+  virtual void mark_rows(Index table, RowTracker& tracker) const = 0;
 
  protected:
   ~PendingBatch() = default;

@@ -7,12 +7,15 @@
 
 #include "trainkern/module/gradient.hpp"
 #include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/state/tracked_rows.hpp"
 
 namespace trainkern::detail {
 
 struct ParameterStorage {
   OpenEdits edits;
-  std::int64_t own_updates = 0;  ///< Calls of update_rows on 16-bit weights, each of which rounds with new noise.
+  std::int64_t own_updates = 0;      ///< Calls of update_rows on 16-bit weights, each of which rounds with new noise.
+  mutable RowTracker tracker;        ///< For the rows of the values and of their slots. A save starts a watch.
+  std::uint64_t marked_changes = 0;  ///< Those of `changes` whose rows the tracker was given.
 
   // A step reads what follows, and the start of the Gradient after it: in all, about bytes_for_a_step.
   static constexpr Index bytes_for_a_step = 144;
@@ -26,6 +29,16 @@ struct ParameterStorage {
 
   /// It rises with every change, and once more when the last edit closes.
   [[nodiscard]] std::uint64_t version() const { return 2 * changes + (edits.any() ? 0 : 1); }
+
+  /// While this stays the same, the tracker knows of all rows that have changed.
+  [[nodiscard]] std::uint64_t unmarked_changes() const { return changes - marked_changes; }
+
+  /// For a save or a load of the values, or of slots.
+  template <class T>
+  [[nodiscard]] TrackedRows tracked_rows(const T* array, Index stride, SlotIdentity* slots = nullptr) const {
+    return {
+        .tracker = &tracker, .parameter = this, .slots = slots, .array = array, .stride_bytes = stride * size_of<T>};
+  }
 
   /// The values are being replaced by a file's.
   void note_load() {

@@ -32,12 +32,14 @@ struct ParameterState {
   void start_afresh() {
     step_count = 0;
     slots.release();
+    identity.token.reset();
   }
 
   std::int64_t step_count = 0;
   bool lazy = false;  ///< Of the last step.
   Slots slots;
   std::weak_ptr<const ParameterStorage> parameter;  ///< It also keeps the address from being reused.
+  mutable SlotIdentity identity;                    ///< Whatever writes the slots, other than a step, resets it.
 };
 
 /// What a step would otherwise have to look up for a weight.

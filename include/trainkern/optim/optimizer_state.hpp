@@ -149,13 +149,23 @@ struct OptimizerState {
     if (step_count == 0) return 0;
 
     const Slots& slots = state->slots;
-    with_compute_type(storage_of(parameter)->dtype, [&]<class C>(C /*zero*/) {
-      for (std::size_t slot = 0; slot < slots.count(); ++slot)
-        writer.write(optimizer.kind_->slot_names[slot], slots.view<C>(slot));
+    const ParameterStorage& storage = *storage_of(parameter);
+    const auto track_last = [&](const auto* array, Index stride) {
+      StateAccess::track_last(writer, storage.tracked_rows(array, stride, &state->identity));
+    };
+    with_compute_type(storage.dtype, [&]<class C>(C /*zero*/) {
+      for (std::size_t slot = 0; slot < slots.count(); ++slot) {
+        const MatrixView<C> values = slots.view<C>(slot);
+        writer.write(optimizer.kind_->slot_names[slot], values);
+        track_last(values.data(), values.row_stride());
+      }
     });
     // Row counts stand for a lazy step, unless a mark says otherwise.
     const bool has_row_counts = slots.row_counts().size() > 0;
-    if (has_row_counts) writer.write("row_counts", slots.row_counts());
+    if (has_row_counts) {
+      writer.write("row_counts", slots.row_counts());
+      track_last(slots.row_counts().data(), 1);
+    }
     if (state->lazy != has_row_counts) write_setting(writer, state->lazy ? "lazy" : "dense", true);
     return step_count;
   }
@@ -187,18 +197,23 @@ struct OptimizerState {
     const bool lazy = reader.contains("lazy") || (has_row_counts && !reader.contains("dense"));
     for (const char* mark : {"lazy", "dense"}) StateAccess::pass_over(reader, mark);
     Slots& slots = state.slots;
+    reader.on_commit([&state] { state.identity.token.reset(); });
+    const TrackedRows tracked{.tracker = &storage.tracker, .parameter = &storage, .slots = &state.identity};
     if (!kind.slots_are_optional || reader.contains(kind.slot_names[0])) {
       slots.reserve(kind.most_slots, lazy ? SlotLayout::by_row : SlotLayout::by_slot);
       with_compute_type(storage.dtype, [&]<class C>(C /*zero*/) {
         for (std::size_t slot = 0; slot < kind.most_slots; ++slot)
           reader.read(kind.slot_names[slot], slots.view<C>(slot));
       });
+      for (std::size_t slot = 0; slot < kind.most_slots; ++slot)
+        StateAccess::track(reader, kind.slot_names[slot], tracked);
     } else {
       reader.on_commit([&slots] { slots.release(); });
     }
     if (has_row_counts) {
       slots.reserve_row_counts();
       reader.read("row_counts", slots.row_counts());
+      StateAccess::track(reader, "row_counts", tracked);
     }
     reader.on_commit([&state, step_count, lazy, has_row_counts] {
       state.step_count = step_count;

@@ -56,6 +56,7 @@ class OptimizerStep {
         binding.table->run_step(&rule_, context_);
       } else {
         count_step(binding, stepped[i].lazy);
+        if (stepped[i].lazy && binding.storage->tracker.is_watched()) mark_rows(binding, stepped[i].update);
       }
       binding.gradient->mark_used();
       if (!std::exchange(binding.claimed, true)) binding.gradient->optimizer = optimizer_.bindings_.claim;
@@ -150,6 +151,15 @@ class OptimizerStep {
     binding.state->lazy = lazy;
     if (lazy || !rule_.counts_rows()) return;
     for (std::int64_t& count : binding.state->slots.row_counts()) count = next_count(count);
+  }
+
+  /// For the next incremental save. Without an update, the gradient is pending rows.
+  static void mark_rows(const Binding& binding, const WeightUpdate* update) {
+    ParameterStorage& storage = *binding.storage;
+    ++storage.marked_changes;
+    if (update != nullptr) return storage.tracker.mark_all(update->gradient.ids, update->gradient.count);
+    const PendingRows& pending = *binding.gradient->only_pending_rows();
+    pending.batch->mark_rows(pending.table, storage.tracker);
   }
 
   /// Calls visit(batch, its updates). They follow each other, unless a tie has put a table elsewhere in the walk.

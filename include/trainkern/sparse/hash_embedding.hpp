@@ -1,9 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -32,6 +32,7 @@ template <class C>
 struct PlannedStep {
   SparseBatch<C> batch;
   Index* guessed_rows = nullptr;
+  Index key_count = 0;
 };
 
 TRAINKERN_DETAIL_PRECOMPILED(void update_batch<float>(const AdamRule&, const SparseBatch<float>&,
@@ -75,6 +76,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     if (const Index row = find(key); row != detail::no_row) return row;
     const detail::Check check{"HashEmbedding::find_or_insert"};
     check_not_padding(check, key);
+    if (options_.evict_when_full && size() == options_.max_rows) detail::Eviction(records_).erase_oldest(1);
     make_room(check, 1);
     const Index row = records_.insert(key, step_count_);
     initialize(row);
@@ -104,6 +106,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// As lookup, but inserts the keys that are not there: all, or none if the table cannot grow.
   ///
   /// Under admit_after, each position counts as a sighting of its key, and a key that still waits reads as zeros.
+  /// Under evict_when_full, the keys count as touched, and only a batch of more than max_rows keys is refused.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void lookup_or_insert(const Keys& keys, Out&& out, const Context& context = {}) {
     const detail::Check check{"HashEmbedding::lookup_or_insert"};
@@ -136,15 +139,13 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     forget_sightings();
   }
 
-  /// Keys that wait for admission start again from zero. In an endless stream, call it before the counts fill up.
+  /// Keys that wait for admission start again from zero.
   void forget_sightings() { sightings_.clear(); }
 
   /// Erases the keys that no step from `step` on has touched, and returns their number.
   Index evict_before(std::int64_t step) {
     const Index old_size = size();
-    records_.for_each_head({0, row_limit()}, [&](const Head* head) {
-      if (head->last_touched < step) erase(head->key);
-    });
+    detail::Eviction(records_).erase_before(step);
     return old_size - size();
   }
 
@@ -152,15 +153,8 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// their number. Throws Error if rows is negative.
   Index evict_to(Index rows) {
     detail::Check{"HashEmbedding::evict_to"}.that(rows >= 0, "rows is ", rows, ", but must not be negative");
-    const Index excess = size() - rows;
-    if (excess <= 0) return 0;
-    using Age = std::array<std::int64_t, 2>;
-    detail::Buffer<Age> ages(size());
-    Age* end = ages.data();
-    records_.for_each_head({0, row_limit()}, [&](const Head* head) { *end++ = {head->last_touched, head->key}; });
-    std::nth_element(ages.data(), ages.data() + excess, end);
-    std::sort(ages.data(), ages.data() + excess);
-    for (Index i = 0; i < excess; ++i) erase(ages[i][1]);
+    const Index excess = std::max<Index>(size() - rows, 0);
+    detail::Eviction(records_).erase_oldest(excess);
     return excess;
   }
 
@@ -169,11 +163,14 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] HashRows<T> export_rows(Index first_row = 0, Index rows = std::numeric_limits<Index>::max()) const {
     detail::Check{"HashEmbedding::export_rows"}.that(first_row >= 0 && rows >= 0, "first_row and rows are ", first_row,
                                                      " and ", rows, ", but must not be negative");
-    return detail::copy_hash_rows(records_, Rule::kind,
-                                  {first_row, first_row + std::min(rows, row_limit() - first_row)});
+    const detail::Range range{first_row, first_row + std::min(rows, row_limit() - first_row)};
+    HashRows<T> exported = detail::copy_hash_rows(records_, Rule::kind, range);
+    exported.step_count = step_count_;
+    return exported;
   }
 
-  /// Inserts the keys, or overwrites those that are there. The step count is not part of it.
+  /// Inserts the keys, or overwrites those that are there. The table keeps its step count, and each key its age: the
+  /// steps since it was last touched.
   ///
   /// Throws Error on a size mismatch, a negative count, a key that comes twice or pads, or if the table cannot grow;
   /// and under check_finite, on a value that is not finite or a negative velocity or accumulator.
@@ -183,9 +180,21 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     if (rule_.options().check_finite) detail::check_finite_rows(check, rows);
     for (const std::int64_t key : rows.keys) check_not_padding(check, key);
     const Batch batch = plan_inserts(check, detail::read_keys(rows.keys), {}, {});
-    batch.commit(records_, sightings_, step_count_);
+    insert(batch);
     for (Index i = 0; i < std::ssize(rows.keys); ++i)
-      detail::write_hash_row(rows, i, Rule::kind, step_count_, records_, records_.at(batch.rows()[i]));
+      detail::write_hash_row(rows, i, Rule::kind, step_count_, records_, batch.rows()[i]);
+    if (rows.step_count) imported_step_count_ = rows.step_count;
+  }
+
+  /// The keys grow older or younger by the difference, unless the table takes over the count of rows that it has just
+  /// imported: then it goes on where their table stood. Throws Error if the count is negative.
+  void set_step_count(std::int64_t count) {
+    const std::int64_t earlier = step_count_;
+    Base::set_step_count(count);
+    if (std::exchange(imported_step_count_, std::nullopt) != count || count == earlier) return;
+    for (Index row = 0; row < row_limit(); ++row) {
+      if (has_row(row)) records_.touch(row, detail::shifted_step(records_.at(row)->last_touched, earlier, count));
+    }
   }
 
   /// Makes room for `rows` keys in all. Throws Error if that passes max_rows or cannot be allocated.
@@ -197,7 +206,11 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] bool has_row(Index row) const { return records_.live(row); }
 
   /// The state of a row, by its number. Each throws Error if no key has that row.
-  [[nodiscard]] VectorView<T> weights(Index row) { return {records_.parts(head(row)).weights, cols()}; }
+  [[nodiscard]] VectorView<T> weights(Index row) {
+    T* const values = records_.parts(head(row)).weights;
+    records_.expose(row);
+    return {values, cols()};
+  }
   [[nodiscard]] VectorView<const T> weights(Index row) const { return {records_.parts(head(row)).weights, cols()}; }
   /// "momentum", "velocity" or "accumulator". It also throws Error if the table keeps no such slot.
   [[nodiscard]] VectorView<const C> slot(Index row, std::string_view slot_name) const {
@@ -209,7 +222,8 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] VectorView<const C> velocity(Index row) const { return slot(row, "velocity"); }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
-  /// The step count after the row's last update, or at its insertion.
+  /// The step count after the row's last update, or at its insertion. Under evict_when_full, also at a
+  /// lookup_or_insert.
   [[nodiscard]] std::int64_t last_touched(Index row) const { return head(row)->last_touched; }
 
   /// Throws Error on a value out of range. max_rows must not be below size(), the padding key must not have a row,
@@ -222,6 +236,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     check_rule(check, detail::checked_rule<Rule>(check, detail::rule_options_of(options)));
     if (!sightings_.has_layout_of(options.admit_after, options.admission_bytes))
       sightings_ = detail::Sightings(options.admit_after, options.admission_bytes);
+    sightings_.set_threshold(options.admit_after);
     take_options(options);
   }
 
@@ -311,13 +326,29 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
       sightings_ = detail::Sightings(options_.admit_after, options_.admission_bytes);
     const Batch batch(records_, records_.weight_bytes(), sightings_, admission, keys,
                       detail::row_sharing(context, keys.size(), cols()), workspace_, context);
-    make_room(check, batch.new_keys());
+    const Index excess = excess_of(batch);
+    if (!options_.evict_when_full || excess <= 0) {
+      make_room(check, batch.new_keys());
+    } else if (excess <= size() - batch.size() || excess <= size() - batch.count_found_rows()) {
+      records_.reserve(options_.max_rows);
+    } else {
+      detail::fail(check.function, "the batch needs ", batch.count_found_rows() + batch.new_keys(),
+                   " rows at once, but max_rows is ", options_.max_rows, "; raise it, or use smaller batches");
+    }
     return batch;
+  }
+
+  /// By how many keys the batch would pass max_rows.
+  [[nodiscard]] Index excess_of(const Batch& batch) const { return size() + batch.new_keys() - options_.max_rows; }
+
+  void insert(const Batch& batch) {
+    if (options_.evict_when_full) batch.evict_others(records_, excess_of(batch), step_count_);
+    batch.commit(records_, sightings_, step_count_);
   }
 
   template <class Out>
   void insert_and_gather(const Batch& batch, MatrixView<Out> out, const Context& context) {
-    batch.commit(records_, sightings_, step_count_);
+    insert(batch);
     detail::for_each_share(context, detail::row_sharing(context, batch.missing(), cols()), [&](detail::Range share) {
       for (Index group = share.begin; group < share.end; ++group) {
         if (batch.row_of_missing(group) != detail::no_row) initialize(batch.row_of_missing(group));
@@ -337,7 +368,9 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     step.rounding_seed = options_.seed;
     step.counts_rows = rule_.counts_rows();
     if (check_finite) detail::check_decay(check, step.learning_rate, step.weight_decay);
+    if (step.number <= records_.age_bounds().latest_step()) bound_ages(keys, step.number);
     detail::PlannedStep<C> planned;
+    planned.key_count = keys.size();
     detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
       planned.batch = detail::allocate_batch(arena, grads, unique_keys, context);
       planned.guessed_rows = arena.take<Index>(grads.rows());
@@ -347,10 +380,28 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     return planned;
   }
 
+  /// A step makes keys older only if the count has been set back, or if they were imported with later steps.
+  template <class Key>
+  TRAINKERN_DETAIL_COLD void bound_ages(VectorView<const Key> keys, std::int64_t step) {
+    for (const Key given : keys) {
+      const auto its_key = static_cast<std::int64_t>(given);
+      if (const Index row = find(its_key); row != detail::no_row)
+        records_.bound_age(row, {.step = step, .key = its_key});
+    }
+  }
+
+  void count_step(std::int64_t number) {
+    step_count_ = number;
+    imported_step_count_.reset();
+  }
+
   void run_step(const Rule& rule, const detail::PlannedStep<C>& planned, const Context& context) {
-    ++step_count_;
+    count_step(step_count_ + 1);
+    detail::RowTracker& tracker = records_.tracker();
+    if (tracker.is_watched()) std::fill_n(planned.guessed_rows, planned.key_count, detail::no_row);
     const detail::KeyedSlots<T> rows{.records = &records_, .guesses = planned.guessed_rows, .step = step_count_};
     detail::update_batch<T>(rule, planned.batch, rows, context);
+    tracker.mark_all(planned.guessed_rows, planned.key_count);
   }
 
   template <class Key>
@@ -367,6 +418,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
 
   TableOptions options_;
   bool belongs_to_layer_ = false;
+  std::optional<std::int64_t> imported_step_count_;  // of the last import, until the next step
   detail::TypedRecords<T> records_;
   detail::Sightings sightings_;
   Workspace workspace_;

@@ -2,10 +2,11 @@
 
 // The keys of a batch that have no row yet, and which of them get one.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
-#include "trainkern/sparse/cpu/hash_records.hpp"
+#include "trainkern/sparse/cpu/eviction.hpp"
 #include "trainkern/sparse/cpu/id_groups.hpp"
 #include "trainkern/sparse/cpu/sightings.hpp"
 
@@ -27,13 +28,12 @@ class PlannedInserts {
   template <class Key>
   PlannedInserts(const HashRecords& records, Index row_bytes, const Sightings& sightings, const Admission& admission,
                  VectorView<const Key> keys, const Sharing& sharing, Workspace& scratch, const Context& context)
-      : threshold_(admission.threshold) {
-    std::int64_t* missing_keys = nullptr;
+      : threshold_(admission.threshold), size_(keys.size()) {
     Arena::allocate(scratch, [&](Arena& arena) {
       rows_ = arena.take<Index>(keys.size());
       missing_positions_ = arena.take<Index>(keys.size());
       missing_.allocate(arena, keys.size());
-      missing_keys = arena.take<std::int64_t>(keys.size());
+      spare_ = arena.take<std::int64_t>(keys.size());
       counts_ = arena.take<std::int64_t>(threshold_ > 1 ? keys.size() : 0);
     });
     for_each_share(context, sharing, [&](Range share) {
@@ -43,13 +43,15 @@ class PlannedInserts {
     for (Index i = 0; i < keys.size(); ++i) {
       const auto key = static_cast<std::int64_t>(keys[i]);
       if (rows_[i] != no_row || admission.padding_key == key) continue;
-      missing_keys[count] = key;
+      spare_[count] = key;
       missing_positions_[count++] = i;
     }
-    missing_.group(missing_keys, count);
+    missing_.group(spare_, count);
     new_keys_ = threshold_ > 1 ? count_sightings(sightings, admission.times) : missing_.size();
   }
 
+  /// The positions of the batch.
+  [[nodiscard]] Index size() const { return size_; }
   /// The keys that get a row.
   [[nodiscard]] Index new_keys() const { return new_keys_; }
   /// The row of each position, or no_row.
@@ -58,19 +60,58 @@ class PlannedInserts {
   [[nodiscard]] Index missing() const { return missing_.size(); }
   [[nodiscard]] Index row_of_missing(Index group) const { return rows_[missing_positions_[missing_.first(group)]]; }
 
+  /// How many different rows the batch has found. It sorts a copy of them, so it is for rare cases.
+  [[nodiscard]] Index count_found_rows() const {
+    std::int64_t* const end = std::remove_copy(rows_, rows_ + size_, spare_, no_row);
+    std::sort(spare_, end);
+    return std::unique(spare_, end) - spare_;
+  }
+
+  /// Notes that the rows which the batch has found are in use at `step`, and erases `count` others, the oldest.
+  void evict_others(HashRecords& records, Index count, std::int64_t step) const {
+    for_each_found_row([&](Index row) {
+      if (records.at(row)->last_touched != step) records.touch(row, step);
+    });
+    if (count <= 0) return;
+    // Other keys may have that step too, so for the moment those of the batch have the last of all.
+    for_each_found_row([&](Index row) { records.at(row)->last_touched = AgeBounds::last_step; });
+    Eviction(records).erase_oldest(count);
+    for_each_found_row([&](Index row) {
+      if (records.live(row)) records.touch(row, step);
+    });
+  }
+
   /// Gives the admitted keys their records, which must have room, and notes the others' counts.
   void commit(HashRecords& records, Sightings& sightings, std::int64_t step) const {
     for (Index group = 0; group < missing_.size(); ++group) {
-      if (threshold_ > 1 && counts_[group] < threshold_) {
-        sightings.raise(missing_.id(group), counts_[group]);
-        continue;
-      }
+      if (waits(group)) continue;
       const Index row = records.insert(missing_.id(group), step);
       missing_.for_each_position(group, [&](Index i) { rows_[missing_positions_[i]] = row; });
     }
+    // Ageing may lower the counts that the batch has just raised. It is meant for earlier ones.
+    if (threshold_ > 1 && raise_counts(sightings)) raise_counts(sightings);
   }
 
  private:
+  [[nodiscard]] bool waits(Index group) const { return threshold_ > 1 && counts_[group] < threshold_; }
+
+  /// For each position that has one, so a row may come several times.
+  template <class Visit>
+  void for_each_found_row(const Visit& visit) const {
+    for (Index i = 0; i < size_; ++i) {
+      if (rows_[i] != no_row) visit(rows_[i]);
+    }
+  }
+
+  /// Returns whether any counts have aged.
+  bool raise_counts(Sightings& sightings) const {
+    bool aged = false;
+    for (Index group = 0; group < missing_.size(); ++group) {
+      if (waits(group)) aged = sightings.raise(missing_.id(group), counts_[group]) || aged;
+    }
+    return aged;
+  }
+
   /// Returns how many keys reach the threshold.
   Index count_sightings(const Sightings& sightings, const std::int64_t* times) const {
     constexpr Index ahead = 16;
@@ -86,7 +127,8 @@ class PlannedInserts {
   }
 
   std::int64_t threshold_ = 1;
-  Index new_keys_ = 0;
+  Index size_ = 0, new_keys_ = 0;
+  std::int64_t* spare_ = nullptr;  // a number for each position, for one call
   Index* rows_ = nullptr;
   Index* missing_positions_ = nullptr;
   IdGroups missing_;

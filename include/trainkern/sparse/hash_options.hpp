@@ -15,7 +15,7 @@ namespace trainkern {
 struct HashEmbeddingOptions {
   std::uint64_t seed = 0;       ///< With a key, it gives the key's initial weights and its rounding.
   double initial_range = 0.05;  ///< New weights are uniform within plus and minus this.
-  Index max_rows = std::numeric_limits<Index>::max();  ///< A call that would pass it throws.
+  Index max_rows = std::numeric_limits<Index>::max();  ///< A call that would pass it throws, or evicts.
   double learning_rate = AdamOptions{}.learning_rate;
   double beta1 = AdamOptions{}.beta1;
   double beta2 = AdamOptions{}.beta2;
@@ -27,6 +27,7 @@ struct HashEmbeddingOptions {
   std::optional<std::int64_t> padding_key = {};  ///< It never gets a row or a gradient, and reads as zeros.
   std::int64_t admit_after = 1;                  ///< A key gets a row once it has been seen this often. At most 65536.
   Index admission_bytes = Index{32} << 20;       ///< For the counts of keys that wait, if admit_after is above 1.
+  bool evict_when_full = false;  ///< At max_rows, new keys take the rows of the least recently used ones.
 
   bool operator==(const HashEmbeddingOptions&) const = default;
 };
@@ -41,6 +42,7 @@ struct HashTableOptions {
   std::optional<std::int64_t> padding_key = {};
   std::int64_t admit_after = HashEmbeddingOptions{}.admit_after;
   Index admission_bytes = HashEmbeddingOptions{}.admission_bytes;
+  bool evict_when_full = HashEmbeddingOptions{}.evict_when_full;
 
   bool operator==(const HashTableOptions&) const = default;
 };

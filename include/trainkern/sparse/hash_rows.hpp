@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +28,8 @@ struct HashRows {
   std::vector<Compute<T>> momentum = {}, velocity = {};
   std::vector<std::int64_t> counts = {}, last_touched = {};
   std::vector<Compute<T>> accumulator = {};  ///< Of Adagrad: keys x cols, or one a key if it is row-wise.
+  /// Of the table that they come from, so that each keeps its age. Without it, last_touched is taken as it stands.
+  std::optional<std::int64_t> step_count = {};
 };
 
 namespace detail {
@@ -41,6 +45,13 @@ auto& slot_field(Rows& rows, std::string_view name) {
 
 inline void check_count(const Check& check, std::int64_t count) {
   check.that(count >= 0, "a count is ", count, ", but must not be negative");
+}
+
+/// The step that lies as far from `to` as `step` does from `from`, or the nearest that there is. Both are not negative.
+inline std::int64_t shifted_step(std::int64_t step, std::int64_t from, std::int64_t to) {
+  using Limits = std::numeric_limits<std::int64_t>;
+  const std::int64_t shift = to - from;
+  return shift > 0 ? std::min(step, Limits::max() - shift) + shift : std::max(step, Limits::min() - shift) + shift;
 }
 
 /// Gives the i-th key the entry i in an empty index. Throws Error if a key comes twice.
@@ -95,6 +106,8 @@ void check_hash_rows(const Check& check, const HashRows<T>& rows, const TypedRec
   absent_or("counts", rows.counts, count);
   absent_or("last_touched", rows.last_touched, count);
   for (const std::int64_t row_count : rows.counts) check_count(check, row_count);
+  check.that(rows.step_count.value_or(0) >= 0, "step_count is ", rows.step_count.value_or(0),
+             ", but must not be negative");
   check_distinct(check, rows.keys, scratch);
 }
 
@@ -124,8 +137,9 @@ HashRows<T> copy_hash_rows(const TypedRecords<T>& records, const RuleKind& rule,
 
 /// Writes the i-th of some checked rows to its record.
 template <class T>
-void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std::int64_t step,
-                    const TypedRecords<T>& records, RecordHead* head) {
+void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std::int64_t step, TypedRecords<T>& records,
+                    Index row_number) {
+  RecordHead* const head = records.at(row_number);
   const TableRow<T> row = records.parts(head);
   std::copy_n(rows.weights.begin() + i * records.cols(), records.cols(), row.weights);
   for (std::size_t slot = 0; slot < records.slot_count(); ++slot) {
@@ -137,7 +151,9 @@ void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std:
     }
   }
   head->count = rows.counts.empty() ? 0 : rows.counts.begin()[i];
-  head->last_touched = rows.last_touched.empty() ? step : rows.last_touched.begin()[i];
+  const bool has_age = !rows.last_touched.empty();
+  records.touch(row_number,
+                has_age ? shifted_step(rows.last_touched.begin()[i], rows.step_count.value_or(step), step) : step);
 }
 
 }  // namespace detail

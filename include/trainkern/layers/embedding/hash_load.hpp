@@ -8,9 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <new>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -75,7 +75,7 @@ class HashLoad {
     records().clear();
     table_.sightings_ = std::move(sightings_);
     table_.take_options(options_);
-    table_.set_step_count(step_count_);
+    table_.count_step(step_count_);
     Index row = 0;
     for (std::size_t file = 0; file < rows_.size(); ++file) {
       const std::vector<bool>& taken = keys_.files[file].taken;
@@ -88,6 +88,21 @@ class HashLoad {
       }
     }
     records().adopt(row, std::move(index_));
+  }
+
+  /// Follows the wish for the commit. A table that is put together from shards, or cut out of one, is like no file.
+  void track(const StateReader& reader) const {
+    if (keys_.files.size() != 1 || keys_.keys.size() != std::ssize(keys_.files.front().taken)) return;
+    const TypedRecords<T>& table = table_.records_;
+    const auto track_part = [&](std::string_view name) {
+      StateAccess::track(reader, name, {.tracker = &table.tracker(), .records = &table});
+    };
+    for (const char* name : {"keys", "weights"}) track_part(name);
+    if (!with_slots_) return;
+    for (const char* name : {"row_counts", "last_touched"}) track_part(name);
+    for (std::size_t slot = 0; slot < slots_in(reader); ++slot) track_part(Rule::kind.slot_names[slot]);
+    if (with_sightings_ && !sightings_aged_)
+      StateAccess::track(reader, "sightings", {.tracker = &table_.sightings_.tracker()});
   }
 
  private:
@@ -150,6 +165,7 @@ class HashLoad {
         sightings_.merge(first, piece.data(), count);
       }
     }
+    sightings_aged_ = with_sightings_ && sightings_.age_crowded_blocks();
     return true;
   }
 
@@ -230,8 +246,8 @@ class HashLoad {
     constexpr Index ahead = 8;
     if (row + ahead < keys_.keys.size())
       prefetch_table_row(reinterpret_cast<std::byte*>(records().at(row + ahead)), records().record_bytes());
-    auto* const head = new (records().at(row))
-        RecordHead{.count = counts_[i], .last_touched = last_touched_[i], .key = keys_.keys[row]};
+    RecordHead* const head =
+        records().place(row, RecordHead{.count = counts_[i], .last_touched = last_touched_[i], .key = keys_.keys[row]});
     const TableRow<T> parts = records().parts(head);
     std::copy_n(weights_.data() + i * cols_, cols_, parts.weights);
     for (std::size_t slot = 0; slot < records().slot_count(); ++slot)
@@ -243,7 +259,7 @@ class HashLoad {
   HashOptionsFor<Options> options_;
   Sightings sightings_{1, 0};
   std::int64_t step_count_ = 0;
-  bool with_slots_ = false, with_sightings_ = false;
+  bool with_slots_ = false, with_sightings_ = false, sightings_aged_ = false;
   StoredKeys keys_;
   std::vector<StoredRows> rows_;  // one for each file of keys_
   Buffer<std::uint64_t> index_;   // it gives the i-th key the row i
@@ -258,7 +274,9 @@ class HashLoad {
 template <class T, class Options>
 void load_hash_table(HashEmbedding<T, Options>& table, const std::optional<Shard>& shard, const StateReader& reader) {
   const auto load = std::make_shared<HashLoad<T, Options>>(table, shard);
-  if (load->prepare(reader)) reader.on_commit([load] { load->commit(); });
+  if (!load->prepare(reader)) return;
+  reader.on_commit([load] { load->commit(); });
+  load->track(reader);
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void load_hash_table(HashEmbedding<float>&, const std::optional<Shard>&,

@@ -87,15 +87,15 @@ class HashWeight final : public Member, public KeyedWeight {
 
   /// As in the table's own step, a key that is not there is skipped.
   void visit_rows(const GradientRows& rows, RowVisitor& visitor) override {
-    table.set_step_count(next_step({"Trainable::update_rows"}, table.step_count()));
+    table.count_step(next_step({"Trainable::update_rows"}, table.step_count()));
     const RuleStep step{.number = table.step_count(), .rounding_seed = table.options().seed};
     Buffer<C> staged;
     for (Index i = 0; i < rows.count; ++i) {
       const Index row = table.find(rows.ids[i]);
       if (row == no_row) continue;
-      visitor.visit_stored(rows.ids[i], table.weights(row), static_cast<const C*>(rows.values) + i * table.cols(), step,
-                           staged);
-      table.head(row)->last_touched = step.number;
+      table.records_.touch(row, step.number);
+      const VectorView<T> weights(table.records_.parts(table.head(row)).weights, table.cols());
+      visitor.visit_stored(rows.ids[i], weights, static_cast<const C*>(rows.values) + i * table.cols(), step, staged);
     }
   }
 

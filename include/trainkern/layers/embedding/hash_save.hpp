@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -18,9 +19,12 @@ template <class T, class Options>
 void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<T>& records, const Sightings& sightings,
                      const Shard& shard, const StateWriter& writer) {
   using Rule = RuleFor<Options>;
-  // part_of(head) points to one row's elements of a tensor.
-  const auto write = [&]<class U>(std::string_view name, const Shape& shape, U /*element*/, auto part_of) {
+  // A row's elements of the tensor lie `offset` bytes into its record.
+  const auto write = [&]<class U>(std::string_view name, const Shape& shape, U /*element*/, Index offset) {
     const Index width = row_size_of(shape);
+    const auto part_of = [offset](const RecordHead* head) {
+      return reinterpret_cast<const U*>(reinterpret_cast<const std::byte*>(head) + offset);
+    };
     auto fill = [&records, part_of, width, row = Index{0}](Index /*first*/, Index count, U* out) mutable {
       constexpr Index ahead = 16;
       for (Index i = 0; i < count; ++i, ++row) {
@@ -33,9 +37,10 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<
       }
     };
     writer.write_rows<U>(name, shape, fill);
-  };
-  const auto slot = [&records](std::size_t which) {
-    return [&records, which](RecordHead* head) { return records.parts(head).slots[which]; };
+    StateAccess::track_last(writer, {.tracker = &records.tracker(),
+                                     .records = &records,
+                                     .offset_bytes = offset,
+                                     .exposed_bytes = records.weight_bytes()});
   };
 
   if (shard.ranks > 1) {
@@ -57,16 +62,19 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<
       write_setting(writer, "options.admit_after", options.admit_after);
       write_setting<std::int64_t>(writer, "options.admission_bytes", options.admission_bytes);
       writer.write("sightings", sightings.words());
+      StateAccess::track_last(
+          writer,
+          {.tracker = &sightings.tracker(), .array = sightings.words().data(), .stride_bytes = size_of<std::uint64_t>});
     }
   }
   const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
-  write("keys", numbers, std::int64_t{}, [](RecordHead* head) { return &head->key; });
-  write("weights", vectors, T{}, [&records](RecordHead* head) { return records.parts(head).weights; });
+  write("keys", numbers, std::int64_t{}, offsetof(RecordHead, key));
+  write("weights", vectors, T{}, size_of<RecordHead>);
   if (!with_slots) return;
   for (std::size_t which = 0; which < records.slot_count(); ++which)
-    write(Rule::kind.slot_names[which], {table.size(), records.slot_cols()}, Compute<T>{}, slot(which));
-  write("row_counts", numbers, std::int64_t{}, [](RecordHead* head) { return &head->count; });
-  write("last_touched", numbers, std::int64_t{}, [](RecordHead* head) { return &head->last_touched; });
+    write(Rule::kind.slot_names[which], {table.size(), records.slot_cols()}, Compute<T>{}, records.slot_offset(which));
+  write("row_counts", numbers, std::int64_t{}, offsetof(RecordHead, count));
+  write("last_touched", numbers, std::int64_t{}, offsetof(RecordHead, last_touched));
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const TypedRecords<float>&,

@@ -18,6 +18,9 @@ class PendingBags final : public PendingBatch {
   void prepare_step(std::span<const PendingUpdate> updates, const Check& check, bool check_finite,
                     const Context& context) override;
   void run_step(AnyRule rule, const Context& context) const override;
+  void mark_rows(Index table, RowTracker& tracker) const override {
+    tracker.mark_all(gradients[table].ids.data(), gradients[table].ids.size());
+  }
 
   Workspace memory;
   const BagGradient<C>* gradients = nullptr;  ///< In `memory`, one for each table.

@@ -23,6 +23,10 @@ struct StateAccess {
   static bool is_mismatched(const StateReader& reader, std::string_view name, const Shape& shape) {
     return reader.plan_->is_mismatched(reader.full(name), shape);
   }
+  static void track_last(const StateWriter& writer, const TrackedRows& rows) { writer.sink_->track_last(rows); }
+  static void track(const StateReader& reader, std::string_view name, const TrackedRows& rows) {
+    reader.plan_->track(reader.full(name), rows);
+  }
   static StateReader of_rank(const StateReader& reader, int rank) {
     return StateReader(reader.plan_->of_rank(rank), reader.path_);
   }

@@ -35,7 +35,15 @@ class OutgoingTensors final : public TensorSink {
     add({.name = name, .dtype = dtype, .shape = shape, .unit_bytes = 1, .fill = fill});
   }
 
+  void track_last(const TrackedRows& rows) override { tracked.push_back({.tensor = list.size() - 1, .rows = rows}); }
+
+  struct Tracked {
+    std::size_t tensor;  ///< Its place in the list.
+    TrackedRows rows;
+  };
+
   std::vector<OutgoingTensor> list;
+  std::vector<Tracked> tracked;
 };
 
 }  // namespace trainkern::detail

@@ -16,6 +16,7 @@
 #include "trainkern/core/seed_generator.hpp"
 #include "trainkern/core/views.hpp"
 #include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/state/tracked_rows.hpp"
 #include "trainkern/sparse/shards.hpp"
 #include "trainkern/tracking/structure.hpp"
 
@@ -51,6 +52,8 @@ class LoadPlan {
   virtual void merge_paths(const std::string& /*root*/, const std::vector<SecondPath>& /*paths*/) {}
   /// The same load, from the file of another rank of the set.
   virtual LoadPlan& of_rank(int /*rank*/) { return *this; }
+  /// Follows the wish for the commit that makes those rows the same as this tensor, if the file has it.
+  virtual void track(const std::string& /*name*/, const TrackedRows& /*rows*/) {}
 
   Omissions omits;
   bool strict = true;

@@ -9,6 +9,7 @@
 #include "trainkern/core/seed_generator.hpp"
 #include "trainkern/core/views.hpp"
 #include "trainkern/module/state/tensor.hpp"
+#include "trainkern/module/state/tracked_rows.hpp"
 #include "trainkern/tracking/structure.hpp"
 
 namespace trainkern {
@@ -26,6 +27,8 @@ class TensorSink {
   virtual void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) = 0;
   /// Comes before the generator's tensor.
   virtual void note_generator(const SeedGenerator& /*generator*/) {}
+  /// Comes after a tensor whose changed rows are known.
+  virtual void track_last(const TrackedRows& /*rows*/) {}
 
   Omissions omits;
 

@@ -51,6 +51,7 @@ struct SlotTransfer {
     if (step_count == 0) return state.start_afresh();
 
     constexpr bool lazy = is_lazy<Device>;
+    state.identity.token.reset();
     Slots& slots = state.slots;
     slots.reserve(AdamRule::slot_count(), lazy ? SlotLayout::by_row : SlotLayout::by_slot);
     if constexpr (lazy) {

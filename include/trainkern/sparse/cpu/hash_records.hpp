@@ -11,15 +11,19 @@
 
 #include "trainkern/core/buffer.hpp"
 #include "trainkern/core/key_index.hpp"
+#include "trainkern/core/row_tracker.hpp"
+#include "trainkern/sparse/cpu/age_bounds.hpp"
 #include "trainkern/sparse/cpu/rows.hpp"
 
 namespace trainkern::detail {
 
 /// The head of a row's record. Its weights and its slots follow, so that a key costs one run of memory.
 struct RecordHead {
-  std::int64_t count;         ///< Of updates; negative in a free record.
+  std::int64_t count;         ///< Of updates.
   std::int64_t last_touched;  ///< In a free record, the next free row.
   std::int64_t key;
+
+  [[nodiscard]] Age age() const { return {.step = std::min(last_touched, AgeBounds::last_step), .key = key}; }
 };
 
 /// Records of one size, one for each key. They never move, so growth copies none.
@@ -43,7 +47,16 @@ class HashRecords {
   [[nodiscard]] Index record_bytes() const { return record_bytes_; }
   /// No row at or above this number has been used.
   [[nodiscard]] Index row_limit() const { return row_limit_; }
-  [[nodiscard]] bool live(Index row) const { return row >= 0 && row < row_limit_ && at(row)->count >= 0; }
+  [[nodiscard]] bool live(Index row) const { return row >= 0 && row < row_limit_ && live_.contains(row); }
+  [[nodiscard]] const RowSet& live_rows() const { return live_; }
+  /// Those whose weights a caller may still have a writable view of.
+  [[nodiscard]] const RowSet& exposed_rows() const { return exposed_; }
+  /// Several threads may call it at once.
+  void expose(Index row) { exposed_.insert_atomically(row); }
+
+  /// The calls of this class mark their own changes. A save starts a watch, so it is writable in const records.
+  [[nodiscard]] RowTracker& tracker() const { return tracker_; }
+  [[nodiscard]] AgeBounds& age_bounds() { return bounds_; }
 
   [[nodiscard]] RecordHead* at(Index row) const {
     const Index within = row & ((Index{1} << block_shift_) - 1);
@@ -59,8 +72,8 @@ class HashRecords {
   }
 
   [[nodiscard]] Index bytes() const {
-    return capacity() * record_bytes_ + blocks_.bytes() + slots_.bytes() +
-           static_cast<Index>(slabs_.capacity() * sizeof(slabs_[0]));
+    return capacity() * record_bytes_ + blocks_.bytes() + slots_.bytes() + live_.bytes() + exposed_.bytes() +
+           bounds_.bytes() + static_cast<Index>(slabs_.capacity() * sizeof(slabs_[0]));
   }
 
   [[nodiscard]] Index find(std::int64_t key) const { return size_ == 0 ? no_row : index().find(key, KeyOf{this}); }
@@ -118,10 +131,23 @@ class HashRecords {
   /// The memory of that many records, without an index for them.
   void reserve_records(Index rows) {
     if (rows > capacity()) add_slab(rows - capacity());
+    if (rows <= described_rows_) return;
+    const Index room = std::max(rows, described_rows_ + described_rows_ / 4);
+    live_.reserve(room);
+    exposed_.reserve(room);
+    bounds_.reserve(room);
+    described_rows_ = room;
   }
 
-  /// After clear(): the first `rows` records have been written through at(), and `index` finds them.
+  /// After clear(): starts the record of a row that adopt() will take.
+  RecordHead* place(Index row, const RecordHead& head) {
+    bound_age(row, head.age());
+    return new (at(row)) RecordHead(head);
+  }
+
+  /// The first `rows` records have been placed, and `index` finds them.
   void adopt(Index rows, Buffer<std::uint64_t> index) {
+    for (Index row = 0; row < rows; ++row) live_.insert(row);
     slots_ = std::move(index);
     size_ = rows;
     row_limit_ = rows;
@@ -135,17 +161,36 @@ class HashRecords {
     } else {
       row = row_limit_++;
     }
-    new (at(row)) RecordHead{.count = 0, .last_touched = step, .key = key};
+    place(row, RecordHead{.count = 0, .last_touched = step, .key = key});
+    live_.insert(row);
+    tracker_.mark(row);
     KeyIndex(slots_.data(), slots_.size()).add(key, row);
     ++size_;
     return row;
+  }
+
+  /// For any change of a row's last step but that of update_batch.
+  void touch(Index row, std::int64_t step) {
+    if (std::exchange(at(row)->last_touched, step) > step) bound_age(row, at(row)->age());
+    tracker_.mark(row);
+  }
+
+  /// Lets an eviction find the row if it has that age, or a later one.
+  void bound_age(Index row, const Age& age) { bounds_.lower(row / AgeBounds::group_rows, age); }
+
+  /// What erase(key) reads. The second follows once the first has arrived.
+  void prefetch_slot(std::int64_t key) const { prefetch(index().home(key)); }
+  void prefetch_neighbours(std::int64_t key) const {
+    index().for_each_neighbour(key, [this](Index row) { prefetch(&at(row)->key); });
   }
 
   bool erase(std::int64_t key) {
     if (size_ == 0) return false;
     const Index row = KeyIndex(slots_.data(), slots_.size()).erase(key, KeyOf{this});
     if (row == no_row) return false;
-    at(row)->count = -1;
+    live_.erase(row);
+    exposed_.erase(row);
+    tracker_.mark(row);
     at(row)->last_touched = first_free_;
     first_free_ = row;
     --size_;
@@ -155,6 +200,10 @@ class HashRecords {
   /// Keeps the memory.
   void clear() {
     slots_.zero();
+    live_.clear();
+    exposed_.clear();
+    bounds_.clear();
+    tracker_.end_watches();
     size_ = 0;
     row_limit_ = 0;
     first_free_ = no_row;
@@ -164,7 +213,7 @@ class HashRecords {
   /// Copies the records into larger ones, under the same row numbers.
   TRAINKERN_DETAIL_COLD void widen(Index record_bytes) {
     HashRecords wider(record_bytes);
-    wider.reserve_records(capacity());
+    if (capacity() > 0) wider.add_slab(capacity());
     for (Index row = 0; row < row_limit_; ++row)
       std::memcpy(wider.at(row), at(row), static_cast<std::size_t>(record_bytes_));
     std::swap(record_bytes_, wider.record_bytes_);
@@ -209,6 +258,11 @@ class HashRecords {
     slabs_.swap(other.slabs_);
     blocks_.swap(other.blocks_);
     slots_.swap(other.slots_);
+    std::swap(described_rows_, other.described_rows_);
+    std::swap(live_, other.live_);
+    std::swap(exposed_, other.exposed_);
+    std::swap(bounds_, other.bounds_);
+    std::swap(tracker_, other.tracker_);
   }
 
   Index record_bytes_;
@@ -217,6 +271,10 @@ class HashRecords {
   std::vector<Buffer<std::byte>> slabs_;
   Buffer<Block> blocks_;
   Buffer<std::uint64_t> slots_;
+  Index described_rows_ = 0;  // the next three have room for these
+  RowSet live_, exposed_;
+  AgeBounds bounds_;
+  mutable RowTracker tracker_;
 };
 
 }  // namespace trainkern::detail

@@ -3,17 +3,24 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "trainkern/core/key_index.hpp"
+#include "trainkern/core/row_tracker.hpp"
 #include "trainkern/core/views.hpp"
 #include "trainkern/simd/cache.hpp"
 
 namespace trainkern::detail {
 
-/// How often keys have been seen, in memory of a fixed size: a count-min sketch. A count is never too low.
+/// How often keys have been seen lately, in memory of a fixed size: a count-min sketch that ages.
 ///
-/// A key has four cells, all in one cache line, and its count is the least of them. A cell has just the bits that the
-/// largest count needs, rounded up to a power of two. Checkpoints hold the words, so the hash and layout never change.
+/// A key has four cells, all in one block of a cache line, and its count is the least of them. A cell has just the bits
+/// that the largest count needs, rounded up to a power of two. Checkpoints hold the words, so the hash and layout never
+/// change.
+///
+/// A cell is high from half the threshold on. Once more than 11 in 32 of a block's cells are high, all its cells are
+/// halved. So a new key finds four high cells with a chance of at most (11/32)^4 = 1.4%, and ageing has no state
+/// beside the words.
 class Sightings {
  public:
   static constexpr Index block_words = 8, block_bytes = 64;
@@ -22,7 +29,10 @@ class Sightings {
 
   /// For counts below `threshold`. At 1 there are none to keep.
   Sightings(std::int64_t threshold, Index bytes)
-      : words_(words_for(threshold, bytes)), cell_bits_(cell_bits_for(threshold)) {}
+      : words_(words_for(threshold, bytes)),
+        cell_bits_(cell_bits_for(threshold)),
+        high_(high_for(threshold)),
+        even_cell_ones_(~std::uint64_t{0} / ((std::uint64_t{1} << 2 * cell_bits_) - 1)) {}
 
   static Index words_for(std::int64_t threshold, Index bytes) {
     return threshold > 1 ? bytes / block_bytes * block_words : 0;
@@ -40,10 +50,24 @@ class Sightings {
     return static_cast<std::int64_t>(least);
   }
 
-  /// Makes the key's count at least this. Cells only rise to it, so the order of such calls does not matter.
-  void raise(std::int64_t key, std::int64_t count) {
-    for_each_cell(
-        key, [&](Index word, unsigned shift) { raise_cell(words_[word], shift, static_cast<std::uint64_t>(count)); });
+  /// Makes the key's count at least this. Returns whether its block has aged for that, which lowers other keys' counts.
+  bool raise(std::int64_t key, std::int64_t count) {
+    const bool crowds = raise_cells(key, count) && static_cast<std::uint64_t>(count) >= high_;
+    if (!crowds || !age_if_crowded(first_word(hash_of(key)))) return false;
+    raise_cells(key, count);
+    return true;
+  }
+
+  /// For another threshold with this layout.
+  void set_threshold(std::int64_t threshold) {
+    if (std::exchange(high_, high_for(threshold)) != high_for(threshold)) age_crowded_blocks();
+  }
+
+  /// Follows merge(). Returns whether there were any, as in a file of release 1.1, which never aged its counts.
+  bool age_crowded_blocks() {
+    bool any = false;
+    for (Index first = 0; first < words_.size(); first += block_words) any = age_if_crowded(first) || any;
+    return any;
   }
 
   /// Raises each cell of the words from `first` on to that of another table with this layout.
@@ -59,15 +83,22 @@ class Sightings {
     }
   }
 
-  void clear() { words_.zero(); }
+  void clear() {
+    words_.zero();
+    tracker_.end_watches();
+  }
 
   [[nodiscard]] VectorView<const std::uint64_t> words() const { return {words_.data(), words_.size()}; }
   [[nodiscard]] Index bytes() const { return words_.bytes(); }
+  /// Each word is a row.
+  [[nodiscard]] RowTracker& tracker() const { return tracker_; }
 
  private:
   static unsigned cell_bits_for(std::int64_t threshold) {
     return std::bit_ceil(static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(threshold - 1))));
   }
+
+  static std::uint64_t high_for(std::int64_t threshold) { return static_cast<std::uint64_t>(threshold + 1) / 2; }
 
   /// Independent of the hashes that choose a key's slot and its rank.
   static std::uint64_t hash_of(std::int64_t key) { return hash_key(key ^ 0x2545F4914F6CDD1D); }
@@ -94,8 +125,51 @@ class Sightings {
     word += (std::max(cell, count) - cell) << shift;
   }
 
+  /// Returns whether any cell has risen.
+  bool raise_cells(std::int64_t key, std::int64_t count) {
+    std::uint64_t changed_bits = 0;
+    for_each_cell(key, [&](Index word, unsigned shift) {
+      const std::uint64_t before = words_[word];
+      raise_cell(words_[word], shift, static_cast<std::uint64_t>(count));
+      changed_bits |= before ^ words_[word];
+      if (tracker_.is_watched() && before != words_[word]) tracker_.mark(word);
+    });
+    return changed_bits != 0;
+  }
+
+  /// Every other cell of a word at a time: the addition carries into the gap above those that are high.
+  [[nodiscard]] bool is_crowded(Index first) const {
+    const std::uint64_t even_cells = even_cell_ones_ * cell_mask();
+    const std::uint64_t addend = even_cell_ones_ * (cell_mask() + 1 - high_);
+    const auto high_among = [&](std::uint64_t word) {
+      return ((word & even_cells) + addend) >> cell_bits_ & even_cell_ones_;
+    };
+    unsigned high_cells = 0;
+    for (Index word = first; word < first + block_words; ++word) {
+      const std::uint64_t flags = high_among(words_[word]) | high_among(words_[word] >> cell_bits_) << 1;
+      high_cells += static_cast<unsigned>(std::popcount(flags));
+    }
+    constexpr unsigned most_high_bits = 11 * 8 * block_bytes / 32;
+    return high_cells * cell_bits_ > most_high_bits;
+  }
+
+  bool age_if_crowded(Index first) {
+    if (!is_crowded(first)) return false;
+    const std::uint64_t top_bits = (even_cell_ones_ | even_cell_ones_ << cell_bits_) << (cell_bits_ - 1);
+    do {
+      for (Index word = first; word < first + block_words; ++word) {
+        words_[word] = words_[word] >> 1 & ~top_bits;
+        tracker_.mark(word);
+      }
+    } while (is_crowded(first));  // only counts from under a higher threshold need more than once
+    return true;
+  }
+
   Buffer<std::uint64_t> words_;
   unsigned cell_bits_;
+  std::uint64_t high_;
+  std::uint64_t even_cell_ones_;  // a word whose cells are 1, 0, 1, 0, ...
+  mutable RowTracker tracker_;
 };
 
 }  // namespace trainkern::detail

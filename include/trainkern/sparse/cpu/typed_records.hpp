@@ -25,6 +25,10 @@ class TypedRecords : public HashRecords {
   [[nodiscard]] Index slot_cols() const { return slot_cols_; }
   [[nodiscard]] std::size_t slot_count() const { return slot_count_; }
   [[nodiscard]] Index weight_bytes() const { return weight_bytes_for(cols_); }
+  /// In bytes, from the start of a record.
+  [[nodiscard]] Index slot_offset(std::size_t slot) const {
+    return size_of<RecordHead> + weight_bytes() + static_cast<Index>(slot) * slot_cols_ * size_of<C>;
+  }
 
   /// A slot that is not kept must not be followed.
   [[nodiscard]] TableRow<T> parts(RecordHead* head) const {
@@ -74,6 +78,8 @@ struct KeyedWeights {
 };
 
 /// The rows of a step's keys, for update_batch. A guess is confirmed only once its record has been fetched.
+///
+/// Afterwards each row that was updated is among the guesses.
 template <class T>
 struct KeyedSlots {
   const TypedRecords<T>* records;
@@ -92,6 +98,7 @@ struct KeyedSlots {
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE TableRow<T> touch(Index entry) const {
     const Index row = records->confirm(keys[entry], guesses[entry]);
+    guesses[entry] = row;
     if (row == no_row) return {};
     RecordHead* const head = records->at(row);
     head->last_touched = step;

@@ -1,0 +1,56 @@
+#pragma once
+
+// Which rows of a table have changed since it was saved. Checkpoints start the watches, and whoever writes marks.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "trainkern/core/row_set.hpp"
+
+namespace trainkern::detail {
+
+struct SavedRows;
+
+/// The changes since one save or load.
+struct RowWatch {
+  Index rows = 0;  ///< At its start. Any later row is new, and needs no mark.
+  RowSet changed;
+  Index marks_left = 0;  ///< It ends when they are used up.
+  std::shared_ptr<SavedRows> saved;
+  std::unique_ptr<RowWatch> next;
+};
+
+/// The watches on one table, the newest first. Without any, a mark costs one comparison. No call allocates.
+struct RowTracker {
+  [[nodiscard]] bool is_watched() const { return first != nullptr; }
+
+  void mark(std::int64_t row) {
+    if (is_watched()) mark_all(&row, 1);
+  }
+
+  /// Negative rows are skipped.
+  template <class Row>
+  void mark_all(const Row* rows, Index count) {
+    for (std::unique_ptr<RowWatch>* place = &first; *place != nullptr;) {
+      RowWatch& watch = **place;
+      watch.marks_left -= count;
+      if (watch.marks_left < 0) {
+        *place = std::move(watch.next);
+        continue;
+      }
+      const auto limit = static_cast<std::uint64_t>(watch.rows);
+      for (Index i = 0; i < count; ++i) {
+        if (static_cast<std::uint64_t>(rows[i]) < limit) watch.changed.insert(rows[i]);
+      }
+      place = &watch.next;
+    }
+  }
+
+  /// Any row may have changed.
+  void end_watches() { first.reset(); }
+
+  std::unique_ptr<RowWatch> first;
+};
+
+}  // namespace trainkern::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "trainkern/core/buffer.hpp"
+
+namespace trainkern::detail {
+
+/// A key's place in the order of eviction: the least recently touched first, and of equals the smallest.
+struct Age {
+  std::int64_t step, key;
+
+  bool operator==(const Age&) const = default;
+  /// Without a branch, which the CPU could not predict.
+  bool operator<(const Age& other) const {
+    return static_cast<int>(step < other.step) + static_cast<int>(step <= other.step && key < other.key) > 0;
+  }
+};
+
+/// For each group of 16 rows, an Age that none of its keys comes before, in a tree of minima.
+///
+/// A step moves keys later in the order, so it leaves the bounds true and need not know of them. An eviction takes the
+/// groups with the least bounds, reads their rows, and puts them back with exact ones.
+class AgeBounds {
+ public:
+  static constexpr Index group_rows = 16;
+  /// The bound of a group without keys.
+  static constexpr Age none{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::max()};
+
+  /// Keys at this step come after all others. A later one counts as this, so that no key has the age `none`.
+  static constexpr std::int64_t last_step = none.step - 1;
+
+  /// Keeps the bounds. Throws Error, with nothing changed, if the memory cannot be had.
+  TRAINKERN_DETAIL_NOINLINE void reserve(Index rows) {
+    if (ceil_div(rows, group_rows) <= groups()) return;
+    AgeBounds larger;
+    for (Index size = ceil_div(rows, group_rows);; size = ceil_div(size, fan_out), ++larger.top_) {
+      larger.starts_[larger.top_ + 1] = larger.starts_[larger.top_] + round_up(size, fan_out);
+      if (size == 1) break;
+    }
+    larger.nodes_.resize_for_overwrite(larger.starts_[larger.top_ + 1]);
+    larger.clear();
+    for (Index group = 0; group < groups(); ++group) larger.lower(group, nodes_[group]);
+    *this = std::move(larger);
+  }
+
+  void clear() {
+    std::fill_n(nodes_.data(), nodes_.size(), none);
+    latest_step_ = std::numeric_limits<std::int64_t>::min();
+  }
+
+  /// Makes the group's bound `age` at most.
+  void lower(Index group, const Age& age) {
+    if (age.step < last_step) latest_step_ = std::max(latest_step_, age.step);
+    for (std::size_t level = 0; level <= top_ && age < node(level, group); ++level, group /= fan_out)
+      node(level, group) = age;
+  }
+
+  [[nodiscard]] Age least() const { return nodes_.size() > 0 ? nodes_[starts_[top_]] : none; }
+  /// A key that is touched at a later step than this stays within its bound.
+  [[nodiscard]] std::int64_t latest_step() const { return latest_step_; }
+  [[nodiscard]] Index bytes() const { return nodes_.bytes(); }
+
+  /// The group whose bound is least(), which must not be `none`. Its bound is `none` until lower() is called.
+  Index take_least() {
+    const Age wanted = least();
+    Index group = 0;
+    for (std::size_t level = top_; level-- > 0;) {
+      const Age* const children = &node(level, group * fan_out);
+      group = group * fan_out + (std::find(children, children + fan_out, wanted) - children);
+    }
+    node(0, group) = none;
+    Index parent = group / fan_out;
+    for (std::size_t level = 1; level <= top_; ++level, parent /= fan_out) refresh(level, parent);
+    return group;
+  }
+
+  /// Takes the first groups whose bounds lie before `step`, as many as fit, and returns their number.
+  std::size_t take_before(std::int64_t step, std::span<Index> taken) {
+    std::size_t count = 0;
+    if (least().step < step) take_below(top_, 0, step, taken, count);
+    return count;
+  }
+
+ private:
+  static constexpr Index fan_out = 8;
+  static constexpr std::size_t most_levels = 22;  // for any Index
+
+  [[nodiscard]] Index groups() const { return nodes_.size() > 0 ? (top_ == 0 ? 1 : starts_[1]) : 0; }
+  Age& node(std::size_t level, Index number) { return nodes_[starts_[level] + number]; }
+
+  void refresh(std::size_t level, Index number) {
+    const Age* const children = &node(level - 1, number * fan_out);
+    node(level, number) = *std::min_element(children, children + fan_out);
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+  void take_below(std::size_t level, Index number, std::int64_t step, std::span<Index> taken, std::size_t& count) {
+    if (level == 0) {
+      taken[count++] = number;
+      node(0, number) = none;
+      return;
+    }
+    for (Index child = number * fan_out; child < (number + 1) * fan_out && count < taken.size(); ++child) {
+      if (node(level - 1, child).step < step) take_below(level - 1, child, step, taken, count);
+    }
+    refresh(level, number);
+  }
+
+  Buffer<Age> nodes_;  // level after level, from the groups to the root
+  std::array<Index, most_levels + 1> starts_ = {};
+  std::size_t top_ = 0;
+  std::int64_t latest_step_ = std::numeric_limits<std::int64_t>::min();
+};
+
+}  // namespace trainkern::detail
