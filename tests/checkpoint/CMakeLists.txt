@@ -2,7 +2,8 @@ if(NOT TARGET trainkern::checkpoint)
   return()
 endif()
 
-trainkern_add_test(checkpoint_test crc_test.cpp failure_test.cpp foreign_test.cpp format_test.cpp load_test.cpp
+trainkern_add_test(checkpoint_test chain_faults_test.cpp chain_test.cpp
+  crc_test.cpp failure_test.cpp foreign_test.cpp format_test.cpp load_test.cpp
   migration_test.cpp resume_test.cpp save_test.cpp shards_test.cpp strays_test.cpp tables_test.cpp torch_model_test.cpp warm_start_test.cpp)
 if(UNIX)
   target_sources(checkpoint_test PRIVATE leftovers_test.cpp paths_test.cpp)

@@ -29,7 +29,7 @@ using Snapshot = std::map<std::string, std::string>;
 
 inline Snapshot snapshot(const Module& model, const detail::SavedOptimizers& optimizer = {}) {
   Snapshot all;
-  for (const auto& [name, dtype, shape, unit_bytes, fill] : detail::checkpoint_tensors(model, optimizer)) {
+  for (const auto& [name, dtype, shape, unit_bytes, fill] : detail::checkpoint_tensors(model, optimizer).list) {
     const Index size = detail::byte_size("snapshot", name, dtype, shape);
     if (size == 0) continue;
     detail::Buffer<char> bytes(size);

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
+#include "trainkern/checkpoint/chain/joined_links.hpp"
 #include "trainkern/checkpoint/index.hpp"
 #include "trainkern/checkpoint/manifest.hpp"
 #include "trainkern/checkpoint/reader.hpp"
@@ -15,7 +19,8 @@
 
 namespace trainkern::detail {
 
-/// The tensors that a path stands for: those of a file, of all the files of an index, or of one rank of a set.
+/// The tensors that a path stands for: those of a file, of all the files of an index, of a chain, or of one rank of a
+/// set.
 ///
 /// Only headers are read until verify_checksums().
 class Checkpoint {
@@ -23,39 +28,58 @@ class Checkpoint {
   /// For a manifest it opens nothing more: call of_rank().
   Checkpoint(std::string_view function, std::filesystem::path path)
       : function_(function), path_(std::move(path)), label_(file_label(function, path_)) {
-    InputFile input(function, path_);
-    if (holds_json(input)) {
-      open_parts(read_index(input));
-      return;
-    }
-    SafetensorsFile& file = files_.emplace_back(std::move(input));
-    metadata_ = file.metadata();
-    if (Manifest::is_in(file)) {
-      set_ = Manifest::read(file);
-    } else {
-      take_whole(file);
+    for (int attempt = 1;; ++attempt) {
+      try {
+        open();
+        return;
+      } catch (const Error&) {
+        // A save that starts a new chain removes the links of this one.
+        const bool replaced = !head_.links.empty() && ChainHead::read_if_any(path_).value_or(head_) != head_;
+        if (!replaced || attempt == most_load_attempts) throw;
+      }
+      head_ = ChainHead();
+      tensors_.clear();
+      files_.clear();
     }
   }
 
-  /// One rank's file of the set whose manifest lies at `path`.
+  /// One rank's files of the set whose manifest lies at `path`.
   Checkpoint(std::string_view function, std::filesystem::path path, const Manifest& set, int rank)
       : function_(function),
         path_(std::move(path)),
         set_(set),
         place_(Shard{.rank = rank, .ranks = static_cast<int>(set.ranks)}) {
-    const SafetensorsFile& file = files_.emplace_back(InputFile(function_, set.find_file(function_, path_, rank)));
-    if (file.metadata() != set.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
-    take_whole(file);
+    for (const Manifest& link : set.links()) {
+      const SafetensorsFile& file = files_.emplace_back(InputFile(function_, link.find_file(function_, path_, rank)));
+      if (file.metadata() != link.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
+    }
+    label_ = files_.back().label();
+    take_files();
   }
 
   [[nodiscard]] Checkpoint of_rank(int rank) const { return {function_, path_, set_.value(), rank}; }
 
   void verify_checksums() {
     for (SafetensorsFile& file : files_) file.verify_checksum();
+    if (joined_) joined_->verify_checksum();
   }
 
   [[nodiscard]] std::list<SafetensorsFile>& files() { return files_; }
-  [[nodiscard]] const std::map<std::string_view, const TensorInfo*>& tensors() const { return tensors_; }
+  [[nodiscard]] const TensorsByName& tensors() const { return tensors_; }
+  /// It stands for the state of the tensors. Absent for an index, a manifest, and a file of another program.
+  [[nodiscard]] std::optional<FileId> id() const {
+    return has_index_ || (set_ && !place_) ? std::nullopt : files_.back().id();
+  }
+  /// Of all its files.
+  [[nodiscard]] Index bytes() const {
+    Index sum = 0;
+    for (const SafetensorsFile& file : files_) sum += file.bytes();
+    return sum;
+  }
+  /// Without links, unless the path is the head of a chain.
+  [[nodiscard]] const ChainHead& head() const { return head_; }
+  /// Whether an incremental save has written it.
+  [[nodiscard]] bool is_chain() const { return !head_.links.empty() || (set_ && set_->incremental); }
   /// Without the library's own keys.
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   /// What a message about it starts with.
@@ -67,9 +91,50 @@ class Checkpoint {
   [[nodiscard]] const std::optional<Shard>& place_in_set() const { return place_; }
 
  private:
-  void take_whole(const SafetensorsFile& file) {
-    label_ = file.label();
-    for (const auto& [name, tensor] : file.tensors()) tensors_.emplace_hint(tensors_.end(), name, &tensor);
+  void open() {
+    InputFile input(function_, path_);
+    if (holds_json(input)) return open_parts(read_index(input));
+    SafetensorsFile& file = files_.emplace_back(std::move(input));
+    metadata_ = file.metadata();
+    if (Manifest::is_in(file)) {
+      set_ = Manifest::read(file);
+      return;
+    }
+    if (ChainHead::is_in(file)) {
+      head_ = ChainHead::read(file);
+      open_links();
+    }
+    take_files();
+  }
+
+  void open_links() {
+    files_.clear();
+    const std::filesystem::path target = behind_links(label_, path_);
+    for (std::size_t number = 0; number < head_.links.size(); ++number) {
+      const std::filesystem::path link = head_.file(target, number);
+      if (std::error_code unknown; !exists(link, unknown) && !unknown) {
+        fail(label_, "its link ", link.filename().string(), " is missing: copy, move or rename the files ",
+             target.filename().string(), ChainHead::link_mark, "* along with it");
+      }
+      const SafetensorsFile& file = files_.emplace_back(InputFile(function_, link));
+      if (file.id() != head_.links[number].id)
+        fail(file.label(), "the link belongs to another chain than ", target.filename().string(),
+             ": put back the one that was saved with it");
+    }
+  }
+
+  void take_files() {
+    if (files_.size() > 1) {
+      joined_ = join_links(files_, tensors_);
+      return;
+    }
+    refuse_lone_link(files_.front());
+    for (const auto& [name, tensor] : files_.front().tensors()) tensors_.emplace_hint(tensors_.end(), name, &tensor);
+  }
+
+  static void refuse_lone_link(const SafetensorsFile& file) {
+    if (file.is_chained())
+      fail(file.label(), "the file is only a part of an incremental checkpoint: load the path that it was saved to");
   }
 
   /// Hugging Face's cache links each name of a folder to a blob, so there the parts lie beside the link.
@@ -84,6 +149,7 @@ class Checkpoint {
         std::filesystem::path part = path_.parent_path() / file_name;
         if (!exists(part, ignored)) part = behind_links(label_, path_).parent_path() / file_name;
         file = &files_.emplace_back(InputFile(function_, part));
+        refuse_lone_link(*file);
       }
       const auto found = file->tensors().find(name);
       if (found == file->tensors().end()) fail(label_, "the index has ", name, " in ", file_name, ", which lacks it");
@@ -95,7 +161,9 @@ class Checkpoint {
   std::filesystem::path path_;
   std::string label_;
   std::list<SafetensorsFile> files_;
-  std::map<std::string_view, const TensorInfo*> tensors_;  // they lie in files_
+  std::unique_ptr<StoredFile> joined_;
+  TensorsByName tensors_;  // they lie in those two
+  ChainHead head_;
   Metadata metadata_;
   bool has_index_ = false;
   std::optional<Manifest> set_;

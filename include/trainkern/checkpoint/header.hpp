@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -35,10 +36,25 @@ inline constexpr std::string_view own_key_prefix = "trainkern.";
 inline constexpr const char* version_key = "trainkern.version";
 inline constexpr const char* checksum_key = "trainkern.checksum";
 inline constexpr const char* format_version = "1";
+/// Of the files of an incremental save that are no whole checkpoint. Releases before 2.0 refuse them by it.
+inline constexpr const char* chain_version = "chain-1";
 
 struct Header {
   Metadata metadata;
   TensorTable tensors;
+};
+
+/// Tells a file with a checksum from all others, wherever it lies.
+struct FileId {
+  std::int64_t checksum = 0, bytes = 0;
+
+  bool operator==(const FileId&) const = default;
+
+  static FileId of(const std::string& checksum_digits, Index bytes) {
+    FileId id{.checksum = -1, .bytes = bytes};
+    std::from_chars(checksum_digits.data(), checksum_digits.data() + checksum_digits.size(), id.checksum, 16);
+    return id;
+  }
 };
 
 /// Throws Error if it overflows, even where a zero among the sizes would hide that.

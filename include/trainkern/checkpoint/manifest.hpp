@@ -1,27 +1,42 @@
 #pragma once
 
+#include <array>
 #include <climits>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "trainkern/checkpoint/reader.hpp"
-#include "trainkern/checkpoint/writer.hpp"
+#include "trainkern/checkpoint/chain/format.hpp"
 
 namespace trainkern::detail {
 
-/// Names the files of one whole set, as save_sharded writes it.
+/// One save_sharded of a chain.
+struct Generation {
+  std::int64_t number = 0, stamp = 0;
+
+  bool operator==(const Generation&) const = default;
+};
+
+/// Names the files of one whole set, as save_sharded writes it. Ranks broadcast it as bytes.
 struct Manifest {
   std::int64_t generation = 0;  ///< Each save has its own, so a new set never overwrites another.
   std::int64_t ranks = 0;
   std::int64_t stamp = 0;  ///< Tells the set's files from those of other runs.
+  /// After an incremental save, each rank's file is a link that follows its files of these, the oldest first.
+  std::array<Generation, most_chain_links - 1> earlier = {};
+  std::int64_t earlier_count = 0;
+  bool incremental = false;
 
   bool operator==(const Manifest&) const = default;
 
   static bool is_in(const SafetensorsFile& file) {
     const TensorTable& tensors = file.tensors();
-    return tensors.size() == 3 && tensors.contains("shards.generation") && tensors.contains("shards.ranks") &&
+    const bool has_the_rest =
+        file.is_chained() ? tensors.size() == 4 && tensors.contains("shards.earlier") : tensors.size() == 3;
+    return has_the_rest && tensors.contains("shards.generation") && tensors.contains("shards.ranks") &&
            tensors.contains("shards.stamp");
   }
 
@@ -35,10 +50,18 @@ struct Manifest {
       file.read(tensor, 0, 1, Dtype::i64, &value);
       return value;
     };
-    const Manifest set{
+    Manifest set{
         .generation = number("shards.generation"), .ranks = number("shards.ranks"), .stamp = number("shards.stamp")};
     if (set.ranks < 1 || set.ranks > INT_MAX || set.generation < 1 || set.generation == INT64_MAX)
       fail(file.label(), "the manifest names ", set.ranks, " ranks and generation ", set.generation);
+    set.incremental = file.is_chained();
+    if (!set.incremental) return set;
+    const TensorInfo& tensor = file.tensors().find("shards.earlier")->second;
+    set.earlier_count = rows_of(tensor.shape);
+    if (tensor.dtype != Dtype::i64 || tensor.shape != Shape{set.earlier_count, 2} ||
+        set.earlier_count >= most_chain_links)
+      fail(file.label(), "shards.earlier must be I64, with fewer than ", most_chain_links, " rows of 2");
+    file.read(tensor, 0, 2 * set.earlier_count, Dtype::i64, set.earlier.data());
     return set;
   }
 
@@ -62,7 +85,31 @@ struct Manifest {
     writer.write_value("generation", generation);
     writer.write_value("ranks", ranks);
     writer.write_value("stamp", stamp);
-    write_safetensors("save_sharded", path, tensors.list, metadata);
+    Metadata own_keys;
+    std::vector<std::int64_t> numbers;
+    if (incremental) {
+      for (const Manifest& link : links()) numbers.insert(numbers.end(), {link.generation, link.stamp});
+      writer.write("earlier", MatrixView<const std::int64_t>(numbers.data(), earlier_count, 2));
+      own_keys[version_key] = chain_version;
+    }
+    write_safetensors("save_sharded", path, tensors.list, metadata, {}, own_keys);
+  }
+
+  /// The generations whose files make up the set, the oldest first. Each names its own files alone.
+  [[nodiscard]] std::vector<Manifest> links() const {
+    std::vector<Manifest> all;
+    for (std::size_t i = 0; i < static_cast<std::size_t>(earlier_count); ++i)
+      all.push_back({.generation = earlier[i].number, .ranks = ranks, .stamp = earlier[i].stamp});
+    all.push_back({.generation = generation, .ranks = ranks, .stamp = stamp});
+    return all;
+  }
+
+  /// Makes the files of this generation the next links after those of `before`, which has room for one.
+  void follow(const Manifest& before) {
+    earlier = before.earlier;
+    earlier[static_cast<std::size_t>(before.earlier_count)] =
+        Generation{.number = before.generation, .stamp = before.stamp};
+    earlier_count = before.earlier_count + 1;
   }
 
   /// A rank's file, for the manifest at `path`.
@@ -91,7 +138,7 @@ struct Manifest {
   }
 };
 
-/// How often a load starts again with a set that has just replaced the one it began with.
+/// How often a load starts again with a set or a chain that has just replaced the one it began with.
 inline constexpr int most_load_attempts = 8;
 
 }  // namespace trainkern::detail

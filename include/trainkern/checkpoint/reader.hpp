@@ -37,11 +37,35 @@ inline constexpr std::array<OtherFormat, 6> other_formats{
      {"\x93NUMPY", "a NumPy array"},
      {"version ", "a pointer of Git LFS, whose file has not been fetched"}}};
 
+/// A file of tensors, or several that stand for one.
+class StoredFile : public TensorFile {
+ public:
+  StoredFile() = default;
+  StoredFile(const StoredFile&) = delete;
+  StoredFile& operator=(const StoredFile&) = delete;
+  virtual ~StoredFile() = default;
+
+  /// Comes before any reading. Throws Error if the file has a checksum, and does not match it.
+  virtual void verify_checksum() = 0;
+  /// Reads a tensor for the first time, unless that has been done. Later readings are held to that one.
+  virtual void watch(const TensorInfo& tensor) = 0;
+  virtual void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) = 0;
+
+  void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) final {
+    if (dtype != tensor.dtype) return read_converted(tensor, first, count, dtype, out);
+    read_bytes(tensor, first * info_of(dtype).bytes, count * info_of(dtype).bytes, out);
+    if (dtype != Dtype::boolean) return;
+    auto* const bytes = static_cast<std::uint8_t*>(out);
+    const auto to_bool = [](std::uint8_t byte) { return std::min(byte, std::uint8_t{1}); };
+    std::transform(bytes, bytes + count, bytes, to_bool);  // a C++ bool may hold only 0 or 1
+  }
+};
+
 /// An open safetensors file that keeps the format's rules. Data stays on disk until it is asked for.
 ///
 /// A load reads a tensor twice: to check it, and then into place. Each reading of a whole tensor is held to the CRC of
 /// the first, so a file that is rewritten meanwhile never passes for whole.
-class SafetensorsFile final : public TensorFile {
+class SafetensorsFile final : public StoredFile {
  public:
   /// Reads the header alone. Throws Error if the file breaks a rule or is of a later version.
   explicit SafetensorsFile(InputFile file) : file_(std::move(file)) {
@@ -55,18 +79,24 @@ class SafetensorsFile final : public TensorFile {
     has_checksum_ = header_.metadata.contains(checksum_key);
     const auto version = header_.metadata.find(version_key);
     if (version == header_.metadata.end()) return;
-    if (version->second != format_version)
+    is_chained_ = version->second == chain_version;
+    if (version->second != format_version && !is_chained_)
       fail(label(), "the file has format version ", version->second, ", but this release reads version ",
            format_version);
     if (!has_checksum_) fail(label(), "the file is damaged: its checksum is missing");
   }
 
-  SafetensorsFile(const SafetensorsFile&) = delete;
-  SafetensorsFile& operator=(const SafetensorsFile&) = delete;
-
   [[nodiscard]] const TensorTable& tensors() const { return header_.tensors; }
   [[nodiscard]] const std::string& label() const { return file_.label(); }
+  [[nodiscard]] Index bytes() const { return file_.size(); }
+  /// Whether it is the head of a chain or one of its later links, and so no checkpoint by itself.
+  [[nodiscard]] bool is_chained() const { return is_chained_; }
+  /// Absent without a checksum.
+  [[nodiscard]] std::optional<FileId> id() const {
+    return has_checksum_ ? std::optional(FileId::of(header_.metadata.at(checksum_key), bytes())) : std::nullopt;
+  }
 
+  [[nodiscard]] const Metadata& all_metadata() const { return header_.metadata; }
   /// Without the library's own keys.
   [[nodiscard]] Metadata metadata() const {
     Metadata metadata = header_.metadata;
@@ -74,32 +104,17 @@ class SafetensorsFile final : public TensorFile {
     return metadata;
   }
 
-  /// Throws Error if the file has a checksum, and does not match it.
-  void verify_checksum() {
+  void verify_checksum() override {
     if (!has_checksum_) return;
-    const std::string actual = file_checksum(header_, [&](const TensorInfo& tensor) { return watch(tensor); });
+    const std::string actual = file_checksum(header_, [&](const TensorInfo& tensor) { return first_crc(tensor); });
     const std::string& expected = header_.metadata.at(checksum_key);
     if (actual != expected)
       fail(label(), "the file is damaged: its checksum is ", actual, ", but was ", expected, " when it was saved");
   }
 
-  /// Reads a tensor for the first time, unless that has been done, and returns its CRC.
-  Crc32 watch(const TensorInfo& tensor) {
-    std::optional<Crc32>& first = readings_[tensor.number].first;
-    if (!first) first = crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin);
-    return *first;
-  }
+  void watch(const TensorInfo& tensor) override { first_crc(tensor); }
 
-  void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) override {
-    if (dtype != tensor.dtype) return read_converted(tensor, first, count, dtype, out);
-    read_bytes(tensor, first * info_of(dtype).bytes, count * info_of(dtype).bytes, out);
-    if (dtype != Dtype::boolean) return;
-    auto* const bytes = static_cast<std::uint8_t*>(out);
-    const auto to_bool = [](std::uint8_t byte) { return std::min(byte, std::uint8_t{1}); };
-    std::transform(bytes, bytes + count, bytes, to_bool);  // a C++ bool may hold only 0 or 1
-  }
-
-  void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) {
+  void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) override {
     Reading& reading = readings_[tensor.number];
     if (first == 0 && count > 0) {
       if (reading.bytes_done > 0) read_out_of_order_ = true;
@@ -153,6 +168,12 @@ class SafetensorsFile final : public TensorFile {
     Index bytes_done = 0;
   };
 
+  Crc32 first_crc(const TensorInfo& tensor) {
+    std::optional<Crc32>& first = readings_[tensor.number].first;
+    if (!first) first = crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin);
+    return *first;
+  }
+
   [[noreturn]] void fail_as_changed() const {
     throw LateReadError(message_of(label(), {"the file changed while it was being read"}));
   }
@@ -202,11 +223,11 @@ class SafetensorsFile final : public TensorFile {
   Index data_begin_ = 0;
   Crc32 header_crc_;
   std::vector<Reading> readings_;  // by the tensors' numbers
-  bool has_checksum_ = false, read_out_of_order_ = false;
+  bool has_checksum_ = false, is_chained_ = false, read_out_of_order_ = false;
   Buffer<std::byte> piece_;
 };
 
 /// Every tensor that is read from a file comes from one of these.
-inline SafetensorsFile& file_of(const TensorInfo& tensor) { return static_cast<SafetensorsFile&>(*tensor.file); }
+inline StoredFile& file_of(const TensorInfo& tensor) { return static_cast<StoredFile&>(*tensor.file); }
 
 }  // namespace trainkern::detail

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/chain/watches.hpp"
 #include "trainkern/checkpoint/names.hpp"
 #include "trainkern/module/state/reader.hpp"
 
@@ -42,7 +43,11 @@ class Restore final : public LoadPlan {
  public:
   /// Throws Error if a file does not match its checksum.
   Restore(Checkpoint source, LoadOptions options)
-      : source_(std::move(source)), options_(std::move(options)), tensors_(source_) {
+      : source_(std::move(source)),
+        options_(std::move(options)),
+        tensors_(source_),
+        watches_(source_.is_chain()),
+        id_(source_.id()) {
     options_.prefix = without_final_dot(options_.prefix);
     omits.slots = options_.weights_only;
     strict = options_.strict;
@@ -138,6 +143,20 @@ class Restore final : public LoadPlan {
     return *other;
   }
 
+  void track(const std::string& name, const TrackedRows& rows) override {
+    const NamedTensors::Entry* const found = tensors_.find(name);
+    if (found == nullptr || !id_ || !NewWatches::are_worth_it_for(rows)) return;
+    const Index limit = rows.parameter != nullptr ? rows.parameter->rows : rows_of(found->tensor->shape);
+    NewWatches::Entry& entry = watches_.entry_for(rows, limit);
+    std::shared_ptr<const void> token;
+    if (rows.slots != nullptr) token = slot_tokens_.try_emplace(rows.slots, std::make_shared<char>()).first->second;
+    entry.saved->tensors[std::string(found->name_in_file)] = token;
+    on_commit([this, &entry, slots = rows.slots, token] {
+      watches_.start(entry);
+      if (slots != nullptr) slots->token = token;
+    });
+  }
+
   /// Counts as unexpected each tensor that nobody has claimed and for which wanted(name) holds. Then throws
   /// Error with all the faults, if there are any, or if a file has changed since it was opened.
   template <class Wanted>
@@ -164,6 +183,7 @@ class Restore final : public LoadPlan {
     } catch (const LateReadError& error) {
       throw Error(std::string(error.what()) + "; the model is half loaded, so load it again");
     }
+    if (id_) watches_.confirm(*id_);
     if (options_.skipped) *options_.skipped = std::move(skipped_);
   }
 
@@ -218,6 +238,9 @@ class Restore final : public LoadPlan {
   Checkpoint source_;
   LoadOptions options_;
   NamedTensors tensors_;
+  NewWatches watches_;
+  std::optional<FileId> id_;
+  std::map<const SlotIdentity*, std::shared_ptr<const void>> slot_tokens_;
   std::vector<std::pair<std::string, std::vector<SecondPath>>> merged_;
   std::map<int, std::unique_ptr<Restore>> other_ranks_;
   bool any_fits_ = false;

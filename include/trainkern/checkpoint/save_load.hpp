@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "trainkern/checkpoint/chain/save.hpp"
 #include "trainkern/checkpoint/migration/tables.hpp"
 #include "trainkern/checkpoint/restore.hpp"
 #include "trainkern/checkpoint/torch_mistakes.hpp"
@@ -25,6 +26,9 @@ struct SaveOptions {
   Metadata metadata = {};
   /// Leaves out the optimizer and the slots and options of hash tables, for serving or a warm start.
   bool weights_only = false;
+  /// Writes only the rows of tables that have changed since this run's last save to the path, or its load from there.
+  /// The checkpoint is then the path together with the files PATH.link-* beside it.
+  bool incremental = false;
 };
 
 /// A tensor of a file, as read_tensors lists it.
@@ -71,8 +75,7 @@ std::vector<std::string> stepped_paths(std::string_view function, const Module& 
 }
 
 template <class = void>  // so that it can be compiled once for many programs
-std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers,
-                                               bool weights_only = false) {
+OutgoingTensors checkpoint_tensors(const Module& model, const SavedOptimizers& optimizers, bool weights_only = false) {
   refuse_strays("save", model);
   OutgoingTensors tensors;
   tensors.omits.slots = weights_only;
@@ -80,13 +83,25 @@ std::vector<OutgoingTensor> checkpoint_tensors(const Module& model, const SavedO
   ModuleState::save(model, writer);
   for (const OutgoingTensor& tensor : tensors.list)
     if (lies_under(tensor.name, optimizer_path)) fail("save", "the name ", optimizer_path, " is reserved");
-  if (weights_only) return std::move(tensors.list);
+  if (weights_only) return tensors;
   const std::vector<std::string> paths = stepped_paths("save", model, optimizers);
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     OptimizerState::save(*optimizers[i], writer.under(settings_path_of(i)), writer.under(slots_path).under(paths[i]),
                          paths[i]);
   }
-  return std::move(tensors.list);
+  return tensors;
+}
+
+template <class = void>  // so that it can be compiled once for many programs
+void run_save(const std::filesystem::path& path, const Module& model, const SavedOptimizers& optimizers,
+              const SaveOptions& options) {
+  PlannedSave<> state(checkpoint_tensors(model, optimizers, options.weights_only), options.incremental);
+  if (options.incremental) {
+    ChainSave(path, state).run(options.metadata);
+  } else {
+    state.finish(write_safetensors("save", path, state.whole(), options.metadata));
+  }
+  remove_stale_links(path);
 }
 
 /// All of a load but its commit. Throws Error if the file does not fit.
@@ -139,15 +154,15 @@ void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optim
 /// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
 inline void save(const std::filesystem::path& path, detail::AsModel<const Module> model,
                  const detail::SavedOptimizers& optimizer = {}, const SaveOptions& options = {}) {
-  detail::write_safetensors("save", path, detail::checkpoint_tensors(model, optimizer, options.weights_only),
-                            options.metadata);
+  detail::run_save(path, model, optimizer, options);
 }
 
 /// Restores a model that has been built with the same structure and, if given, its optimizer, options and
 /// groups included. Without `optimizer`, an optimizer in the file is passed over. Several come in the order of the
 /// save.
 ///
-/// `path` is a safetensors file, the JSON index of several, or the manifest of save_sharded, whose shards are joined.
+/// `path` is a safetensors file, the JSON index of several, that of an incremental save, or the manifest of
+/// save_sharded, whose shards are joined.
 /// Throws Error, with nothing changed, if the file is damaged or does not fit; the message names every tensor that is
 /// missing, unexpected or misshapen. Only a file that changes or fails during its second reading can leave the model
 /// half loaded, and then the message says so.

@@ -38,7 +38,8 @@ void save_torch(const std::filesystem::path& path, const Model& model, std::stri
   if (listing.whole != nullptr) refuse_strays(function, *listing.whole);
   if (options.base.empty()) {
     refuse_dropping_the_rest(path, root);
-    return write_safetensors(function, path, torch_tensors(listing, root), {{"format", "pt"}});
+    write_safetensors(function, path, torch_tensors(listing, root), {{"format", "pt"}});
+    return;
   }
 
   Checkpoint base(function, options.base);

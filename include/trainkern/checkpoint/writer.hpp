@@ -62,6 +62,9 @@ class DataWriter {
     offset_ += std::exchange(used_, 0);
   }
 
+  /// Where the data that has been flushed ends.
+  [[nodiscard]] Index offset() const { return offset_; }
+
  private:
   std::byte* take_room(Index bytes) {
     if (used_ + bytes > piece_.size()) flush();
@@ -74,24 +77,25 @@ class DataWriter {
   Buffer<std::byte> piece_;
 };
 
-/// Streams tensors into a safetensors file, with a version and a checksum. The path keeps its earlier file
-/// until the new one is whole and on disk.
-template <class = void>  // so that it can be compiled once for many programs
-void write_safetensors(std::string_view function, const std::filesystem::path& path,
-                       const std::vector<OutgoingTensor>& tensors, Metadata metadata = {},
-                       const std::optional<FileAccess>& access = {}) {
-  const std::string label = file_label(function, path);
+inline void check_metadata(std::string_view label, const Metadata& metadata) {
   for (const auto& entry : metadata) {
     if (entry.first.starts_with(own_key_prefix))
       fail(label, "the metadata key ", entry.first, " is reserved, as are all that start with ", own_key_prefix);
   }
-  Header header{.metadata = std::move(metadata), .tensors = {}};
+}
+
+/// Streams tensors into a safetensors file, with a checksum, and with the usual version unless `own_keys` has one.
+template <class = void>  // so that it can be compiled once for many programs
+FileId write_and_commit(AtomicFile& file, std::string_view label, const std::vector<OutgoingTensor>& tensors,
+                        const Metadata& metadata, const Metadata& own_keys) {
+  check_metadata(label, metadata);
+  Header header{.metadata = metadata, .tensors = {}};
   const std::vector<const OutgoingTensor*> order = lay_out(label, tensors, header.tensors);
-  header.metadata[version_key] = format_version;
+  header.metadata.insert(own_keys.begin(), own_keys.end());
+  header.metadata.try_emplace(version_key, format_version);
   header.metadata[checksum_key] = Crc32().hex();  // holds the place of the real one
   const Index header_bytes = std::ssize(format_header(label, header));
 
-  AtomicFile file(function, path, access);
   DataWriter data(file, header_length_bytes + header_bytes);
   std::vector<Crc32> crcs;
   crcs.reserve(order.size());
@@ -102,7 +106,17 @@ void write_safetensors(std::string_view function, const std::filesystem::path& p
   header.metadata[checksum_key] = file_checksum(header, [&](const TensorInfo& tensor) { return crcs[tensor.number]; });
   file.write(0, header_length_bytes, &header_bytes);
   file.write(header_length_bytes, header_bytes, format_header(label, header).data());
+  const FileId id = FileId::of(header.metadata[checksum_key], data.offset());
   file.commit();
+  return id;
+}
+
+/// The path keeps its earlier file until the new one is whole and on disk.
+inline FileId write_safetensors(std::string_view function, const std::filesystem::path& path,
+                                const std::vector<OutgoingTensor>& tensors, const Metadata& metadata = {},
+                                const std::optional<FileAccess>& access = {}, const Metadata& own_keys = {}) {
+  AtomicFile file(function, path, access);
+  return write_and_commit(file, file_label(function, path), tensors, metadata, own_keys);
 }
 
 }  // namespace trainkern::detail

@@ -3,10 +3,13 @@
 // How jobs that save sets to one path keep out of each other's way, without waiting for each other.
 //
 // Whoever writes or removes the files of a generation holds its lock, and only that holder puts it into the manifest.
-// So a generation whose lock is free, and which the manifest does not name, will never be wanted again.
+// So a generation whose lock is free, and which the manifest does not name, will never be wanted again. An
+// incremental save also holds the locks of the generations that it builds on.
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
@@ -77,12 +80,28 @@ inline std::int64_t claim_generation(const std::filesystem::path& manifest, std:
   fail("save_sharded", "the generations of ", manifest.string(), " are used up");
 }
 
+/// Locks all generations of `set`. Returns whether that worked, and the manifest still names that set.
+inline bool hold_generations(const std::filesystem::path& manifest, const Manifest& set,
+                             std::list<GenerationLock>& locks) {
+  for (const Manifest& link : set.links()) {
+    if (!locks.emplace_back(manifest, link.generation).held()) return false;
+  }
+  return Manifest::read_if_any(manifest) == set;
+}
+
+inline bool names_generation(const Manifest& set, std::int64_t generation) {
+  const std::vector<Manifest> links = set.links();
+  return std::any_of(links.begin(), links.end(), [&](const Manifest& link) { return link.generation == generation; });
+}
+
 /// Removes the files of replaced sets and of killed saves. One that is left over does no harm, so this never fails.
 inline void remove_dead_generations(const std::filesystem::path& manifest) noexcept {
   try {
+    const Manifest set = Manifest::read("save_sharded", manifest);
     for (const auto& [generation, files] : files_by_generation(manifest)) {
+      if (names_generation(set, generation)) continue;  // its lock stays free for a save that builds on it
       const GenerationLock lock(manifest, generation);
-      if (!lock.held() || Manifest::read("save_sharded", manifest).generation == generation) continue;
+      if (!lock.held() || names_generation(Manifest::read("save_sharded", manifest), generation)) continue;
       for (const std::filesystem::path& file : files) ::unlink(file.c_str());
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without a manifest, nothing is known to be dead

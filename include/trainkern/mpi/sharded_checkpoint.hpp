@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <list>
 #include <optional>
 #include <string>
 
@@ -48,12 +49,40 @@ inline std::optional<FileAccess> access_after(const Manifest& earlier, const std
   return access;
 }
 
+/// Whether a set's chain has room for a link of that many ranks. One process may load it all, with each file open.
+inline bool can_grow(const Manifest& set, int ranks) {
+  constexpr Index most_files = 512, least_links = 8;
+  return set.ranks == ranks && set.earlier_count + 1 < std::clamp(most_files / ranks, least_links, most_chain_links);
+}
+
+/// This rank's link after the set at `path`. All ranks get one, or none does.
+inline std::optional<PlannedLink> plan_links(const Ranks& ranks, const std::filesystem::path& path,
+                                             const Manifest& earlier, PlannedSave<>& state) {
+  std::optional<PlannedLink> link;
+  ranks.together([&] {
+    std::optional<Checkpoint> own_files;
+    try {
+      own_files.emplace("save_sharded", path, earlier, ranks.rank());
+    } catch (const Error&) {
+      return;  // they are missing or damaged, so a whole save replaces them
+    }
+    if (own_files->id()) link = state.link_after(*own_files);
+  });
+  if (ranks.sum(link ? 0 : 1) > 0 || !link) return std::nullopt;
+  const ChainGrowth growth{.stored_bytes = ranks.sum(link->growth.stored_bytes),
+                           .link_bytes = ranks.sum(link->growth.link_bytes),
+                           .whole_bytes = ranks.sum(link->growth.whole_bytes)};
+  if (!growth.favours_a_link()) link.reset();
+  return link;
+}
+
 }  // namespace detail
 
 /// Saves a model with ShardedEmbeddings: a file for each rank beside `path`, and then the manifest at `path`.
 ///
 /// It is collective, and all ranks must see one file system. The earlier set stays whole until the new manifest has
 /// replaced its own, and is then removed. Of two jobs that save to one path, the later to finish wins.
+/// An incremental save keeps the earlier set's files, and adds those with each rank's changes.
 /// read_metadata(path) gives rank 0's metadata. Throws Error on all ranks if save() would throw on any.
 inline void save_sharded(const std::filesystem::path& path, detail::AsModel<const Module> model,
                          const detail::SavedOptimizers& optimizer, MPI_Comm comm, const SaveOptions& options = {}) {
@@ -61,24 +90,33 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
   const Ranks ranks("save_sharded", comm);
   std::filesystem::path manifest, own_file;
   std::optional<GenerationLock> lock;
+  std::list<GenerationLock> earlier_locks;
   Manifest earlier, set;
-  Signature signature(options.weights_only);
+  bool may_follow = false;
+  std::optional<PlannedSave<>> state;
+  std::optional<PlannedLink> link;
+  FileId own_id;
+  Signature signature(options.weights_only, options.incremental);
   const auto plan = [&] {
     sign_model(ranks, model, optimizer, signature);
     manifest = behind_links(file_label(ranks.check.function.owner, path), path);
     signature.add(manifest.filename().native());
+    state.emplace(checkpoint_tensors(model, optimizer, options.weights_only), options.incremental);
     if (ranks.rank() != 0) return;
     ranks.check.that(manifest.has_filename(), path.native(), ": the path does not name a file");
     remove_dead_generations(manifest);
     earlier = Manifest::read_if_any(manifest);
     set = Manifest{.generation = claim_generation(manifest, earlier.generation, lock),
                    .ranks = ranks.size(),
-                   .stamp = std::chrono::system_clock::now().time_since_epoch().count()};
+                   .stamp = std::chrono::system_clock::now().time_since_epoch().count(),
+                   .incremental = options.incremental};
+    may_follow =
+        options.incremental && can_grow(earlier, ranks.size()) && hold_generations(manifest, earlier, earlier_locks);
   };
   const auto write_own_file = [&] {
     own_file = set.file(manifest, ranks.rank());
-    write_safetensors("save_sharded", own_file, checkpoint_tensors(model, optimizer, options.weights_only),
-                      set.label(ranks.rank()), access_after(earlier, path, ranks.rank()));
+    own_id = write_safetensors("save_sharded", own_file, link ? link->tensors : state->whole(), set.label(ranks.rank()),
+                               access_after(earlier, path, ranks.rank()), link ? link->own_keys : Metadata());
   };
   const auto write_manifest = [&] {
     if (ranks.rank() != 0) return;
@@ -88,12 +126,17 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
     }
     set.write(manifest, options.metadata);
     lock.reset();
+    earlier_locks.clear();
     remove_dead_generations(manifest);
+    remove_stale_links(manifest);
   };
 
   ranks.together(plan, signature);
   ranks.broadcast(&earlier, 1, 0);
   ranks.broadcast(&set, 1, 0);
+  ranks.broadcast(&may_follow, 1, 0);
+  if (may_follow) link = plan_links(ranks, path, earlier, *state);
+  if (link) set.follow(earlier);
   try {
     ranks.together(write_own_file);
     ranks.together(write_manifest);
@@ -102,6 +145,7 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
     ranks.vote(nullptr);  // rank 0 keeps the lock until all have cleared up
     throw;
   }
+  state->finish(own_id);
 }
 
 /// Loads a set that any number of ranks has saved. Each rank reads only the files that may hold its keys.

@@ -11,6 +11,14 @@
 
 namespace trainkern::detail {
 
+/// Calls visit(name) for each entry, if the folder can be read.
+template <class Visit>
+void for_each_name_in(const std::filesystem::path& folder, const Visit& visit) {
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored))
+    visit(entry->path().filename().string().c_str());
+}
+
 /// Who may use a file: its access control list.
 class FileAccess {
  public:
