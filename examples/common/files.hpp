@@ -3,7 +3,9 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <system_error>
 
@@ -23,6 +25,16 @@ inline std::string read_file(const std::string& path) {
     bytes.append(chunk.data(), count);
   }
   return bytes;
+}
+
+/// Refuses a path at the start of a run, and not after its first hours.
+inline void check_save_path(const std::string& path, const std::string& data_path) {
+  namespace fs = std::filesystem;
+  if (fs::is_directory(path) || !fs::is_directory(fs::absolute(path).parent_path()))
+    throw std::runtime_error("cannot save to " + path + ": it must be a file in a folder that exists");
+  std::error_code one_is_missing;
+  if (fs::equivalent(path, data_path, one_is_missing))
+    throw std::runtime_error("cannot save to " + path + ": it holds the data, which would be overwritten");
 }
 
 }  // namespace example

@@ -9,6 +9,7 @@ namespace example {
 class Fingerprint {
  public:
   void add(std::int64_t number) { hash_ = (hash_ ^ static_cast<std::uint64_t>(number)) * 0x100000001B3; }
+  [[nodiscard]] std::uint64_t value() const { return hash_; }
   [[nodiscard]] std::string text() const { return std::to_string(hash_); }
 
  private:

@@ -5,17 +5,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <functional>
 #include <map>
-#include <sstream>
 #include <stdexcept>
 #include <string>
-#include <system_error>
 #include <trainkern/trainkern.hpp>
 
+#include "common/files.hpp"
 #include "common/fingerprint.hpp"
 #include "common/flags.hpp"
+#include "common/kept_flags.hpp"
 
 #if defined(EXAMPLE_HAS_CHECKPOINTS)
 #include <trainkern/checkpoint.hpp>
@@ -59,18 +57,9 @@ class Checkpoints {
     flags.add_number("--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
   }
 
-  /// The flag of a number, a word or a switch that shapes the run. A resumed run takes it from the file, and refuses
-  /// another.
   template <class T>
   void keep(const std::string& flag, T& value) {
-    const auto text = [&value] {
-      std::ostringstream stream;
-      stream.precision(15);
-      stream << std::boolalpha << value;
-      return stream.str();
-    };
-    const auto set = [&value](const std::string& saved) { std::istringstream(saved) >> std::boolalpha >> value; };
-    kept_[flag] = {.by_default = text(), .text = text, .set = set};
+    kept_.keep(flag, value);
   }
 
   [[nodiscard]] int first_epoch() const { return first_epoch_; }
@@ -87,7 +76,7 @@ class Checkpoints {
   /// Call it before the model is made, since a resumed run takes its options from the file. `data` has at least the
   /// fingerprint "data", and `data_path` is the file that it came from, if any.
   void prepare(RunOptions& run, const std::string& data_path, const DataFingerprints& data) {
-    if (!save_path_.empty()) check_save_path(data_path);
+    if (!save_path_.empty()) check_save_path(save_path_, data_path);
     data_ = data;
     keep("--seed", run.seed);
     if (resume_path_.empty()) return;
@@ -97,13 +86,7 @@ class Checkpoints {
     for (const auto& [key, fingerprint] : data_) {
       if (saved[key] != fingerprint) throw std::runtime_error(resume_path_ + " was not saved by a run on this data");
     }
-    for (const auto& [flag, kept] : kept_) {
-      const std::string value = saved.contains(key_of(flag)) ? saved[key_of(flag)] : kept.by_default;
-      if (flags_.given(flag) && value != kept.text())
-        throw std::runtime_error(resume_path_ + " was trained with " +
-                                 (value == "false" ? "no " + flag : flag + " " + value));
-      kept.set(value);
-    }
+    kept_.restore(flags_, resume_path_, saved);
     if (!flags_.given("--epochs")) run.epochs = std::stoi(saved["epochs"]);
     first_epoch_ = std::stoi(saved["epochs_done"]);
     if (first_epoch_ > run.epochs)
@@ -140,7 +123,7 @@ class Checkpoints {
   void save(const RunOptions& run, int epoch, Write write) const {
     if (save_path_.empty()) return;
     trainkern::SaveOptions options{.metadata = data_};
-    for (const auto& [flag, kept] : kept_) options.metadata[key_of(flag)] = kept.text();
+    kept_.write_to(options.metadata);
     options.metadata["epochs"] = std::to_string(run.epochs);
     options.metadata["epochs_done"] = std::to_string(epoch + 1);
     write(save_path_, options);
@@ -155,27 +138,10 @@ class Checkpoints {
 #endif
 
  private:
-  struct Kept {
-    std::string by_default;
-    std::function<std::string()> text;
-    std::function<void(const std::string&)> set;
-  };
-
-  static std::string key_of(const std::string& flag) { return flag.substr(2); }
-
-  void check_save_path(const std::string& data_path) const {
-    namespace fs = std::filesystem;
-    if (fs::is_directory(save_path_) || !fs::is_directory(fs::absolute(save_path_).parent_path()))
-      throw std::runtime_error("cannot save to " + save_path_ + ": it must be a file in a folder that exists");
-    std::error_code one_is_missing;
-    if (fs::equivalent(save_path_, data_path, one_is_missing))
-      throw std::runtime_error("cannot save to " + save_path_ + ": it holds the data, which would be overwritten");
-  }
-
   const Flags& flags_;
   std::string save_path_, resume_path_;
   DataFingerprints data_;
-  std::map<std::string, Kept> kept_;
+  KeptFlags kept_;
   int stop_after_ = 0, first_epoch_ = 0;
 };
 

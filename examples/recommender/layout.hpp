@@ -2,18 +2,23 @@
 
 // Where in a table the ratings stand.
 
-#include <cctype>
+#include <array>
 #include <cmath>
+#include <cstdint>
 
-#include "common/decimal.hpp"
-#include "table.hpp"
+#include "common/fields.hpp"
+#include "common/table.hpp"
 
 namespace recommender {
+
+using example::Cursor, example::Row, example::read_row, example::row_at, example::fail_at, example::shown;
+using example::has_digit, example::is_digits, example::is_rounded_number, example::parse_number, example::plain_name;
 
 enum Role : std::size_t { user_role, item_role, rating_role };
 inline constexpr std::array roles{user_role, item_role, rating_role};
 inline constexpr std::array role_names{"user", "item", "rating"};
 inline constexpr const char* name_the_columns = "; name the columns with --columns USER,ITEM,RATING";
+inline constexpr const char* name_the_log_columns = "; name the columns with --columns USER,ITEM,TIME";
 
 // Files with any other separator may have commas in their numbers, and spaces anywhere.
 inline constexpr std::array<std::string_view, 6> separators{"::", "\t", ";", "|", ",", " "};
@@ -26,30 +31,6 @@ inline constexpr std::array usual_names{
     "item movie iid product book film song track game anime business asin isbn title i parentasin",
     "rating ratings userrating bookrating score stars overall rate value r"};
 
-inline bool is_digits(std::string_view text, std::size_t least, std::size_t most) {
-  return text.size() >= least && text.size() <= most && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-/// A finite number with a decimal point or comma.
-template <class T = float>
-std::optional<T> parse_number(std::string digits) {
-  std::replace(digits.begin(), digits.end(), ',', '.');
-  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
-  if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // the typographer's minus
-  return example::parse_decimal<T>(digits);
-}
-
-/// As in 1.23457E+11, which is what a spreadsheet leaves of a long id or time.
-inline bool is_rounded_number(const std::string& id) {
-  const std::size_t e = id.find("E+");
-  return e != std::string_view::npos && is_digits(id.substr(e + 2), 2, 2) && parse_number(id.substr(0, e));
-}
-
-/// A field in quotes, cut to fit a message.
-inline std::string shown(const std::string& field) {
-  return "'" + field.substr(0, 40) + (field.size() > 40 ? "...'" : "'");
-}
-
 struct Fault {
   std::size_t line = 0;  // 0 for none
   std::string cause = {};
@@ -60,24 +41,20 @@ struct Layout {
   Row first;    // the header, or else the first rating; it sets the width of all rows
   Cursor data;  // at the first rating
   bool has_header = false;
+  bool has_rating = true;
   std::array<std::size_t, 3> columns{0, 1, 2};  // by Role
   std::vector<Row> title = {};                  // the lines above the header
+
+  [[nodiscard]] bool has_role(std::size_t column) const {
+    return column == columns[user_role] || column == columns[item_role] ||
+           (has_rating && column == columns[rating_role]);
+  }
 
   [[nodiscard]] std::optional<float> rating_in(const Row& row) const {
     if (*std::max_element(columns.begin(), columns.end()) >= row.filled()) return {};
     return parse_number(row.fields[columns[rating_role]]);
   }
 };
-
-/// "User ID", "user_id:token" and "userId (hashed)" all give "userid".
-inline std::string plain_name(std::string_view field) {
-  std::string name;
-  for (const char c : field.substr(0, field.find_first_of("([:"))) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (std::isalnum(byte) != 0 || byte >= 0x80) name += static_cast<char>(std::tolower(byte));
-  }
-  return name;
-}
 
 /// The columns with the name or number that was asked for, or else with the best of the usual names.
 inline std::vector<std::size_t> columns_for(const Row& row, std::string_view usual, const std::string& asked) {
@@ -122,12 +99,16 @@ inline std::optional<Layout> header_at(Cursor cursor, std::string_view separator
   return layout;
 }
 
-inline Layout layout_without_header(Cursor cursor, const Row& asked, Fault fault) {
+inline Cursor at_first_row(Cursor cursor) {
   if (cursor.rest.starts_with("sep=")) cursor.skip_line();  // Excel's hint
   const auto is_blank = [&](std::string_view separator) { return row_at(cursor, separator).filled() == 0; };
   for (; std::any_of(separators.begin(), separators.end(), is_blank); cursor.skip_line())
     if (cursor.rest.empty()) throw std::runtime_error("there are no ratings");
+  return cursor;
+}
 
+inline Layout layout_without_header(Cursor cursor, const Row& asked, Fault fault) {
+  cursor = at_first_row(cursor);
   bool is_table = false;
   for (const std::string_view separator : separators) {
     Layout layout{.separator = separator, .first = row_at(cursor, separator), .data = cursor};
@@ -151,22 +132,34 @@ inline Layout layout_without_header(Cursor cursor, const Row& asked, Fault fault
   fail_at(cursor.line, "expected a user, an item and a rating, separated by commas, tabs, semicolons, spaces or ::");
 }
 
+/// The first layout that header_at(cursor, separator) finds near the top, with the lines above it as its title.
+template <class HeaderAt>
+std::optional<Layout> find_header(std::string_view text, const HeaderAt& header_at) {
+  for (Cursor cursor{text}; !cursor.rest.empty() && cursor.line <= most_title_lines; cursor.skip_line()) {
+    for (const std::string_view separator : separators) {
+      std::optional<Layout> layout = header_at(cursor, separator);
+      if (!layout) continue;
+      for (Cursor title{text.substr(0, text.size() - cursor.rest.size())}; !title.rest.empty();)
+        layout->title.push_back(read_row(title, separator));
+      return layout;
+    }
+  }
+  return {};
+}
+
+inline std::optional<Layout> find_ratings_header(std::string_view text, const Row& asked, Fault& near_miss) {
+  return find_header(
+      text, [&](Cursor cursor, std::string_view separator) { return header_at(cursor, separator, asked, near_miss); });
+}
+
 /// `columns` is as for parse_ratings.
 inline Layout find_layout(std::string_view text, std::string_view columns) {
   const Row asked = row_at({columns.empty() ? ",," : columns}, ",");
   if (!columns.empty() && (asked.fields.size() != 3 || std::count(asked.fields.begin(), asked.fields.end(), "") > 0))
     throw std::runtime_error("--columns must be three names or numbers, as in user,item,rating or 1,2,5");
   Fault near_miss;
-  for (Cursor cursor{text}; !cursor.rest.empty() && cursor.line <= most_title_lines; cursor.skip_line()) {
-    for (const std::string_view separator : separators) {
-      std::optional<Layout> layout = header_at(cursor, separator, asked, near_miss);
-      if (!layout) continue;
-      for (Cursor title{text.substr(0, text.size() - cursor.rest.size())}; !title.rest.empty();)
-        layout->title.push_back(read_row(title, separator));
-      return *layout;
-    }
-  }
-  return layout_without_header({text}, asked, near_miss);
+  const std::optional<Layout> layout = find_ratings_header(text, asked, near_miss);
+  return layout ? *layout : layout_without_header({text}, asked, near_miss);
 }
 
 }  // namespace recommender

@@ -9,17 +9,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "times.hpp"
+#include "log_layout.hpp"
 
 namespace recommender {
 namespace {
-
-/// As in 1,234.
-bool may_group_thousands(std::string_view number) {
-  const std::size_t comma = number.find(',');
-  return comma != std::string_view::npos && !number.starts_with('0') && is_digits(number.substr(0, comma), 1, 3) &&
-         is_digits(number.substr(comma + 1), 3, 3);
-}
 
 /// How much a column looks like ratings.
 class Likeness {
@@ -49,8 +42,8 @@ class Likeness {
 
 class Reader {
  public:
-  Reader(std::string_view text, const AskedColumns& asked, Times times)
-      : layout_(find_layout(text, asked.of_ratings)), guessed_(asked.of_ratings.empty() && !layout_.has_header) {
+  Reader(Layout layout, const AskedColumns& asked, Times times)
+      : layout_(std::move(layout)), guessed_(asked.of_ratings.empty() && !layout_.has_header) {
     if (times == Times::read) time_column_ = find_time_column(layout_, asked.of_times);
     if (guessed_ && layout_.first.filled() > 3) likeness_.resize(layout_.first.filled());
   }
@@ -64,8 +57,10 @@ class Reader {
     if (ratings_.empty()) fail_at(layout_.first.line, "there are no ratings below this header");
     check_commas();
     check_title();
-    if (guessed_) check_column_order();
-    std::string columns = column_of(user_role) + ", " + column_of(item_role) + ", " + column_of(rating_role);
+    if (guessed_) check_ids();
+    if (guessed_ && layout_.has_rating) check_column_order();
+    std::string columns = column_of(user_role) + ", " + column_of(item_role);
+    if (layout_.has_rating) columns += ", " + column_of(rating_role);
     if (time_column_) columns += ", " + describe("time", *time_column_);
     std::vector<std::string> items(numbers_[item_role].size());
     for (const auto& [id, number] : numbers_[item_role]) items[static_cast<std::size_t>(number)] = id;
@@ -82,7 +77,8 @@ class Reader {
 
   [[nodiscard]] std::string column_of(Role role) const {
     const std::size_t column = layout_.columns[role];
-    if (std::count(layout_.columns.begin(), layout_.columns.end(), column) > 1 || time_column_ == column)
+    const auto* const last = layout_.columns.data() + (layout_.has_rating ? 3 : 2);
+    if (std::count(layout_.columns.data(), last, column) > 1 || time_column_ == column)
       throw std::runtime_error("--columns names column " + std::to_string(column + 1) + " twice");
     return describe(role_names[role], column);
   }
@@ -104,26 +100,30 @@ class Reader {
   void add(const Row& row) {
     if (row.open_quote) fail_at(row.line, "a quote is opened and not closed");
     check_width(row);
+    const float value = layout_.has_rating ? rating_in(row) : 1;
+    ratings_.push_back({.user = number_of(row, user_role), .item = number_of(row, item_role), .value = value});
+    if (time_column_) times_.push_back(time_in(row, *time_column_));
+    for (std::size_t column = 2; column < likeness_.size(); ++column)
+      likeness_[column].add(row.fields[column], ratings_.back().item);
+  }
+
+  float rating_in(const Row& row) {
     const std::string& text = field(row, rating_role);
     const std::optional<float> value = parse_number(text);
     if (!value) fail_at(row.line, "the rating " + shown(text) + " is not a finite number");
     if (std::abs(*value) > largest_rating)
       fail_at(row.line, shown(text) + " is too large for a rating, and may be a time or an id" + name_the_columns);
-    ratings_.push_back({.user = number_of(row, user_role), .item = number_of(row, item_role), .value = *value});
-    if (time_column_) times_.push_back(time_in(row, *time_column_));
-
-    for (std::size_t column = 2; column < likeness_.size(); ++column)
-      likeness_[column].add(row.fields[column], ratings_.back().item);
     if (may_be_split(row)) ++split_ratings_;
-    if (may_group_thousands(text) && grouped_ratings_++ == 0) first_grouped_ = row;
+    if (example::may_group_thousands(text) && grouped_ratings_++ == 0) first_grouped_ = row;
     if (text.find(',') != std::string::npos) ++comma_ratings_;
+    return *value;
   }
 
   /// Whether the rating and the next field may be the two halves of 4,5.
   [[nodiscard]] bool may_be_split(const Row& row) const {
     const std::size_t column = layout_.columns[rating_role];
-    return layout_.separator == "," && column + 1 < row.fields.size() && is_digits(row.fields[column], 1, 3) &&
-           is_digits(row.fields[column + 1], 1, 2);
+    return layout_.has_rating && layout_.separator == "," && column + 1 < row.fields.size() &&
+           is_digits(row.fields[column], 1, 3) && is_digits(row.fields[column + 1], 1, 2);
   }
 
   /// A field too many or too few may have moved the others into the wrong columns.
@@ -148,11 +148,17 @@ class Reader {
     float scale = 10;
     for (const Rating& rating : ratings_) scale = std::max(scale, std::abs(rating.value));
     for (const Row& row : layout_.title) {
-      const std::optional<float> value = layout_.rating_in(row);
-      if (!value || std::abs(*value) > scale) continue;
-      fail_at(row.line,
-              "this looks like a rating, but stands above the header on line " + std::to_string(layout_.first.line));
+      const bool is_rating = layout_.has_rating && std::abs(layout_.rating_in(row).value_or(HUGE_VALF)) <= scale;
+      if (!is_rating && !is_event(row)) continue;
+      fail_at(row.line, std::string("this looks like ") + (is_rating ? "a rating" : "a row of the log") +
+                            ", but stands above the header on line " + std::to_string(layout_.first.line));
     }
+  }
+
+  [[nodiscard]] bool is_event(const Row& row) const {
+    if (layout_.has_rating || row.filled() != layout_.first.filled()) return false;
+    if (time_column_ && !parse_time(row.fields[*time_column_])) return false;
+    return has_digit(row.fields[layout_.columns[user_role]]) && has_digit(row.fields[layout_.columns[item_role]]);
   }
 
   /// Without a header, the first three columns are only a guess where there are more.
@@ -172,6 +178,26 @@ class Reader {
     }
   }
 
+  /// Without a header, the second column is often a time, or a place's latitude.
+  void check_ids() const {
+    for (const Role role : {user_role, item_role}) {
+      std::size_t times = 0, whole_numbers = 0, fractions = 0;
+      for (const auto& [id, number] : numbers_[role]) {
+        const std::optional<double> value = parse_number<double>(id);
+        if (looks_like_a_time(id)) ++times;
+        if (value) ++(*value == std::floor(*value) ? whole_numbers : fractions);
+      }
+      // Long numbers are also ids, but those come again, where times seldom do.
+      const std::size_t ids = numbers_[role].size();
+      const bool are_times = times == ids && (whole_numbers == 0 || 2 * ids > ratings_.size());
+      const bool are_measures = fractions + whole_numbers == ids && 2 * fractions > ids;
+      if (!are_times && !are_measures) continue;
+      fail_at(layout_.first.line, "column " + std::to_string(layout_.columns[role] + 1) + " holds " +
+                                      (are_times ? "times" : "fractions") + ", so it may not be the " +
+                                      role_names[role] + name_the_columns);
+    }
+  }
+
   Layout layout_;
   bool guessed_;
   std::array<std::unordered_map<std::string, std::int64_t>, 2> numbers_;  // of users and of items
@@ -186,8 +212,13 @@ class Reader {
 }  // namespace
 
 Ratings parse_ratings(std::istream& stream, const std::string& columns, Times times) {
-  const std::string text = read_text(stream);
-  return Reader(text, times == Times::read ? with_time_apart(columns) : AskedColumns{columns}, times).read();
+  const std::string text = example::read_text(stream);
+  if (const std::optional<AskedOfLog> asked = asked_of_log(columns); asked && times == Times::read) {
+    if (std::optional<Layout> log = find_log_layout(text, *asked))
+      return Reader(std::move(*log), {.of_ratings = columns, .of_times = asked->time}, times).read();
+  }
+  const AskedColumns asked = times == Times::read ? with_time_apart(columns) : AskedColumns{columns};
+  return Reader(find_layout(text, asked.of_ratings), asked, times).read();
 }
 
 Ratings read_ratings(const std::string& path, const std::string& columns, Times times) {

@@ -21,13 +21,14 @@ struct Ratings {
   std::vector<double> times = {};       ///< One for each row, if they were asked for and the table has them.
 };
 
+/// Who reads the times wants the order of events, and also takes a log without ratings. Each event there is a 1.
 enum class Times { unread, read };
 
 /// The ratings of a delimited text, in order. docs/examples.md has the rules.
 ///
 /// `columns` is empty, or names those of the user, the item and the rating, as in "1,2,5", and then that of the times
-/// if those are read. Users and items are numbered as they first appear. What is no rating, or could be read in two
-/// ways, throws std::runtime_error with its line.
+/// if those are read. A log's leave out the rating. Users and items are numbered as they first appear. What is no
+/// rating, or could be read in two ways, throws std::runtime_error with its line.
 Ratings parse_ratings(std::istream& stream, const std::string& columns = {}, Times times = Times::unread);
 
 /// The same for a file. Messages start with its path.

@@ -54,6 +54,20 @@ inline std::optional<double> parse_time(const std::string& text) {
   return number ? number : parse_date(text);
 }
 
+/// A date or a time of day in any spelling, or seconds, or thousandths of them, between 1990 and 2050.
+inline bool looks_like_a_time(const std::string& text) {
+  if (const std::optional<double> number = parse_number<double>(text)) {
+    const auto is_recent = [&](double unit) { return *number * unit > 6.3e8 && *number * unit < 2.5e9; };
+    return is_recent(1) || is_recent(1e-3) || is_recent(1e-6) || is_recent(1e-9);
+  }
+  std::string shape = text;
+  std::replace_if(
+      shape.begin(), shape.end(), [](unsigned char byte) { return std::isdigit(byte) != 0; }, '0');
+  const auto has = [&](std::string_view part) { return shape.find(part) != std::string::npos; };
+  const bool is_short_date = shape.size() <= 10 && (has("0/0/00") || has("0/00/00") || has("0.00.0000"));
+  return parse_date(text) || is_short_date || has("0:00:00") || has(" 00:00") || has(" 0:00");
+}
+
 inline double time_in(const Row& row, std::size_t column) {
   if (column >= row.fields.size() || row.fields[column].empty()) fail_at(row.line, "the time is missing");
   const std::string& text = row.fields[column];
@@ -71,12 +85,12 @@ inline std::optional<std::size_t> find_time_column(const Layout& layout, const s
     const std::vector<std::size_t> found = columns_for(layout.first, usual_time_names, asked);
     if (found.size() == 1) return found[0];
     if (found.empty() && asked.empty()) return {};
-    fail_at(layout.first.line, std::string(found.empty() ? "there is no column" : "there are several columns") +
-                                   " for the time" + name_the_columns + ",TIME");
+    fail_at(layout.first.line,
+            std::string(found.empty() ? "there is no column" : "there are several columns") + " for the time" +
+                (layout.has_rating ? name_the_columns + std::string(",TIME") : name_the_log_columns));
   }
   for (std::size_t column = 0; column < fields.size(); ++column) {
-    const bool has_role = std::count(layout.columns.begin(), layout.columns.end(), column) > 0;
-    if (!has_role && parse_time(fields[column]) > largest_rating) return column;
+    if (!layout.has_role(column) && parse_time(fields[column]) > largest_rating) return column;
   }
   return {};
 }

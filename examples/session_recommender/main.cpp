@@ -22,9 +22,10 @@ struct Options {
   example::RunOptions run{.epochs = 10};
 
   void add_to(example::Flags& flags) {
-    flags.add_file("--ratings", path, "a table of user, item, rating and time (default: generated sessions)");
+    flags.add_file("--ratings", path,
+                   "a log of users, items and times, with or without ratings (default: generated sessions)");
     flags.add_text("--columns", columns, "the table's columns, by name or by number from 1 (default: found)",
-                   {.shown_as = "USER,ITEM,RATING[,TIME]", .needs = "--ratings"});
+                   {.shown_as = "USER,ITEM[,RATING][,TIME]", .needs = "--ratings"});
     flags.add_rate("--recurrent-dropout", gru.recurrent_dropout, "of the GRU's state (default 0)");
     flags.add_switch("--shared-by-batch", gru.shared_by_batch, "that dropout takes the same units from all of a batch");
     flags.add_number("--sampled", sampled, "train against a batch's targets and N random items, not all", 1,

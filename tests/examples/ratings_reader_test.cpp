@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/lines.hpp"
 #include "recommender/reader.hpp"
 
 namespace recommender {
@@ -71,6 +72,21 @@ TEST(RatingsReader, DecodesByteOrderMarksAndWideText) {
     EXPECT_TRUE(reads_as_clean(encoded(u"\uFEFF" + utf16, big_endian)));
     EXPECT_TRUE(reads_as_clean(encoded(utf16, big_endian)));
     EXPECT_TRUE(reads_as_clean(encoded(U"\uFEFF" + utf32, big_endian)));
+  }
+}
+
+TEST(RatingsReader, ALineEndOrACharacterMayBeSplitBetweenTwoPiecesOfTheFile) {
+  const auto text_of = [](const std::string& bytes) {
+    std::istringstream stream(bytes);
+    return example::read_text(stream);
+  };
+  constexpr std::size_t piece = 1 << 16;
+  for (std::size_t short_by = 0; short_by < 6; ++short_by) {
+    const std::string filler(piece - short_by, 'x');
+    for (const std::string end : {"\r\n", "\r", "\r\r\n"})
+      EXPECT_EQ(text_of(filler + end + "y" + end + end + "z"), filler + "\ny\n\nz\n") << short_by;
+    const std::u16string wide = std::u16string(piece / 2 - short_by, u'x') + u"\U0001F600\r\ny";
+    EXPECT_EQ(text_of(encoded(wide, false)), std::string(piece / 2 - short_by, 'x') + "\U0001F600\ny\n") << short_by;
   }
 }
 

@@ -8,9 +8,13 @@
 #include <string_view>
 #include <vector>
 
-#include "text.hpp"
+#include "common/lines.hpp"
 
-namespace recommender {
+namespace example {
+
+inline std::size_t lines_in(std::string_view text) {
+  return static_cast<std::size_t>(std::count(text.begin(), text.end(), '\n'));
+}
 
 /// Text that is read from the front.
 struct Cursor {
@@ -97,4 +101,4 @@ inline Row read_row(Cursor& cursor, std::string_view separator) {
 
 inline Row row_at(Cursor cursor, std::string_view separator) { return read_row(cursor, separator); }
 
-}  // namespace recommender
+}  // namespace example
