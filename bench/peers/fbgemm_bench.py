@@ -1,9 +1,13 @@
-"""Times FBGEMM's tables on the work of bench/sparse/bags_bench.cpp. serve.py has the command line."""
+"""Times FBGEMM's tables on the work of bench/sparse/bags_bench.cpp and bench/nn/click_bench.cpp.
+
+serve.py has the command line.
+"""
 
 import itertools
 from functools import lru_cache, partial
 
 import torch
+from click_step import CLICK_ROWS, COUNTS, ClickModel
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     ComputeDevice,
@@ -52,6 +56,13 @@ def bags(zipf: bool, train: bool, tables: int, rows: int, cols: int, bag_count: 
     return look_up
 
 
+def click_step(batch: int) -> Step:
+    model = ClickModel(batch)
+    batches = itertools.cycle(fresh_batches(CLICK_ROWS, batch, zipf=True))
+    x, labels = torch.rand(batch, COUNTS), (torch.rand(batch, 1) < 0.25).float()
+    return lambda: model.step(x, next(batches), labels)
+
+
 if __name__ == "__main__":
     serve(
         {
@@ -59,5 +70,6 @@ if __name__ == "__main__":
             "fbgemm_bags_lookup_zipf": partial(bags, True, False),
             "fbgemm_bags_train": partial(bags, False, True),
             "fbgemm_bags_train_zipf": partial(bags, True, True),
+            "fbgemm_click_step": click_step,
         }
     )

@@ -205,6 +205,16 @@ def nn_tables() -> list[Table]:
             speedup=True,
         ),
         Table(
+            "A whole step of a click model: times faster than PyTorch with FBGEMM",
+            [compare("click_step", "fbgemm_click_step", (2048,), at_least(2.8), "Batch")],
+            speedup=True,
+            threads=[1],
+        ),
+        Table(
+            "A whole step of a click model: per cent outside the library",
+            [Row("Batch 2048", [Pair(run("click_step", (2048,)))], at_most(5), counter="outside_percent")],
+        ),
+        Table(
             "A whole step of the word model: its products' share of the FMA peak",
             [
                 Row(
