@@ -113,6 +113,21 @@ TEST_P(Perceptron, MatchesThePlainTwinOverManyBlocks) {
   expect_plain_mlp<float>(random, {9, 1101, 9}, 13, {.activation = Activation::tanh}, context(), 5e-6);
 }
 
+TEST_P(Perceptron, SkippingZerosMatchesThePlainTwinAndAllocatesNothingLater) {
+  Random random(10);
+  expect_plain_mlp<float>(random, {127, 131, 125, 9}, 71, {.dropout = 0.6}, context(), 5e-6);
+
+  Mlp<float> mlp({127, 131}, SeedGenerator(1));
+  Matrix<float> x = random.matrix(71, 127), out(71, 131);
+  mlp.forward(x, out, context());
+  const Matrix<float> among_dense_rows = out.topRows(1);
+  x.bottomRows(70).setZero();
+  const std::int64_t before = allocation_count();
+  mlp.forward(x, out, context());
+  EXPECT_EQ(allocation_count(), before);
+  EXPECT_TRUE(same_bits(out.topRows(1), among_dense_rows));
+}
+
 TEST_P(PerceptronInBf16, RoundsOnlyWhereItIsPermitted) {
   Random random(3);
   const MlpOptions options{.activation = Activation::gelu, .dropout = 0.25};

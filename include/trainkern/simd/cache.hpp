@@ -57,6 +57,15 @@ TRAINKERN_DETAIL_INLINE void prefetch_bytes(const void* data, Index count) {
   prefetch<level>(data, count - 1);
 }
 
+/// The same address, which the compiler then keeps whole. Operands that add an index to it take more micro-operations.
+template <class T>
+TRAINKERN_DETAIL_INLINE T* in_register(T* address) {
+#if defined(__GNUC__)
+  asm("" : "+r"(address));
+#endif
+  return address;
+}
+
 /// A row stride of at least `count` elements: an odd number of cache lines, so that rows use all cache sets.
 template <class T>
 constexpr Index spread_stride(Index count) {

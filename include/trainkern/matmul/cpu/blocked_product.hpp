@@ -29,10 +29,12 @@ class BlockedProduct {
     const Index rows = grid_.rows_of(0).size(), cols = grid_.cols_of(0).size();
     const Index packed_rows = std::min(rows, round_up(most_strips * tiling_.rows, strip_rows_));
     left_room_ = multiplier_.left_room(packed_rows, block_terms_);
-    packs_in_panels_ = left_room_ == 0 && job_.transpose_a;
+    right_ = Panels<T>{.depth = words, .count = choose_block_cols(words, cols), .width = tiling_.cols};
+    // Packing a transposed a pays if it meets several blocks of b, or if its terms would fall into few cache sets.
+    const bool crowds_sets = job_.a.row_stride() * size_of<T> % (4 * cache_line) == 0;
+    packs_in_panels_ = left_room_ == 0 && job_.transpose_a && (cols > right_.count || crowds_sets);
     if (packs_in_panels_) left_room_ = Panels<T>{.depth = words, .count = packed_rows, .width = tiling_.rows}.size();
     block_rows_ = left_room_ > 0 ? packed_rows : rows;
-    right_ = Panels<T>{.depth = words, .count = std::min(cols, block_cols<T>(words, tiling_)), .width = tiling_.cols};
     if (job_.packed_b != nullptr) packed_ = multiplier_.layout(depth_, job_.out.cols());
   }
 
@@ -55,6 +57,12 @@ class BlockedProduct {
 
  private:
   [[nodiscard]] Index scratch_per_task() const { return left_room_ + (job_.packed_b == nullptr ? right_.size() : 0); }
+
+  /// Nearly equal blocks, since each reads all of a. They may be wider than those of a cell, which fetches the next.
+  [[nodiscard]] Index choose_block_cols(Index words, Index cols) const {
+    const Index blocks = ceil_div(cols, block_cols<T>(words, tiling_) / tiling_.cols * 8 / 5 * tiling_.cols);
+    return std::min(cols, round_up(ceil_div(cols, blocks), tiling_.cols));
+  }
 
   /// A task that packs its own columns of b may start anywhere, as long as it shares no line of the output.
   [[nodiscard]] Grid choose_grid() const {
@@ -89,12 +97,17 @@ class BlockedProduct {
   /// Goes strip by strip, so that each is finished from the first-level cache.
   void multiply_and_finish(BlockProduct<T> strip, Range rows, Range cols) const {
     for (Index r = rows.begin; r < rows.end; r += strip_rows_) {
-      if (r > rows.begin) strip.a = strip.a.from(packs_in_panels_ ? 1 : strip_rows_);
+      if (r > rows.begin) strip.a = next_strip_of(strip);
       strip.rows = std::min(strip_rows_, rows.end - r);
       strip.out = rows_in(job_.out).from(r, cols.begin);
       multiplier_.multiply(strip);
       dispatch(context_.isa, [&](auto target) { finish_product(target, job_, {r, r + strip.rows}, cols); });
     }
+  }
+
+  [[nodiscard]] Rows<const T> next_strip_of(const BlockProduct<T>& strip) const {
+    if (strip.a_layout == LeftLayout::transposed) return strip.a.from(0, strip_rows_);
+    return strip.a.from(strip.a_layout == LeftLayout::packed ? 1 : strip_rows_);
   }
 
   /// A block of b: packed into `scratch`, unless all of b is packed.
@@ -132,7 +145,7 @@ class BlockedProduct {
   Index strip_rows_, depth_;
   Grid grid_;
   Index block_terms_ = 0, block_rows_ = 0, left_room_ = 0;
-  bool packs_in_panels_ = false;  // a is transposed, and the method would read it where it lies
+  bool packs_in_panels_ = false;  // a, which is transposed
   Panels<T> right_;               // the largest block that a task packs
   PackedLayout<T> packed_;
 };

@@ -18,8 +18,8 @@ class Epilogue {
   ~Epilogue() = default;
 };
 
-/// Work on each block of b that a BlockedProduct packs, while that is in the cache. Each element is in one call. The
-/// shape alone cuts the terms, and a column's calls come in their order.
+/// Work on each block of b, in a BlockedProduct or a SparseProduct, while that is in the cache. Each element is in one
+/// call. The shape alone cuts the terms, and a column's calls come in their order.
 class BlockReader {
  public:
   virtual void read(Isa isa, Range terms, Range cols) const = 0;

@@ -161,7 +161,7 @@ TRAINKERN_DETAIL_INLINE void multiply_strip(Strip<T>& strip, Range rows, const B
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void multiply_strips(const BlockProduct<T>& job, Index depth, const Tile<T>* const* tiles) {
   constexpr Index height = Target::tile_rows;
-  if (job.rows == 0) return;
+  if (job.rows == 0 || job.b.count == 0) return;
   const Index strips = ceil_div(job.rows, height);
   const bool packed = job.a_layout == LeftLayout::packed, plain = job.a_layout == LeftLayout::plain;
   const Index unpacked_depth_stride = plain ? 1 : job.a.stride;
@@ -177,13 +177,20 @@ TRAINKERN_DETAIL_NOINLINE void multiply_strips(const BlockProduct<T>& job, Index
                  .prefetched = 0,
                  .prefetch_step = 0,
                  .terms_ahead = 0};
-  if (job.prefetch_a) strip.terms_ahead = ceil_div(strip.depth, ceil_div(job.b.count, tile_cols<T>));
+  // Where the tiles have no b to fetch and the rows of a lie close, they fetch its next strip. That stalls nothing.
+  const bool tiles_fetch_a = job.prefetch_a && plain && job.next_b == nullptr && job.a.stride < 2 * depth;
+  const Index tiles_across = ceil_div(job.b.count, tile_cols<T>);
+  if (tiles_fetch_a) {
+    strip.prefetch_step = std::min(cache_line, ceil_div(height * job.a.stride * size_of<T>, tiles_across * depth));
+  } else if (job.prefetch_a) {
+    strip.terms_ahead = ceil_div(depth, tiles_across);
+  }
   if (job.next_b != nullptr) {
     strip.next_b = job.next_b;
     strip.prefetch_step = std::min(cache_line, ceil_div(tile_cols<T> * size_of<T>, strips));
   }
   if (job.next_size > 0 && depth > 0) {
-    const Index terms = strips * ceil_div(job.b.count, tile_cols<T>) * depth;
+    const Index terms = strips * tiles_across * depth;
     strip.prefetch_step = std::min(cache_line, ceil_div(job.next_size * size_of<T>, terms));
   }
   // Unpacked rows are shared out evenly, since a last strip of one or two would run at a fraction of the speed.
@@ -192,6 +199,10 @@ TRAINKERN_DETAIL_NOINLINE void multiply_strips(const BlockProduct<T>& job, Index
   for (Index i = 0, row = 0; i < strips; ++i) {
     const Index count = std::min(job.rows - row, i < tall_strips ? tall : tall - 1);
     strip.a = packed ? job.a[i] : job.a.data + row * strip.a_row_stride;
+    if (tiles_fetch_a) {
+      strip.next_b = strip.a;
+      strip.prefetched = count * job.a.stride * size_of<T>;
+    }
     multiply_strip(strip, {row, row + count}, job, tiles[count - 1]);
     row += count;
   }

@@ -9,14 +9,49 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include "trainkern/dropout/cpu/column_sums.hpp"
+#include "trainkern/matmul/cpu/sparse_product.hpp"
 #include "trainkern/matmul/matmul.hpp"
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/nn/cpu/dense_layer.inl"
 #include "trainkern/simd/for_each_isa.inl"
 
 namespace trainkern::detail {
+
+/// A product, which skips the zeros of one side where those are enough to repay it. The results are the same.
+template <class T>
+struct LayerProduct {
+  Product<T> job;
+  SparseSide side;
+
+  /// After this, run cannot fail, whatever the operands hold by then. The context has a workspace.
+  void allocate(const Context& context) const {
+    allocate_for_product(job, *context.workspace, context);
+    if constexpr (std::is_same_v<T, float>) {
+      if (break_even(context) > 0) SparseProduct<T>(job, side, context).allocate(*context.workspace);
+    }
+  }
+
+  void run(const Context& context) const {
+    if constexpr (std::is_same_v<T, float>) {
+      const double limit = break_even(context);
+      if (limit > 0 && sampled_density(side == SparseSide::a ? job.a : job.b) < limit)
+        return SparseProduct<T>(job, side, context).run(*context.workspace);
+    }
+    run_product(job, context);
+  }
+
+  [[nodiscard]] bool is_blocked(const Context& context) const {
+    return path_of(job, context.isa) == ProductPath::blocked;
+  }
+
+ private:
+  [[nodiscard]] double break_even(const Context& context) const {
+    return is_blocked(context) ? break_even_density(job, side, context) : 0;
+  }
+};
 
 /// What follows a layer's product, and what its backward reads.
 template <class T>
@@ -31,18 +66,18 @@ template <class T>
 class DenseForward final : private Epilogue<T> {
  public:
   DenseForward(MatrixView<const T> x, MatrixView<const T> kernel, VectorView<const T> bias, const DenseOutput<T>& out)
-      : product_{.a = x, .b = kernel, .out = out.values, .bias = bias.data()},
+      : product_{.job = {.a = x, .b = kernel, .out = out.values, .bias = bias.data()}, .side = SparseSide::a},
         activation_(out.activation, out.values, out.slopes),
         out_(out) {
-    if (out.activation != Activation::linear || out.slopes.given()) product_.epilogue = this;
+    if (out.activation != Activation::linear || out.slopes.given()) product_.job.epilogue = this;
   }
   DenseForward(const DenseForward&) = delete;
   DenseForward& operator=(const DenseForward&) = delete;
   ~DenseForward() = default;
 
   /// After this, run cannot fail. The context has a workspace.
-  void allocate(const Context& context) const { allocate_for_product(product_, *context.workspace, context); }
-  void run(const Context& context) const { run_product(product_, context); }
+  void allocate(const Context& context) const { product_.allocate(context); }
+  void run(const Context& context) const { product_.run(context); }
 
  private:
   void run(Isa isa, const T* bias, Range rows, Range cols) const override {
@@ -54,7 +89,7 @@ class DenseForward final : private Epilogue<T> {
     });
   }
 
-  Product<T> product_;
+  LayerProduct<T> product_;
   ActivationEpilogue<T> activation_;
   DenseOutput<T> out_;
 };
@@ -72,10 +107,12 @@ class DenseBackward final : private Epilogue<T>, private BlockReader {
  public:
   explicit DenseBackward(const DenseGradients<T>& a)
       : a_(a),
-        of_kernel_{.a = a.before.values, .b = a.d_sums, .out = a.d_kernel, .transpose_a = true, .accumulate = true},
-        of_x_{.a = a.d_sums, .b = a.kernel, .out = a.d_x, .transpose_b = true} {
-    if (a.d_bias.given()) of_kernel_.b_reader = this;
-    if (a.before.activation != Activation::linear || a.before.slopes.given()) of_x_.epilogue = this;
+        of_kernel_{
+            .job = {.a = a.before.values, .b = a.d_sums, .out = a.d_kernel, .transpose_a = true, .accumulate = true},
+            .side = SparseSide::b},
+        of_x_{.job = {.a = a.d_sums, .b = a.kernel, .out = a.d_x, .transpose_b = true}, .side = SparseSide::a} {
+    if (a.d_bias.given()) of_kernel_.job.b_reader = this;
+    if (a.before.activation != Activation::linear || a.before.slopes.given()) of_x_.job.epilogue = this;
   }
   DenseBackward(const DenseBackward&) = delete;
   DenseBackward& operator=(const DenseBackward&) = delete;
@@ -83,15 +120,14 @@ class DenseBackward final : private Epilogue<T>, private BlockReader {
 
   /// After this, run cannot fail. The context has a workspace.
   void allocate(const Context& context) const {
-    allocate_for_product(of_kernel_, *context.workspace, context);
-    allocate_for_product(of_x_, *context.workspace, context);
+    of_kernel_.allocate(context);
+    of_x_.allocate(context);
   }
 
   void run(const Context& context) const {
-    run_product(of_kernel_, context);
-    if (path_of(of_kernel_, context.isa) != ProductPath::blocked)
-      column_sums_pass(a_.d_sums, VectorView<T>(a_.d_bias), context);
-    run_product(of_x_, context);
+    of_kernel_.run(context);
+    if (!of_kernel_.is_blocked(context)) column_sums_pass(a_.d_sums, VectorView<T>(a_.d_bias), context);
+    of_x_.run(context);
   }
 
  private:
@@ -121,7 +157,7 @@ class DenseBackward final : private Epilogue<T>, private BlockReader {
   }
 
   DenseGradients<T> a_;
-  Product<T> of_kernel_, of_x_;
+  LayerProduct<T> of_kernel_, of_x_;
 };
 
 }  // namespace trainkern::detail

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
-#include "trainkern/matmul/cpu/tiles.hpp"
+#include "trainkern/matmul/cpu/block_ahead.hpp"
+#include "trainkern/matmul/cpu/panels.hpp"
 #include "trainkern/nn/cpu/rows.hpp"
 
 namespace trainkern::detail {

@@ -1,28 +1,6 @@
 // The dot interaction. The forward gives each lane a sample, so it sums across no lanes, and fills its vectors at any
 // width and count. The backward multiplies a sample's symmetric matrix of d_out by its features, both where they lie.
 
-/// Fetches some rows that will be needed next, a few lines at each call.
-class RowsAhead {
- public:
-  template <class T>
-  RowsAhead(Rows<T> first, Index rows, Index cols, Index calls)
-      : row_(first.data),
-        rows_(rows),
-        stride_(first.stride * size_of<T>),
-        bytes_(cols * size_of<T>),
-        step_(ceil_div(ceil_div(bytes_, cache_line), calls) * cache_line) {}
-
-  TRAINKERN_DETAIL_INLINE void fetch() {
-    for (const Index end = std::min(bytes_, done_ + step_); done_ < end; done_ += cache_line) {
-      for (Index r = 0; r < rows_; ++r) prefetch<CacheLevel::second>(row_, r * stride_ + done_);
-    }
-  }
-
- private:
-  const void* row_;
-  Index rows_, stride_, bytes_, step_, done_ = 0;
-};
-
 /// The dots of the vectors from i on with those from j on. `dots` is the place of the pair (i, 0).
 template <class T>
 TRAINKERN_DETAIL_INLINE void interact_tile(Rows<const T> features, Index size, Index i, Index j, T* dots) {
@@ -66,8 +44,8 @@ void interact_rows(Target target, InteractionShape shape, Rows<const T> features
     const Index samples = std::min(lanes<T>, rows.end - top);
     const Index next = top + samples, next_samples = std::min(lanes<T>, rows.end - next);
     const Index ahead = next_samples > 0 ? next : top;
-    RowsAhead next_features(features.from(ahead), next_samples, shape.cols(), tiles);
-    RowsAhead next_out(out.from(ahead), next_samples, shape.pairs(), tiles);
+    BlockAhead next_features(features.from(ahead), next_samples, shape.cols(), tiles);
+    BlockAhead next_out(out.from(ahead), next_samples, shape.pairs(), tiles);
     if (samples < lanes<T>) std::fill(by_column[0], by_column[shape.cols()], T{0});
     transpose(target, features.from(top), samples, shape.cols(), by_column);
 
@@ -158,9 +136,9 @@ void differentiate_interactions(Target /*target*/, InteractionShape shape, Rows<
 
   for (Index r = rows.begin; r < rows.end; ++r) {
     const Index ahead = std::min(r + 2, rows.end - 1);
-    RowsAhead next[]{{features.from(ahead), 1, shape.cols(), tiles},
-                     {d_out.from(ahead), 1, shape.pairs(), tiles},
-                     {d_features.from(ahead), 1, shape.cols(), tiles}};
+    BlockAhead next[]{{features.from(ahead), 1, shape.cols(), tiles},
+                      {d_out.from(ahead), 1, shape.pairs(), tiles},
+                      {d_features.from(ahead), 1, shape.cols(), tiles}};
     for (Index done = 0; done < width; done += step) {
       const Index cols = std::min(step, width - done);
       // A last part of a vector starts earlier, and computes some columns again.
@@ -172,7 +150,7 @@ void differentiate_interactions(Target /*target*/, InteractionShape shape, Rows<
                                      .width = width,
                                      .second = cols - lanes<T>};
       for (Index strip = 0, i = 0; strip < strips; ++strip) {
-        for (RowsAhead& row : next) row.fetch();
+        for (BlockAhead& row : next) row.fetch();
         const Index height = strip < tall_strips ? tall : tall - 1;
         if (cols > lanes<T>) {
           differentiate_interaction_rows<tallest, 2>(height, at, i, Whole{});
