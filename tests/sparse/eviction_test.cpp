@@ -39,13 +39,13 @@ TEST(Eviction, ReadsAsMuchInALargeTableAsInASmallOne) {
   for (const Index keys : {2'000, 200'000}) {
     for (const Index per_step : {Index{10}, keys}) {
       detail::HashRecords records = records_of_a_stream(keys, per_step);
-      detail::Eviction oldest(records);
+      detail::Eviction<> oldest(records);
       oldest.erase_oldest(100);
       EXPECT_LE(oldest.groups_read(), 100);
       EXPECT_EQ(records.find(99), -1);
       EXPECT_NE(records.find(100), -1);
 
-      detail::Eviction idle(records);
+      detail::Eviction<> idle(records);
       idle.erase_before(per_step == 10 ? 20 : 0);
       EXPECT_EQ(records.size(), keys - (per_step == 10 ? 200 : 100));
       EXPECT_LE(idle.groups_read(), keys - 100 - records.size());
@@ -56,7 +56,7 @@ TEST(Eviction, ReadsAsMuchInALargeTableAsInASmallOne) {
 TEST(Eviction, ReadsAKeyThatWasTouchedMeanwhileOnlyOnce) {
   detail::HashRecords records = records_of_a_stream(100'000, 10);
   for (std::int64_t key = 0; key < 500; ++key) records.at(records.find(key))->last_touched = 20'000;  // as a step does
-  detail::Eviction first(records), second(records);
+  detail::Eviction<> first(records), second(records);
   first.erase_oldest(100);
   second.erase_oldest(100);
   EXPECT_LE(first.groups_read(), 650);
@@ -108,7 +108,7 @@ TEST(Eviction, FollowsAPlainMapWhicheverWayAgesChange) {
       std::erase_if(plain, [&](const auto& entry) { return entry.second < step; });
       table.evict_before(step);
     } else if (action == 10) {
-      const Index rows = random.between(400, max_rows);
+      const Index rows = random.chance(0.5) ? random.between(400, max_rows) : table.size() * 19 / 20;
       plain.evict_to(rows);
       table.evict_to(rows);
     } else {
@@ -174,17 +174,6 @@ TEST(Eviction, AStreamRunsInBoundedMemoryAndKeepsItsFrequentKeys) {
               table.lookup_or_insert(keys, MatrixView<float>(rows, 100, 1));
             }),
             0);
-}
-
-TEST(Eviction, AllocatesNothingAndSoCannotFail) {
-  HashEmbedding<float> table(1);
-  for (const std::int64_t key : {1, 2, 3}) train_keys(table, {key});
-  const Outcome outcome = under(FailingAllocation(0), [&] {
-    table.evict_before(2);
-    table.evict_to(1);
-  });
-  EXPECT_FALSE(outcome.struck);
-  EXPECT_EQ(sorted_keys(table), Keys{3});
 }
 
 TEST(Eviction, MakingRoomIsAllOrNothing) {

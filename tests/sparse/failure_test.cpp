@@ -37,6 +37,7 @@ TEST(FailedAllocation, InAnInsertionAnImportOrAStepChangesNoTable) {
   EXPECT_TRUE(all_or_nothing<Growing>([](Growing& g) { g.table.lookup_or_insert(g.keys, g.rows); }));
   EXPECT_TRUE(all_or_nothing<Growing>([](Growing& g) { g.table.find_or_insert(6); }));
   EXPECT_TRUE(all_or_nothing<Growing>([&](Growing& g) { g.table.import_rows(imported); }));
+  EXPECT_TRUE(all_or_nothing<Growing>([](Growing& g) { g.table.evict_to(0); }));
   EXPECT_TRUE(all_or_nothing<Growing>([](Growing& g) { g.table.step(g.keys, g.rows); }));
   EXPECT_TRUE(all_or_nothing<Growing>([](Growing& g) { g.adam.step(g.plain, g.keys, g.rows); }));
 }

@@ -76,7 +76,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     if (const Index row = find(key); row != detail::no_row) return row;
     const detail::Check check{"HashEmbedding::find_or_insert"};
     check_not_padding(check, key);
-    if (options_.evict_when_full && size() == options_.max_rows) detail::Eviction(records_).erase_oldest(1);
+    if (options_.evict_when_full && size() == options_.max_rows) detail::Eviction<>(records_).erase_oldest(1);
     make_room(check, 1);
     const Index row = records_.insert(key, step_count_);
     initialize(row);
@@ -145,7 +145,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// Erases the keys that no step from `step` on has touched, and returns their number.
   Index evict_before(std::int64_t step) {
     const Index old_size = size();
-    detail::Eviction(records_).erase_before(step);
+    detail::Eviction<>(records_).erase_before(step);
     return old_size - size();
   }
 
@@ -154,7 +154,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   Index evict_to(Index rows) {
     detail::Check{"HashEmbedding::evict_to"}.that(rows >= 0, "rows is ", rows, ", but must not be negative");
     const Index excess = std::max<Index>(size() - rows, 0);
-    detail::Eviction(records_).erase_oldest(excess);
+    detail::Eviction<>(records_).erase_many_oldest(excess);
     return excess;
   }
 

@@ -61,6 +61,7 @@ class PlannedInserts {
   [[nodiscard]] Index row_of_missing(Index group) const { return rows_[missing_positions_[missing_.first(group)]]; }
 
   /// How many different rows the batch has found. It sorts a copy of them, so it is for rare cases.
+  template <class = void>
   [[nodiscard]] Index count_found_rows() const {
     std::int64_t* const end = std::remove_copy(rows_, rows_ + size_, spare_, no_row);
     std::sort(spare_, end);
@@ -68,6 +69,7 @@ class PlannedInserts {
   }
 
   /// Notes that the rows which the batch has found are in use at `step`, and erases `count` others, the oldest.
+  template <class = void>
   void evict_others(HashRecords& records, Index count, std::int64_t step) const {
     for_each_found_row([&](Index row) {
       if (records.at(row)->last_touched != step) records.touch(row, step);
@@ -75,7 +77,7 @@ class PlannedInserts {
     if (count <= 0) return;
     // Other keys may have that step too, so for the moment those of the batch have the last of all.
     for_each_found_row([&](Index row) { records.at(row)->last_touched = AgeBounds::last_step; });
-    Eviction(records).erase_oldest(count);
+    Eviction<>(records).erase_oldest(count);
     for_each_found_row([&](Index row) {
       if (records.live(row)) records.touch(row, step);
     });
@@ -88,11 +90,12 @@ class PlannedInserts {
       const Index row = records.insert(missing_.id(group), step);
       missing_.for_each_position(group, [&](Index i) { rows_[missing_positions_[i]] = row; });
     }
-    // Ageing may lower the counts that the batch has just raised. It is meant for earlier ones.
-    if (threshold_ > 1 && raise_counts(sightings)) raise_counts(sightings);
+    if (threshold_ > 1) raise_counts(sightings);
   }
 
  private:
+  static constexpr Index keys_ahead = 16;
+
   [[nodiscard]] bool waits(Index group) const { return threshold_ > 1 && counts_[group] < threshold_; }
 
   /// For each position that has one, so a row may come several times.
@@ -103,21 +106,30 @@ class PlannedInserts {
     }
   }
 
-  /// Returns whether any counts have aged.
-  bool raise_counts(Sightings& sightings) const {
+  /// Ageing is meant for earlier counts, so those of the batch that it has lowered are raised again.
+  void raise_counts(Sightings& sightings) const {
     bool aged = false;
+    for_each_waiting(sightings,
+                     [&](std::int64_t key, std::int64_t count) { aged = sightings.raise(key, count) || aged; });
+    if (!aged) return;
+    for_each_waiting(sightings, [&](std::int64_t key, std::int64_t count) {
+      if (sightings.count(key) < count) sightings.raise(key, count);
+    });
+  }
+
+  template <class Visit>
+  void for_each_waiting(const Sightings& sightings, const Visit& visit) const {
     for (Index group = 0; group < missing_.size(); ++group) {
-      if (waits(group)) aged = sightings.raise(missing_.id(group), counts_[group]) || aged;
+      if (group + keys_ahead < missing_.size()) sightings.prefetch_key(missing_.id(group + keys_ahead));
+      if (waits(group)) visit(missing_.id(group), counts_[group]);
     }
-    return aged;
   }
 
   /// Returns how many keys reach the threshold.
   Index count_sightings(const Sightings& sightings, const std::int64_t* times) const {
-    constexpr Index ahead = 16;
     Index admitted = 0;
     for (Index group = 0; group < missing_.size(); ++group) {
-      if (group + ahead < missing_.size()) sightings.prefetch_key(missing_.id(group + ahead));
+      if (group + keys_ahead < missing_.size()) sightings.prefetch_key(missing_.id(group + keys_ahead));
       std::int64_t count = sightings.count(missing_.id(group));
       missing_.for_each_position(group, [&](Index i) { count += times != nullptr ? times[missing_positions_[i]] : 1; });
       counts_[group] = count;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "trainkern/core/buffer.hpp"
+#include "trainkern/simd/cache.hpp"
 
 namespace trainkern::detail {
 
@@ -19,7 +20,9 @@ struct Age {
   bool operator==(const Age&) const = default;
   /// Without a branch, which the CPU could not predict.
   bool operator<(const Age& other) const {
-    return static_cast<int>(step < other.step) + static_cast<int>(step <= other.step && key < other.key) > 0;
+    return static_cast<int>(step < other.step) +
+               static_cast<int>(step <= other.step) * static_cast<int>(key < other.key) >
+           0;
   }
 };
 
@@ -30,6 +33,7 @@ struct Age {
 class AgeBounds {
  public:
   static constexpr Index group_rows = 16;
+  static constexpr std::size_t most_taken = 32;
   /// The bound of a group without keys.
   static constexpr Age none{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::max()};
 
@@ -67,18 +71,37 @@ class AgeBounds {
   [[nodiscard]] std::int64_t latest_step() const { return latest_step_; }
   [[nodiscard]] Index bytes() const { return nodes_.bytes(); }
 
-  /// The group whose bound is least(), which must not be `none`. Its bound is `none` until lower() is called.
-  Index take_least() {
-    const Age wanted = least();
-    Index group = 0;
+  /// Takes the groups with the least bounds, as many as fit, and returns their number. `taken` has 1 to most_taken
+  /// places. The bound of a group that is taken is `none` until lower() is called.
+  ///
+  /// They lie below as many least nodes of each level. So it goes down a level at a time, and its cache misses overlap.
+  template <class = void>
+  std::size_t take_least(std::span<Index> taken) {
+    if (least() == none) return 0;
+    std::array<Node, most_taken * fan_out> children;
+    Age limit{.step = last_step, .key = none.key};
+    taken[0] = 0;
+    std::size_t count = 1;
     for (std::size_t level = top_; level-- > 0;) {
-      const Age* const children = &node(level, group * fan_out);
-      group = group * fan_out + (std::find(children, children + fan_out, wanted) - children);
+      std::size_t found = 0;
+      for (const Index parent : taken.first(count))
+        prefetch_bytes(&node(level, parent * fan_out), fan_out * size_of<Age>);
+      for (const Index parent : taken.first(count)) {
+        for (Index child = parent * fan_out; child < (parent + 1) * fan_out; ++child) {
+          children[found] = Node{.bound = node(level, child), .number = child};
+          found += limit < node(level, child) ? 0U : 1U;
+        }
+      }
+      count = std::min(found, taken.size());
+      if (count == taken.size()) {
+        const auto comes_first = [](const Node& a, const Node& b) { return a.bound < b.bound; };
+        std::nth_element(children.data(), children.data() + count - 1, children.data() + found, comes_first);
+        limit = children[count - 1].bound;
+      }
+      for (std::size_t i = 0; i < count; ++i) taken[i] = children[i].number;
     }
-    node(0, group) = none;
-    Index parent = group / fan_out;
-    for (std::size_t level = 1; level <= top_; ++level, parent /= fan_out) refresh(level, parent);
-    return group;
+    remove(taken.first(count));
+    return count;
   }
 
   /// Takes the first groups whose bounds lie before `step`, as many as fit, and returns their number.
@@ -89,15 +112,38 @@ class AgeBounds {
   }
 
  private:
-  static constexpr Index fan_out = 8;
+  struct Node {
+    Age bound;
+    Index number;
+  };
+
+  static constexpr std::size_t fan_bits = 3;
+  static constexpr Index fan_out = Index{1} << fan_bits;
   static constexpr std::size_t most_levels = 22;  // for any Index
 
   [[nodiscard]] Index groups() const { return nodes_.size() > 0 ? (top_ == 0 ? 1 : starts_[1]) : 0; }
   Age& node(std::size_t level, Index number) { return nodes_[starts_[level] + number]; }
 
+  /// Two passes, neither of which needs a branch.
   void refresh(std::size_t level, Index number) {
-    const Age* const children = &node(level - 1, number * fan_out);
-    node(level, number) = *std::min_element(children, children + fan_out);
+    const std::span<const Age, fan_out> children(&node(level - 1, number * fan_out), fan_out);
+    Age least = none;
+    for (const Age& child : children) least.step = std::min(least.step, child.step);
+    for (const Age& child : children) least.key = std::min(least.key, child.step == least.step ? child.key : none.key);
+    node(level, number) = least;
+  }
+
+  template <class = void>
+  void remove(std::span<Index> groups) {
+    std::sort(groups.begin(), groups.end());
+    for (const Index group : groups) node(0, group) = none;
+    for (std::size_t level = 1; level <= top_; ++level) {
+      Index refreshed = -1;
+      for (const Index group : groups) {
+        const Index above = group >> (fan_bits * level);
+        if (std::exchange(refreshed, above) != above) refresh(level, above);
+      }
+    }
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree

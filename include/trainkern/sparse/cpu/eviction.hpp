@@ -10,15 +10,16 @@
 
 namespace trainkern::detail {
 
-/// Erases the oldest keys of some records. It reads only the groups of rows that AgeBounds points to, and cannot fail.
+/// Erases the oldest keys of some records. It reads only the groups of rows that AgeBounds points to.
 ///
 /// A group is read either for a key that goes, or because a key has been touched since the group was last read. Groups
 /// go through in rounds, so that their cache misses overlap.
+template <class = void>  // so that only a program with a hash table compiles it
 class Eviction {
  public:
   explicit Eviction(HashRecords& records) : records_(records), bounds_(records.age_bounds()) {}
 
-  /// The keys that were last touched before `step`, in the order of their rows.
+  /// The keys that were last touched before `step`, in the order of their rows. It cannot fail.
   void erase_before(std::int64_t step) {
     while ((group_count_ = bounds_.take_before(step, groups_)) > 0) {
       for (const Index group : taken_groups()) prefetch_group(group);
@@ -27,14 +28,12 @@ class Eviction {
     }
   }
 
-  /// The first `count` keys in the order of Age.
+  /// The first `count` keys in the order of Age. It cannot fail.
   void erase_oldest(Index count) {
     while (count > 0 && bounds_.least() != AgeBounds::none) {
       const auto wanted = std::min(static_cast<std::size_t>(count), groups_.size());
-      for (group_count_ = 0; group_count_ < wanted && bounds_.least() != AgeBounds::none; ++group_count_) {
-        groups_[group_count_] = bounds_.take_least();
-        prefetch_group(groups_[group_count_]);
-      }
+      group_count_ = bounds_.take_least({groups_.data(), wanted});
+      for (const Index group : taken_groups()) prefetch_group(group);
       find_victims([others = bounds_.least()](const Age& age) { return !(others < age); });
       std::sort(victims_.data(), victims_.data() + victim_count_);
       victim_count_ = std::min(victim_count_, static_cast<std::size_t>(count));
@@ -43,11 +42,29 @@ class Eviction {
     }
   }
 
+  /// The same. Where most groups would be read anyway, it sorts the ages of all keys, which is faster but can fail for
+  /// want of memory, with nothing changed.
+  void erase_many_oldest(Index count) {
+    if (count * AgeBounds::group_rows < records_.size() || count == 0) return erase_oldest(count);
+    Buffer<Age> ages;
+    ages.resize_for_overwrite(records_.size());
+    Age* end = ages.data();
+    records_.for_each_head({0, records_.row_limit()}, [&](const RecordHead* head) { *end++ = head->age(); });
+    std::nth_element(ages.data(), ages.data() + count, end);
+    std::sort(ages.data(), ages.data() + count);
+    for (std::span<const Age> rest(ages.data(), ages.data() + count); !rest.empty();) {
+      const std::span<const Age> victims = rest.first(std::min(rest.size(), round_groups));
+      for (const Age& victim : victims) records_.prefetch_slot(victim.key);
+      erase(victims);
+      rest = rest.subspan(victims.size());
+    }
+  }
+
   /// The work so far.
   [[nodiscard]] Index groups_read() const { return groups_read_; }
 
  private:
-  static constexpr std::size_t round_groups = 32;
+  static constexpr std::size_t round_groups = AgeBounds::most_taken;
 
   [[nodiscard]] std::span<const Index> taken_groups() const { return {groups_.data(), group_count_}; }
   static Range rows_of(Index group) { return {group * AgeBounds::group_rows, (group + 1) * AgeBounds::group_rows}; }
@@ -72,11 +89,15 @@ class Eviction {
     groups_read_ += static_cast<Index>(group_count_);
   }
 
-  /// Erases the victims, and gives the groups back.
-  void finish_round() {
-    const std::span<const Age> victims(victims_.data(), victim_count_);
+  /// Their slots have been prefetched.
+  void erase(std::span<const Age> victims) {
     for (const Age& victim : victims) records_.prefetch_neighbours(victim.key);
     for (const Age& victim : victims) records_.erase(victim.key);
+  }
+
+  /// Erases the victims, and gives the groups back.
+  void finish_round() {
+    erase({victims_.data(), victim_count_});
     for (const Index group : taken_groups()) {
       Age least = AgeBounds::none;
       records_.for_each_head(rows_of(group), [&](const RecordHead* head) { least = std::min(least, head->age()); });
@@ -86,8 +107,8 @@ class Eviction {
 
   HashRecords& records_;
   AgeBounds& bounds_;
-  std::array<Index, round_groups> groups_ = {};
-  std::array<Age, round_groups* AgeBounds::group_rows> victims_ = {};
+  std::array<Index, round_groups> groups_;
+  std::array<Age, round_groups * AgeBounds::group_rows> victims_;
   std::size_t group_count_ = 0, victim_count_ = 0;
   Index groups_read_ = 0;
 };

@@ -52,8 +52,8 @@ class Sightings {
 
   /// Makes the key's count at least this. Returns whether its block has aged for that, which lowers other keys' counts.
   bool raise(std::int64_t key, std::int64_t count) {
-    const bool crowds = raise_cells(key, count) && static_cast<std::uint64_t>(count) >= high_;
-    if (!crowds || !age_if_crowded(first_word(hash_of(key)))) return false;
+    raise_cells(key, count);
+    if (static_cast<std::uint64_t>(count) < high_ || !age_if_crowded(first_word(hash_of(key)))) return false;
     raise_cells(key, count);
     return true;
   }
@@ -114,42 +114,58 @@ class Sightings {
   template <class Visit>
   void for_each_cell(std::int64_t key, const Visit& visit) const {
     const std::uint64_t hash = hash_of(key);
+    const Index first = first_word(hash);
+#pragma GCC unroll 4
     for (unsigned pair = 0; pair < block_words / 2; ++pair) {
       const unsigned bit = static_cast<unsigned>(hash >> 7 * pair) % 128 & ~(cell_bits_ - 1);
-      visit(first_word(hash) + Index{2} * pair + bit / 64, bit % 64);
+      visit(first + Index{2} * pair + bit / 64, bit % 64);
     }
   }
 
   void raise_cell(std::uint64_t& word, unsigned shift, std::uint64_t count) const {
+    if (cell_bits_ == 1) {
+      word |= count << shift;
+      return;
+    }
     const std::uint64_t cell = word >> shift & cell_mask();
     word += (std::max(cell, count) - cell) << shift;
   }
 
-  /// Returns whether any cell has risen.
-  bool raise_cells(std::int64_t key, std::int64_t count) {
-    std::uint64_t changed_bits = 0;
-    for_each_cell(key, [&](Index word, unsigned shift) {
-      const std::uint64_t before = words_[word];
-      raise_cell(words_[word], shift, static_cast<std::uint64_t>(count));
-      changed_bits |= before ^ words_[word];
-      if (tracker_.is_watched() && before != words_[word]) tracker_.mark(word);
-    });
-    return changed_bits != 0;
+  void raise_cells(std::int64_t key, std::int64_t count) {
+    for_each_cell(
+        key, [&](Index word, unsigned shift) { raise_cell(words_[word], shift, static_cast<std::uint64_t>(count)); });
+    if (tracker_.is_watched()) for_each_cell(key, [this](Index word, unsigned /*shift*/) { tracker_.mark(word); });
   }
 
-  /// Every other cell of a word at a time: the addition carries into the gap above those that are high.
-  [[nodiscard]] bool is_crowded(Index first) const {
+  /// Each byte becomes the number of its bits that are set. Without a compiler flag, std::popcount is a call.
+  static std::uint64_t count_bits_by_byte(std::uint64_t word) {
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return (word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F;
+  }
+
+  /// A word with one bit set for each high cell.
+  [[nodiscard]] std::uint64_t flag_high_cells(std::uint64_t word) const {
+    // Every other cell at a time: the addition carries into the gap above those that are high.
     const std::uint64_t even_cells = even_cell_ones_ * cell_mask();
     const std::uint64_t addend = even_cell_ones_ * (cell_mask() + 1 - high_);
-    const auto high_among = [&](std::uint64_t word) {
-      return ((word & even_cells) + addend) >> cell_bits_ & even_cell_ones_;
+    const auto flag_even = [&](std::uint64_t cells) {
+      return ((cells & even_cells) + addend) >> cell_bits_ & even_cell_ones_;
     };
-    unsigned high_cells = 0;
-    for (Index word = first; word < first + block_words; ++word) {
-      const std::uint64_t flags = high_among(words_[word]) | high_among(words_[word] >> cell_bits_) << 1;
-      high_cells += static_cast<unsigned>(std::popcount(flags));
+    return flag_even(word) | flag_even(word >> cell_bits_) << 1;
+  }
+
+  [[nodiscard]] bool is_crowded(Index first) const {
+    const std::uint64_t* const block = words_.data() + first;
+    std::uint64_t by_byte = 0;
+    if (cell_bits_ == 1) {
+      for (Index i = 0; i < block_words; ++i) by_byte += count_bits_by_byte(block[i]);
+    } else {
+      for (Index i = 0; i < block_words; ++i) by_byte += count_bits_by_byte(flag_high_cells(block[i]));
     }
-    constexpr unsigned most_high_bits = 11 * 8 * block_bytes / 32;
+    const std::uint64_t by_pair = (by_byte + (by_byte >> 8)) & 0x00FF00FF00FF00FF;
+    const std::uint64_t high_cells = by_pair * 0x0001000100010001 >> 48;
+    constexpr std::uint64_t most_high_bits = 11 * 8 * block_bytes / 32;
     return high_cells * cell_bits_ > most_high_bits;
   }
 
