@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
+#include <string>
 #include <string_view>
 
 #include "../checkpoint/everything.hpp"
 #include "../checkpoint/snapshot.hpp"
+#include "../checkpoint/streaming.hpp"
 
 namespace {
 
@@ -55,15 +58,83 @@ void check_set(std::string_view input) {
   test::write_bytes(name, sound);
 }
 
+/// The files of a chain must have checksums. With the right one, changed bytes get past the reader.
+std::string with_right_checksum(std::string_view input) {
+  std::string file(input);
+  std::uint64_t length = 0;
+  if (file.size() < sizeof length) return file;
+  std::memcpy(&length, file.data(), sizeof length);
+  if (length > file.size() - sizeof length) return file;
+  const std::string_view key = R"("trainkern.checksum":")", data = input.substr(sizeof length + length);
+  succeeds([&] {
+    const detail::Header header = detail::parse_header("", file.substr(sizeof length, length), std::ssize(data));
+    const std::string checksum = detail::file_checksum(header, [&](const detail::TensorInfo& tensor) {
+      detail::Crc32 crc;
+      crc.add(data.data() + tensor.begin, tensor.end - tensor.begin);
+      return crc;
+    });
+    if (const std::size_t at = file.find(key); at != std::string::npos)
+      file.replace(at + key.size(), checksum.size(), checksum);
+  });
+  return file;
+}
+
+/// The input stands in for the head of the kept chain, for the manifest of a set, or else for the middle link.
+void check_chain(std::string_view given) {
+  static const detail::ChainHead kept = detail::Checkpoint("", "chain").head();
+  const std::string input = with_right_checksum(given);
+  if (input.find("shards.") != std::string::npos) {
+    test::write_bytes("set", input);
+    return check_load<Tables>("set");
+  }
+  if (input.find("chain.links") != std::string::npos) {
+    test::write_bytes("chain", input);
+    return check_load<test::Streaming>("chain");
+  }
+  detail::ChainHead head = kept;
+  head.links[1].stamp = 0;
+  if (input.size() % 2 == 0) head.links.pop_back();
+  test::write_bytes(head.file("chain", 1), input);
+  const auto name_it = [&] {
+    head.links[1].id = detail::SafetensorsFile({"", head.file("chain", 1)}).id().value_or(detail::FileId());
+    detail::AtomicFile file("", "chain");
+    head.write(file, "", {});
+  };
+  if (succeeds(name_it)) check_load<test::Streaming>("chain");
+}
+
+/// No manifest of an incremental save is kept, so one is made for the corpus.
+void seed_chained_manifest() {
+  detail::Manifest set = detail::Manifest::read("", "set");
+  set.incremental = true;
+  set.write("corpus/manifest", {});
+  set.follow(detail::Manifest(set));
+  set.write("corpus/longer_manifest", {});
+}
+
+std::string_view chosen_target() {
+  static const char* const variable = std::getenv("TARGET");
+  return variable != nullptr ? variable : "reader";
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  if (chosen_target() == "chain") seed_chained_manifest();
+  return 0;
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const char* const variable = std::getenv("TARGET");
-  const std::string_view target = variable != nullptr ? variable : "reader";
+  const std::string_view target = chosen_target();
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   if (target == "manifest") {
     check_set(input);
+    return 0;
+  }
+  if (target == "chain") {
+    check_chain(input);
     return 0;
   }
   test::write_bytes("input", input);
