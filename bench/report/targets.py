@@ -285,6 +285,53 @@ def bf16_step_tables(fast_bf16: bool, amx: bool) -> list[Table]:
     ]
 
 
+def stream_tables() -> list[Table]:
+    stream = [Pair(run("stream_of_rare_keys", (200_000_000,)))]
+    eviction = [Pair(run("evict_oldest", (20_000_000,)), run("evict_oldest", (2_000_000,)))]
+    kinds = "plain", "hashed"
+
+    def saves(title: str, counter: str, bound: float) -> Table:
+        rows = [
+            Row(
+                f"A {kind} table of width {width}",
+                [Pair(run(f"incremental_save_{kind}", (1_000_000, width)))],
+                at_most(bound),
+                counter=counter,
+            )
+            for kind in kinds
+            for width in (16, 64)
+        ]
+        return Table(f"Incremental save of 1% of the rows: {title}", rows, threads=[1])
+
+    return [
+        Table(
+            "A hash table on a stream",
+            [
+                Row(
+                    "Share of 200 million single keys that get a row",
+                    stream,
+                    at_most(0.02),
+                    counter="admitted",
+                ),
+                Row("Rows that frequent keys lose", stream, at_most(0), counter="frequent_rows_lost"),
+                Row("Time to evict a key of 20 million over one of 2 million", eviction, at_most(2)),
+            ],
+            threads=[1],
+        ),
+        saves("share of a whole save's bytes", "byte_share", 0.03),
+        saves("share of a whole save's time", "time_share", 0.1),
+        saves("time to load 20 links over one file", "load_ratio", 3),
+        Table(
+            "Incremental saves: time of a lookup and a step with marks over one without",
+            [
+                Row(f"A {kind} table", [Pair(run(f"marking_step_{kind}", (1_000_000, 16)))], counter="ratio")
+                for kind in kinds
+            ],
+            threads=[1],
+        ),
+    ]
+
+
 def checkpoint_tables() -> list[Table]:
     def row(label: str, ours: str, width: int, other: str, bound: float) -> Row:
         return Row(label, [Pair(run(ours, (width,)), run(other, (0,)))], at_most(bound))
@@ -379,6 +426,7 @@ def all_tables(wider_than_avx2: bool, fast_bf16: bool, amx: bool, threads: Seque
         *nn_tables(),
         *bf16_step_tables(fast_bf16, amx),
         *checkpoint_tables(),
+        *stream_tables(),
         *other_tables(),
         scaling_table(),
         *thread_tables(threads),
