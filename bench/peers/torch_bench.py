@@ -7,6 +7,7 @@ import torch
 from serve import Step, serve
 from torch.nn import functional
 from torch_cells_bench import CELLS, amplifier_step, train_cell
+from torch_dense_bench import DENSE_KERNELS
 
 
 def add_dropped(x: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
@@ -132,6 +133,7 @@ KERNELS: dict[str, Callable[..., Step]] = {
     "torch_lstm_train": partial(train, torch.nn.LSTM),
     "torch_gru_train": partial(train, torch.nn.GRU),
     **{f"torch_{name}_train": partial(train_cell, name) for name in CELLS},
+    **DENSE_KERNELS,
     "torch_amplifier_step": amplifier_step,
     "torch_word_model": word_model,
     "torch_word_model_bf16": partial(word_model, bf16=True),

@@ -1,8 +1,9 @@
-"""Every comparison of the report, with its target, but for those in rnn_targets and thread_targets."""
+"""Every comparison of the report, with its target, but for those in the other *_targets modules."""
 
 from collections.abc import Sequence
 
 from report import rnn_targets
+from report.dense_targets import dense_tables
 from report.model import Pair, Row, Table, at_least, at_most
 from report.rnn_targets import CELLS, INFERENCE_SHAPES, TRAINING_SHAPES
 from report.rows import Shape, compare, each, run
@@ -424,6 +425,7 @@ def all_tables(wider_than_avx2: bool, fast_bf16: bool, amx: bool, threads: Seque
         *bags_tables(),
         *optimizer_tables(),
         *nn_tables(),
+        *dense_tables(),
         *bf16_step_tables(fast_bf16, amx),
         *checkpoint_tables(),
         *stream_tables(),

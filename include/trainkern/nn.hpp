@@ -1,6 +1,6 @@
 #pragma once
 
-// Losses, activations, norms, dot_interaction and top_k. See docs/nn.md.
+// Losses, activations, norms, dot_interaction and top_k. See docs/losses.md, docs/mlp.md and docs/nn.md.
 
 #include "trainkern/nn/activate.hpp"
 #include "trainkern/nn/bias_dropout_add_norm.hpp"

@@ -55,7 +55,7 @@ TEST_P(Activate, MatchesThePlainTwinAtOddSizesAndStrides) {
 TEST_P(Activate, GeluAndSiluKeepToTheirStatedError) {
   Matrix<float> x(1, 20'000), out(1, x.cols()), slopes(1, x.cols());
   for (Index i = 0; i < x.cols(); ++i) {
-    const double place = static_cast<double>(i - x.cols() / 2) / 1000;
+    const double place = static_cast<double>(i) / 1000 - 10;
     x(i) = static_cast<float>(i % 8 == 0 ? std::copysign(std::exp(17 * std::abs(place) - 82), place) : 2 * place);
   }
   for (const Activation activation : {Activation::gelu, Activation::gelu_tanh, Activation::silu}) {

@@ -40,12 +40,14 @@ void expect_plain_interaction(Random& random, Index rows, Index count, Index wid
   const Matrix<double> x = converted<double>(features.view()), d = converted<double>(d_out.view());
   Matrix<double> dots = Matrix<double>::Zero(rows, pairs), d_x = Matrix<double>::Zero(rows, cols);
   for (Index r = 0; r < rows; ++r) {
+    const double *const vectors = x.data() + r * cols, *const d_dots = d.data() + r * pairs;
+    double *const its_dots = dots.data() + r * pairs, *const d_vectors = d_x.data() + r * cols;
     for (Index i = 0, pair = 0; i < count; ++i) {
       for (Index j = 0; j < i; ++j, ++pair) {
         for (Index k = 0; k < width; ++k) {
-          dots(r, pair) += x(r, i * width + k) * x(r, j * width + k);
-          d_x(r, i * width + k) += d(r, pair) * x(r, j * width + k);
-          d_x(r, j * width + k) += d(r, pair) * x(r, i * width + k);
+          its_dots[pair] += vectors[i * width + k] * vectors[j * width + k];
+          d_vectors[i * width + k] += d_dots[pair] * vectors[j * width + k];
+          d_vectors[j * width + k] += d_dots[pair] * vectors[i * width + k];
         }
       }
     }

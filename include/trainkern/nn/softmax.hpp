@@ -45,8 +45,11 @@ double run_cross_entropy(MatrixView<const T> logits, const IdVector& targets, Ma
                                            .gradient_scale = scales.gradient,
                                            .scale_of_shortfalls = shortfall_scale(classes),
                                            .weighs_classes = options.class_weights.given()}};
+  const bool weighted = options.class_weights.given() || options.row_weights.given();
   const double sum = sum_over_rows(context, rows, classes, [&](Range share) {
-    return dispatch(context.isa, [&](auto target) { return cross_entropy_rows(target, job, share); });
+    return dispatch(context.isa, [&](auto target) {
+      return weighted ? cross_entropy_rows<true>(target, job, share) : cross_entropy_rows<false>(target, job, share);
+    });
   });
   return sum / scales.divisor;
 }

@@ -25,7 +25,7 @@ TRAINKERN_DETAIL_INLINE F32 log_of(F32 x) {
   const F32 of_normal = mul_add(exponent, splat(0.693147181F), log1p_of_fraction(mantissa - 1.0F));
 
   const F32 infinity = splat(Limits<float>::infinity);
-  const F32 of_small = where_less(x, splat(0.0F), infinity - infinity, -infinity);
+  const F32 of_small = where_less(x, splat(0.0F), splat(std::numeric_limits<float>::quiet_NaN()), -infinity);
   return where_less(x, splat(Limits<float>::smallest_normal), of_small, where_less(x, infinity, of_normal, x));
 }
 

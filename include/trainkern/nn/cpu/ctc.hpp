@@ -3,6 +3,7 @@
 // The scratch of ctc_loss, and how threads share its samples.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 

@@ -34,7 +34,7 @@ TRAINKERN_DETAIL_INLINE CtcArrivals<T> arrivals(ExtendedArray<T> blanks, Extende
 /// Puts all the weight on one blank.
 template <class T>
 void start_at_blank(CtcStates<T> states, Index stride, Index blank) {
-  for (const ExtendedArray<T> array : {states.blanks, states.labels}) {
+  for (const ExtendedArray<T> array : std::array{states.blanks, states.labels}) {
     std::fill_n(array.mantissas, stride, T{1});
     std::fill_n(array.exponents, stride, -Limits<T>::infinity);
   }

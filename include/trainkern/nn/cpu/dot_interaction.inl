@@ -109,10 +109,17 @@ void differentiate_interaction_tile(const InteractionColumns<T>& at, Index i, Co
   Index below = first_pair_of(i + height) + i;
   for (Index j = i + height; j < at.vectors; below += j++) add_next(-1, [&](int r) { return at.d_out[below + r]; });
 
-  T* const d_features = at.d_features + i * width;
+  // Partial stores are slow, so a narrow vector spills into the next ones, which are written later.
+  const Index last_whole = at.vectors * width - lanes<T>;
   TRAINKERN_DETAIL_UNROLL
-  for (int n = 0; n < height * across; ++n)
-    store(d_features + n / across * width + n % across * second, sums[n / across][n % across], count);
+  for (int n = 0; n < height * across; ++n) {
+    const Index c = (i + n / across) * width + n % across * second;
+    if (std::is_same_v<Count, Whole> || c <= last_whole) {
+      store(at.d_features + c, sums[n / across][n % across]);
+    } else {
+      store(at.d_features + c, sums[n / across][n % across], count);
+    }
+  }
 }
 
 /// A tile of `rows` rows, which are at most `height`.

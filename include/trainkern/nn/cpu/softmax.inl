@@ -24,24 +24,35 @@ TRAINKERN_DETAIL_INLINE Vec<T> largest_logit(const T* logits, Index classes) {
 }
 
 template <class T>
-void add_smoothing_sums(const T* logits, const Compute<T>* weights, Index classes, double scale_of_shortfalls,
-                        SoftmaxSums& sums) {
+void add_smoothing_sums(const T* logits, Index classes, double scale_of_shortfalls, SoftmaxSums& sums) {
   using C = Compute<T>;
   const Vec<T> largest = splat_as<C>(sums.largest), scale = splat_as<C>(scale_of_shortfalls);
-  const auto totals = sums_along_row<T, 3>(classes, [=](Index i, auto count, Vec<T>* parts) {
+  const auto totals = sums_along_row<T, 2>(classes, [=](Index i, auto count, Vec<T>* parts) {
     const Vec<T> logit = load_logits(logits + i, count);
-    const Vec<T> weight = weights == nullptr ? splat(C{1}) : load(weights + i, count);
     parts[0] = parts[0] + one_if_unmasked<C>(logit);
-    parts[1] = mul_add(weight, one_if_unmasked<C>(logit), parts[1]);
-    parts[2] = mul_add(weight, shortfall_of<C>(logit, largest, scale), parts[2]);
+    parts[1] = parts[1] + shortfall_of<C>(logit, largest, scale);
   });
   sums.unmasked = totals[0];
-  sums.weight = totals[1];
-  sums.shortfall = totals[2];
+  sums.shortfall = totals[1];
+}
+
+/// Puts the weights of the classes into those sums.
+template <class T>
+TRAINKERN_DETAIL_NOINLINE void weigh_smoothing_sums(const T* logits, const Compute<T>* weights, Index classes,
+                                                    double scale_of_shortfalls, SoftmaxSums& sums) {
+  using C = Compute<T>;
+  const Vec<T> largest = splat_as<C>(sums.largest), scale = splat_as<C>(scale_of_shortfalls);
+  const auto totals = sums_along_row<T, 2>(classes, [=](Index i, auto count, Vec<T>* parts) {
+    const Vec<T> logit = load_logits(logits + i, count), weight = load(weights + i, count);
+    parts[0] = mul_add(weight, one_if_unmasked<C>(logit), parts[0]);
+    parts[1] = mul_add(weight, shortfall_of<C>(logit, largest, scale), parts[1]);
+  });
+  sums.weight = totals[0];
+  sums.shortfall = totals[1];
 }
 
 /// The loss of a row that is not ignored. The next row is fetched while the exponentials keep the core busy.
-template <class T, class D>
+template <bool weighted, class T, class D>
 TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& job, Index r) {
   using C = Compute<T>;
   const Index classes = job.logits.cols(), target = job.targets[r];
@@ -50,9 +61,13 @@ TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& jo
   const C target_logit = static_cast<C>(logits[target]);
   const Vec<T> largest = largest_logit(logits, classes);
   SoftmaxSums sums{.largest = largest[0]};
-  const SoftmaxWeights weights{.row = weight_at(job.row_weights, r), .target = weight_at(job.class_weights, target)};
-  const C* const spread_weights = job.loss.smoothing > 0 ? job.class_weights.data() : nullptr;
-  if (job.loss.smoothing > 0) add_smoothing_sums(logits, spread_weights, classes, job.loss.scale_of_shortfalls, sums);
+  SoftmaxWeights weights;
+  if constexpr (weighted)
+    weights = SoftmaxWeights{.row = weight_at(job.row_weights, r), .target = weight_at(job.class_weights, target)};
+  const C* const spread_weights = weighted && job.loss.smoothing > 0 ? job.class_weights.data() : nullptr;
+  if (job.loss.smoothing > 0) add_smoothing_sums(logits, classes, job.loss.scale_of_shortfalls, sums);
+  if (spread_weights != nullptr)
+    weigh_smoothing_sums(logits, spread_weights, classes, job.loss.scale_of_shortfalls, sums);
 
   // A 16-bit gradient cannot hold the exponentials meanwhile, and computes them again.
   constexpr bool keeps_exponentials = FullPrecision<D>;
@@ -84,12 +99,12 @@ TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& jo
 }
 
 /// Returns the sum of the rows' losses.
-template <class T, class D>
+template <bool weighted, class T, class D>
 double cross_entropy_rows(Target /*target*/, const CrossEntropyJob<T, D>& job, Range rows) {
   double total = 0;
   for (Index r = rows.begin; r < rows.end; ++r) {
-    const bool ignored = job.targets[r] == job.ignored || weight_at(job.row_weights, r) == 0;
-    const double loss = ignored ? 0 : cross_entropy_row(job, r);
+    const bool ignored = job.targets[r] == job.ignored || (weighted && weight_at(job.row_weights, r) == 0);
+    const double loss = ignored ? 0 : cross_entropy_row<weighted>(job, r);
     if (ignored && job.d_logits.given()) std::fill_n(row_data(job.d_logits, r), job.d_logits.cols(), D{0});
     if (job.row_losses.given()) job.row_losses[r] = loss;
     total += loss;
