@@ -23,6 +23,12 @@ class BlockAhead {
     lines_per_call_ = ceil_div(rows * ceil_div(bytes_, cache_line), calls);
   }
 
+  /// Starts again, on the block that lies so many rows below the first.
+  void move_to(Index row) {
+    row_ = row * stride_;
+    byte_ = 0;
+  }
+
   TRAINKERN_DETAIL_INLINE void fetch() {
     for (Index i = 0; i < lines_per_call_; ++i) {
       prefetch<CacheLevel::second>(data_, row_ + byte_);

@@ -140,12 +140,11 @@ void differentiate_interactions(Target /*target*/, InteractionShape shape, Rows<
   // The vectors are shared out evenly, since a tile of one or two would run at a fraction of the speed.
   const Index strips = ceil_div(shape.vectors, tallest), tall = ceil_div(shape.vectors, strips);
   const Index tall_strips = shape.vectors - strips * (tall - 1), tiles = strips * ceil_div(width, step);
+  BlockAhead next[]{
+      {features, 1, shape.cols(), tiles}, {d_out, 1, shape.pairs(), tiles}, {d_features, 1, shape.cols(), tiles}};
 
   for (Index r = rows.begin; r < rows.end; ++r) {
-    const Index ahead = std::min(r + 2, rows.end - 1);
-    BlockAhead next[]{{features.from(ahead), 1, shape.cols(), tiles},
-                      {d_out.from(ahead), 1, shape.pairs(), tiles},
-                      {d_features.from(ahead), 1, shape.cols(), tiles}};
+    for (BlockAhead& row : next) row.move_to(std::min(r + 2, rows.end - 1));
     for (Index done = 0; done < width; done += step) {
       const Index cols = std::min(step, width - done);
       // A last part of a vector starts earlier, and computes some columns again.
