@@ -14,6 +14,8 @@ struct SavedRows;
 
 /// The changes since one save or load.
 struct RowWatch {
+  TRAINKERN_DETAIL_NOINLINE ~RowWatch() = default;  // or every owner of a tracker would compile the walk down the list
+
   Index rows = 0;  ///< At its start. Any later row is new, and needs no mark.
   RowSet changed;
   Index marks_left = 0;  ///< It ends when they are used up.
