@@ -27,13 +27,13 @@ install_packages() {
     die "could not install ${missing[*]}"
 }
 
-# conda_prefix NAME SPEC: prints the folder that holds a conda-forge package, which it installs once.
+# conda_prefix NAME SPEC...: prints the folder that holds those packages of conda-forge, which it installs once.
 conda_prefix() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/trainkern/$1 tool
   if [[ ! -f $prefix/.complete ]]; then
     tool=$(command -v micromamba mamba conda | head -n 1)
     [[ -n $tool ]] || die "install micromamba or conda first, for $2 from conda-forge"
-    "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "$2" >&2 || die "could not install $2"
+    "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${@:2}" >&2 || die "could not install $2"
     touch "$prefix/.complete"
   fi
   echo "$prefix"
@@ -60,6 +60,3 @@ python_environment() {
 torch_python() {
   echo "${PYTHON:-$(python_environment torch "$(dirname "${BASH_SOURCE[0]}")/../bench/peers/requirements.txt")/python}"
 }
-
-# torch_folder PYTHON: prints the Torch_DIR of the LibTorch inside its PyTorch.
-torch_folder() { "$1" -c 'import torch; print(torch.utils.cmake_prefix_path + "/Torch")'; }

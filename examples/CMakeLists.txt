@@ -26,7 +26,7 @@ foreach(example IN LISTS examples)
     continue()
   endif()
   # Those that compile kernels of their own are always fully optimised.
-  if(TRAINKERN_QUICK_EXAMPLES AND TARGET test_kernels AND NOT name MATCHES "cuda|embedding_bags|libtorch")
+  if(TRAINKERN_QUICK_EXAMPLES AND TARGET test_kernels AND NOT name MATCHES "cuda|embedding_bags")
     trainkern_build_like_a_test(${name})
   elseif(NOT name STREQUAL "language_model")  # the demo is built sooner on its own
     target_link_libraries(${name} PRIVATE trainkern_kernels)

@@ -14,7 +14,6 @@ from report.runners import (
     Compiler,
     GoogleBenchmarks,
     LanguageModels,
-    LibTorchExample,
     PythonPeer,
     RunError,
     Runner,
@@ -64,7 +63,6 @@ def runners_for(arguments: argparse.Namespace) -> list[Runner]:
     runners: list[Runner] = [GoogleBenchmarks(programs, arguments.min_time), Compiler(arguments.build)]
     if arguments.torch:
         runners.append(PythonPeer("torch", arguments.torch, arguments.min_time))
-        runners.append(LibTorchExample(arguments.build))
     if arguments.fbgemm:
         # PyPI's build has no OpenMP, so a comparison on two threads would flatter us.
         runners.append(PythonPeer("fbgemm", arguments.fbgemm, arguments.min_time, has_threads=False))

@@ -101,23 +101,6 @@ class PythonPeer:
         return {"seconds": float(answer)}
 
 
-class LibTorchExample:
-    """libtorch/THREADS is the ratio that the example prints. Its two trainers take turns, step by step."""
-
-    def __init__(self, build: Path) -> None:
-        self.program = build / "examples/libtorch/libtorch"
-
-    def has(self, name: str) -> bool:
-        return name.startswith("libtorch/") and self.program.exists()
-
-    def run(self, name: str) -> Sample:
-        printed = output_of([self.program], None, OMP_NUM_THREADS=name.partition("/")[2], **TORCH_MEMORY)
-        found = re.search(r"([\d.]+) times faster", printed)
-        if not found:
-            raise RunError(f"{name} printed no ratio")
-        return {"ratio": float(found[1])}
-
-
 class Compiler:
     """compile/NAME is the time that the build's own command takes on bench/compile_time/NAME.cpp."""
 

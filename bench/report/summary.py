@@ -39,9 +39,6 @@ def summary_table() -> Table:
             "Whole step: session recommender", against_torch("session_step", [SESSION_ITEMS]), peer="PyTorch"
         ),
         Row(
-            "Whole step: `examples/libtorch`", [Pair("libtorch/{t}")], counter="ratio", peer="A LibTorch loop"
-        ),
-        Row(
             "A request to the recommender", against_torch("session_request", [SESSION_ITEMS]), peer="PyTorch"
         ),
         Row(

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compile-backend",
+        default="aot_eager",
+        help="for torch.compile. The default captures the same graphs as inductor, but runs no C++ compiler",
+    )
+
+
+@pytest.fixture
+def compiled(request):
+    torch.compiler.reset()
+    backend = request.config.getoption("--compile-backend")
+    return lambda function, **options: torch.compile(function, backend=backend, **options)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_on_one_thread():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
