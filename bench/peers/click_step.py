@@ -17,9 +17,8 @@ CLICK_ROWS = (
 COUNTS, WIDTH, VECTORS = 13, 16, 1 + len(CLICK_ROWS)
 
 
-class ClickModel(nn.Module):
+class ClickModel:
     def __init__(self, batch: int) -> None:
-        super().__init__()
         relu = nn.ReLU(inplace=True)
         rows, cols = torch.tril_indices(VECTORS, VECTORS, -1)
         self.pairs = rows * VECTORS + cols
@@ -30,7 +29,7 @@ class ClickModel(nn.Module):
         self.top = nn.Sequential(
             nn.Linear(WIDTH + len(rows), 256), relu, nn.Linear(256, 128), relu, nn.Linear(128, 1)
         )
-        self.adam = torch.optim.Adam(self.parameters(), fused=True)
+        self.adam = torch.optim.Adam([*self.bottom.parameters(), *self.top.parameters()], fused=True)
         self.tables = SplitTableBatchedEmbeddingBagsCodegen(
             [(size, WIDTH, EmbeddingLocation.HOST, ComputeDevice.CPU) for size in CLICK_ROWS],
             optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
