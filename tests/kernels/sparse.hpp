@@ -55,6 +55,8 @@ TEST_KERNEL(void gather_all(const KeyedWeights<Eigen::bfloat16>&, MatrixView<Eig
 TEST_KERNEL(void gather_all(const KeyedWeights<double>&, MatrixView<double>, const Context&));
 TEST_KERNEL(void gather_all(const NamedRows<Eigen::bfloat16, std::int32_t>&, MatrixView<float>, const Context&));
 TEST_KERNEL(void gather_all(const NamedRows<Eigen::bfloat16, std::int64_t>&, MatrixView<float>, const Context&));
+TEST_KERNEL(void gather_into_columns(const NamedRows<Eigen::bfloat16, std::int64_t>&, Range, MatrixView<float>, Index,
+                                     Isa));
 TEST_KERNEL(void sum_groups_on(Isa, MatrixView<const float>, IdGroups, Range, const Index*, MatrixView<float>, float*));
 TEST_KERNEL(struct BagGradient<float>);
 TEST_KERNEL(double copy_bag_rows(MatrixView<const double>, std::span<const TableColumns<double>>, const Context&));

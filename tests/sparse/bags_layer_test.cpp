@@ -66,7 +66,8 @@ TEST_P(BagsLayer, BackwardAndAnOptimizerHaveTheBitsOfTheKernelsStep) {
 /// Beyond the cache, the copy of d_out goes round it for the tables whose rows are whole vectors.
 TEST_P(BagsLayer, ALargeBatchOfSingleIdsHasThemToo) {
   const Shapes shapes{{.rows = 50, .cols = 3}, {.rows = 900, .cols = 256}, {.rows = 7, .cols = 37}};
-  const Index bags = 5 * detail::level2_bytes() / 1024 + 3;
+  const Index bags = 4 * detail::level2_bytes() / 296 + 3;
+  ASSERT_TRUE(detail::outruns_caches(2 * bags * 296 * detail::size_of<float>));
   Random random(2);
   const Keys ids = random_keys(random, 3 * bags, -1, 6);
   Keys offsets(ids.size() + 1);

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "bags.hpp"
@@ -16,7 +18,7 @@ TEST_P(ManyTables, FollowThePlainTwinAtOddSizes) {
   for (int trial = 0; trial < 40; ++trial) {
     Shapes shapes;
     for (Index t = random.between(1, 4); t > 0; --t)
-      shapes.push_back({.rows = random.between(1, 40), .cols = random.pick<Index>({1, 3, 16, 17, 64, 85})});
+      shapes.push_back({.rows = random.between(1, 120), .cols = random.pick<Index>({1, 3, 16, 17, 64, 85, 127, 255})});
     const RowwiseAdagradOptions options{.learning_rate = 0.1, .epsilon = 0.01, .weight_decay = random.pick({0.0, 0.3})};
     AdagradBags tables(shapes, SeedGenerator(1), options);
     PlainBags plain{.tables = {}, .options = options};
@@ -24,7 +26,7 @@ TEST_P(ManyTables, FollowThePlainTwinAtOddSizes) {
 
     for (const Pooling pooling : {Pooling::max, Pooling::sum, Pooling::mean, Pooling::sum}) {
       const bool one_id_each = random.chance(0.5);
-      const BagBatch batch(random, shapes, random.between(1, 50), one_id_each ? 1 : 5, one_id_each ? 1 : 0);
+      const BagBatch batch(random, shapes, random.between(1, 90), one_id_each ? 1 : 5, one_id_each ? 1 : 0);
       VectorView<const std::int64_t> offsets = batch.offsets;
       if (one_id_each && random.chance(0.5)) offsets = {};
       PoolOptions<float> pool{.pooling = pooling, .padding_row = random.between(-1, 0)};
@@ -36,6 +38,29 @@ TEST_P(ManyTables, FollowThePlainTwinAtOddSizes) {
     }
     for (Index t = 0; t < tables.tables(); ++t) EXPECT_TRUE(close(tables.table(t), plain.tables.begin()[t], 1e-5));
   }
+}
+
+/// Beyond the cache, the whole lines of the wider rows go round it. Those rows start anywhere in a line.
+TEST_P(ManyTables, ALargeLookupOfSingleIdsCopiesEachRow) {
+  const Shapes shapes{{.rows = 50, .cols = 3}, {.rows = 90, .cols = 990}, {.rows = 7, .cols = 37}};
+  const AdagradBags tables(shapes, SeedGenerator(1));
+  const Index bags = 4 * detail::level2_bytes() / tables.cols() + 3;
+  ASSERT_TRUE(detail::outruns_caches(2 * bags * tables.cols() * detail::size_of<float>));
+  Random random(5);
+  const Keys ids = random_keys(random, 3 * bags, -1, 6);
+  Matrix<float> out = nans(bags, tables.cols() + 1), expected = out;
+  ThreadExecutor threads(2);
+  tables.lookup(ids, {}, out.rightCols(tables.cols()), {}, context(&threads));
+
+  float* to = expected.data();
+  for (Index bag = 0; bag < bags; ++bag) {
+    ++to;
+    for (Index t = 0; t < tables.tables(); ++t) {
+      const Index id = ids.begin()[t * bags + bag], cols = tables.table(t).cols();
+      to = id == -1 ? std::fill_n(to, cols, 0.F) : std::copy_n(tables.table(t).row(id).data(), cols, to);
+    }
+  }
+  EXPECT_EQ(std::memcmp(out.data(), expected.data(), static_cast<std::size_t>(out.size()) * sizeof(float)), 0);
 }
 
 TEST_P(ManyTables, ThreadsChangeNoBit) {

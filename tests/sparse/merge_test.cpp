@@ -11,14 +11,16 @@ TEST(IdChains, GiveEachIdItsPositionsInOrderHoweverCrowdedTheBuckets) {
   for (int trial = 0; trial < 100; ++trial) {
     const Index spread = random.pick<Index>({0, 3, 50, Index{1} << 60});
     const Keys ids = random_keys(random, random.between(0, 300), -spread, spread);
-    std::vector<detail::Position> links(ids.size());
+    std::vector<detail::Position> links(ids.size()), firsts(ids.size());
     std::vector<detail::Position> buckets(random.pick<std::size_t>({4, 64, 2048}));
-    detail::IdChains chains(ids.data(), std::ssize(ids), links.data());
+    detail::IdChains chains(ids.data(), std::ssize(ids), links.data(), firsts.data());
     chains.link(buckets.data(), std::ssize(buckets));
 
     std::map<std::int64_t, Keys> expected, found;
     for (Index i = 0; i < std::ssize(ids); ++i) expected[ids.begin()[i]].push_back(i);
-    for (auto first = chains.next_group(); first != detail::IdChains::end; first = chains.next_group()) {
+    for (Index group = 0; group < chains.groups(); ++group) {
+      const detail::Position first = chains.first(group);
+      EXPECT_TRUE(group == 0 || chains.first(group - 1) < first);
       EXPECT_FALSE(found.contains(ids[first]));
       for (auto i = first; i != detail::IdChains::end; i = chains.next(i)) found[ids[first]].push_back(i);
     }
@@ -28,7 +30,7 @@ TEST(IdChains, GiveEachIdItsPositionsInOrderHoweverCrowdedTheBuckets) {
 
 TEST(Merging, ABatchThatOutgrowsTheCacheSumsInInputOrder) {
   Random random(2);
-  const Index count = 2 * detail::IdChains::ids_that_fit_cache() + 7;
+  const Index count = 2 * detail::IdChains::buckets_that_fit_cache() + 7;
   const Keys ids = random_keys(random, count, -1, 999);
   const auto grads = random.matrix(count, 1);
   Matrix<float> expected = Matrix<float>::Zero(1000, 1);

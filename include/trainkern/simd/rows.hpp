@@ -3,6 +3,7 @@
 // What the kernels that walk scattered rows share.
 
 #include <algorithm>
+#include <type_traits>
 
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/simd/cache.hpp"
@@ -18,6 +19,11 @@ template <CacheLevel level = CacheLevel::first, class T>
 TRAINKERN_DETAIL_INLINE void prefetch_table_row(const T* row, Index count) {
   prefetch_bytes<level>(row, std::min(count * size_of<T>, 16 * cache_line));
 }
+
+/// The first lines of this many scattered rows are prefetched back to back. A prefetch that misses the TLB holds the
+/// CPU up until it has read the page tables, and such waits overlap only if few instructions lie between them. That
+/// counts most in a virtual machine, where even huge pages may be small ones of the host.
+inline constexpr Index row_burst = 32;
 
 inline constexpr Index most_rows_ahead = 32;
 

@@ -2,6 +2,9 @@
 
 // Stores that go round the caches. They save reading the line that they overwrite, but evict it if it is there.
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -34,6 +37,19 @@ TRAINKERN_DETAIL_INLINE void stream_out(void* to, const Bytes& from) {
   }
 #endif
   std::memcpy(to, &from, sizeof from);
+}
+
+/// Copies bytes to any address. The lines that they fill go round the caches, and those at the edges do not.
+TRAINKERN_DETAIL_INLINE void stream_lines(void* to, const void* from, Index count) {
+  using Line = std::array<std::byte, cache_line>;
+  auto* const target = static_cast<std::byte*>(to);
+  const auto* const source = static_cast<const std::byte*>(from);
+  const auto to_next_line = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
+  Index done = std::min(to_next_line, count);
+  if (done > 0) std::memcpy(target, source, static_cast<std::size_t>(done));
+  for (; done + cache_line <= count; done += cache_line)
+    stream_out(target + done, *reinterpret_cast<const Line*>(source + done));
+  if (done < count) std::memcpy(target + done, source + done, static_cast<std::size_t>(count - done));
 }
 
 /// Must come between a thread's streaming stores and another thread's reading of them.

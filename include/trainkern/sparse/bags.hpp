@@ -76,6 +76,9 @@ struct Bags {
     return positions().size() == size() && none_negative(size(), is_empty);
   }
 
+  /// Whether each bag's result is the row of its one id, as it stands.
+  [[nodiscard]] bool are_single_rows() const { return !weights.given() && padding_row == no_row && have_one_id_each(); }
+
   /// Whether one of these bags has more positions. Each look passes all the bags that end within `size` positions.
   [[nodiscard]] bool has_longer_than(Index size, Range bags) const {
     if (!offsets.given()) return false;

@@ -117,6 +117,7 @@ void pooled_lookup(const Table& table, const Ids& ids, const Offsets& offsets, O
   const auto bags = detail::checked_bags(check, rows, detail::read_ids(offsets), options);
   const auto to = detail::write_matrix<detail::ScalarOf<Table>>(std::forward<Out>(out));
   detail::check_out(check, rows.table, bags, to);
+  if (bags.are_single_rows()) return detail::gather_all(rows, to, context);
   detail::for_all_bags(bags, to.cols(), context,
                        [&](detail::Range range) { detail::pool_range(rows.table, bags, range, to, context.isa); });
 }

@@ -134,8 +134,14 @@ void look_up_bags(const Check& check, const Tables& tables, VectorView<const Id>
   assert_lookup_types<T, Out>();
   const auto bags = checked_table_bags(check, tables, ids, offsets, "out", out, options, context);
   bags.all.check_apart(check, {{"out", out}});
+  const bool single_rows = bags.all.are_single_rows();
   for_all_table_bags(tables, bags, context, [&](Index table, Range range, Range cols) {
-    pool_range(tables[table], bags.of(table), range, columns_of(out, cols), context.isa);
+    if (single_rows) {
+      const NamedRows<T, Id> rows{.table = tables[table], .ids = {ids.data() + table * out.rows(), out.rows()}};
+      gather_into_columns(rows, range, columns_of(out, cols), out.size() * size_of<Out>, context.isa);
+    } else {
+      pool_range(tables[table], bags.of(table), range, columns_of(out, cols), context.isa);
+    }
   });
 }
 

@@ -24,7 +24,7 @@ C copy_columns(Target /*target*/, const MatrixView<const D> d_out, const Range b
                const std::span<const TableColumns<C>> tables) {
   constexpr Index block = 8;  // of bags, so that each table's part is written in runs of several lines
   // A large copy would push the tables' rows out of the cache, between their lookup and their update.
-  const bool is_large = d_out.size() * size_of<C> > 4 * level2_bytes();
+  const bool is_large = outruns_caches(2 * d_out.size() * size_of<C>);
   Vec<C> largest = splat(C{0}), total = splat(C{0});  // a comparison loses NaN, and a sum keeps it
   for (Index first = bags.begin; first < bags.end; first += block) {
     for (const auto [first_col, cols, rows] : tables) {

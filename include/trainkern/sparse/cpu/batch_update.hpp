@@ -2,6 +2,7 @@
 
 // A lazy step on a batch whose ids may repeat.
 
+#include <algorithm>
 #include <cstddef>
 
 #include "trainkern/core/owned_rows.hpp"
@@ -11,6 +12,8 @@
 #include "trainkern/sparse/cpu/id_groups.hpp"
 #include "trainkern/sparse/cpu/sparse_batch.hpp"
 
+#define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/group_sums.inl"
+#include "trainkern/simd/for_each_isa.inl"
 #define TRAINKERN_DETAIL_KERNEL "trainkern/sparse/cpu/batch_update.inl"
 #include "trainkern/simd/for_each_isa.inl"
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
+#include <utility>
 
 #include "trainkern/core/elements.hpp"
 #include "trainkern/core/key_index.hpp"
@@ -27,10 +29,10 @@ constexpr std::uint64_t merge_hash(std::int64_t id) {
   return (bits ^ (bits >> 32)) * 0x9E3779B97F4A7C15;
 }
 
-/// Splits a list of ids into groups of equal ones, in order of their first entries.
+/// Splits a list of ids into groups of equal ones, in order of their first entries. Each group is a chain of entries.
 ///
-/// One pass without a branch chains the entries of each bucket of a hash. Most entries are then alone in their chain.
-/// The others are told apart a group at a time, which a caller can do while it waits for the rows of earlier groups.
+/// One pass chains the entries of each bucket of a hash, and a second takes the other ids out of each chain. Neither
+/// branches on whether an id repeats, which a CPU could not foresee in a skewed batch.
 class IdChains {
  public:
   static constexpr Position end = 0x7FFFFFFF;
@@ -40,76 +42,106 @@ class IdChains {
     return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(buckets_per_id * std::max<Index>(count, 1))));
   }
 
-  /// The number of ids whose buckets take half of the second-level cache.
-  static Index ids_that_fit_cache() { return level2_bytes() / 2 / (buckets_per_id * size_of<Position>); }
+  /// A power of two, whose buckets take at most half of the second-level cache.
+  static Index buckets_that_fit_cache() {
+    return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(level2_bytes() / 2 / size_of<Position>)));
+  }
 
   IdChains() = default;
 
-  /// `links` has an element for each id. Either link() or leave_apart() comes next.
-  IdChains(const std::int64_t* ids, Index count, Position* links) : ids_(ids), count_(count), links_(links) {}
+  /// `links` and `firsts` have an element for each id. Either link() or leave_apart() comes next.
+  IdChains(const std::int64_t* ids, Index count, Position* links, Position* firsts)
+      : ids_(ids), count_(count), links_(links), firsts_(firsts) {}
 
   /// For ids that are known to differ.
-  void leave_apart() const { fill_elements(links_, count_, end); }
+  void leave_apart() {
+    fill_elements(links_, count_, end);
+    std::iota(firsts_, firsts_ + count_, Position{0});
+    groups_ = count_;
+  }
 
-  /// `buckets` is scratch for this call. Its size is a result of buckets_for, for any number of ids.
-  TRAINKERN_DETAIL_NOINLINE void link(Position* buckets, Index bucket_count) const {
-    fill_elements(buckets, bucket_count, end);
-    const int shift = 64 - std::countr_zero(static_cast<std::uint64_t>(bucket_count));
-    const std::int64_t* const ids = ids_;
-    Position* const links = links_;
-    // A block's hashes come before its stores: where speculative store bypass is off, as in many virtual machines, a
-    // load waits for the addresses of earlier stores.
-    constexpr Index block = 64;
-    for (Index stop = count_; stop > 0; stop -= block) {
-      const Index first = std::max<Index>(stop - block, 0);
-      Position* heads[block];
-      for (Index i = first; i < stop; ++i) heads[i - first] = buckets + (merge_hash(ids[i]) >> shift);
-      for (Index i = stop - 1; i >= first; --i) {
-        Position* const head = heads[i - first];
-        links[i] = *head;
-        *head = static_cast<Position>(i);
-      }
+  /// `buckets` is scratch for this call. Its size is any power of two from 2 on.
+  TRAINKERN_DETAIL_NOINLINE void link(Position* buckets, Index bucket_count) {
+    chain_buckets(buckets, bucket_count);
+    groups_ = 0;
+    for (Index first = 0; first < count_; first += block) {
+      const Range entries{first, std::min(first + block, count_)};
+      separate_ids(entries);
+      list_groups(entries);
     }
   }
 
-  /// The first entry of the next group, or `end`. Its other entries follow by next(), in order.
-  TRAINKERN_DETAIL_INLINE Position next_group() {
-    while (cursor_ < count_ && (links_[cursor_] & repeat_bit) != 0) ++cursor_;
-    if (cursor_ == count_) return end;
-    const auto first = static_cast<Position>(cursor_++);
-    if (links_[first] != end) split_chain(ids_, links_, first);
-    return first;
-  }
-
-  /// For an entry of a group that next_group() has given.
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE Index groups() const { return groups_; }
+  /// A group's first entry.
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE Position first(Index group) const { return firsts_[group]; }
+  /// The next entry of the same group, in input order, or `end`.
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Position next(Position entry) const { return links_[entry] & ~repeat_bit; }
 
  private:
   static constexpr Index buckets_per_id = 4;
+  static constexpr Index block = 64;  // of entries
   static constexpr Position repeat_bit = 0x80000000;
 
-  /// Makes two chains of the one that starts at `first`: the entries with its id, and the others.
-  static void split_chain(const std::int64_t* ids, Position* links, Position first) {
-    Position last_equal = first;
-    Position last_other = end;
-    Position mark = 0;  // of last_equal
-    for (Position entry = links[first]; entry != end; entry = links[entry]) {
-      if (ids[entry] == ids[first]) {
-        links[last_equal] = entry | mark;
-        last_equal = entry;
-        mark = repeat_bit;
-      } else {
-        if (last_other != end) links[last_other] = entry;
-        last_other = entry;
-      }
+  void chain_buckets(Position* buckets, Index bucket_count) const {
+    fill_elements(buckets, bucket_count, end);
+    const int shift = 64 - std::countr_zero(static_cast<std::uint64_t>(bucket_count));
+    const std::int64_t* const ids = ids_;
+    Position* const links = links_;
+    const auto head_of = [=](Index entry) { return buckets + (merge_hash(ids[entry]) >> shift); };
+    const auto prepend = [=](Position* head, Index entry) {
+      links[entry] = std::exchange(*head, static_cast<Position>(entry));
+    };
+    // Some hashes come before their stores: where speculative store bypass is off, as in many virtual machines, a load
+    // waits for the addresses of earlier stores.
+    constexpr Index at_once = 4;
+    Index last = count_ - 1;
+    for (; last + 1 >= at_once; last -= at_once) {
+      Position* heads[at_once];
+      TRAINKERN_DETAIL_UNROLL
+      for (Index k = 0; k < at_once; ++k) heads[k] = head_of(last - k);
+      TRAINKERN_DETAIL_UNROLL
+      for (Index k = 0; k < at_once; ++k) prepend(heads[k], last - k);
     }
-    links[last_equal] = end | mark;
-    if (last_other != end) links[last_other] = end;
+    for (; last >= 0; --last) prepend(head_of(last), last);
+  }
+
+  /// Links each entry to the next with its id, and marks that one. The links after it are still those of the buckets.
+  void separate_ids(Range entries) const {
+    const std::int64_t* const ids = ids_;
+    Position* const links = links_;
+    std::uint64_t chained = 0;  // a bit for each entry that has a follower in its bucket
+    static_assert(block <= 64);
+    for (Index i = entries.end - 1; i >= entries.begin; --i)
+      chained = 2 * chained + (next(static_cast<Position>(i)) != end ? 1 : 0);
+    for (; chained != 0; chained &= chained - 1) {
+      const auto entry = static_cast<Position>(entries.begin + std::countr_zero(chained));
+      Position follower = next(entry);
+      if (ids[follower] != ids[entry]) {
+        do {
+          follower = next(follower);
+        } while (follower != end && ids[follower] != ids[entry]);
+        links[entry] = (links[entry] & repeat_bit) | follower;
+        if (follower == end) continue;
+      }
+      links[follower] |= repeat_bit;
+    }
+  }
+
+  void list_groups(Range entries) {
+    const Position* const links = links_;
+    Position* next_first = firsts_ + groups_;
+    for (Index i = entries.begin; i < entries.end; ++i) {
+      const bool is_first = (links[i] & repeat_bit) == 0;
+      *next_first = static_cast<Position>(i);
+      next_first += is_first ? 1 : 0;
+    }
+    groups_ = next_first - firsts_;
   }
 
   const std::int64_t* ids_ = nullptr;
-  Index count_ = 0, cursor_ = 0;
+  Index count_ = 0, groups_ = 0;
   Position* links_ = nullptr;
+  Position* firsts_ = nullptr;
 };
 
 }  // namespace trainkern::detail

@@ -22,18 +22,12 @@ class IdGroups {
   }
 
   TRAINKERN_DETAIL_NOINLINE void group(const std::int64_t* ids, Index count) {
-    IdChains chains(ids, count, links_);
-    chains.link(buckets_, IdChains::buckets_for(count));
-    Index size = 0;
-    for (Position first = chains.next_group(); first != IdChains::end; first = chains.next_group()) {
-      ids_[size] = ids[first];
-      first_[size++] = first;
-    }
-    size_ = size;
-    chains_ = chains;
+    chains_ = IdChains(ids, count, links_, first_);
+    chains_.link(buckets_, IdChains::buckets_for(count));
+    for (Index group = 0; group < size(); ++group) ids_[group] = ids[first(group)];
   }
 
-  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] Index size() const { return chains_.groups(); }
   [[nodiscard]] const std::int64_t* ids() const { return ids_; }
   [[nodiscard]] std::int64_t id(Index group) const { return ids_[group]; }
   [[nodiscard]] Position first(Index group) const { return first_[group]; }
@@ -59,7 +53,6 @@ class IdGroups {
   Position* links_ = nullptr;
   Position* buckets_ = nullptr;
   IdChains chains_;
-  Index size_ = 0;
 };
 
 }  // namespace trainkern::detail

@@ -13,7 +13,8 @@ namespace trainkern::detail {
 struct IdPart {
   const std::int64_t* ids = nullptr;
   const Position* positions = nullptr;
-  Position* links = nullptr;  ///< Scratch for its IdChains.
+  Position* links = nullptr;  ///< These two are scratch for its IdChains.
+  Position* firsts = nullptr;
   Index size = 0;
   Index offset = 0;  ///< The entries of the parts before it.
 };
@@ -36,6 +37,7 @@ class IdParts {
     ids_ = arena.take<std::int64_t>(count);
     positions_ = arena.take<Position>(count);
     links_ = arena.take<Position>(count);
+    firsts_ = arena.take<Position>(count);
     ranges_ = arena.take<Range>(parts);
     cursors_ = arena.take<Position>(by_hash() ? parts * parts : 0);
   }
@@ -90,6 +92,7 @@ class IdParts {
     return {.ids = ids_ + range.begin,
             .positions = positions_ + range.begin,
             .links = links_ + range.begin,
+            .firsts = firsts_ + range.begin,
             .size = range.size(),
             .offset = range.begin};
   }
@@ -117,6 +120,7 @@ class IdParts {
   std::int64_t* ids_ = nullptr;
   Position* positions_ = nullptr;
   Position* links_ = nullptr;
+  Position* firsts_ = nullptr;
   Range* ranges_ = nullptr;
   Position* cursors_ = nullptr;  // chunks x parts
 };

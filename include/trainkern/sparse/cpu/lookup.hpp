@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "trainkern/core/sparse_gradient.hpp"
+#include "trainkern/simd/streaming.hpp"
 #include "trainkern/sparse/bags.hpp"
 #include "trainkern/sparse/cpu/rows.hpp"
 
@@ -13,6 +15,10 @@ namespace trainkern::detail {
 
 /// The loops of a pooled lookup. A long sum gives the bits of a sum for bags of up to longest_run ids.
 enum class Pool { sum, long_sum, max };
+
+/// How a gather writes. The CPU fetches the lines of rows in order by itself, those far apart are prefetched, and
+/// streamed ones go round the caches.
+enum class RowStores { in_order, far_apart, streamed };
 
 }  // namespace trainkern::detail
 
@@ -34,12 +40,26 @@ struct NamedRows {
   }
 };
 
+/// out.row(i) = the row at rows(i), or zeros, for each i of `range`, where out is one table's columns of a matrix with
+/// `all_bytes`.
+template <class T, class Id, class Out>
+void gather_into_columns(const NamedRows<T, Id>& rows, Range range, MatrixView<Out> out, Index all_bytes, Isa isa) {
+  // As many bytes are read as are written, so little of a large result would stay cached. A short row may fill no line.
+  const bool streams = outruns_caches(2 * all_bytes) && out.cols() * size_of<Out> >= 2 * cache_line;
+  dispatch(isa, [&](auto target) {
+    if constexpr (std::is_same_v<T, Out>) {
+      if (streams) return gather_rows<RowStores::streamed>(target, rows, range, out);
+    }
+    gather_rows<RowStores::far_apart>(target, rows, range, out);
+  });
+}
+
 /// out.row(i) = the row at row_of(i), or zeros for null.
 template <class Out, class RowOf>
 void gather_all(const RowOf& row_of, MatrixView<Out> out, const Context& context) {
   constexpr Index task_size = row_task_size / 4;  // a gather waits for memory, of which each core fetches its own
   for_each_share(context, row_sharing(context, out.rows(), out.cols(), task_size), [&](Range share) {
-    dispatch(context.isa, [&](auto target) { gather_rows(target, row_of, share, out); });
+    dispatch(context.isa, [&](auto target) { gather_rows<RowStores::in_order>(target, row_of, share, out); });
   });
 }
 
@@ -107,6 +127,10 @@ void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_ou
       });
 }
 
+TRAINKERN_DETAIL_PRECOMPILED(void gather_into_columns(const NamedRows<float, std::int32_t>&, Range, MatrixView<float>,
+                                                      Index, Isa));
+TRAINKERN_DETAIL_PRECOMPILED(void gather_into_columns(const NamedRows<float, std::int64_t>&, Range, MatrixView<float>,
+                                                      Index, Isa));
 TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const NamedRows<float, std::int32_t>&, MatrixView<float>, const Context&));
 TRAINKERN_DETAIL_PRECOMPILED(void add_bag_gradients(const Bags<float, std::int32_t>&, MatrixView<const float>,
                                                     MatrixView<const Index>, Index, SparseGradient<float>&,

@@ -1,16 +1,33 @@
 // Lookups and their backward. row_of(i) is the address of the row for position i, or null for none.
 
-template <class Out, class RowOf>
-void gather_rows(Target /*target*/, const RowOf row_of, const Range range, const MatrixView<Out> out) {
-  const Index cols = out.cols(), ahead = rows_ahead(cols * size_of<Out>);
-  for (Index i = range.begin; i < range.end; ++i) {
-    if (i + ahead < range.end) prefetch_table_row(row_of(i + ahead), cols);
-    if (const auto* row = row_of(i)) {
-      copy_row(row_data(out, i), row, cols);
-    } else {
-      std::fill_n(row_data(out, i), cols, Out{0});
+/// The arguments are copies, which no store to a row can alias.
+template <RowStores stores, class Out, class RowOf>
+TRAINKERN_DETAIL_NOINLINE void gather_rows(Target /*target*/, const RowOf row_of, const Range range,
+                                           const MatrixView<Out> out) {
+  const Index cols = out.cols(), row_bytes = cols * size_of<Out>, ahead = rows_ahead(row_bytes);
+  // A copy takes fewer instructions than an update, so a smaller burst will do. Short rows, and rows that are written
+  // in order, gain nothing from one.
+  const Index burst = stores != RowStores::in_order && row_bytes > cache_line ? row_burst / 4 : 0;
+  const Index block = burst > 0 ? burst : range.size();
+  for (Index first = range.begin; first < range.end; first += block) {
+    for (Index i = first + ahead; i < std::min(first + ahead + burst, range.end); ++i)
+      prefetch<CacheLevel::second>(row_of(i));
+    for (Index i = first, end = std::min(first + block, range.end); i < end; ++i) {
+      if (i + ahead < range.end) prefetch_table_row(row_of(i + ahead), cols);
+      Out* const to = row_data(out, i);
+      if constexpr (stores == RowStores::far_apart)
+        prefetch(to, ahead * out.row_stride() * size_of<Out> + row_bytes - 1);
+      const auto* const row = row_of(i);
+      if (row == nullptr) {
+        std::fill_n(to, cols, Out{0});
+      } else if constexpr (stores == RowStores::streamed) {
+        stream_lines(to, row, row_bytes);
+      } else {
+        copy_row(to, row, cols);
+      }
     }
   }
+  if constexpr (stores == RowStores::streamed) finish_streaming();
 }
 
 /// Adds each bag's row of d_out to the rows places[i] of `values`, for the places in `owned`.

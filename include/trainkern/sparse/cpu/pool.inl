@@ -1,45 +1,53 @@
 // Pooled lookups. A bag's sum stays in registers, so a 16-bit result is rounded once.
 
-/// Which position's row to fetch while that of another is read.
+/// How many positions ahead rows are prefetched, and where the positions end.
 struct Lookahead {
-  Index distance, last_position;
-
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE Index from(Index i) const { return std::min(i + distance, last_position); }
+  Index distance, end;
 };
 
 /// Pools `vectors` vectors of the columns from c on, for some positions of one bag. Returns how many were not skipped.
+///
+/// The fewer instructions a position takes, the more rows the CPU waits for at once. So all that it can is done before
+/// the loop.
 template <bool takes_max, Index vectors, class T, class Bags, class Count, class V>
 TRAINKERN_DETAIL_INLINE Index pool_run(const MatrixView<const T>& table, const Bags& bags, Range bag, Lookahead ahead,
                                        Index c, Count count, V* pooled) {
   using C = Compute<T>;
+  static constexpr C one = 1;
   constexpr Index bytes = vectors * lanes<C> * size_of<T>;
+  const T* const columns = table.rows() > 0 ? table.data() + c : nullptr;
+  const Index stride = table.row_stride(), stride_bytes = stride * size_of<T>;
+  const Index last_byte = std::min(bytes, (table.cols() - c) * size_of<T>) - 1;
+  const auto* const coming_ids = bags.ids.data() + std::min(ahead.distance, ahead.end - bag.end);
+  const C* const weights = bags.weights.given() ? bags.weights.data() : &one;
+  const Index weight_stride = bags.weights.given() ? 1 : 0;
+
   TRAINKERN_DETAIL_UNROLL
   for (Index v = 0; v < vectors; ++v) pooled[v] = splat(C{0});
-  Index counted = 0;
+  Index skipped = 0;
   for (Index i = bag.begin; i < bag.end; ++i) {
-    const Index coming = std::max<Index>(bags.ids[ahead.from(i)], 0);
-    const Index coming_byte = (coming * table.row_stride() + c) * size_of<T>;
+    const Index coming_byte = coming_ids[i] * stride_bytes;
     TRAINKERN_DETAIL_UNROLL
-    for (Index byte = 0; byte < bytes; byte += cache_line)
-      prefetch<CacheLevel::second>(table.data(), coming_byte + byte);
-    if (c + vectors * lanes<C> >= table.cols())
-      prefetch<CacheLevel::second>(table.data(), coming_byte + (table.cols() - c) * size_of<T> - 1);
-    if (bags.skips(i)) continue;
+    for (Index byte = 0; byte < bytes; byte += cache_line) prefetch<CacheLevel::second>(columns, coming_byte + byte);
+    prefetch<CacheLevel::second>(columns, coming_byte + last_byte);
+    if (bags.skips(i)) [[unlikely]] {
+      ++skipped;
+      continue;
+    }
 
-    const T* const row = row_data(table, bags.ids[i]) + c;
-    const Vec<C> weight = splat(bags.weight(i));
+    const T* const row = columns + bags.ids[i] * stride;
+    const Vec<C> weight = splat(weights[i * weight_stride]);
     TRAINKERN_DETAIL_UNROLL
     for (Index v = 0; v < vectors; ++v) {
       const Vec<C> value = load(row + v * lanes<C>, count);
       if constexpr (takes_max) {
-        pooled[v] = counted == 0 ? value : larger(pooled[v], value);
+        pooled[v] = i - skipped == bag.begin ? value : larger(pooled[v], value);
       } else {
         pooled[v] = mul_add(weight, value, pooled[v]);
       }
     }
-    ++counted;
   }
-  return counted;
+  return bag.size() - skipped;
 }
 
 /// The same for a whole bag, into its row of out.
@@ -74,19 +82,21 @@ template <Pool pool, class T, class Out, class Id, class Offset>
 void pool_bags(Target /*target*/, const MatrixView<const T> table, const Bags<Compute<T>, Id, Offset> bags,
                const Range range, const MatrixView<Out> out) {
   using C = Compute<T>;
-  constexpr Index wide = 4;
   const Index cols = out.cols();
   const Index distance = rows_ahead(cols * size_of<T>);
-  const Lookahead ahead{.distance = distance, .last_position = bags.start(range.end) - 1};
+  const Lookahead ahead{.distance = distance, .end = bags.start(bags.size())};
   for (Index b = range.begin; b < range.end; ++b) {
     const Range bag{bags.start(b), bags.start(b + 1)};
     Out* const to = row_data(out, b);
     // The rows of out are far apart if it holds many tables.
     if (b + distance < range.end) prefetch_table_row(row_data(out, b + distance), cols);
-    Index c = 0;
-    for (; c + wide * lanes<C> <= cols; c += wide * lanes<C>)
-      pool_columns<pool, wide>(table, bags, bag, ahead, c, Whole{}, to);
-    for (; c + lanes<C> <= cols; c += lanes<C>) pool_columns<pool, 1>(table, bags, bag, ahead, c, Whole{}, to);
-    if (c < cols) pool_columns<pool, 1>(table, bags, bag, ahead, c, cols - c, to);
+    const auto pool_panel = [&](auto vectors, Index c, auto count) {
+      pool_columns<pool, decltype(vectors)::value>(table, bags, bag, ahead, c, count, to);
+    };
+    if constexpr (pool == Pool::sum) {
+      for_each_panel<C, 8, 4, 2>(cols, pool_panel);
+    } else {
+      for_each_panel<C, 4>(cols, pool_panel);  // each width costs compile time
+    }
   }
 }

@@ -3,6 +3,7 @@
 // The ids and gradients of one lazy step, for one table or many, and how threads share them.
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <new>
 
@@ -36,18 +37,18 @@ struct TableBatch {
   RuleStep step = {};
 };
 
-/// The groups of equal ids that go through the stages of an update together.
+/// The most groups of equal ids that go through the stages of an update together.
 inline constexpr Index update_block = 4;
 
 /// What a task needs for one part at a time.
 template <class C>
 struct MergeScratch {
-  C* sum = nullptr;  ///< A row for each group of a block, and one more for group_sum.
+  C* sum = nullptr;  ///< A row for each group of a block, and one more for sum_group.
   Position* buckets = nullptr;
   Index bucket_count = 0;
 
   [[nodiscard]] IdChains chains_of(const IdPart& part, bool unique) const {
-    const IdChains chains(part.ids, part.size, part.links);
+    IdChains chains(part.ids, part.size, part.links, part.firsts);
     if (unique) {
       chains.leave_apart();
     } else {
@@ -102,7 +103,7 @@ class SparseBatch {
     // The gap keeps a core's prefetcher off the next task's row.
     sum_stride_ = spread_stride<C>((update_block + 1) * largest.cols + 256);
     sums_ = arena.take<C>(tasks_ * sum_stride_);
-    bucket_count_ = unique ? 0 : IdChains::buckets_for(largest.ids);
+    bucket_count_ = unique ? 0 : buckets_for(largest.ids);
     buckets_ = arena.take<Position>(tasks_ * bucket_count_);
   }
 
@@ -134,10 +135,16 @@ class SparseBatch {
   }
 
  private:
+  /// Down to one for each id, fewer buckets cost less than buckets that miss the cache.
+  static Index buckets_for(Index ids) {
+    const auto one_for_each = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(ids)));
+    return std::min(IdChains::buckets_for(ids), std::max(IdChains::buckets_that_fit_cache(), one_for_each));
+  }
+
   /// A part is small enough for its buckets to fit the cache.
   static Index parts_for(const BatchShape& shape, Index job_cost, Index multiple) {
     const Index wanted =
-        std::max(ceil_div(shape.cost(), job_cost), ceil_div(shape.ids, IdChains::ids_that_fit_cache()));
+        std::max(ceil_div(shape.cost(), job_cost), ceil_div(shape.ids, IdChains::buckets_that_fit_cache()));
     return std::clamp<Index>(round_up(wanted, multiple), 1, IdParts::most_parts);
   }
 
