@@ -75,10 +75,10 @@ def sparse_tables() -> list[Table]:
         Table(
             "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
             [
-                *each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, at_most(1.3)),
                 *each(
-                    "lazy_adam_unchecked", "row_and_gradient_traffic", ADAM_SHAPES, None, "And the gradients,"
+                    "lazy_adam", "row_and_gradient_traffic", ADAM_SHAPES, at_most(1.3), "And the gradients,"
                 ),
+                *each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, None, "Unchecked, the rows alone,"),
             ],
         ),
         Table(
@@ -137,6 +137,12 @@ def bags_tables() -> list[Table]:
         Table(
             "`EmbeddingBags` lookup and step with row-wise Adagrad: times faster than FBGEMM",
             against_fbgemm("bags_train", 1.3),
+            speedup=True,
+            threads=[1],
+        ),
+        Table(
+            "`EmbeddingBagsLayer` and `RowwiseAdagrad` on a click model's tables: times faster than FBGEMM",
+            [compare("click_tables", "fbgemm_click_tables", (16, 2048), at_least(1.3))],
             speedup=True,
             threads=[1],
         ),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "shapes.hpp"
+#include "support/click_step.hpp"
 #include "trainkern/trainkern.hpp"
 
 namespace trainkern::bench {
@@ -94,6 +95,26 @@ void bags_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Ke
 void bags_layer_train(benchmark::State& state) { time_bags(state, Draw::uniform, &Layer::train); }
 void bags_layer_train_zipf(benchmark::State& state) { time_bags(state, Draw::zipf, &Layer::train); }
 
+/// The tables of a click model, with the sizes of Criteo's, as a user steps them: one id for each sample and table, and
+/// rows that stand beside the dense features in a wider matrix. The arguments are columns, batch and threads.
+void click_tables(benchmark::State& state) {
+  const Index cols = state.range(0), batch = state.range(1);
+  std::vector<TableShape> shapes;
+  shapes.reserve(click_rows.size());
+  for (const Index rows : click_rows) shapes.push_back({.rows = rows, .cols = cols});
+  LayerAndOptimizer tables(shapes, SeedGenerator(1));
+  const detail::Range pooled{cols, cols + tables.cols()};
+  Array features(batch, pooled.end), d_features(batch, pooled.end);
+  FreshIds batches(click_rows, batch, Draw::ranked);
+  Threads threads(state.range(2));
+  const VectorView<const std::int64_t> no_offsets;
+  measure(state, [&] {
+    const auto ids = batches.next();
+    tables.lookup(ids, no_offsets, detail::columns_of(features.view(), pooled), {}, threads.context());
+    tables.step(ids, no_offsets, detail::columns_of(d_features.view(), pooled), {}, threads.context());
+  });
+}
+
 /// Tables, rows, columns, bags, ids a bag and threads.
 void bag_shapes(benchmark::internal::Benchmark* family) {
   for (const int threads : {1, 2}) {
@@ -124,6 +145,11 @@ BENCHMARK(bags_train)->Apply(bag_shapes);
 BENCHMARK(bags_train_zipf)->Apply(bag_shapes);
 BENCHMARK(bags_layer_train)->Apply(bag_shapes);
 BENCHMARK(bags_layer_train_zipf)->Apply(bag_shapes);
+BENCHMARK(click_tables)
+    ->ArgsProduct({{16}, {2048}, {1, 2}})
+    ->UseRealTime()
+    ->Unit(benchmark::kMicrosecond)
+    ->Iterations(100);
 BENCHMARK(admission)->Args({10'000'000, 16, 10'000, 1})->UseRealTime()->Unit(benchmark::kMillisecond)->Iterations(1);
 
 }  // namespace

@@ -10,8 +10,9 @@
 
 namespace trainkern::bench {
 
-/// How ids are drawn from the rows. zipf has exponent 1, with its hot rows scattered; repeated is one id a batch.
-enum class Draw { uniform, zipf, repeated };
+/// How ids are drawn from the rows. zipf has exponent 1, with its hot rows scattered; ranked is the same with the
+/// hottest row first; repeated is one id a batch.
+enum class Draw { uniform, zipf, ranked, repeated };
 
 /// Hands out a new batch of ids at each call. They are drawn beforehand, and so many that their rows have
 /// left every cache before a batch comes again.
@@ -27,12 +28,9 @@ class FreshIds {
       : batch_(per_table * std::ssize(table_rows)), ids_(detail::round_up(Index{1} << 22, batch_)) {
     for (Index i = 0; i < ids_.size(); ++i) {
       const Index rows = table_rows.begin()[i % batch_ / per_table];
-      const auto size = static_cast<double>(rows);
       const auto block = static_cast<std::uint64_t>(draw == Draw::repeated ? i / batch_ : i);
       const double unit = detail::unit_interval(detail::philox(2, stream, block)[0]);
-      const Index row = draw == Draw::zipf ? static_cast<Index>(std::pow(size, unit)) * 1000003 % rows
-                                           : static_cast<Index>(unit * size);
-      ids_[i] = row * spacing;
+      ids_[i] = row_at(unit, rows, draw) * spacing;
     }
   }
 
@@ -42,6 +40,13 @@ class FreshIds {
   }
 
  private:
+  static Index row_at(double unit, Index rows, Draw draw) {
+    const auto size = static_cast<double>(rows);
+    if (draw == Draw::zipf) return static_cast<Index>(std::pow(size, unit)) * 1000003 % rows;
+    if (draw == Draw::ranked) return static_cast<Index>(std::pow(size, unit)) - 1;
+    return static_cast<Index>(unit * size);
+  }
+
   Index batch_, first_ = 0;
   detail::Buffer<std::int64_t> ids_;
 };
