@@ -75,8 +75,14 @@ def sparse_tables() -> list[Table]:
         Table(
             "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
             [
-                *each(
-                    "lazy_adam", "row_and_gradient_traffic", ADAM_SHAPES, at_most(1.3), "And the gradients,"
+                *(
+                    Row(
+                        "And the gradients, " + " x ".join(map(str, shape)),
+                        [Pair(run("lazy_adam_against_traffic", shape))],
+                        at_most(1.3),
+                        counter="ratio",
+                    )
+                    for shape in ADAM_SHAPES
                 ),
                 *each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, None, "Unchecked, the rows alone,"),
             ],

@@ -68,22 +68,39 @@ void touch_rows(const std::array<float*, 3>& arrays, Index cols, const std::int6
   }
 }
 
+/// A bare pass over the rows that a step reads and writes.
+class RowTraffic {
+ public:
+  explicit RowTraffic(const SparseShape& shape)
+      : shape_(shape),
+        weights_(shape.rows, shape.cols),
+        momentum_(shape.rows, shape.cols),
+        velocity_(shape.rows, shape.cols) {}
+
+  /// `grads` may be null.
+  void run(const std::int64_t* ids, const float* grads, const Context& context) {
+    const std::array arrays{weights_.view().data(), momentum_.view().data(), velocity_.view().data()};
+    // Two threads may meet in a row, as they would not after merging; the values are never read.
+    detail::run_tasks(context, shape_.threads, [&](Index task) {
+      const detail::Range share = detail::split(shape_.ids, shape_.threads, task);
+      const float* const own_grads = grads != nullptr ? grads + share.begin * shape_.cols : nullptr;
+      touch_rows(arrays, shape_.cols, ids + share.begin, share.size(), own_grads);
+    });
+  }
+
+ private:
+  SparseShape shape_;
+  Array<float> weights_, momentum_, velocity_;
+};
+
 void time_row_traffic(benchmark::State& state, bool reads_gradients) {
   const SparseShape shape(state);
   Array grads(shape.ids, shape.cols);
-  Array weights(shape.rows, shape.cols), momentum(shape.rows, shape.cols), velocity(shape.rows, shape.cols);
-  const std::array arrays{weights.view().data(), momentum.view().data(), velocity.view().data()};
+  RowTraffic traffic(shape);
   FreshIds ids(shape.rows, shape.ids);
   Threads threads(shape.threads);
-  measure(state, [&] {
-    const std::int64_t* const batch = ids.next().data();
-    // Two threads may meet in a row, as they would not after merging; the values are never read.
-    detail::run_tasks(threads.context(), shape.threads, [&](Index task) {
-      const detail::Range share = detail::split(shape.ids, shape.threads, task);
-      const float* const own_grads = reads_gradients ? grads.view().data() + share.begin * shape.cols : nullptr;
-      touch_rows(arrays, shape.cols, batch + share.begin, share.size(), own_grads);
-    });
-  });
+  measure(state,
+          [&] { traffic.run(ids.next().data(), reads_gradients ? grads.view().data() : nullptr, threads.context()); });
 }
 
 /// The limit: no gradients, no merging and next to no arithmetic.
@@ -91,11 +108,25 @@ void row_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_grad
 /// The same with a gradient row for each id, which no step can do without.
 void row_and_gradient_traffic(benchmark::State& state) { time_row_traffic(state, /*reads_gradients=*/true); }
 
+/// A checked step and that pass take turns, since the pace of memory drifts by more than they differ.
+void lazy_adam_against_traffic(benchmark::State& state) {
+  const SparseShape shape(state);
+  Array table(shape.rows, shape.cols), grads(shape.ids, shape.cols);
+  LazyAdam<float> adam(shape.rows, shape.cols);
+  RowTraffic traffic(shape);
+  FreshIds ids(shape.rows, shape.ids);
+  Threads threads(shape.threads);
+  measure_against(
+      state, [&] { adam.step(table.view(), ids.next(), grads.view(), threads.context()); },
+      [&] { traffic.run(ids.next().data(), grads.view().data(), threads.context()); });
+}
+
 BENCHMARK(lazy_adam)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(lazy_adam_unchecked)->Apply(table_shapes);
 BENCHMARK(lazy_adam_check_cost)->Apply(table_shapes);
 BENCHMARK(row_traffic)->Apply(table_shapes)->Apply(scaling_shapes);
 BENCHMARK(row_and_gradient_traffic)->Apply(table_shapes);
+BENCHMARK(lazy_adam_against_traffic)->Apply(table_shapes);
 BENCHMARK(lazy_adam_zipf)->Apply(base_shape);
 BENCHMARK(lazy_adam_repeated)->Apply(base_shape);
 BENCHMARK(lazy_adam_per_row)->Apply(table_shapes);
