@@ -17,6 +17,9 @@ endif()
 # An example that lacks a component leaves itself out.
 file(GLOB examples CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM examples REPLACE "/CMakeLists.txt$" "")
+# The others ask for its targets, so it goes first.
+list(PREPEND examples ${CMAKE_CURRENT_SOURCE_DIR}/common)
+list(REMOVE_DUPLICATES examples)
 foreach(example IN LISTS examples)
   add_subdirectory(${example})
 
