@@ -39,6 +39,8 @@ struct Run : tk::Module {
   }
 
   [[nodiscard]] Position position() const { return {.lines = metrics->lines(), .fingerprint = *fingerprint}; }
+  /// On this log and all earlier ones.
+  [[nodiscard]] std::int64_t steps_done() const { return top_adam.step_count(model->top->layer(0).kernel()); }
   [[nodiscard]] std::span<const float> logits() const {
     return {model->logits.data(), static_cast<std::size_t>(model->logits.size())};
   }
@@ -72,6 +74,7 @@ class Report {
 };
 
 void train(Run& run, Log& log, const Options& options) {
+  example::LossCsv losses(options.loss_csv_path, run.steps_done(), options.save_path);
   Report report;
   for (std::int64_t step = 1; const std::optional<Batch> batch = log.next(); ++step) {
     // The model has not seen this batch yet, so its logits are a test.
@@ -80,11 +83,12 @@ void train(Run& run, Log& log, const Options& options) {
     report.metrics.add(run.logits(), batch->labels);
 
     tk::clear_grads(run);
-    run.model->backward(*batch);
+    const double loss = run.model->backward(*batch);
     run.bottom_adam.step();
     run.top_adam.step();
     run.adagrad.step();
 
+    losses.add(/*epoch=*/0, std::ssize(batch->labels), loss);
     if (step % options.report_every == 0) report.print(run);
     if (step == options.stop_after) break;
     if (step % options.save_every == 0) run.save(options, log);

@@ -42,19 +42,20 @@ struct Model : tk::Module {
     top->forward(interactions, logits);
   }
 
-  /// Adds the gradients of the last forward's mean log loss.
-  void backward(const Batch& batch) {
+  /// Adds the gradients of the last forward's mean log loss, and returns that loss.
+  double backward(const Batch& batch) {
     d_features.resizeLike(features);
     d_interactions.resizeLike(interactions);
     d_logits.resizeLike(logits);
 
     const tk::MatrixView<const float> labels(batch.labels.data(), logits.rows(), 1);
-    tk::binary_cross_entropy_with_logits(logits, labels, d_logits);
+    const double loss = tk::binary_cross_entropy_with_logits(logits, labels, d_logits);
     top->backward(d_logits, d_interactions);
     tk::dot_interaction_backward(features, width, d_interactions.rightCols(pairs), d_features, effective_context());
     d_features.leftCols(width) += d_interactions.leftCols(width);
     bottom->backward(d_features.leftCols(width), {});
     table->backward(batch.keys, vectors_in(d_features));
+    return loss;
   }
 
   /// The same memory, with a row for each key.

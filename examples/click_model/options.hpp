@@ -11,13 +11,14 @@
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/kept_flags.hpp"
+#include "common/loss_csv.hpp"
 
 namespace click_model {
 
 /// The command line.
 class Options {
  public:
-  std::string log_path, save_path, resume_path;
+  std::string log_path, save_path, resume_path, loss_csv_path;
   std::int64_t generated_lines = 500'000;
   std::uint64_t seed = 0;
   std::size_t batch_size = 2048;
@@ -42,6 +43,7 @@ class Options {
     flags_.add_file("--resume", resume_path, "go on from a checkpoint, at the line where it stopped");
     flags_.add_switch("--new-log", is_new_log, "with --resume: the log is another, such as the next day's");
     flags_.add_switch("--score", scores, "with --resume: print each line's chance of a click, and do not train");
+    example::LossCsv::add_flag(flags_, loss_csv_path);
     kept_.keep("--seed", seed);
     kept_.keep("--batch-size", batch_size);
     kept_.keep("--admit-after", admit_after);
@@ -56,6 +58,8 @@ class Options {
       if (flags_.given(flag) && resume_path.empty()) throw std::runtime_error(flag + std::string(" needs --resume"));
     }
     if (scores && !save_path.empty()) throw std::runtime_error("--score does not train, so it has nothing to --save");
+    if (scores && !loss_csv_path.empty())
+      throw std::runtime_error("--score does not train, so it has no losses for --loss-csv");
     if (flags_.given("--lines") && !log_path.empty())
       throw std::runtime_error("--lines is for the generated log; --stop-after ends a file early");
     if (!save_path.empty()) example::check_save_path(save_path, log_path);

@@ -8,6 +8,8 @@
 #include <string>
 #include <utility>
 
+#include "common/loss_csv.hpp"
+
 #if __has_include(<unistd.h>)
 #include <unistd.h>
 #endif
@@ -17,9 +19,12 @@ namespace example {
 /// Shows loss, speed and time left: one line that rewrites itself on a terminal, plain lines elsewhere.
 class Progress {
  public:
-  /// Each epoch goes over `epoch_size` things, which `unit` names: "chars", say.
-  Progress(std::string unit, std::size_t epoch_size, int epochs)
-      : unit_(std::move(unit)), epoch_size_(static_cast<double>(epoch_size)), epochs_(epochs) {}
+  /// Each epoch goes over `epoch_size` things, which `unit` names: "chars", say. Every batch also goes to `losses`.
+  Progress(std::string unit, std::size_t epoch_size, int epochs, LossCsv losses)
+      : unit_(std::move(unit)),
+        epoch_size_(static_cast<double>(epoch_size)),
+        epochs_(epochs),
+        losses_(std::move(losses)) {}
 
   /// Epochs count from 0.
   void start_epoch(int epoch) {
@@ -30,6 +35,7 @@ class Progress {
 
   /// Records a batch of `count` things with this mean loss.
   void advance(std::int64_t count, double loss) {
+    losses_.add(epoch_, count, loss);
     done_ += static_cast<double>(count);
     loss_sum_ += loss * static_cast<double>(count);
     seconds_ = std::max(1e-9, std::chrono::duration<double>(Clock::now() - start_).count());
@@ -62,6 +68,7 @@ class Progress {
   std::string unit_;
   double epoch_size_;
   int epochs_, epoch_ = 0;
+  LossCsv losses_;
   bool on_terminal_ = stdout_is_terminal();
   double done_ = 0, loss_sum_ = 0, seconds_ = 0, shown_at_ = 0;
   Clock::time_point start_;

@@ -14,6 +14,7 @@
 #include "common/fingerprint.hpp"
 #include "common/flags.hpp"
 #include "common/kept_flags.hpp"
+#include "common/loss_csv.hpp"
 
 #if defined(EXAMPLE_HAS_CHECKPOINTS)
 #include <trainkern/checkpoint.hpp>
@@ -48,13 +49,15 @@ inline trainkern::Precision precision_for(bool bf16) {
 /// What a run's data must have in common with that of the run which it resumes, under the keys of a checkpoint.
 using DataFingerprints = std::map<std::string, std::string>;
 
-/// --save, --resume and --stop-after. A run that is stopped and resumed ends with the bits of one that is not.
+/// --save, --resume, --stop-after and --loss-csv. A run that is stopped and resumed ends with the bits of one that
+/// is not.
 class Checkpoints {
  public:
   explicit Checkpoints(Flags& flags) : flags_(flags) {
     flags.add_file("--save", save_path_, "write a checkpoint after every epoch");
     flags.add_file("--resume", resume_path_, "go on from a checkpoint, with its seed and number of epochs");
     flags.add_number("--stop-after", stop_after_, "stop after this epoch, as if interrupted", 1);
+    LossCsv::add_flag(flags, loss_csv_path_);
   }
 
   template <class T>
@@ -65,6 +68,11 @@ class Checkpoints {
   [[nodiscard]] int first_epoch() const { return first_epoch_; }
   [[nodiscard]] int end_epoch(const RunOptions& run) const {
     return stop_after_ > 0 ? std::min(stop_after_, run.epochs) : run.epochs;
+  }
+
+  /// Call it after resume(), so that a checkpoint that is refused costs the file no rows.
+  [[nodiscard]] LossCsv open_loss_csv(std::size_t steps_per_epoch) const {
+    return {loss_csv_path_, first_epoch_ * static_cast<std::int64_t>(steps_per_epoch), save_path_};
   }
 
   /// Whether it resumes a checkpoint that has no fingerprint of this name, as one from an earlier release may not.
@@ -139,7 +147,7 @@ class Checkpoints {
 
  private:
   const Flags& flags_;
-  std::string save_path_, resume_path_;
+  std::string save_path_, resume_path_, loss_csv_path_;
   DataFingerprints data_;
   KeptFlags kept_;
   int stop_after_ = 0, first_epoch_ = 0;

@@ -69,7 +69,8 @@ class Job {
   [[nodiscard]] example::Progress announce(const Corpus& corpus) const {
     std::printf("learning from %s: %zu %s, %zu distinct\n", text_name().c_str(), corpus.tokens().size(), corpus.units(),
                 corpus.vocabulary_size());
-    return {words ? "words" : "chars", corpus.training().positions(), run.epochs};
+    return {words ? "words" : "chars", corpus.training().positions(), run.epochs,
+            checkpoints.open_loss_csv(corpus.training().batches())};
   }
 
   void report(Model& model, const Corpus& corpus) const {

@@ -22,7 +22,8 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
   std::printf("%zu ratings train, %zu test\n", data.training.size(), data.test.size());
   if (!data.columns.empty()) std::printf("%s\n", data.columns.c_str());
 
-  example::Progress progress("ratings", data.training.size(), run.epochs);
+  example::Progress progress("ratings", data.training.size(), run.epochs,
+                             checkpoints.open_loss_csv(batches_of(data.training).size()));
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
     progress.start_epoch(epoch);
     const std::vector<Rating> order = data.shuffled(run.seed, epoch);

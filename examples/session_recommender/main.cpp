@@ -44,7 +44,8 @@ void train(Model& model, const Dataset& data, const Options& options, const exam
   const std::vector<float> offsets = data.sampling_offsets(options.sampled);
   const Sample sample = drawn.empty() ? Sample{} : Sample{.items = drawn, .offsets = offsets};
 
-  example::Progress progress("items", data.training_steps(), options.run.epochs);
+  example::Progress progress("items", data.training_steps(), options.run.epochs,
+                             checkpoints.open_loss_csv(batches_of(data.training).size()));
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(options.run); ++epoch) {
     // The draws depend on the seed and the epoch alone, so that a run can resume.
     example::Random random(tk::SeedGenerator(options.run.seed).fork(epoch).state().seed);

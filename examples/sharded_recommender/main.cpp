@@ -11,6 +11,7 @@
 #include <string>
 #include <thread>
 #include <trainkern/mpi.hpp>
+#include <utility>
 
 #include "common/progress.hpp"
 #include "common/run.hpp"
@@ -73,7 +74,12 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
   std::printf("%zu ratings train, %zu test; ranks: %d\n", data.training.size(), data.test.size(), world.size);
   if (!data.columns.empty()) std::printf("%s\n", data.columns.c_str());
 
-  example::Progress progress("ratings", data.training.size(), run.epochs);
+  // Rank 0 alone writes the losses. If it cannot, all ranks must stop.
+  example::LossCsv losses;
+  tk::run_together(world.comm, [&] {
+    if (world.rank == 0) losses = checkpoints.open_loss_csv(batches_of(data.training).size());
+  });
+  example::Progress progress("ratings", data.training.size(), run.epochs, std::move(losses));
   for (int epoch = checkpoints.first_epoch(); epoch < checkpoints.end_epoch(run); ++epoch) {
     progress.start_epoch(epoch);
     const std::vector<Rating> order = data.shuffled(run.seed, epoch);
@@ -86,7 +92,8 @@ void train(const Dataset& data, const example::RunOptions& run, const example::C
       const double squares = model.learn(world.share_of(batch), batch.size());
       optimizer.set_learning_rate(run.learning_rate(Rule::peak_learning_rate, epoch, i, batches.size()));
       optimizer.step();
-      progress.advance(std::ssize(batch), world.sum(squares) / static_cast<double>(batch.size()));
+      const double loss = world.sum(squares) / static_cast<double>(batch.size());
+      tk::run_together(world.comm, [&] { progress.advance(std::ssize(batch), loss); });
     }
     checkpoints.save(run, epoch, [&](const auto& file, const auto& options) {
       save_sharded(file, model, &optimizer, world.comm, options);

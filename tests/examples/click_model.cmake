@@ -23,7 +23,8 @@ file(WRITE ${folder}/broken "${clicks}2${counts},a,b${empty_categories}\n")
 # It learns, and admits only the 26 categories that come again.
 set(flags --clicks clicks --batch-size 16 --seed 3 --report-every 10)
 expect_output("\n960 lines: log loss 0[.]0[0-9]+, AUC 1[.]0000, 26 rows, [0-9]+ lines/s\n(all 1000 lines: [^\n]*)\n$"
-  ${flags} --save whole)
+  ${flags} --save whole --loss-csv whole.csv)
+expect_file(whole.csv "^step,epoch,samples,loss\n1,1,16,0[.][5-8][0-9]*\n.*\n63,1,8,[0-9.e-]+\n$")
 set(result ${found})
 expect_output("^(.*)$" --clicks clicks --resume whole --score)
 set(scores "${found}")
@@ -34,8 +35,11 @@ list(GET chances 1 of_none)
 expect(${lines} EQUAL 1000 AND ${of_a_click} GREATER 0.9 AND ${of_none} LESS 0.1)
 
 # Stopped, and resumed from a chain of saves on other threads, it ends with the same model.
-expect_output("all 400 lines" ${flags} --save halves --save-every 4 --stop-after 25 --threads 1)
-expect_output("(all 1000 lines: [^\n]*)\n$" --clicks clicks --resume halves --save halves --save-every 9 --threads 3)
+expect_output("all 400 lines" ${flags} --save halves --save-every 4 --stop-after 25 --threads 1 --loss-csv halves.csv)
+file(APPEND ${folder}/halves.csv "2")  # a run that was killed in the row of step 26
+expect_output("(all 1000 lines: [^\n]*)\n$" --clicks clicks --resume halves --save halves --save-every 9 --threads 3
+  --loss-csv halves.csv)
+expect_same_bytes(whole.csv halves.csv)
 expect(found STREQUAL result)
 expect_output("^(.*)$" --clicks unlabelled --resume halves --score)
 expect(found STREQUAL scores)
@@ -51,11 +55,13 @@ expect_output("(all 1500 lines: [^\n]*)\n$" --lines 1500 --resume generated)
 expect(found STREQUAL result)
 
 expect_refusal("was not saved by a run on this data; for another, add --new-log" --clicks clicks --resume generated)
-expect_output("all 1000 lines" --clicks clicks --resume generated --new-log)
+expect_output("all 1000 lines" --clicks clicks --resume generated --new-log --loss-csv next.csv)
+expect_file(next.csv "^step,epoch,samples,loss\n12,1,50,")
 expect_refusal("was trained with --seed 3" --clicks clicks --resume whole --seed 4)
 expect_refusal("broken: line 1001: the label '2' in column 1 must be 0 or 1" --clicks broken --resume whole)
 expect_refusal("unlabelled has no labels" --clicks unlabelled)
 expect_refusal("it holds the data" --clicks clicks --save ./clicks)
 expect_refusal("--score needs --resume" --clicks clicks --score)
+expect_refusal("no losses for --loss-csv" --clicks clicks --resume whole --score --loss-csv whole.csv)
 expect_refusal("--max-rows must be at least" --max-rows 100)
 expect_refusal("cannot open missing" --clicks missing)

@@ -38,6 +38,13 @@ function(expect)
   endif()
 endfunction()
 
+function(expect_file name pattern)
+  file(READ ${folder}/${name} text)
+  if(NOT text MATCHES "${pattern}")
+    message(FATAL_ERROR "expected '${pattern}' in ${name}, but it has:\n${text}")
+  endif()
+endfunction()
+
 function(expect_same_bytes one other)
   file(SHA256 ${folder}/${one} of_one)
   file(SHA256 ${folder}/${other} of_other)
@@ -62,20 +69,31 @@ function(expect_trainer last_line)
   foreach(name IN ITEMS ${data} ./${data} link)
     expect_refusal("it holds the data" ${ARGN} --save ${name})
   endforeach()
+  expect_refusal("it holds something else" ${ARGN} --loss-csv ${data})
   file(SHA256 ${folder}/${data} data_after)
   expect(${data_after} STREQUAL ${data_before})
   expect_refusal("cannot save to nowhere/file" ${ARGN} --save nowhere/file)
   expect_refusal("missing" ${ARGN} --resume missing)
+  expect_refusal("cannot write the losses to nowhere/file: No such" ${ARGN} --loss-csv nowhere/file)
+  expect_refusal("--save names that file too" ${ARGN} --loss-csv both --save ./both)
 
-  expect_output("epoch 2/2 100% [^\n]*/s [^\n]* left\n.*${last_line}\n$" ${ARGN} --epochs 2 --seed 7 --save whole)
+  expect_output("epoch 2/2 100% [^\n]*/s [^\n]* left\n.*${last_line}\n$" ${ARGN} --epochs 2 --seed 7 --save whole
+    --loss-csv whole.csv)
   set(result ${found})
+  expect_file(whole.csv "^step,epoch,samples,loss\n1,1,[0-9]+,[0-9.]+\n(.*\n)?[0-9]+,2,[0-9]+,[0-9.]+\n$")
 
-  # Stopped, and resumed on other threads, it ends with the same bits.
-  expect_output("${last_line}\n$" ${ARGN} --epochs 9 --epochs=2 --seed 007 --save halves --stop-after 1 --threads 1)
+  # Stopped, and resumed on other threads, it ends with the same bits. A new run starts its losses anew, and a
+  # resumed one drops the rows that came after the checkpoint.
+  file(COPY_FILE ${folder}/whole.csv ${folder}/halves.csv)
+  expect_output("${last_line}\n$" ${ARGN} --epochs 9 --epochs=2 --seed 007 --save halves --stop-after 1 --threads 1
+    --loss-csv halves.csv)
+  file(APPEND ${folder}/halves.csv "999,2,1,0.5\n1")
   expect(NOT ${found} EQUAL ${result})
-  expect_output("^[^%]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads 3)
+  expect_output("^[^%]*\nepoch 2/2.*${last_line}\n$" ${ARGN} --resume halves --save halves --threads 3
+    --loss-csv halves.csv)
   expect(${found} EQUAL ${result})
   expect_same_bytes(whole halves)
+  expect_same_bytes(whole.csv halves.csv)
 
   expect_refusal("was trained with --seed 7" ${ARGN} --resume whole --seed 8)
   expect_refusal("has had 2 epochs" ${ARGN} --resume whole --epochs 1)
