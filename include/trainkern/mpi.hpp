@@ -1,7 +1,8 @@
 #pragma once
 
 // Opt-in: tables larger than one machine. Link the CMake target trainkern::mpi, and for checkpoints
-// trainkern::checkpoint too. The caller owns MPI_Init and the communicator. See docs/mpi.md.
+// trainkern::checkpoint too. The caller starts MPI and owns the communicator. To use threads, start it with
+// MPI_Init_thread and MPI_THREAD_FUNNELED. See docs/mpi.md.
 
 #include "trainkern/mpi/data_parallel.hpp"
 #include "trainkern/mpi/sharded_embedding.hpp"

@@ -1,8 +1,20 @@
 // Where ranks disagree, or one has a fault, all throw and none hangs.
 
 #include <cmath>
+#include <thread>
 
 #include "team.hpp"
+
+namespace {
+bool as_after_plain_mpi_init = false;
+}
+
+// A process starts MPI only once, so the profiling interface stands in for the other way to start it.
+int MPI_Query_thread(int* provided) {
+  const int status = PMPI_Query_thread(provided);
+  if (as_after_plain_mpi_init) *provided = MPI_THREAD_SINGLE;
+  return status;
+}
 
 namespace trainkern::test {
 namespace {
@@ -29,6 +41,35 @@ TEST(Disagreement, AnIntercommunicatorIsRefused) {
   EXPECT_REFUSED("intercommunicator", ShardedEmbedding<float>(between, 1));
   EXPECT_REFUSED("intercommunicator", average_grads(model, between));
   MPI_Comm_free(&between);
+}
+
+TEST(Disagreement, ThreadsOnOneRankThrowOnAllAfterPlainMpiInit) {
+  const Team world;
+  MixedModel model(world.comm);
+  ThreadPool pool(world.last() ? 2 : 1);
+  model.set_context({.executor = &pool});
+  Matrix<float> rows = Matrix<float>::Ones(1, 3);
+  const std::string remedy = "MPI_THREAD_FUNNELED in place of MPI_Init" + world.on_last();
+
+  as_after_plain_mpi_init = true;
+  EXPECT_REFUSED(remedy, model.sharded->forward(Keys{7}, rows));
+  EXPECT_REFUSED(remedy, model.sharded->backward(Keys{7}, rows));
+  EXPECT_REFUSED(remedy, sum_grads(model, world.comm));
+  EXPECT_REFUSED(remedy, clip_grad_norm(model, 1, world.comm));
+  EXPECT_EQ(model.sharded->total_size(), 0);
+  model.set_context({});
+  EXPECT_NO_THROW(model.sharded->forward(Keys{7}, rows));
+
+  as_after_plain_mpi_init = false;
+  EXPECT_NO_THROW(model.sharded->forward(Keys{7}, rows, {.executor = &pool}));
+}
+
+TEST(Disagreement, ACallFromAnotherThreadThanMpisIsRefused) {
+  const Team world;
+  int thread_level = 0;
+  MPI_Query_thread(&thread_level);
+  if (thread_level > MPI_THREAD_FUNNELED) GTEST_SKIP() << "this MPI allows it";
+  std::thread([&] { EXPECT_REFUSED("not the thread that started MPI", run_together(world.comm, [] {})); }).join();
 }
 
 TEST(Disagreement, ABadGradientInOneShardStopsTheStepOfEveryRank) {

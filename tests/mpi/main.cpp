@@ -6,7 +6,8 @@
 int main(int argc, char** argv) {
   const bool refused =
       trainkern::test::refuses([] { trainkern::ShardedEmbedding<float>(MPI_COMM_WORLD, 1); }, "MPI is not running");
-  MPI_Init(&argc, &argv);
+  int thread_level = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &thread_level);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   testing::GTEST_FLAG(brief) = rank != 0;

@@ -44,7 +44,9 @@ inline double squared_grad_norm(const Module& model, MPI_Comm comm, const Contex
   const detail::Ranks ranks("squared_grad_norm", comm);
   double own = 0, sum = 0;
   ranks.together([&] {
-    detail::ElementPass pass(model.effective_context(context));
+    const Context effective = model.effective_context(context);
+    ranks.check_threads(effective);
+    detail::ElementPass pass(effective);
     for (const auto& [path, weight, parameter, table] : detail::Listing::of(model)->trainables) {
       const bool counts_here = ranks.rank() == 0 || (table != nullptr && table->is_shard());
       if (weight->trainable() && counts_here) detail::TrainableAccess::gradient(*weight).add_squared_norm(pass);

@@ -61,12 +61,14 @@ class Signature {
 /// on it are never disturbed.
 class Ranks {
  public:
-  /// Throws Error if MPI is not running, or the communicator is null or an intercommunicator.
+  /// Throws Error if MPI is not running or may not be called from this thread, or if the communicator is null or an
+  /// intercommunicator.
   Ranks(const FunctionName& function, MPI_Comm comm) : check{function}, comm_(comm) {
     int initialized = 0, finalized = 0;
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
     check.that(initialized != 0 && finalized == 0, "MPI is not running: call it between MPI_Init and MPI_Finalize");
+    check_calling_thread();
     check.that(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
     int between_groups = 0;
     call(MPI_Comm_test_inter(comm, &between_groups));
@@ -79,6 +81,14 @@ class Ranks {
   [[nodiscard]] MPI_Comm comm() const { return comm_; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+
+  /// Throws Error if the context has threads that MPI has not been told of. Call it within together().
+  void check_threads(const Context& context) const {
+    const bool has_threads = context.executor != nullptr && context.executor->concurrency() > 1;
+    check.that(!has_threads || thread_level_ >= MPI_THREAD_FUNNELED,
+               "the context has threads, but MPI was started for one: call MPI_Init_thread with MPI_THREAD_FUNNELED "
+               "in place of MPI_Init");
+  }
 
   /// For a communicator whose error handler returns.
   void call(int status) const {
@@ -144,6 +154,15 @@ class Ranks {
   Check check;
 
  private:
+  void check_calling_thread() {
+    int is_main = 0;
+    call(MPI_Query_thread(&thread_level_));
+    call(MPI_Is_thread_main(&is_main));
+    check.that(is_main != 0 || thread_level_ >= MPI_THREAD_SERIALIZED,
+               "this is not the thread that started MPI: call it from that one, or give MPI_Init_thread "
+               "MPI_THREAD_SERIALIZED");
+  }
+
   /// It comes in pieces, so that a rank without the memory for it still takes part to the end.
   [[nodiscard]] std::string message_from(int root, std::string_view own) const {
     std::size_t length = own.size();
@@ -164,7 +183,7 @@ class Ranks {
   }
 
   MPI_Comm comm_;
-  int rank_ = 0, size_ = 1;
+  int rank_ = 0, size_ = 1, thread_level_ = MPI_THREAD_SINGLE;
 };
 
 /// A count for a message that cannot be split. Throws Error if it is beyond MPI's int.

@@ -53,6 +53,7 @@ class Replica {
     Signature signature(root);
     const auto prepare = [&] {
       context_ = with_workspace(module.effective_context(context), own_);
+      ranks_.check_threads(context_);
       ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
                         " ranks");
       Index gradient_bytes = 0;

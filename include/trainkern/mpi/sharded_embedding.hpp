@@ -149,6 +149,7 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   void check_batch(const detail::Ranks& ranks, VectorView<const Key> keys, const char* name, MatrixView<U> rows,
                    const Context& context) const {
     detail::check_context(ranks.check.function, context);
+    ranks.check_threads(context);
     ranks.check.given("keys", keys);
     ranks.check.required(name, rows, keys.size(), this->cols());
     ranks.check.apart({{name, rows}}, {{"keys", keys}});
