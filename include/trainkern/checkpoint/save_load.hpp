@@ -158,8 +158,7 @@ inline void save(const std::filesystem::path& path, detail::AsModel<const Module
 }
 
 /// Restores a model that has been built with the same structure and, if given, its optimizer, options and
-/// groups included. Without `optimizer`, an optimizer in the file is passed over. Several come in the order of the
-/// save.
+/// groups included. Without `optimizer`, an optimizer in the file is skipped. List several in the order of the save.
 ///
 /// `path` is a safetensors file, the JSON index of several, that of an incremental save, or the manifest of
 /// save_sharded, whose shards are joined.

@@ -17,7 +17,7 @@
 
 namespace trainkern::detail {
 
-/// A weight without a gradient sits out a step, and one with only a sparse gradient steps lazily.
+/// A step skips a weight without a gradient, and updates one with only a sparse gradient lazily.
 enum class GradientKind : std::uint8_t { none, sparse, dense };
 
 /// A Gradient, whatever its scalar type. What it hands to a pass is done once that has finished.

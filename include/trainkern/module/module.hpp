@@ -113,7 +113,7 @@ class Module : public detail::MemberOwner {
     for (const auto& entry : contents->modules) call(visit, entry.path, std::as_const(*entry.module));
   }
 
-  /// Freezes or thaws every module and parameter that the tree holds now.
+  /// Freezes or unfreezes every module and parameter that the tree holds now.
   void set_trainable(bool trainable) {
     const auto contents = listing();
     for (const auto& entry : contents->modules) entry.module->trainable_ = trainable;
@@ -133,11 +133,11 @@ class Module : public detail::MemberOwner {
   [[nodiscard]] bool training() const { return training_; }
 
   /// Gives a context to the layers of this tree, to its optimizers and to the functions on its gradients. It also
-  /// reaches modules that are added later, and leaves those that are removed. `{}` takes it back.
+  /// applies to modules that are added later, and no longer to those that are removed. `{}` resets it.
   ///
-  /// Each field comes from the nearest that sets it to other than its default: the call, the layer, and then the
-  /// modules that hold it. The executor and the workspace are not owned, and a call that would use one after its end
-  /// throws Error. Layers that share a workspace must not be called at the same time.
+  /// For each field, the first value that is not the default wins: the call's, the layer's, and then those of the
+  /// modules that hold it. The executor and the workspace are not owned, and a call that would use one after it has
+  /// been destroyed throws Error. Layers that share a workspace must not be called at the same time.
   ///
   /// Throws Error, with nothing changed, on an instruction set that is not supported.
   void set_context(const Context& context) {

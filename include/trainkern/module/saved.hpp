@@ -11,8 +11,9 @@
 
 namespace trainkern {
 
-/// State of a Module that is saved but not trained: a number, a SeedGenerator, an RnnMaskCache, a std::vector of
-/// numbers, or an Eigen vector or row-major matrix. A load gives a vector or matrix the size that the file has.
+/// State of a Module that is saved but not trained: a number, a SeedGenerator, an RnnMaskCache, a std::vector or
+/// std::array of numbers, or an Eigen vector or row-major matrix. A load resizes it to fit the file, where its type
+/// allows.
 template <class T>
 class Saved final : public detail::SavedMember {
  public:

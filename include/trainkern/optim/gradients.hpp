@@ -67,7 +67,7 @@ inline void scale_grads(Module& model, double factor, const Context& context = {
                            [&](auto& gradient, auto& pass) { gradient.scale(factor, pass); });
 }
 
-/// Holds each element of every gradient within plus and minus `limit`. NaN stays NaN.
+/// Clamps each element of every gradient to [-limit, limit]. NaN stays NaN.
 ///
 /// Equal ids, and the dense and sparse gradients of one weight, are summed first. Throws Error, with nothing changed,
 /// if limit is negative or NaN, or if a sparse gradient names a row that its parameter lacks.
@@ -79,7 +79,7 @@ inline void clip_grad_value(Module& model, double limit, const Context& context 
 
 /// Empties all gradients, frozen or not, and keeps their memory. Call it once for each step.
 ///
-/// Each weight then sits out steps until it gets a gradient, as after PyTorch's zero_grad().
+/// Steps then skip each weight until it gets a gradient, as after PyTorch's zero_grad().
 inline void clear_grads(Module& model, const Context& context = {}) {
   detail::pass_over_gradients(model, context, [](auto& gradient, auto& pass) { gradient.clear(pass); });
 }

@@ -15,7 +15,7 @@
 
 namespace trainkern::detail {
 
-/// What a holder of T lends out. A value that may hide pointers is const, or it could change unseen.
+/// What a holder of T returns. A value that may hold pointers is const, or it could change unseen.
 template <class T>
 using Element = std::conditional_t<is_object<T> || is_holder<T>, T, const T>;
 

@@ -16,8 +16,8 @@ namespace trainkern {
 
 /// A sequence whose Module or Tracker sees every change.
 ///
-/// If T is a class, it takes a shared_ptr<T> and lends out a T&. T may also be another tracked container, or
-/// a value such as a pair, tuple or optional with shared_ptrs in it, which is lent out as const.
+/// If T is a class, it takes a shared_ptr<T> and returns a T&. T may also be another tracked container, or
+/// a value such as a pair, tuple or optional with shared_ptrs in it, which it returns as const.
 ///
 /// A call throws Error, and changes nothing, on a position out of range, a null pointer, a cycle, or a new object under
 /// a lock. Iterators last as those of std::vector do; a reference to an object lasts while it is held.

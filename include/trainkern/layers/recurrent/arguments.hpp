@@ -32,8 +32,8 @@ struct RecurrentForward {
   Field<MatrixView<T>> last = {};                        ///< batch x outputs(): the output of the last valid step
   Field<MatrixView<const Compute<T>>> h0 = {}, c0 = {};  ///< as h and c; absent is zeros, or the carried state
   Field<MatrixView<Compute<T>>> h = {}, c = {};          ///< the final state: batch x state_size(), and x c_size()
-  Field<VectorView<const int>> lengths = {};             ///< batch; this or valid
-  Field<SequenceView<const bool>> valid = {};            ///< steps x batch x 1
+  Field<VectorView<const int>> lengths = {};             ///< batch: each sample's steps; or give valid
+  Field<SequenceView<const bool>> valid = {};            ///< steps x batch x 1: false marks padding
   Field<SequenceView<const bool>> starts = {};           ///< steps x batch x 1: a new sequence begins at this step
   bool training = true;                                  ///< False: no dropout, and nothing is kept for backward
 };

@@ -44,7 +44,7 @@ class LoadPlan {
 
   /// Claims all that lies under a path, and reads none of it.
   virtual void pass_over(const std::string& /*path*/) {}
-  /// Whether this tensor is there, and is passed over for having another shape.
+  /// Whether this tensor is there, and is skipped for having another shape.
   [[nodiscard]] virtual bool is_mismatched(const std::string& /*name*/, const Shape& /*shape*/) const { return false; }
   /// The same, and then it claims the tensor and reports it.
   virtual bool skips(const std::string& /*name*/, const Shape& /*shape*/) { return false; }
