@@ -59,8 +59,10 @@ function(add_file_test name path)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped")
   elseif(source MATCHES "int main[(]")
     add_run_test(${name} ${target})
+    # A program with MPI runs as a single rank, without Open MPI's daemon or its network.
+    set(alone OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self)
     set_tests_properties(${name}.Runs PROPERTIES
-      ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
+      ENVIRONMENT "${alone};OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
   else()
     add_build_test(${name} ${target})
   endif()
