@@ -92,12 +92,14 @@ class Model : public tk::Module {
     items.forward(ratings, &Rating::item, training);
     errors_.resize(std::ssize(ratings), 1);
     double squares = 0;
-    for (tk::Index r = 0; const Rating& rating : ratings) {
+    for (tk::Index r = 0; r < errors_.rows(); ++r) {
+      const Rating& rating = ratings[static_cast<std::size_t>(r)];
       const float star = data_.star;
       float stars =
           data_.mean / star + users.biases(r) + items.biases(r) + users.factors.row(r).dot(items.factors.row(r));
       if (!training) stars = std::clamp(stars, data_.lowest / star, data_.highest / star);
-      const float error = errors_(r++) = stars - rating.value / star;
+      const float error = stars - rating.value / star;
+      errors_(r) = error;
       squares += error * error;
     }
     return squares * data_.star * data_.star;

@@ -34,7 +34,7 @@ class Tracked final : public detail::Holder<Tracked<T>> {
     start(std::forward<Arguments>(arguments)...);
   }
 
-  /// One that no tracker watches. A copy is such a one too, and shares the object.
+  /// A holder without an owner. A copy has no owner either, and shares the object.
   Tracked() = default;
   Tracked(const Tracked& other) : Holder(), slots_(other.slots_) {}
 

@@ -59,7 +59,7 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
   TrackedMap(detail::Owner owner, std::string_view name) : Holder("TrackedMap", owner, name) {}
   explicit TrackedMap(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
+  /// A container without an owner, to be nested or assigned later. A copy has no owner either, and shares the objects.
   TrackedMap() = default;
   TrackedMap(std::initializer_list<Entry> entries) { insert(entries); }
   TrackedMap(const TrackedMap& other) : Holder() {

@@ -40,7 +40,7 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   TrackedSet(detail::Owner owner, std::string_view name) : Holder("TrackedSet", owner, name) {}
   explicit TrackedSet(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
+  /// A container without an owner, to be nested or assigned later. A copy has no owner either, and shares the objects.
   TrackedSet() = default;
   TrackedSet(std::initializer_list<Held> objects) { insert(objects); }
   TrackedSet(const TrackedSet& other) : Holder() { insert(other.begin(), other.end()); }

@@ -39,7 +39,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   TrackedVector(detail::Owner owner, std::string_view name) : Holder("TrackedVector", owner, name) {}
   explicit TrackedVector(Tracker& tracker) : Holder(tracker) {}
 
-  /// One that no tracker watches, to be nested or assigned later. A copy is such a one too, and shares the objects.
+  /// A container without an owner, to be nested or assigned later. A copy has no owner either, and shares the objects.
   TrackedVector() = default;
   TrackedVector(std::initializer_list<Held> values) { assign(values); }
   TrackedVector(const TrackedVector& other) : Holder(), slots_(other.slots_) {}

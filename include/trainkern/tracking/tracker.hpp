@@ -17,7 +17,7 @@ template <class Self>
 class Holder;
 }
 
-/// While one lives, Trackers and their containers take no note of what this thread gives them. Modules ignore
+/// While one lives, Trackers and their containers do not track what this thread adds to them. Modules ignore
 /// it, since a parameter that they missed would never be trained. Scopes nest.
 class DoNotTrack {
  public:
@@ -41,7 +41,7 @@ struct StoreOptions {
   std::vector<std::string> excludes = {};
 };
 
-/// Sorts objects into named stores, and keeps each until its last holder lets go.
+/// Sorts objects into named stores, and keeps each until its last reference is gone.
 ///
 /// An object is known by its address, never by its value. A store lists its objects in the order of their
 /// arrival. A call that throws changes nothing. Predicates must not change the tracker.

@@ -84,7 +84,8 @@ class StoredKeys {
   }
 
   [[nodiscard]] bool has_all_our_keys(const File& file) const {
-    return file.mark ? own_.lies_within(*file.mark) : !is_unmarked_shard(file);
+    if (file.mark) return own_.lies_within(*file.mark);
+    return !is_unmarked_shard(file);
   }
 
   /// The keys of a whole table fall all over the shares, but for a chance below 2^-120. A partial load may take a part.

@@ -30,7 +30,7 @@ struct SecondPath {
   std::string path, first_path;
 };
 
-/// What a StateReader notes its wishes in. Behind this interface, a program that never loads compiles none of a load.
+/// Records the requests of a StateReader. Behind this interface, a program that never loads compiles none of a load.
 class LoadPlan {
  public:
   [[nodiscard]] virtual bool contains(const std::string& name) const = 0;
@@ -52,7 +52,7 @@ class LoadPlan {
   virtual void merge_paths(const std::string& /*root*/, const std::vector<SecondPath>& /*paths*/) {}
   /// The same load, from the file of another rank of the set.
   virtual LoadPlan& of_rank(int /*rank*/) { return *this; }
-  /// Follows the wish for the commit that makes those rows the same as this tensor, if the file has it.
+  /// Call it after requesting the commit that copies this tensor to those rows, if the file has it.
   virtual void track(const std::string& /*name*/, const TrackedRows& /*rows*/) {}
 
   Omissions omits;
