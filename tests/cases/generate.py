@@ -35,7 +35,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     # Keras reads these as it is imported. By default it multiplies float64 matrices in float32.
     os.environ |= {"KERAS_BACKEND": "torch", "KERAS_X64_MODE": "explicit_x64"}
-    for source in "keras_cells", "torch_cells", "traced_cells", "dropout", "tables", "porting":
+    for source in "keras_cells", "torch_cells", "traced_cells", "dropout", "tables", "porting", "conventions":
         cases = import_module(source).cases
         torch.manual_seed(arguments.seed)
         for case in cases():

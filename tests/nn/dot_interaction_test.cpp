@@ -83,9 +83,9 @@ TEST_P(DotInteraction, BitsAreTheSameOnAnyNumberOfThreadsAndWarmCallsDoNotAlloca
     Matrix<float> both(131, 351 + 27 * width);
     Workspace workspace;
     const auto run = [&](Executor* executor) {
-      const Context lent = context(executor, width > 16 ? &workspace : nullptr);
-      dot_interaction(features, width, both.leftCols(351), lent);
-      dot_interaction_backward(features, width, both.leftCols(351), both.rightCols(27 * width), lent);
+      const Context shared = context(executor, width > 16 ? &workspace : nullptr);
+      dot_interaction(features, width, both.leftCols(351), shared);
+      dot_interaction_backward(features, width, both.leftCols(351), both.rightCols(27 * width), shared);
     };
     EXPECT_EQ(allocations_when_warm([&] { run(nullptr); }), 0);
     const Matrix<float> serial = both;

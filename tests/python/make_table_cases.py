@@ -13,6 +13,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     EmbeddingLocation,
     PoolingMode,
     SplitTableBatchedEmbeddingBagsCodegen,
+    WeightDecayMode,
 )
 from safetensors.torch import save_file
 from torch.nn import functional
@@ -66,6 +67,22 @@ def train_fbgemm(inputs: Tensors, rule: str, pooling: str) -> Tensors:
     return results | {"last_out": out.detach()}
 
 
+def decay_in_fbgemm() -> Tensors:
+    """Two steps of row-wise Adagrad from 1, at gradient 1, with the decay that FBGEMM calls decoupled."""
+    module = SplitTableBatchedEmbeddingBagsCodegen(
+        [(1, 4, EmbeddingLocation.HOST, ComputeDevice.CPU)],
+        optimizer=RULES["adagrad"],
+        learning_rate=LEARNING_RATE,
+        weight_decay=0.5,
+        weight_decay_mode=WeightDecayMode.DECOUPLE,
+        device="cpu",
+    )
+    table = module.split_embedding_weights()[0].fill_(1)
+    for _ in range(2):
+        module(torch.tensor([0]), torch.tensor([0, 1])).backward(torch.ones(1, 4))
+    return {"table": table.clone()}
+
+
 def pool_torch(inputs: Tensors, pooling: str, padded: bool) -> Tensors:
     table = inputs["bag.table"].clone().requires_grad_()
     weights = inputs["bag.weights"].clone().requires_grad_()
@@ -102,6 +119,7 @@ def main() -> None:
         for pooling in ("sum", "mean", "max", "weighted")
         for padded in (False, True)
     }
+    cases["decay"] = decay_in_fbgemm()
     tensors |= {f"{case}.{name}": value for case, parts in cases.items() for name, value in parts.items()}
     save_file(tensors, parser.parse_args().file, metadata={"torch": str(torch.__version__)})
 

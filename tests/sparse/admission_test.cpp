@@ -15,7 +15,7 @@ Matrix<float> see(HashEmbedding<float>& table, const Keys& keys) {
   return out;
 }
 
-TEST(Admission, AKeyGetsItsRowAtItsNthSightingWithinOrAcrossBatches) {
+TEST(Admission, AKeyGetsItsRowAtItsNthOccurrenceWithinOrAcrossBatches) {
   Random random(1);
   for (const std::int64_t threshold : {2, 3, 4, 5, 17, 300}) {
     HashEmbedding<float> table(1, {.admit_after = threshold, .admission_bytes = 1 << 18});
