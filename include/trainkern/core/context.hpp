@@ -26,7 +26,7 @@ class TaskRef {
   void (*call_)(const void*, Index);
 };
 
-/// Lends threads to the kernels. Derive from it to use a pool of your own, or see ThreadPool.
+/// Runs the kernels' tasks on threads. Derive from it to use a pool of your own, or see ThreadPool.
 class Executor {
  public:
   virtual ~Executor() = default;

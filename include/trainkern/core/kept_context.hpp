@@ -21,7 +21,7 @@ class KeptContext {
     context_ = outer.fill_in(context_);
   }
 
-  /// `call`, with each field that is at its default taken from here. Throws Error if it would point to what has ended.
+  /// `call`, with each field that is at its default taken from here. Throws Error if one of those was destroyed.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Context complete(const Context& call) const {
     if (call.executor == nullptr && context_.executor != nullptr && executor_.expired()) refuse_ended("executor");
     if (call.workspace == nullptr && context_.workspace != nullptr && workspace_.expired()) refuse_ended("workspace");

@@ -5,7 +5,7 @@
 
 namespace trainkern::detail {
 
-/// A member that lets others learn when its object has ended. It stays with the address, so a copy has its own.
+/// A member that lets others learn when its object is destroyed. It stays with the address, so a copy has its own.
 class Lifetime {
  public:
   Lifetime() = default;

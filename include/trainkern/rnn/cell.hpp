@@ -72,7 +72,7 @@ class RecurrentCell {
 
   /// Runs one step or a whole sequence. Training overwrites the tape, and every argument may be reused afterwards.
   ///
-  /// Evaluation leaves what the tape holds alone, and only borrows its scratch if the context has none.
+  /// Evaluation does not change what the tape holds. It uses the tape's scratch if the context has no workspace.
   /// Throws Error, before anything is written, on arguments that break the rules of RnnForward, if weights
   /// were never set, or if they were packed for another instruction set or precision than the context's.
   void forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context = {}) const {

@@ -21,12 +21,12 @@ struct AdamOptions {
   double learning_rate = 1e-3;  ///< In [0, 10].
   double beta1 = 0.9;           ///< In [0, 1).
   double beta2 = 0.999;         ///< In [0, 1).
-  double epsilon = 1e-8;        ///< In (0, 1].
+  double epsilon = 1e-8;        ///< In (0, 1]. The default is PyTorch's. TensorFlow's and Keras's is 1e-7.
   double weight_decay = 0;      ///< Finite, 0 or more. First, touched rows get w *= 1 - learning_rate * this.
   BiasCorrection bias_correction = BiasCorrection::global;
   EpsilonMode epsilon_mode = EpsilonMode::tensorflow;
   std::uint64_t rounding_seed = 0;  ///< For the stochastic rounding of 16-bit tables.
-  bool check_finite = true;         ///< False spares a pass over the gradient, and lets NaN into the weights.
+  bool check_finite = true;         ///< False saves one read of the gradient, and lets NaN into the weights.
 
   bool operator==(const AdamOptions&) const = default;
 };

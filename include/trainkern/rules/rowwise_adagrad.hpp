@@ -10,7 +10,7 @@
 
 namespace trainkern {
 
-/// Adagrad with one accumulator for each row. Without decay it is FBGEMM's EXACT_ROWWISE_ADAGRAD.
+/// Adagrad with one accumulator for each row. Only without decay is it FBGEMM's EXACT_ROWWISE_ADAGRAD.
 struct RowwiseAdagradOptions {
   double learning_rate = 0.01;      ///< In [0, 10].
   double epsilon = 1e-8;            ///< In (0, 1].

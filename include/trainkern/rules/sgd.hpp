@@ -9,7 +9,9 @@
 
 namespace trainkern {
 
-/// As torch.optim.SGD's, without dampening.
+/// The options of gradient descent, as in torch.optim.SGD without dampening.
+///
+/// In a lazy step, a row without a gradient does not move: unlike in PyTorch, its momentum does not carry it on.
 struct SgdOptions {
   double learning_rate = 1e-3;      ///< Finite, 0 or more.
   double momentum = 0;              ///< In [0, 1). At 0 there is no slot to keep.

@@ -19,7 +19,7 @@ TRAINKERN_DETAIL_INLINE V total_of_lanes(V v) {
   }
 }
 
-/// The largest lane, in every lane. NaN may be passed over.
+/// The largest lane, in every lane. NaN may be skipped.
 template <class V, std::size_t run = 1>
 TRAINKERN_DETAIL_INLINE V largest_of_lanes(V v) {
   if constexpr (run == lane_count<V>) {

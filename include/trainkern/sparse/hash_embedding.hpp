@@ -69,7 +69,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] Index find(std::int64_t key) const { return records_.find(key); }
   [[nodiscard]] bool contains(std::int64_t key) const { return find(key) != detail::no_row; }
 
-  /// The key's row; a new key gets initial weights and zero slots, without waiting for admission.
+  /// The key's row; a new key gets initial weights and zero slots, whatever admit_after says.
   ///
   /// Throws Error if the table cannot grow, and on the padding key.
   Index find_or_insert(std::int64_t key) {
@@ -105,7 +105,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
 
   /// As lookup, but inserts the keys that are not there: all, or none if the table cannot grow.
   ///
-  /// Under admit_after, each position counts as a sighting of its key, and a key that still waits reads as zeros.
+  /// Under admit_after, every occurrence of a key is counted, and one that is not admitted yet reads as zeros.
   /// Under evict_when_full, the keys count as touched, and only a batch of more than max_rows keys is refused.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void lookup_or_insert(const Keys& keys, Out&& out, const Context& context = {}) {
@@ -133,13 +133,13 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// Whether the key was there. Its row goes to a later key.
   bool erase(std::int64_t key) { return records_.erase(key); }
 
-  /// Erases every key and every sighting, and keeps the memory and the step count.
+  /// Erases every key and the counts for admission, and keeps the memory and the step count.
   void clear() {
     records_.clear();
     forget_sightings();
   }
 
-  /// Keys that wait for admission start again from zero.
+  /// Resets the counts for admission, so that each key without a row starts again from zero.
   void forget_sightings() { sightings_.clear(); }
 
   /// Erases the keys that no step from `step` on has touched, and returns their number.
@@ -149,8 +149,8 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     return old_size - size();
   }
 
-  /// Erases the least recently touched keys, of equals the smallest, until at most `rows` are left. Returns
-  /// their number. Throws Error if rows is negative.
+  /// Erases the least recently touched keys until at most `rows` are left. Among equally old keys the smallest go
+  /// first. Returns their number. Throws Error if rows is negative.
   Index evict_to(Index rows) {
     detail::Check{"HashEmbedding::evict_to"}.that(rows >= 0, "rows is ", rows, ", but must not be negative");
     const Index excess = std::max<Index>(size() - rows, 0);
@@ -172,7 +172,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// Inserts the keys, or overwrites those that are there. The table keeps its step count, and each key its age: the
   /// steps since it was last touched.
   ///
-  /// Throws Error on a size mismatch, a negative count, a key that comes twice or pads, or if the table cannot grow;
+  /// Throws Error on a size mismatch, a negative count, a repeated key, the padding key, or if the table cannot grow;
   /// and under check_finite, on a value that is not finite or a negative velocity or accumulator.
   void import_rows(const HashRows<T>& rows) {
     const detail::Check check{"HashEmbedding::import_rows"};
@@ -246,7 +246,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] Index cols() const { return records_.cols(); }
   /// Every row number lies below this.
   [[nodiscard]] Index row_limit() const { return records_.row_limit(); }
-  /// All the memory held: rows, index, sightings and scratch.
+  /// All the memory held: rows, index, counts for admission and scratch.
   [[nodiscard]] Index bytes() const { return records_.bytes() + sightings_.bytes() + workspace_.bytes(); }
 
  private:

@@ -24,7 +24,7 @@ class PlannedInserts {
  public:
   PlannedInserts() = default;
 
-  /// It changes neither the records nor the sightings. `row_bytes` of each row that is found are fetched.
+  /// It changes neither the records nor the counts. `row_bytes` of each row that is found are fetched.
   template <class Key>
   PlannedInserts(const HashRecords& records, Index row_bytes, const Sightings& sightings, const Admission& admission,
                  VectorView<const Key> keys, const Sharing& sharing, Workspace& scratch, const Context& context)
@@ -47,7 +47,7 @@ class PlannedInserts {
       missing_positions_[count++] = i;
     }
     missing_.group(spare_, count);
-    new_keys_ = threshold_ > 1 ? count_sightings(sightings, admission.times) : missing_.size();
+    new_keys_ = threshold_ > 1 ? count_occurrences(sightings, admission.times) : missing_.size();
   }
 
   /// The positions of the batch.
@@ -86,7 +86,7 @@ class PlannedInserts {
   /// Gives the admitted keys their records, which must have room, and notes the others' counts.
   void commit(HashRecords& records, Sightings& sightings, std::int64_t step) const {
     for (Index group = 0; group < missing_.size(); ++group) {
-      if (waits(group)) continue;
+      if (is_not_admitted(group)) continue;
       const Index row = records.insert(missing_.id(group), step);
       missing_.for_each_position(group, [&](Index i) { rows_[missing_positions_[i]] = row; });
     }
@@ -96,7 +96,7 @@ class PlannedInserts {
  private:
   static constexpr Index keys_ahead = 16;
 
-  [[nodiscard]] bool waits(Index group) const { return threshold_ > 1 && counts_[group] < threshold_; }
+  [[nodiscard]] bool is_not_admitted(Index group) const { return threshold_ > 1 && counts_[group] < threshold_; }
 
   /// For each position that has one, so a row may come several times.
   template <class Visit>
@@ -109,24 +109,24 @@ class PlannedInserts {
   /// Ageing is meant for earlier counts, so those of the batch that it has lowered are raised again.
   void raise_counts(Sightings& sightings) const {
     bool aged = false;
-    for_each_waiting(sightings,
-                     [&](std::int64_t key, std::int64_t count) { aged = sightings.raise(key, count) || aged; });
+    for_each_not_admitted(sightings,
+                          [&](std::int64_t key, std::int64_t count) { aged = sightings.raise(key, count) || aged; });
     if (!aged) return;
-    for_each_waiting(sightings, [&](std::int64_t key, std::int64_t count) {
+    for_each_not_admitted(sightings, [&](std::int64_t key, std::int64_t count) {
       if (sightings.count(key) < count) sightings.raise(key, count);
     });
   }
 
   template <class Visit>
-  void for_each_waiting(const Sightings& sightings, const Visit& visit) const {
+  void for_each_not_admitted(const Sightings& sightings, const Visit& visit) const {
     for (Index group = 0; group < missing_.size(); ++group) {
       if (group + keys_ahead < missing_.size()) sightings.prefetch_key(missing_.id(group + keys_ahead));
-      if (waits(group)) visit(missing_.id(group), counts_[group]);
+      if (is_not_admitted(group)) visit(missing_.id(group), counts_[group]);
     }
   }
 
   /// Returns how many keys reach the threshold.
-  Index count_sightings(const Sightings& sightings, const std::int64_t* times) const {
+  Index count_occurrences(const Sightings& sightings, const std::int64_t* times) const {
     Index admitted = 0;
     for (Index group = 0; group < missing_.size(); ++group) {
       if (group + keys_ahead < missing_.size()) sightings.prefetch_key(missing_.id(group + keys_ahead));

@@ -11,7 +11,9 @@
 
 namespace trainkern {
 
-/// Adam's fields stand here one by one, so that naming one of them leaves per_row the default.
+/// The options of a HashEmbedding under Adam.
+///
+/// The fields of AdamOptions are repeated here, so that setting one of them keeps per_row as the default correction.
 struct HashEmbeddingOptions {
   std::uint64_t seed = 0;       ///< With a key, it gives the key's initial weights and its rounding.
   double initial_range = 0.05;  ///< New weights are uniform within plus and minus this.
@@ -26,13 +28,13 @@ struct HashEmbeddingOptions {
   bool check_finite = AdamOptions{}.check_finite;
   std::optional<std::int64_t> padding_key = {};  ///< It never gets a row or a gradient, and reads as zeros.
   std::int64_t admit_after = 1;                  ///< A key gets a row once it has been seen this often. At most 65536.
-  Index admission_bytes = Index{32} << 20;       ///< For the counts of keys that wait, if admit_after is above 1.
+  Index admission_bytes = Index{32} << 20;       ///< The memory for counting keys, if admit_after is above 1.
   bool evict_when_full = false;  ///< At max_rows, new keys take the rows of the least recently used ones.
 
   bool operator==(const HashEmbeddingOptions&) const = default;
 };
 
-/// The same for a table under another rule, whose Options stand in `update`. `seed` replaces their rounding_seed.
+/// The same for a table under another rule, whose Options are in `update`. `seed` replaces their rounding_seed.
 template <class Options>
 struct HashTableOptions {
   std::uint64_t seed = HashEmbeddingOptions{}.seed;

@@ -1,7 +1,7 @@
 #pragma once
 
 // Products of few columns or of little depth, as a layer with few outputs or inputs has. Memory sets their speed, so
-// they pass over their one large matrix once, where it lies. Their scratch is on the stack.
+// they scan their one large matrix once, without packing it. Their scratch is on the stack.
 
 #include <algorithm>
 #include <array>

@@ -37,14 +37,26 @@ struct MaskedProducts {
     double rate = 1;
     for (const DropoutMask& mask : masks) rate = std::min(rate, MaskAccess::rate(mask));
 
-    // The rates at which each way was measured to break even. Packing the kept weights is repaid over the records,
-    // listing a sample's terms over its steps, and gathering an operand over the columns.
-    const auto per = [](double cost, Index count) { return cost / static_cast<double>(count); };
-    if (is_shared() && rate >= 0.03 + per(paired ? 48 : 24, steps * batch) + per(6, columns)) return Skipping::by_batch;
-    return rate >= 0.14 + per(2.4, steps) + per(22, columns) ? by_sample() : Skipping::none;
+    if (is_shared() && rate >= break_even_rate_by_batch()) return Skipping::by_batch;
+    return rate >= break_even_rate_by_sample() ? by_sample() : Skipping::none;
   }
 
  private:
+  // The costs below were fitted to measured break-even rates. A cost that is paid once raises the rate less, the more
+  // work it is spread over.
+  static double spread(double cost, Index count) { return cost / static_cast<double>(count); }
+
+  [[nodiscard]] double break_even_rate_by_batch() const {
+    constexpr double overhead = 0.03, gathering_the_operand = 6;
+    const double packing_the_kept_weights = paired ? 48 : 24;
+    return overhead + spread(packing_the_kept_weights, steps * batch) + spread(gathering_the_operand, columns);
+  }
+
+  [[nodiscard]] double break_even_rate_by_sample() const {
+    constexpr double overhead = 0.14, listing_the_kept_terms = 2.4, gathering_the_operand = 22;
+    return overhead + spread(listing_the_kept_terms, steps) + spread(gathering_the_operand, columns);
+  }
+
   [[nodiscard]] bool is_shared() const {
     return std::all_of(masks.begin(), masks.end(), [](const DropoutMask& mask) { return mask.rows() == 1; });
   }
