@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from report import chart, markdown, schedule, summary, targets, thread_targets
+from report import learning, markdown, schedule, summary, targets, thread_targets
 from report.model import Results, Sample, Table
 from report.runners import (
     Compiler,
@@ -40,7 +40,13 @@ def parse_arguments() -> argparse.Namespace:
         "--results", type=Path, help="a JSON file to keep samples in; with --rounds 0, only read"
     )
     parser.add_argument(
-        "--page", type=Path, help="a Markdown page to put the summary in; the chart goes beside it"
+        "--page", type=Path, help="a Markdown page to put the summary in; the plots go beside it"
+    )
+    parser.add_argument(
+        "--learning-curves",
+        type=Path,
+        metavar="TEXT",
+        help="train each cell for an epoch of TEXT, for its plot",
     )
     arguments = parser.parse_args()
     if arguments.language_model and not arguments.torch:
@@ -86,31 +92,29 @@ def measure(arguments: argparse.Namespace, tables: list[Table], results: Results
     if not chosen:
         raise RunError(f"no title matches {arguments.only.pattern}")
     pairs = [pair for table in chosen for pair in table.pairs() if all(map(runner_of, pair))]
-    try:
-        schedule.measure(pairs, arguments.rounds, run, results)
-    finally:
-        if arguments.results:
-            arguments.results.write_text(json.dumps(results))
+    schedule.measure(pairs, arguments.rounds, run, results)
 
 
 def main() -> None:
     arguments = parse_arguments()
     wide = "avx512vl" in cpu_field("flags").split()
     fast_bf16 = "avx512_bf16" in cpu_field("flags").split() and cpu_field("vendor_id") == "AuthenticAMD"
-    headlines = summary.summary_table()
+    amx = "amx_bf16" in cpu_field("flags").split()
+    headlines = summary.summary_table(has_bf16="avx512_bf16" in cpu_field("flags").split())
     kept = arguments.results and arguments.results.exists()
     results: Results = json.loads(arguments.results.read_text()) if kept else {}
     names = list(results)
     if arguments.rounds > 0:
         names += GoogleBenchmarks([arguments.build / "bench/bin/threads_bench"], arguments.min_time).found
-    tables = targets.all_tables(
-        wider_than_avx2=wide,
-        fast_bf16=fast_bf16,
-        amx="amx_bf16" in cpu_field("flags").split(),
-        threads=thread_targets.real_counts(names),
-    )
-    if arguments.rounds > 0:
-        measure(arguments, [*tables, headlines], results)
+    tables = targets.all_tables(fast_bf16, amx, threads=thread_targets.real_counts(names))
+    try:
+        if arguments.learning_curves:
+            learning.measure(arguments.build, arguments.learning_curves, results)
+        if arguments.rounds > 0:
+            measure(arguments, [*tables, headlines], results)
+    finally:
+        if arguments.results:
+            arguments.results.write_text(json.dumps(results))
 
     isa = os.environ.get("TRAINKERN_ISA") or ("avx512" if wide else "avx2" * ("avx2" in cpu_field("flags")))
     machine = ", ".join(filter(None, [cpu_field("model name") or platform.machine(), isa]))
@@ -119,11 +123,9 @@ def main() -> None:
     print(report)
     (arguments.build / "report.md").write_text(f"{report}\n", "utf-8")
     if arguments.page:
-        picture = arguments.page.with_suffix(".svg")
-        page = arguments.page.read_text("utf-8") if arguments.page.exists() else ""
-        page = markdown.spliced(page, f"{overview}\n\n![The same as a chart]({picture.name})")
-        picture.write_text(chart.render(headlines, results), "utf-8")
-        arguments.page.write_text(page, "utf-8")
+        from report import page  # here, so that a run without plots needs no Matplotlib
+
+        page.write(arguments.page, headlines, results)
 
 
 if __name__ == "__main__":

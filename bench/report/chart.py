@@ -1,69 +1,66 @@
-"""The speedups over the peers as SVG bars, on a log scale: a loss is as long as a like win."""
+"""Draws the report's pictures as SVG. It alone needs Matplotlib."""
 
-import math
-from html import escape
+from collections.abc import Sequence
+from pathlib import Path
 
+import matplotlib
+from matplotlib.figure import Figure
+
+from report.curves import Plot
 from report.markdown import threads_heading, two_digits
 from report.model import Results, Table, evaluate
 
-WIDTH, PLOT_LEFT, PLOT_RIGHT = 920, 440, 890
-TOP, BAR, ROW_GAP = 56, 11, 8
-COLOURS = {1: "#2a6fb0", 2: "#8fbde4"}
-INK, FAINT, LOSS = "#1f2328", "#d8dde3", "#b3261e"
+MOST_POINTS_WITH_MARKERS = 8
 
 
-def text(x: float, y: float, content: str, attributes: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(content)}</text>'
+def summary_bars(table: Table, results: Results) -> Figure:
+    """A bar for the mean of each row's shapes, and a line from the worst to the best.
+
+    The scale is logarithmic, so that a loss is as long as a like win.
+    """
+    rows = [row for row in table.rows if any(evaluate(table, row, each, results) for each in table.threads)]
+    figure = Figure(figsize=(10, 1 + 0.4 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    height = 0.8 / len(table.threads)
+    for place, threads in enumerate(table.threads):
+        label = threads_heading(threads)
+        for number, row in enumerate(rows):
+            outcome = evaluate(table, row, threads, results)
+            if not outcome:
+                continue
+            y = number - 0.4 + (place + 0.5) * height
+            axes.barh(y, outcome.ratio - 1, height, left=1, color=f"C{place}", label=label)
+            axes.hlines(y, outcome.lowest, outcome.highest, color="black", linewidth=0.8)
+            axes.text(max(outcome.highest, 1), y, f" {two_digits(outcome.ratio)}", va="center", size=8)
+            label = ""
+    axes.set_yticks(range(len(rows)), [f"{row.label} vs. {row.peer}".replace("`", "") for row in rows])
+    axes.invert_yaxis()
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("Times faster than the peer")
+    axes.legend()
+    return figure
 
 
-def box(x: float, y: float, width: float, height: float, colour: str) -> str:
-    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}"/>'
+def line_plots(plots: Sequence[Plot]) -> Figure:
+    figure = Figure(figsize=(4.5 + 2.5 * len(plots), 4), layout="constrained")
+    for axes, plot in zip(figure.subplots(ncols=len(plots), squeeze=False)[0], plots, strict=True):
+        for label, line in plot.lines.items():
+            marker = "o" if len(line) <= MOST_POINTS_WITH_MARKERS else ""
+            axes.plot(*zip(*line, strict=True), label=label, marker=marker)
+        if plot.doublings:
+            axes.loglog(base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.axline((1, 1), (2, 2), color="grey", linestyle=":", label="Perfect scaling")
+        axes.set(title=plot.title, xlabel=plot.x_label, ylabel=plot.y_label)
+        axes.grid(alpha=0.3)
+        axes.legend()
+    return figure
 
 
-def render(table: Table, results: Results) -> str:
-    """A bar for the mean of each row's shapes, and a line from the worst to the best."""
-    outcomes = {
-        f"{row.label} vs. {row.peer}".replace("`", ""): {
-            threads: outcome
-            for threads in table.threads
-            if (outcome := evaluate(table, row, threads, results))
-        }
-        for row in table.rows
-    }
-    measured = [outcome for row in outcomes.values() for outcome in row.values()]
-    doublings = [math.log2(ratio) for outcome in measured for ratio in (outcome.lowest, outcome.highest)]
-    low, high = math.floor(min([0.0, *doublings])), math.ceil(max([1.0, *doublings]))
-
-    def x_of(ratio: float) -> float:
-        return PLOT_LEFT + (math.log2(ratio) - low) / (high - low) * (PLOT_RIGHT - PLOT_LEFT)
-
-    marks, y = [], TOP + ROW_GAP
-    for label, row in outcomes.items():
-        if not row:
-            continue
-        marks.append(text(PLOT_LEFT - 10, y + BAR * len(row) / 2 + 4, label, 'text-anchor="end"'))
-        for threads, outcome in row.items():
-            start, end = sorted((x_of(1), x_of(outcome.ratio)))
-            marks.append(box(start, y, end - start, BAR - 1, COLOURS[threads]))
-            worst, best = x_of(outcome.lowest), x_of(outcome.highest)
-            marks.append(box(worst, y + BAR / 2 - 1, best - worst, 1, INK))
-            style = f'font-size="10" fill="{INK if outcome.ratio >= 1 else LOSS}"'
-            marks.append(text(max(best, end) + 4, y + BAR - 2, two_digits(outcome.ratio), style))
-            y += BAR
-        y += ROW_GAP
-
-    frame = [box(0, 0, WIDTH, y + 10, "white")]
-    frame.append(
-        text(12, 24, "How many times faster trainkern is than its peers", 'font-size="15" font-weight="bold"')
-    )
-    for threads, colour in COLOURS.items():
-        x = PLOT_RIGHT - 270 + 90 * threads
-        frame += [box(x, 14, 12, BAR, colour), text(x + 17, 23, threads_heading(threads))]
-    for tick in (2.0**power for power in range(low, high + 1)):
-        frame.append(box(x_of(tick) - 0.5, TOP, 1, y - TOP, INK if tick == 1 else FAINT))
-        frame.append(text(x_of(tick), TOP - 6, f"{tick:g}x", 'text-anchor="middle"'))
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + 10}" width="{WIDTH}"'
-        f' font-family="sans-serif" font-size="12" fill="{INK}">'
-    )
-    return "\n".join([opening, *frame, *marks, "</svg>\n"])
+def save(figure: Figure, path: Path) -> None:
+    """The same figure gives the same bytes, so that an unchanged picture makes no diff."""
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "trainkern"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,6 +1,7 @@
 """The comparisons of the recurrent cells, with their targets."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from report.model import Goal, Pair, Row, Table, at_least, at_most
 from report.rows import Shape, compare, each, run, with_mean
@@ -28,6 +29,9 @@ LARGE_SHAPES = (*TRAINING_SHAPES[2:], (100, 32, 128, 384), (70, 16, 512, 512))
 SMALL_SHAPES = TRAINING_SHAPES[:2]
 STREAM_STEPS = 4096
 CELLS = "lstm", "gru"
+MASKS = {"by_sample": "masks per sample", "by_batch": "masks shared by the batch"}
+DROPOUT_PERCENTS = 10, 25, 50, 75
+AMPLIFIER_SHAPES = (20,), (32,), (40,)
 TRACED_SHAPE = 100, 32, 256, 256
 TRACED_CELLS = (
     "simple_rnn",
@@ -40,75 +44,33 @@ TRACED_CELLS = (
 )
 
 
-def training_rows(peer: str, floor: Goal | None, means: dict[str, float], held: str = "") -> list[Row]:
-    rows = []
-    for cell, mean in means.items():
-        ours, other = f"{held}{cell}_train_masked", f"{held}{peer}_{cell}_train"
-        rows += with_mean(
-            each(ours, other, TRAINING_SHAPES, floor, cell.upper()), cell.upper(), at_least(mean)
-        )
-    return rows
-
-
-def onednn_tables(held: str) -> list[Table]:
-    note = ", both held to AVX2" if held else ""
-    inference = [
-        compare(f"{held}{cell}_infer", f"{held}onednn_{cell}_infer", shape, at_least(1), cell.upper())
-        for cell in CELLS
-        for shape in INFERENCE_SHAPES
-    ]
+def onednn_tables() -> list[Table]:
+    masked, plain, inference = [], [], []
+    for cell in CELLS:
+        name, training = cell.upper(), f"onednn_{cell}_train"
+        rows = each(f"{cell}_train_masked", training, TRAINING_SHAPES, at_least(0.9), name)
+        masked += with_mean(rows, name, at_least(1.2))
+        plain += each(f"{cell}_train", training, (*SMALL_SHAPES, *LARGE_SHAPES), at_least(0.95), name)
+        inference += each(f"{cell}_infer", f"onednn_{cell}_infer", INFERENCE_SHAPES, at_least(1), name)
     return [
         Table(
-            f"Recurrent training step with per-gate masks: times faster than oneDNN without dropout{note}",
-            training_rows("onednn", at_least(0.9), {"lstm": 1.2, "gru": 1.2}, held),
+            "Recurrent training step with per-gate masks: times faster than oneDNN without dropout",
+            masked,
             speedup=True,
         ),
-        Table(
-            f"Recurrent inference: times faster than oneDNN{note}",
-            inference,
-            speedup=True,
-        ),
+        Table("Recurrent training step without dropout: times faster than oneDNN", plain, speedup=True),
+        Table("Recurrent inference: times faster than oneDNN", inference, speedup=True),
     ]
 
 
-def rnn_tables() -> list[Table]:
-    def longer(label: str, kernel: str, bound: float, counter: str) -> Row:
-        pair = Pair(run(kernel, (10_000, 8, 32, 32)), run(kernel, (1000, 8, 32, 32)))
-        return Row(label, [pair], at_most(bound), counter=counter)
-
-    def against_plain(variant: str, goal: Goal) -> list[Row]:
-        return [
-            compare(f"{cell}_train_{variant}", f"{cell}_train", TYPICAL, goal, cell.upper()) for cell in CELLS
-        ]
-
-    return [
-        Table(
-            "Recurrent training step with per-gate masks: times faster than PyTorch without dropout",
-            training_rows("torch", None, {"lstm": 1.2, "gru": 2.5}),
-            speedup=True,
-        ),
-        Table(
-            "Recurrent training step: time with masks over time without",
-            against_plain("masked", at_most(1.15)),
-        ),
-        Table(
-            "Recurrent training step: time with evenly spread lengths over time with full ones",
-            against_plain("ragged", at_most(0.7)),
-        ),
-        Table(
-            "Recurrent training step: time on the `standard` backend over time on `fused`",
-            [compare("lstm_train_standard", "lstm_train", TYPICAL, at_most(1.1), "LSTM")],
-        ),
-        Table(
-            "LSTM on long sequences: 10,000 steps over 1,000",
-            [
-                longer("Time of a training step", "lstm_train_long", 12, "seconds"),
-                longer("Size of the tape", "lstm_train_long", 10, "tape_bytes"),
-                longer("Scratch in inference", "lstm_infer_long", 1, "scratch_bytes"),
-            ],
-            threads=[1],
-        ),
-    ]
+def padding_table() -> Table:
+    return Table(
+        "Recurrent training step: time with evenly spread lengths over time with full ones",
+        [
+            compare(f"{cell}_train_ragged", f"{cell}_train", TYPICAL, at_most(0.7), cell.upper())
+            for cell in CELLS
+        ],
+    )
 
 
 def own_ratio(label: str, kernel: str, shapes: Sequence[Shape], goal: Goal | None) -> Row:
@@ -123,7 +85,7 @@ def mean_against(label: str, ours: str, other: str, goal: Goal) -> Row:
 def traced_tables() -> list[Table]:
     bounds = {(100, 32, 32, 32): 1.4, (1000, 40, 1, 32): 1.4, (100, 32, 64, 128): 1.1}
     bounds |= {(100, 32, 128, 128): 1.1, TRACED_SHAPE: 1.1}
-    amplifiers = each("amplifier_step", "torch_amplifier_step", [(20,), (32,), (40,)], None, "Units:")
+    amplifiers = each("amplifier_step", "torch_amplifier_step", AMPLIFIER_SHAPES, None, "Units:")
     return [
         Table(
             "Traced cells: time of a training step over that of the hand-fused cell",
@@ -156,78 +118,36 @@ def traced_tables() -> list[Table]:
     ]
 
 
-def skipping_tables() -> list[Table]:
-    kinds = {"by_sample": "per sample", "by_batch": "shared by the batch"}
+def dropout_cost(cell: str, masks: str, percent: int) -> Row:
     bounds = {("by_sample", 25): 0.97, ("by_sample", 50): 0.8, ("by_batch", 25): 0.85, ("by_batch", 50): 0.6}
-    speedups = {"by_sample": 1.25, "by_batch": 1.65}
-    costs, others, against_onednn = [], [], []
-    for cell in CELLS:
-        for (kind, percent), bound in bounds.items():
-            label = f"{cell.upper()}, {kinds[kind]}, rate {percent / 100}"
-            costs.append(own_ratio(label, f"{cell}_train_{kind}_{percent}", LARGE_SHAPES, at_most(bound)))
-        for kind, words in kinds.items():
-            label, kernel = f"{cell.upper()}, {words}", f"{cell}_train_{kind}_50"
-            others.append(
-                own_ratio(f"{label}, a mask for each gate", f"{kernel}_per_gate", LARGE_SHAPES, None)
-            )
-            others += [
-                own_ratio(f"{label}, {' x '.join(map(str, shape))}", kernel, [shape], None)
-                for shape in SMALL_SHAPES
-            ]
-            against_onednn.append(
-                mean_against(label, kernel, f"onednn_{cell}_train", at_least(speedups[kind]))
-            )
-    without = [
-        compare(f"{cell}_train", f"onednn_{cell}_train", shape, at_least(0.95), cell.upper())
+    bound = bounds.get((masks, percent))
+    return own_ratio(
+        f"{cell.upper()}, {MASKS[masks]}, rate {percent / 100}",
+        f"{cell}_train_{masks}_{percent}",
+        LARGE_SHAPES,
+        at_most(bound) if bound else None,
+    )
+
+
+def dropout_rate_table() -> Table:
+    return Table(
+        "Dropout rates: time of a training step over that without dropout, mean of six shapes",
+        [dropout_cost(*case) for case in product(CELLS, MASKS, DROPOUT_PERCENTS)],
+        threads=[1],
+    )
+
+
+def streaming_table() -> Table:
+    rows = [
+        compare(
+            f"{cell}_stream", f"eigen_{cell}_stream", (STREAM_STEPS, 1, 1, units), at_most(1.1), cell.upper()
+        )
         for cell in CELLS
-        for shape in (*SMALL_SHAPES, *LARGE_SHAPES)
+        for units in (16, 32, 64)
     ]
-    return [
-        Table(
-            "Skipping dropped terms: time of a training step over that without dropout, mean of six shapes",
-            costs,
-        ),
-        Table(
-            "Skipping at rate 0.5: the same with a mask for each gate, and for small shapes",
-            others,
-        ),
-        Table(
-            "Skipping at rate 0.5: times faster than oneDNN without dropout, mean of six shapes",
-            against_onednn,
-            speedup=True,
-        ),
-        Table("Recurrent training step without dropout: times faster than oneDNN", without, speedup=True),
-    ]
-
-
-def small_cell_tables() -> list[Table]:
-    def nanoseconds_more(ours: float, other: float) -> float:
-        return (ours - other) * 1e9 / STREAM_STEPS
-
-    cases = [(cell, units, (STREAM_STEPS, 1, 1, units)) for cell in CELLS for units in (16, 32, 64)]
-    return [
-        Table(
-            "Small cells: time over that of a loop on fixed-size Eigen types",
-            [
-                compare(f"{cell}_stream", f"eigen_{cell}_stream", shape, at_most(1.1), cell.upper())
-                for cell, _, shape in cases
-            ],
-            threads=[1],
-        ),
-        Table(
-            "Small cells: nanoseconds that a call of one step takes beyond a step of a sequence",
-            [
-                Row(
-                    f"{cell.upper()}, {units} units",
-                    [Pair(run(f"{cell}_stream_by_step", shape), run(f"{cell}_stream", shape))],
-                    at_most(100),
-                    contrast=nanoseconds_more,
-                )
-                for cell, units, shape in cases
-            ],
-            threads=[1],
-        ),
-    ]
+    return Table(
+        "Small cells in inference: time over that of a loop on fixed-size Eigen types", rows, threads=[1]
+    )
 
 
 def bf16_tables(fast_bf16: bool) -> list[Table]:

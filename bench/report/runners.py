@@ -13,7 +13,6 @@ from typing import Protocol
 
 from report.model import Sample
 
-HELD_TO_AVX2 = "avx2:"
 # Every program's large arrays get huge pages where the system allows, as trainkern's own always do.
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
 # PyTorch allocates in each step. With these it reuses its pages, as the programs that allocate nothing do.
@@ -59,15 +58,12 @@ class GoogleBenchmarks:
                 self.found[name] = program, full_name
 
     def has(self, name: str) -> bool:
-        return name.removeprefix(HELD_TO_AVX2) in self.found
+        return name in self.found
 
     def run(self, name: str) -> Sample:
-        program, full_name = self.found[name.removeprefix(HELD_TO_AVX2)]
-        held = (
-            {"TRAINKERN_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"} if name.startswith(HELD_TO_AVX2) else {}
-        )
+        program, full_name = self.found[name]
         flags = [f"--benchmark_filter=^{full_name}$", f"--benchmark_min_time={self.min_time}"]
-        (record,) = json.loads(output_of([program, *flags, "--benchmark_format=json"], **held))["benchmarks"]
+        (record,) = json.loads(output_of([program, *flags, "--benchmark_format=json"]))["benchmarks"]
         if record.get("error_occurred"):
             raise RunError(f"{name}: {record['error_message']}")
         counters = {key: value for key, value in record.items() if isinstance(value, float)}

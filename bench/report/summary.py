@@ -3,9 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from report.model import Pair, Row, Table
-from report.rnn_targets import CELLS, INFERENCE_SHAPES, LARGE_SHAPES, TRAINING_SHAPES
+from report.rnn_targets import (
+    AMPLIFIER_SHAPES,
+    CELLS,
+    INFERENCE_SHAPES,
+    LARGE_SHAPES,
+    TRACED_SHAPE,
+    TRAINING_SHAPES,
+)
 from report.rows import Shape, run
-from report.targets import ADAM_SHAPES, BAGS_SHAPES, DROPOUT_SHAPES, WORD_SHAPES
+from report.sparse_targets import ADAM_SHAPES, BAGS_SHAPES
+from report.targets import DROPOUT_SHAPES, WORD_SHAPES
 from report.thread_targets import SESSION_ITEMS
 
 
@@ -31,15 +39,28 @@ def against_fbgemm(kernel: str) -> list[Pair]:
     return [pair for each in kernels for pair in pairs(each, f"fbgemm_{each}", BAGS_SHAPES.values())]
 
 
-def summary_table() -> Table:
+def summary_table(has_bf16: bool) -> Table:
+    """The rows of bf16 are only for a CPU that has instructions for it."""
     compiled, undropped = "`torch.compile`, or eager if faster", "oneDNN, without dropout"
     rows = [
         Row("Whole step: word model", against_torch("word_model", WORD_SHAPES), peer="PyTorch"),
+        Row("The same in bf16", against_torch("word_model_bf16", WORD_SHAPES), peer="PyTorch under autocast"),
+        Row(
+            "Whole step: click model",
+            pairs("click_step", "fbgemm_click_step", [(2048,)]),
+            peer="PyTorch with FBGEMM",
+        ),
+        Row("Whole step: small LSTMs", against_torch("amplifier_step", AMPLIFIER_SHAPES), peer="PyTorch"),
         Row(
             "Whole step: session recommender", against_torch("session_step", [SESSION_ITEMS]), peer="PyTorch"
         ),
         Row(
             "A request to the recommender", against_torch("session_request", [SESSION_ITEMS]), peer="PyTorch"
+        ),
+        Row(
+            "Training a layer-normalised LSTM",
+            against_torch("layer_norm_lstm_train", [TRACED_SHAPE]),
+            peer="A loop in PyTorch",
         ),
         Row(
             "LSTM and GRU training, dropout 0.2",
@@ -72,4 +93,5 @@ def summary_table() -> Table:
         Row("Lookup and row-wise Adagrad", against_fbgemm("bags_train"), peer="FBGEMM"),
         Row("Lazy Adam", pairs("lazy_adam", "torch_sparse_adam", ADAM_SHAPES), peer="PyTorch's `SparseAdam`"),
     ]
+    rows = [row for row in rows if has_bf16 or "bf16" not in row.label]
     return Table("Summary: times faster than the strongest peer", rows, speedup=True)

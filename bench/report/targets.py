@@ -2,25 +2,14 @@
 
 from collections.abc import Sequence
 
-from report import rnn_targets
+from report import rnn_targets, sparse_targets
 from report.dense_targets import dense_tables
 from report.model import Pair, Row, Table, at_least, at_most
-from report.rnn_targets import CELLS, INFERENCE_SHAPES, TRAINING_SHAPES
 from report.rows import Shape, compare, each, run
-from report.runners import HELD_TO_AVX2
 from report.thread_targets import SESSION_ITEMS, thread_tables
 
 # rows, cols
 SMALL, MEDIUM, LARGE = DROPOUT_SHAPES = (64, 768), (2048, 1024), (8192, 4096)
-# rows, cols, ids
-ADAM_SHAPES = (4_000_000, 16, 65536), (2_000_000, 64, 65536), (1_000_000, 128, 8192)
-# tables, rows, cols, bags, ids a bag
-BAGS_SHAPES = {
-    "26 tables of width 16": (26, 200_000, 16, 2048, 1),
-    "26 tables of width 64": (26, 200_000, 64, 2048, 1),
-    "8 tables, bags of 20": (8, 500_000, 64, 1024, 20),
-    "26 tables of 10 to 10M rows": (26, 0, 32, 2048, 1),
-}
 # units, steps
 SMALL_WORDS, MEDIUM_WORDS = WORD_SHAPES = (200, 20), (650, 35)
 CUBE = 1024, 1024, 1024
@@ -58,108 +47,6 @@ def dropout_tables() -> list[Table]:
     ]
 
 
-def sparse_tables() -> list[Table]:
-    base = 4_000_000, 16, 8192
-
-    def against_base(kernel: str, skews: dict[str, str]) -> list[Row]:
-        cases = [
-            ("Ten times the rows", run(kernel, (40_000_000, 16, 8192)), 2.0),
-            ("Ten times the ids", run(kernel, (4_000_000, 16, 81920)), 12.0),
-            *((label, run(f"{kernel}_{skew}", base), 1.5) for skew, label in skews.items()),
-        ]
-        return [Row(label, [Pair(name, run(kernel, base))], at_most(bound)) for label, name, bound in cases]
-
-    skews = {"zipf": "Zipf ids", "repeated": "One id repeated"}
-    fill = Pair(run("hash_fill", (10_000_000, 16, 8192)))
-    return [
-        Table(
-            "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
-            [
-                *(
-                    Row(
-                        "And the gradients, " + " x ".join(map(str, shape)),
-                        [Pair(run("lazy_adam_against_traffic", shape))],
-                        at_most(1.3),
-                        counter="ratio",
-                    )
-                    for shape in ADAM_SHAPES
-                ),
-                *each("lazy_adam_unchecked", "row_traffic", ADAM_SHAPES, None, "Unchecked, the rows alone,"),
-            ],
-        ),
-        Table(
-            "`LazyAdam::step`: time with the check for finite gradients over time without",
-            [
-                Row(
-                    " x ".join(map(str, shape)),
-                    [Pair(run("lazy_adam_check_cost", shape))],
-                    at_most(1.1),
-                    counter="ratio",
-                )
-                for shape in ADAM_SHAPES
-            ],
-        ),
-        Table(
-            "`LazyAdam::step`: times faster than PyTorch's `SparseAdam`",
-            each("lazy_adam", "torch_sparse_adam", ADAM_SHAPES, at_least(5)),
-            speedup=True,
-        ),
-        Table(
-            "`LazyAdam::step`: time over that of 8,192 uniform ids in 4 million rows of 16",
-            against_base("lazy_adam", skews),
-        ),
-        Table(
-            "`HashEmbedding` lookup and step: time over that of 8,192 uniform keys in 4 million rows of 16",
-            against_base("hash_step", skews | {"strided": "Multiples of 2^32"}),
-        ),
-        Table(
-            "`HashEmbedding`: bytes a key, beyond its weights and moments",
-            [Row("10 million keys", [fill], at_most(48), counter="overhead_bytes")],
-            threads=[1],
-        ),
-    ]
-
-
-def bags_tables() -> list[Table]:
-    def against_fbgemm(kernel: str, bound: float) -> list[Row]:
-        return [
-            Row(
-                f"{label}, {ids}",
-                [Pair(run(f"{kernel}{suffix}", shape), run(f"fbgemm_{kernel}{suffix}", shape))],
-                at_least(bound),
-            )
-            for label, shape in BAGS_SHAPES.items()
-            for ids, suffix in (("uniform", ""), ("Zipf", "_zipf"))
-        ]
-
-    once = Pair(run("admission", (10_000_000, 16, 10_000)))
-    return [
-        Table(
-            "`EmbeddingBags::lookup`: times faster than FBGEMM",
-            against_fbgemm("bags_lookup", 1),
-            speedup=True,
-            threads=[1],
-        ),
-        Table(
-            "`EmbeddingBags` lookup and step with row-wise Adagrad: times faster than FBGEMM",
-            against_fbgemm("bags_train", 1.3),
-            speedup=True,
-            threads=[1],
-        ),
-        Table(
-            "`EmbeddingBagsLayer` and `RowwiseAdagrad` on a click model's tables: times faster than FBGEMM",
-            [compare("click_tables", "fbgemm_click_tables", (16, 2048), at_least(1.3))],
-            speedup=True,
-            threads=[1],
-        ),
-        Table(
-            "Admission at 2 with 32 MB: the share of keys seen once that get a row",
-            [Row("10 million keys", [once], at_most(0.02), counter="row_share")],
-            threads=[1],
-        ),
-    ]
-
-
 def optimizer_tables() -> list[Table]:
     optimizers = {"dense_adam": "`Adam`", "dense_sgd_momentum": "`Sgd` with momentum", "dense_sgd": "`Sgd`"}
     parameters = 10_000
@@ -167,28 +54,12 @@ def optimizer_tables() -> list[Table]:
     def against_traffic(kernel: str, shape: Shape) -> list[Pair]:
         return [Pair(run(f"{kernel}_unchecked", shape), run(f"{kernel}_traffic", shape))]
 
-    def nanoseconds_more(ours: float, other: float) -> float:
-        return (ours - other) * 1e9 / parameters
-
     return [
         Table(
             "Optimizer step on 16 million dense weights: time over that of a bare pass over the same memory",
             [
                 Row(label, against_traffic(kernel, (1, 16_000_000)), at_most(1.3))
                 for kernel, label in optimizers.items()
-            ],
-        ),
-        Table(
-            "Optimizer step on 10,000 small parameters: nanoseconds a parameter beyond the bare pass",
-            [
-                Row(
-                    f"{label}, {weights} weights each",
-                    against_traffic(kernel, (parameters, weights)),
-                    at_most(200),
-                    contrast=nanoseconds_more,
-                )
-                for kernel, label in optimizers.items()
-                for weights in (16, 64)
             ],
         ),
         Table(
@@ -203,7 +74,7 @@ def optimizer_tables() -> list[Table]:
 
 
 def nn_tables() -> list[Table]:
-    row_product, head = (1, 128, 10_000), (4096, 512, 50_000)
+    head = 4096, 512, 50_000
     words = {SMALL_WORDS: 0.75, MEDIUM_WORDS: 0.82}  # the share of the peak
     items = SESSION_ITEMS
     return [
@@ -240,27 +111,6 @@ def nn_tables() -> list[Table]:
             ],
         ),
         Table(
-            "One row, and cross-entropy: time over that of Eigen under `-O3 -march=native`",
-            [
-                compare("matmul", "eigen_product", row_product, at_most(1.1), "`matmul`"),
-                compare(
-                    "matmul_transpose_b",
-                    "eigen_product_transpose_b",
-                    row_product,
-                    at_most(1.1),
-                    "b transposed,",
-                ),
-                *each(
-                    "cross_entropy",
-                    "eigen_cross_entropy",
-                    [(2048, 77), (400, 10_000)],
-                    at_most(1),
-                    "Cross-entropy,",
-                ),
-            ],
-            threads=[1],
-        ),
-        Table(
             "`bias_dropout_add_norm`: time over that of a bare pass over the same memory",
             [compare("bias_dropout_add_norm", "plain_add_twice", LARGE, at_most(1.25))],
         ),
@@ -294,53 +144,6 @@ def bf16_step_tables(fast_bf16: bool, amx: bool) -> list[Table]:
             "A word model's step under `Precision::bf16`: times faster than PyTorch under autocast",
             each("word_model_bf16", "torch_word_model_bf16", WORD_SHAPES if over_torch else [], over_torch),
             speedup=True,
-        ),
-    ]
-
-
-def stream_tables() -> list[Table]:
-    stream = [Pair(run("stream_of_rare_keys", (200_000_000,)))]
-    eviction = [Pair(run("evict_oldest", (20_000_000,)), run("evict_oldest", (2_000_000,)))]
-    kinds = "plain", "hashed"
-
-    def saves(title: str, counter: str, bound: float) -> Table:
-        rows = [
-            Row(
-                f"A {kind} table of width {width}",
-                [Pair(run(f"incremental_save_{kind}", (1_000_000, width)))],
-                at_most(bound),
-                counter=counter,
-            )
-            for kind in kinds
-            for width in (16, 64)
-        ]
-        return Table(f"Incremental save of 1% of the rows: {title}", rows, threads=[1])
-
-    return [
-        Table(
-            "A hash table on a stream",
-            [
-                Row(
-                    "Share of 200 million single keys that get a row",
-                    stream,
-                    at_most(0.02),
-                    counter="admitted",
-                ),
-                Row("Rows that frequent keys lose", stream, at_most(0), counter="frequent_rows_lost"),
-                Row("Time to evict a key of 20 million over one of 2 million", eviction, at_most(2)),
-            ],
-            threads=[1],
-        ),
-        saves("share of a whole save's bytes", "byte_share", 0.03),
-        saves("share of a whole save's time", "time_share", 0.1),
-        saves("time to load 20 links over one file", "load_ratio", 3),
-        Table(
-            "Incremental saves: time of a lookup and a step with marks over one without",
-            [
-                Row(f"A {kind} table", [Pair(run(f"marking_step_{kind}", (1_000_000, 16)))], counter="ratio")
-                for kind in kinds
-            ],
-            threads=[1],
         ),
     ]
 
@@ -402,46 +205,23 @@ def other_tables() -> list[Table]:
     ]
 
 
-def scaling_table() -> Table:
-    families: dict[str, Sequence[Shape]] = {
-        "bias_dropout_add": DROPOUT_SHAPES,
-        "bias_dropout_add_backward": [LARGE],
-        **{f"{cell}_train_masked": TRAINING_SHAPES for cell in CELLS},
-        **{f"{cell}_infer": INFERENCE_SHAPES for cell in CELLS},
-        "lazy_adam": ADAM_SHAPES,
-        "matmul": [CUBE],
-    }
-    rows = [
-        Row(
-            f"`{kernel}`",
-            [Pair(run(kernel, shape), run(kernel, shape, 1)) for shape in shapes],
-            at_least(1),
-            min,
-        )
-        for kernel, shapes in families.items()
-    ]
-    return Table("Two threads: times faster than one, on the worst shape", rows, speedup=True, threads=[2])
-
-
-def all_tables(wider_than_avx2: bool, fast_bf16: bool, amx: bool, threads: Sequence[int]) -> list[Table]:
+def all_tables(fast_bf16: bool, amx: bool, threads: Sequence[int]) -> list[Table]:
     return [
-        *dropout_tables(),
-        *rnn_targets.onednn_tables(""),
-        *(rnn_targets.onednn_tables(HELD_TO_AVX2) if wider_than_avx2 else []),
-        *rnn_targets.rnn_tables(),
-        *rnn_targets.traced_tables(),
-        *rnn_targets.skipping_tables(),
-        *rnn_targets.small_cell_tables(),
-        *rnn_targets.bf16_tables(fast_bf16),
-        *sparse_tables(),
-        *bags_tables(),
-        *optimizer_tables(),
         *nn_tables(),
-        *dense_tables(),
         *bf16_step_tables(fast_bf16, amx),
-        *checkpoint_tables(),
-        *stream_tables(),
-        *other_tables(),
-        scaling_table(),
         *thread_tables(threads),
+        *rnn_targets.onednn_tables(),
+        *rnn_targets.traced_tables(),
+        rnn_targets.dropout_rate_table(),
+        rnn_targets.padding_table(),
+        rnn_targets.streaming_table(),
+        *rnn_targets.bf16_tables(fast_bf16),
+        *dropout_tables(),
+        *dense_tables(),
+        *sparse_targets.sparse_tables(),
+        *sparse_targets.bags_tables(),
+        *sparse_targets.stream_tables(),
+        *optimizer_tables(),
+        *checkpoint_tables(),
+        *other_tables(),
     ]

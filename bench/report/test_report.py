@@ -1,11 +1,13 @@
-"""Run with: PYTHONPATH=bench python3 -m unittest report.test_report"""
+"""Run with Matplotlib installed: PYTHONPATH=bench python3 -m unittest report.test_report"""
 
 import contextlib
 import io
+import tempfile
 import unittest
+from pathlib import Path
 from xml.etree import ElementTree
 
-from report import chart, markdown, schedule, thread_targets
+from report import chart, curves, learning, markdown, page, rnn_targets, schedule, thread_targets
 from report.model import Pair, Results, Row, Sample, Table, at_least, at_most, evaluate
 
 
@@ -79,10 +81,11 @@ class Output(unittest.TestCase):
         self.assertIn("1 met, 1 missed", report)
 
     def test_a_loss_is_drawn_as_long_as_a_like_win(self) -> None:
-        drawing = ElementTree.fromstring(chart.render(self.tables[0], self.results))
-        _, win, loss = (shape.attrib for shape in drawing if shape.get("fill") == chart.COLOURS[1])
-        self.assertEqual(win["width"], loss["width"])
-        self.assertLess(float(loss["x"]), float(win["x"]))
+        (axes,) = chart.summary_bars(self.tables[0], self.results).axes
+        axes.autoscale_view()
+        win, loss = (bar.get_window_extent() for bar in axes.patches)
+        self.assertAlmostEqual(abs(win.width), abs(loss.width))
+        self.assertLess(loss.xmin, win.xmin)
 
     def test_the_summary_shows_a_loss_that_the_mean_hides(self) -> None:
         row = Row("Work", [Pair("a", "b"), Pair("b", "c")], peer="Peer")
@@ -91,7 +94,32 @@ class Output(unittest.TestCase):
         self.assertIn("| Peer | 2.0 (**0.50** to 8.0) |", summary)
 
     def test_a_page_keeps_its_prose(self) -> None:
-        page = markdown.spliced("before\n", "old") + "after\n"
-        self.assertEqual(markdown.spliced(page, "new"), page.replace("old", "new"))
+        text = markdown.spliced("before\n", "old") + "after\n"
+        self.assertEqual(markdown.spliced(text, "new"), text.replace("old", "new"))
         with self.assertRaises(ValueError):
             markdown.spliced(f"{markdown.BEGIN} prose", "new")
+
+
+class Plots(unittest.TestCase):
+    def test_half_the_time_is_plotted_as_twice_the_speed(self) -> None:
+        row = rnn_targets.dropout_cost("gru", "by_batch", 50)
+        results: Results = {pair.runs(1)[0]: [{"ratio": 0.5}] for pair in row.pairs}
+        lines = curves.dropout_rates(results).lines
+        self.assertEqual(lines, {"GRU, masks shared by the batch": [(0, 1), (0.5, 2)]})
+
+    def test_losses_are_weighted_by_their_samples(self) -> None:
+        lines = ["step,epoch,samples,loss", "1,1,3,4", "2,1,1,8", "3,1,2,1"]
+        self.assertEqual(learning.smoothed(lines, 2), [{"step": 2, "loss": 5}, {"step": 3, "loss": 1}])
+
+    def test_a_page_gets_the_pictures_of_what_was_measured(self) -> None:
+        results = Output.results | {
+            "real_sessions/9724/2": [{"gain": 1.8}],
+            "modelled_sessions/9724/16": [{"gain": 12.0}],
+        }
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            page.write(folder / "speed.md", Output.tables[0], results)
+            self.assertIn("(plots/summary.svg)", (folder / "speed.md").read_text())
+            self.assertEqual({file.stem for file in (folder / "plots").iterdir()}, {"summary", "threads"})
+            words = set(ElementTree.parse(folder / "plots/threads.svg").getroot().itertext())
+        self.assertLessEqual({"Session recommender", "From a model, not from real cores"}, words)

@@ -126,8 +126,7 @@ bool add_dropout_benchmarks(const std::string& cell) {
           .dropout = rate, .recurrent_dropout = rate, .mask_count = mask_count, .shared_by_batch = shared};
       benchmark::RegisterBenchmark(name.c_str(), train_against_no_dropout<Cell>, dropout)->Apply(rnn_dropout_shapes);
     };
-    add(25, 1);
-    add(50, 1);
+    for (const int percent : {10, 25, 50, 75}) add(percent, 1);
     add(50, Cell<float>::gates);
   }
   return true;
