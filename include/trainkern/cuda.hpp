@@ -16,5 +16,6 @@
 #include "trainkern/rnn/cuda/gru.hpp"
 #include "trainkern/rnn/cuda/lstm.hpp"
 #include "trainkern/rnn/cuda/mask_cache.hpp"
+#include "trainkern/sparse/cuda/embedding_bags.hpp"
 #include "trainkern/sparse/cuda/lazy_optimizer.hpp"
 #include "trainkern/sparse/cuda/lookup.hpp"

@@ -60,13 +60,27 @@ template <class View, class T = ElementOf<View>>
 concept HostView =
     std::same_as<View, VectorView<T>> || std::same_as<View, MatrixView<T>> || std::same_as<View, SequenceView<T>>;
 
-inline void check_device(const Check& check, int device, bool on_host) {
-  if (device == cuda_managed) return;
-  if (on_host) {
-    check.that(device == cpu || device == cuda_host || device == rocm_host, "the tensor's device type is ", device,
+/// The library's type for the elements of a view. One of the device may name them as CUDA does.
+template <class View>
+constexpr Type type_in() {
+  if constexpr (HostView<View>) {
+    return type_of<ScalarOf<View>>();
+  } else {
+    return type_of<ScalarOf<decltype(unwrap(View()))>>();
+  }
+}
+
+template <class View>
+void check_device(const Check& check, int type, int number) {
+  if (type == cuda_managed) return;
+  if constexpr (HostView<View>) {
+    check.that(type == cpu || type == cuda_host || type == rocm_host, "the tensor's device type is ", type,
                ", but this view is of the host's memory");
   } else {
-    check.that(device == cuda_device, "the tensor's device type is ", device, ", but this view is of CUDA's memory");
+    check.that(type == cuda_device, "the tensor's device type is ", type, ", but this view is of CUDA's memory");
+    const int current = device_for(View(), check);
+    check.that(number == current, "the tensor is on GPU ", number, ", but the current one is ", current,
+               ": call cudaSetDevice first");
   }
 }
 
@@ -99,9 +113,9 @@ template <class View, class Tensor>
 View view_of_tensor(const Check& check, const Tensor& tensor) {
   using T = ElementOf<View>;
   constexpr std::size_t rank = rank_of<View>();
-  constexpr Type wanted = type_of<std::remove_const_t<T>>();
+  constexpr Type wanted = type_in<View>();
   const Type given{.code = tensor.dtype.code, .bits = tensor.dtype.bits, .lanes = tensor.dtype.lanes};
-  check_device(check, static_cast<int>(tensor.device.device_type), HostView<View>);
+  check_device<View>(check, static_cast<int>(tensor.device.device_type), tensor.device.device_id);
   if (given != wanted) fail(check.function, "the tensor is ", given.name(), ", but the view is ", wanted.name());
   check.that(tensor.ndim == static_cast<int>(rank), "the tensor has ", tensor.ndim, " axes, but the view has ", rank);
   const auto [sizes, strides] = axes_of<rank>(check, tensor.shape, tensor.strides);
@@ -125,7 +139,7 @@ View view_of_tensor(const Check& check, const Tensor& tensor) {
 ///
 /// View is a VectorView, a MatrixView or a SequenceView, of the host or of CUDA, for a tensor of one, two or three
 /// axes. Throws Error on another type, device or number of axes, on strides that the view cannot have, on data that is
-/// not aligned, and on a read-only tensor unless the view's elements are const.
+/// not aligned, and on a read-only tensor unless the view's elements are const. A GPU must be the current one.
 template <class View, class Tensor>
 View from_dlpack(const Tensor& tensor) {
   static_assert(!std::is_pointer_v<Tensor>, "from_dlpack takes the tensor itself: pass *pointer");

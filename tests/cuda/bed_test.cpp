@@ -1,5 +1,6 @@
 // The test bed shows the faults that it is there for.
 
+#include <functional>
 #include <set>
 
 #include "cuda/bed/sanitizer.hpp"
@@ -69,6 +70,41 @@ TEST(TestBedDeathTest, AWriteOutOfBoundsAndAReadByTheHostStopTheRun) {
 #endif
 }
 
+cudaError_t status_of_capture(const std::function<void()>& work) {
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  work();
+  const cudaError_t status = cudaStreamEndCapture(stream, &graph);
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(stream);
+  return status;
+}
+
+TEST(TestBed, FreeingDuringACaptureSpoilsTheGraph) {
+  void* memory = nullptr;
+  cublasHandle_t handle = nullptr;
+  ASSERT_EQ(cudaMalloc(&memory, 1), cudaSuccess);
+  ASSERT_EQ(cublasCreate(&handle), CUBLAS_STATUS_SUCCESS);
+  EXPECT_EQ(status_of_capture([] {}), cudaSuccess);
+  EXPECT_EQ(status_of_capture([&] { cudaFree(memory); }), cudaErrorStreamCaptureInvalidated);
+  EXPECT_EQ(status_of_capture([&] { cublasDestroy(handle); }), cudaErrorStreamCaptureInvalidated);
+  EXPECT_EQ(cudaFree(memory), cudaSuccess);
+  EXPECT_EQ(cublasDestroy(handle), CUBLAS_STATUS_SUCCESS);
+}
+
+TEST(TestBed, AStrideOfTwoGibibytesIsRefusedAndRemembered) {
+  const cuda::Vector<int> to(1), from(1);
+  constexpr std::size_t pitch = std::size_t{1} << 31;
+  EXPECT_EQ(cudaMemcpy2DAsync(to.data(), pitch, from.data(), 4, 4, 1, cudaMemcpyDeviceToDevice, nullptr),
+            cudaErrorInvalidPitchValue);
+  EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidPitchValue);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+}
+
+TEST(TestBedDeathTest, ACallAfterMainStopsTheRun) { EXPECT_DEATH((bed::end_main(), cudaFree(nullptr)), "after main"); }
+
 TEST(TestBed, EveryStatusBecomesAnError) {
   const auto train = [] {
     cuda::Workspace workspace;
@@ -87,6 +123,9 @@ TEST(TestBed, EveryStatusBecomesAnError) {
     cell.backward({.d_y = cuda::time_major(y, 2), .d_x = cuda::time_major(x, 2)}, tape, context);
     cuda::gather_backward(table, ids, x, d_table, context);
     adam.step(table, d_table, context);
+    cuda::EmbeddingBags<float> tables({{5, 3}}, SeedGenerator(1));
+    tables.lookup(ids, {}, x, {}, context);
+    tables.step(ids, {}, x, {}, context);
     cuda::synchronize(context);
   };
   int calls = 0;

@@ -1,8 +1,7 @@
-// Views, memory, copies and products on the device.
+// Views, memory and copies on the device.
 
 #include "cuda/device.hpp"
 #include "trainkern/dlpack.hpp"
-#include "trainkern/matmul.hpp"
 
 #if __has_include(<dlpack/dlpack.h>)
 #include <dlpack/dlpack.h>
@@ -34,6 +33,13 @@ TEST_P(CudaCore, ADlpackTensorMustLieOnTheDevice) {
   DLTensor tensor{memory.data(), {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape, nullptr, 0};
   cuda::copy(from_dlpack<cuda::MatrixView<const float>>(tensor), copy, context);
   EXPECT_TRUE(same_bits(downloaded(copy), values));
+  tensor.device.device_id = 1;
+  EXPECT_REFUSED("the tensor is on GPU 1, but the current one is 0", from_dlpack<cuda::MatrixView<float>>(tensor));
+  tensor.device = {kDLCUDA, 0};
+  tensor.dtype = {kDLBfloat, 16, 1};
+  EXPECT_EQ(static_cast<void*>(from_dlpack<cuda::MatrixView<__nv_bfloat16>>(tensor).data()), memory.data());
+  EXPECT_REFUSED("the tensor is bfloat16, but the view is float16",
+                 from_dlpack<cuda::MatrixView<const __half>>(tensor));
   tensor.device.device_type = kDLCPU;
   EXPECT_REFUSED("this view is of CUDA's memory", from_dlpack<cuda::MatrixView<float>>(tensor));
 #else
@@ -57,6 +63,21 @@ TEST_P(CudaCore, CopiesFollowStrides) {
   EXPECT_TRUE(same_bits(downloaded(wide), expected));
 }
 
+TEST_P(CudaCore, RowsMayLieBeyondCudasLimitOnAStride) {
+  constexpr Index stride = Index{1} << 29;
+  void* memory = nullptr;
+  if (cudaMalloc(&memory, (stride + 5) * sizeof(float)) != cudaSuccess) GTEST_SKIP() << "it needs 2 GB";
+  const cuda::MatrixView<float> far(static_cast<float*>(memory), 2, 5, stride);
+  const Matrix<float> values = Random(2).matrix(2, 5);
+  const cuda::Matrix<float> near(2, 5);
+  cuda::upload(values, far, context);
+  cuda::copy(far, near, context);
+  EXPECT_TRUE(same_bits(downloaded(near), values));
+  cuda::zero(far, context);
+  EXPECT_TRUE(same_bits(downloaded(far), Matrix<float>(Matrix<float>::Zero(2, 5))));
+  EXPECT_EQ(cudaFree(memory), cudaSuccess);
+}
+
 TEST_P(CudaCore, BadSizesAreRefused) {
   cuda::Matrix<float> matrix(2, 3);
   EXPECT_REFUSED("cuda::Matrix: the shape -1 x 3 is negative", cuda::Matrix<float>(-1, 3));
@@ -77,50 +98,6 @@ TEST_P(CudaCore, TheDefaultContextKeepsItsFaults) {
   cuda::synchronize(context);
   EXPECT_REFUSED("cuda::gather: ids[0] is 3", cuda::synchronize());
   cuda::synchronize();
-}
-
-TEST_P(CudaCore, ProductsFollowTheHost) {
-  Random random(2);
-  for (int round = 0; round < 40; ++round) {
-    const Index rows = random.between(1, 20), cols = random.between(1, 40), depth = random.pick({0, 1, 7, 50});
-    const Matrix<float> bias = random.matrix(1, cols);
-    const MatmulOptions options{.transpose_a = random.chance(0.5),
-                                .transpose_b = random.chance(0.5),
-                                .accumulate = random.chance(0.5),
-                                .bias = random.chance(0.5) ? VectorView<const float>(bias) : VectorView<const float>(),
-                                .activation = random.pick({Activation::linear, Activation::tanh, Activation::relu,
-                                                           Activation::gelu, Activation::gelu_tanh, Activation::silu})};
-    const Matrix<float> a = options.transpose_a ? random.matrix(depth, rows) : random.matrix(rows, depth);
-    const Matrix<float> b = options.transpose_b ? random.matrix(cols, depth) : random.matrix(depth, cols);
-    Matrix<float> expected = options.accumulate ? random.matrix(rows, cols) : nans(rows, cols);
-    Padded<float> out(expected);
-    matmul(a, b, expected, options);
-
-    Mirror on(context);
-    cuda::matmul(on(a), on(b), on(out.view()),
-                 {options.transpose_a, options.transpose_b, options.accumulate, on(options.bias.as<float>()),
-                  options.activation},
-                 context);
-    on.bring_back();
-    EXPECT_TRUE(close(out.values(), expected, 1e-5)) << round;
-  }
-}
-
-TEST_P(CudaCore, ProductsKeepAllTheirBitsUnlessTf32IsAllowed) {
-  constexpr Index size = 128;
-  const Matrix<float> values = Random(3).matrix(size, size), identity = Matrix<float>::Identity(size, size);
-  const cuda::Matrix<float> a = uploaded(values), b = uploaded(identity), out(size, size);
-  cuda::matmul(a, b, out, {}, context);
-  EXPECT_TRUE(same_bits(downloaded(out), values));
-
-  cuda::Context fast = context;
-  fast.allow_tf32 = true;
-  cuda::matmul(a, b, out, {}, fast);
-  EXPECT_TRUE(close(downloaded(out), values, 0x1p-10));
-#if defined(ON_TEST_BED)  // cuBLAS may round, but need not
-  EXPECT_FALSE(same_bits(downloaded(out), values));
-#endif
-  EXPECT_REFUSED("cuda::matmul: out overlaps b", cuda::matmul(a, b, b, {}, context));
 }
 
 }  // namespace

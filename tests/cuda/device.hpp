@@ -152,6 +152,12 @@ class OnDevice : public testing::TestWithParam<std::string> {
     return vector;
   }
 
+  static bool has_bf16_cores() {
+    int major = 0;
+    EXPECT_EQ(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
+    return major >= 8;
+  }
+
   Matrix<float> dense(const cuda::SparseGradient& gradient, Index rows) {
     const std::vector<std::int64_t> ids = downloaded(gradient.ids());
     Matrix<float> values = Matrix<float>::Zero(rows, gradient.cols());
@@ -170,8 +176,10 @@ class OnDevice : public testing::TestWithParam<std::string> {
   cuda::Context context{.workspace = &workspace};
 };
 
-inline std::vector<std::int64_t> random_ids(Random& random, Index count, Index low, Index high) {
-  std::vector<std::int64_t> ids(static_cast<std::size_t>(count));
+using Ids = std::vector<std::int64_t>;
+
+inline Ids random_ids(Random& random, Index count, Index low, Index high) {
+  Ids ids(static_cast<std::size_t>(count));
   for (std::int64_t& id : ids) id = random.between(low, high);
   return ids;
 }

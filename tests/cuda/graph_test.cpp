@@ -140,6 +140,43 @@ TEST_P(CudaGraph, OutlivesTheGrowthOfItsWorkspace) {
   EXPECT_EQ(downloaded(d_bias), std::vector<float>(3, 16));
 }
 
+TEST_P(CudaGraph, WhatIsDestroyedDuringTheCaptureDoesNotSpoilIt) {
+  const Matrix<float> values = Random(1).matrix(4, 4);
+  const cuda::Matrix<float> x = uploaded(values), out(4, 4);
+  auto mask = std::make_unique<cuda::DropoutMask>(4, 4, Dropout{.rate = 0.5, .key = {1, 0}}, context);
+  auto matrix = std::make_unique<cuda::Matrix<float>>(4, 4);
+  auto with_blas = std::make_unique<cuda::Workspace>();
+  const cuda::Context other{.stream = context.stream, .workspace = with_blas.get()};
+  cuda::matmul(x, x, *matrix, {}, other);
+  cuda::synchronize(other);
+  captured([&] {
+    mask.reset();
+    matrix.reset();
+    with_blas.reset();
+    cuda::dropout(x, out, {}, context);
+  })();
+  EXPECT_TRUE(same_bits(downloaded(out), values));
+}
+
+TEST_P(CudaGraph, ManyTablesStepInIt) {
+  using Tables = cuda::EmbeddingBags<float>;
+  Tables plain({{3, 8}, {4, 5}}, SeedGenerator(1)), replayed({{3, 8}, {4, 5}}, SeedGenerator(1));
+  const cuda::Vector<int> ids = uploaded(std::vector{2, 2, 0, 3}), offsets = uploaded(std::vector{0, 2, 2, 3, 4});
+  const cuda::Matrix<float> out(2, 13);
+  const auto step = [&](Tables& tables) {
+    tables.lookup(ids, offsets, out, {}, context);
+    tables.step(ids, offsets, out, {}, context);
+  };
+  for (int i = 0; i < 3; ++i) step(plain);
+  step(replayed);
+  const auto replay = captured([&] { step(replayed); });
+  replay();
+  replay();
+  EXPECT_EQ(replayed.step_count(context), 3);
+  for (const Index table : {0, 1})
+    EXPECT_TRUE(same_bits(downloaded(replayed.table(table)), downloaded(plain.table(table))));
+}
+
 TEST_P(CudaGraph, ACallThatIsNotWarmedUpSaysSo) {
   const cuda::Matrix<float> a(4, 4), out(4, 4);
   const cuda::Vector<int> ids(4);

@@ -65,6 +65,28 @@ TEST_P(CudaLookup, AHotIdIsAddedUpInRunsAtEveryLevel) {
   EXPECT_TRUE(same_bits(dense(gradient, 4), expected));
 }
 
+TEST_P(CudaLookup, IdsBeyond32BitsStayApart) {
+  constexpr std::int64_t far = std::int64_t{1} << 32;
+  const cuda::Matrix<float> d_out = uploaded(Matrix<float>(Matrix<float>::Ones(4, 1)));
+  // Of the table only the shape is used.
+  const cuda::MatrixView<const float> table(d_out.data(), 2 * far, 1);
+  cuda::SparseGradient gradient(1);
+  const auto ids = uploaded(std::vector<std::int64_t>{far + 1, 1, far + 1, far});
+  cuda::gather_backward(table, ids, d_out, gradient, context);
+  EXPECT_EQ(downloaded(gradient.ids()), (std::vector<std::int64_t>{far + 1, 1, -1, far}));
+  EXPECT_EQ(downloaded(gradient.values())(0, 0), 2);
+}
+
+TEST_P(CudaLookup, AFailureThatTheProgramHasHandledDoesNotStopTheSort) {
+  const cuda::Matrix<float> table = uploaded(Matrix<float>(Matrix<float>::Ones(2, 2)));
+  const cuda::Vector<int> ids(2);
+  cuda::SparseGradient gradient(2);
+  void* memory = nullptr;
+  ASSERT_EQ(cudaMalloc(&memory, std::size_t{1} << 50), cudaErrorMemoryAllocation);
+  cuda::gather_backward(table, ids, table, gradient, context);
+  EXPECT_EQ(dense(gradient, 2)(0, 1), 2);
+}
+
 TEST_P(CudaLookup, BagsFollowTheHostUnderEveryPooling) {
   Random random(3);
   for (int round = 0; round < 24; ++round) {
@@ -171,7 +193,6 @@ TEST_P(CudaLookup, ABadIdStopsItsCallAloneAndTheFirstIsReported) {
 }
 
 TEST_P(CudaLookup, BadOffsetsStopTheCall) {
-  using Ids = std::vector<std::int64_t>;
   const cuda::Matrix<float> table = uploaded(Random(5).matrix(3, 2)), out(2, 2);
   const cuda::Vector<std::int64_t> ids = uploaded(Ids{0, 1, 2});
   const std::map<std::string, Ids> bad{{"offsets[0] is 1", {1, 2, 3}},

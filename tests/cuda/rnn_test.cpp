@@ -66,7 +66,8 @@ TEST_P(CudaRnn, FollowsTheHostUnderEveryOption) {
   }
 }
 
-TEST_P(CudaRnn, SixteenBitSequencesAreRoundedOnce) {
+TEST_P(CudaRnn, InFullPrecisionSixteenBitSequencesAreRoundedOnce) {
+  context.precision = Precision::full;
   Random random(2);
   for (int round = 0; round < 6; ++round) {
     Problem problem = Problem::draw(random, 3, 4, 9, 10);
@@ -78,6 +79,72 @@ TEST_P(CudaRnn, SixteenBitSequencesAreRoundedOnce) {
     for (const auto& [name, value] : solve_on_device<Eigen::bfloat16>(problem, context))
       EXPECT_TRUE(close_doubles(value, expected.at(name), name == "y" || name == "d_x" ? 0x1p-8 : 2e-5)) << name;
   }
+}
+
+/// The results have a share of `bound` as their error, and the state shows that the operands were rounded.
+template <class T>
+void expect_rounded_products(const cuda::Context& context, double bound) {
+  Random random(7);
+  int rounded = 0;
+  for (int round = 0; round < 16; ++round) {
+    SCOPED_TRACE(round);
+    Problem problem = Problem::draw(random, random.between(2, 6), random.between(2, 9), random.pick({8, 35}), 24);
+    if (round % 2 == 0) problem.vary_masks(random);
+    problem.options.activation = Activation::tanh;  // a kink would turn a rounding into another slope
+    problem.options.recurrent_activation = Activation::sigmoid;
+    for (const char* name : {"x", "d_y"}) {
+      if (problem.tensors.contains(name))
+        problem.tensors[name] = converted<double>(converted<T>(problem.tensors[name]));
+    }
+    problem.spoil_padding();
+    const Tensors expected = solve<float>(problem, Backend::standard), results = solve_on_device<T>(problem, context);
+    expect_results(results, expected, bound);
+    rounded += close_doubles(results.at("h"), expected.at("h"), 2e-5) ? 0 : 1;
+  }
+  EXPECT_GT(rounded, 8);
+}
+
+TEST_P(CudaRnn, HalfCellsMultiplyOnTheTensorCores) { expect_rounded_products<Eigen::half>(context, 4e-3); }
+
+TEST_P(CudaRnn, Bf16CellsAndFloatOnesThatMayRoundMultiplyOnTheTensorCores) {
+  if (!has_bf16_cores()) GTEST_SKIP() << "this GPU has no tensor cores for bf16";
+  expect_rounded_products<Eigen::bfloat16>(context, 3e-2);
+  context.precision = Precision::bf16;
+  expect_rounded_products<float>(context, 3e-2);
+}
+
+TEST_P(CudaRnn, APassNeedsThePrecisionOfItsWeights) {
+  const cuda::Matrix<__half> x(6, 2);
+  const cuda::Matrix<float> kernel(2, 8);
+  cuda::LstmCell<__half> cell(2, 2);
+  cuda::RnnTape<__half> tape;
+  cell.set_weights({kernel, kernel}, context);
+  cell.forward({.x = cuda::time_major(x, 2)}, tape, context);
+  context.precision = Precision::full;
+  EXPECT_REFUSED("set under another precision", cell.forward({.x = cuda::time_major(x, 2)}, context));
+  EXPECT_REFUSED("set under another precision", cell.backward({}, tape, context));
+}
+
+TEST_P(CudaRnn, TheLastOutputAndItsGradientFollowTheHost) {
+  Random random(8);
+  const Matrix<float> x = random.matrix(9, 2), kernel = random.matrix(2, 6), d_last = random.matrix(3, 2);
+  const std::vector<int> lengths{3, 0, 2};
+  Matrix<float> last(3, 2), d_x(9, 2), expected_last(3, 2), expected_d_x(9, 2);
+  GruCell<float> host(2, 2);
+  RnnTape<float> host_tape;
+  host.set_weights({.kernel = kernel, .recurrent_kernel = kernel});
+  host.forward({.x = time_major(x, 3), .lengths = lengths, .last = expected_last}, host_tape);
+  host.backward({.d_x = time_major(expected_d_x, 3), .d_last = d_last}, host_tape);
+
+  Mirror on(context);
+  cuda::GruCell<float> cell(2, 2);
+  cuda::RnnTape<float> tape;
+  cell.set_weights({.kernel = on(kernel), .recurrent_kernel = on(kernel)}, context);
+  cell.forward({.x = cuda::time_major(on(x), 3), .lengths = on.vector(lengths), .last = on(last)}, tape, context);
+  cell.backward({.d_x = cuda::time_major(on(d_x), 3), .d_last = on(d_last)}, tape, context);
+  on.bring_back();
+  EXPECT_TRUE(close(last, expected_last, 2e-5));
+  EXPECT_TRUE(close(d_x, expected_d_x, 2e-5));
 }
 
 TEST_P(CudaRnn, NoStepsCarryTheStateThrough) {

@@ -42,6 +42,6 @@ TRAINKERN_DETAIL_HOST_DEVICE constexpr RandomWords<4> philox(std::uint64_t seed,
 }
 
 /// A value in [0, 1) from a random word.
-constexpr double unit_interval(std::uint32_t word) { return word * 0x1p-32; }
+TRAINKERN_DETAIL_HOST_DEVICE constexpr double unit_interval(std::uint32_t word) { return word * 0x1p-32; }
 
 }  // namespace trainkern::detail

@@ -70,9 +70,9 @@ TRAINKERN_DETAIL_NOINLINE inline Index checked_product(const FunctionName& funct
 
 }  // namespace detail
 
-/// The type that arithmetic on T is done in. The 16-bit types are storage only.
+/// The type that arithmetic on T is done in. The 16-bit types, Eigen's or CUDA's, are storage only.
 template <class T>
-using Compute = std::conditional_t<detail::SixteenBit<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
+using Compute = std::conditional_t<sizeof(T) == 2, float, std::remove_const_t<T>>;
 
 namespace detail {
 

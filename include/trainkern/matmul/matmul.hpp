@@ -21,26 +21,41 @@ struct MatmulOptions {
 
 namespace detail {
 
-/// Checks all but the right operand, of which it takes the shape after any transposing. It leaves out the activation.
-template <class T>
-Product<T> checked_product_of(const Check& check, MatrixView<const T> a, Index b_rows, Index b_cols, MatrixView<T> out,
-                              const MatmulOptions& options) {
+/// Checks all but the right operand, of which it takes the shape after any transposing.
+template <class A, class T>
+void check_product(const Check& check, MatrixView<const A> a, Index b_rows, Index b_cols, MatrixView<T> out,
+                   const MatmulOptions& options) {
   check.given("a", a);
   check.given("out", out);
   const VectorView<const T> bias = options.bias.as<T>();
-  const Product<T> job{.a = a,
-                       .out = out,
-                       .transpose_a = options.transpose_a,
-                       .transpose_b = options.transpose_b,
-                       .accumulate = options.accumulate,
-                       .bias = bias.data()};
-  check.that(b_rows == job.depth(), options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
-             options.transpose_a ? "a transposed has " : "a has ", job.depth(), " columns");
+  const Index depth = options.transpose_a ? a.rows() : a.cols();
+  check.that(b_rows == depth, options.transpose_b ? "b transposed has " : "b has ", b_rows, " rows, but ",
+             options.transpose_a ? "a transposed has " : "a has ", depth, " columns");
   check.shape("out", out, options.transpose_a ? a.cols() : a.rows(), b_cols);
   check.that(bias.given() == options.bias.given(), "bias has another scalar type than out");
   check.shape("bias", bias, b_cols);
   check.apart({{"out", out}}, {{"a", a}, {"bias", bias}});
-  return job;
+}
+
+template <class A, class T>
+void check_matmul(const Check& check, MatrixView<const A> a, MatrixView<const A> b, MatrixView<T> out,
+                  const MatmulOptions& options) {
+  check.given("b", b);
+  const Index b_rows = options.transpose_b ? b.cols() : b.rows();
+  const Index b_cols = options.transpose_b ? b.rows() : b.cols();
+  check_product(check, a, b_rows, b_cols, out, options);
+  check.apart({{"out", out}}, {{"b", b}});
+}
+
+/// All but the right operand and the activation.
+template <class T>
+Product<T> product_of(MatrixView<const T> a, MatrixView<T> out, const MatmulOptions& options) {
+  return {.a = a,
+          .out = out,
+          .transpose_a = options.transpose_a,
+          .transpose_b = options.transpose_b,
+          .accumulate = options.accumulate,
+          .bias = options.bias.as<T>().data()};
 }
 
 /// The code that suits the shape of a product.
@@ -101,11 +116,8 @@ void run_activated_product(Product<T> job, Activation activation, const Context&
 template <class T>
 Product<T> checked_matmul(const Check& check, MatrixView<const T> a, MatrixView<const T> b, MatrixView<T> out,
                           const MatmulOptions& options) {
-  check.given("b", b);
-  const Index b_rows = options.transpose_b ? b.cols() : b.rows();
-  const Index b_cols = options.transpose_b ? b.rows() : b.cols();
-  Product<T> job = checked_product_of(check, a, b_rows, b_cols, out, options);
-  check.apart({{"out", out}}, {{"b", b}});
+  check_matmul(check, a, b, out, options);
+  Product<T> job = product_of(a, out, options);
   job.b = b;
   return job;
 }

@@ -16,8 +16,8 @@ struct PackOptions {
 
 /// A copy of a right operand of matmul, in the order in which the product reads it. T is float or double.
 ///
-/// It repays itself where one matrix meets many batches. It is bound to the instruction set that it was packed for,
-/// and its products have the precision that it was packed with. Threads may share a const one.
+/// Use it to multiply many batches by one matrix. It works only with the instruction set that it was packed for, and
+/// its products have the precision that it was packed with. Threads may share a const one.
 template <class T>
 class PackedMatrix {
   static_assert(detail::FullPrecision<T>, "a PackedMatrix holds float or double");
@@ -87,7 +87,8 @@ struct PackedMatrixAccess {
     const Check check{"matmul"};
     check_context(check.function, context);
     check.that(!options.transpose_b, "transpose_b is set, but b is packed: transpose it as it is packed");
-    Product<T> job = checked_product_of(check, a, b.rows(), b.cols(), out, options);
+    check_product(check, a, b.rows(), b.cols(), out, options);
+    Product<T> job = product_of(a, out, options);
     check.that(b.data_.size() == 0 || b.multiplier_.isa() == context.isa, "b was packed for ",
                name_of(b.multiplier_.isa()), ", but the context's isa is ", name_of(context.isa));
     // This is refused on every CPU, also where nothing was rounded.

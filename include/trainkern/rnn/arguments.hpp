@@ -32,16 +32,39 @@ struct RnnOptions {
   double zoneout = 0, zoneout_c = 0;
 };
 
+namespace detail {
+
+/// Where the views and masks of the structs below lie. trainkern::cuda has the same structs over device memory.
+struct HostMemory {
+  template <class T>
+  using Vector = VectorView<T>;
+  template <class T>
+  using Matrix = MatrixView<T>;
+  template <class T>
+  using Sequence = SequenceView<T>;
+  using Mask = DropoutMask;
+};
+
+}  // namespace detail
+
+/// A VectorView, a MatrixView or a SequenceView as a field of those structs.
+template <class T, class Memory>
+using VectorField = Field<typename Memory::template Vector<T>>;
+template <class T, class Memory>
+using MatrixField = Field<typename Memory::template Matrix<T>>;
+template <class T, class Memory>
+using SequenceField = Field<typename Memory::template Sequence<T>>;
+
 /// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r, h.
-template <class T>
+template <class T, class Memory = detail::HostMemory>
 struct RnnWeights {
-  Field<MatrixView<T>> kernel = {};            ///< inputs x (gates * units)
-  Field<MatrixView<T>> recurrent_kernel = {};  ///< units x (gates * units)
-  Field<VectorView<T>> bias = {};              ///< gates * units, or absent
-  Field<VectorView<T>> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
+  MatrixField<T, Memory> kernel = {};            ///< inputs x (gates * units)
+  MatrixField<T, Memory> recurrent_kernel = {};  ///< units x (gates * units)
+  VectorField<T, Memory> bias = {};              ///< gates * units, or absent
+  VectorField<T, Memory> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
 
   template <std::same_as<const T> Const>
-  operator RnnWeights<Const>() const {
+  operator RnnWeights<Const, Memory>() const {
     return {kernel, recurrent_kernel, bias, recurrent_bias};
   }
 };
@@ -58,35 +81,38 @@ struct NamedWeight {
 /// h is batch x state_size(), and c is batch x c_size(). For an LSTM, those and outputs() are the units.
 ///
 /// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
-template <class T>
+template <class T, class Memory = detail::HostMemory>
 struct RnnForward {
-  Field<SequenceView<const T>> x = {};                   ///< steps x batch x inputs
-  Field<SequenceView<T>> y = {};                         ///< steps x batch x outputs, written
-  Field<MatrixView<const Compute<T>>> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
-  Field<MatrixView<Compute<T>>> h = {}, c = {};          ///< The final state, written.
-  Field<VectorView<const int>> lengths = {};   ///< For each sample, the number of leading steps that are not padding.
-  Field<SequenceView<const bool>> valid = {};  ///< In place of lengths, any pattern: steps x batch x 1.
-  Field<SequenceView<const bool>> reset = {};  ///< Zeroes a sample's state just before that step: steps x batch x 1.
+  SequenceField<const T, Memory> x = {};                   ///< steps x batch x inputs
+  SequenceField<T, Memory> y = {};                         ///< steps x batch x outputs, written
+  MatrixField<const Compute<T>, Memory> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
+  MatrixField<Compute<T>, Memory> h = {}, c = {};          ///< The final state, written.
+  /// For each sample, the number of leading steps that are not padding.
+  VectorField<const int, Memory> lengths = {};
+  /// In place of lengths, any pattern: steps x batch x 1.
+  SequenceField<const bool, Memory> valid = {};
+  /// Zeroes a sample's state just before that step: steps x batch x 1.
+  SequenceField<const bool, Memory> reset = {};
   /// None, one for all, or one for each gate or each call of dropout in the equations. A mask has a row for each
   /// sample, or one that serves all.
-  std::span<const DropoutMask> input_masks = {}, recurrent_masks = {};
-  bool training = true;            ///< False: masks are ignored, and nothing is kept for backward.
-  Field<MatrixView<T>> last = {};  ///< batch x outputs, written: the output of each sample's last valid step.
-  RandomKey zoneout_key = {};      ///< A new one for each training call of a cell with zoneout.
+  std::span<const typename Memory::Mask> input_masks = {}, recurrent_masks = {};
+  bool training = true;              ///< False: masks are ignored, and nothing is kept for backward.
+  MatrixField<T, Memory> last = {};  ///< batch x outputs, written: the output of each sample's last valid step.
+  RandomKey zoneout_key = {};        ///< A new one for each training call of a cell with zoneout.
 };
 
 /// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
 ///
 /// d_h0 may be d_h and d_c0 may be d_c. Otherwise no output overlaps another argument.
-template <class T>
+template <class T, class Memory = detail::HostMemory>
 struct RnnBackward {
-  Field<SequenceView<const T>> d_y = {};
-  Field<SequenceView<T>> d_x = {};  ///< Overwritten.
-  Field<MatrixView<const Compute<T>>> d_h = {}, d_c = {};
-  Field<MatrixView<Compute<T>>> d_h0 = {}, d_c0 = {};  ///< Overwritten.
-  RnnWeights<Compute<T>> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
+  SequenceField<const T, Memory> d_y = {};
+  SequenceField<T, Memory> d_x = {};  ///< Overwritten.
+  MatrixField<const Compute<T>, Memory> d_h = {}, d_c = {};
+  MatrixField<Compute<T>, Memory> d_h0 = {}, d_c0 = {};  ///< Overwritten.
+  RnnWeights<Compute<T>, Memory> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
   std::span<const NamedWeight<Compute<T>>> d_named_weights = {};  ///< In place of d_weights, for any other names.
-  Field<MatrixView<const T>> d_last = {};
+  MatrixField<const T, Memory> d_last = {};
 };
 
 }  // namespace trainkern

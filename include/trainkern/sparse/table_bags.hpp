@@ -48,12 +48,18 @@ Index total_cols(const Tables& tables) {
   return cols;
 }
 
-/// Checks all that a call on many tables reads. `rows` is its out or d_out, and `name` says which.
+/// Where an id of a call on many tables belongs, for an Error.
+inline std::string place_of_id(Index table, Index position) {
+  return " (table " + std::to_string(table) + ", position " + std::to_string(position) + ")";
+}
+
+/// Checks a call on many tables, but for the values of its ids and offsets, so it reads no element.
+///
+/// `rows` is its out or d_out, and `name` says which.
 template <class Tables, class Id, class Offset, class C, class U>
-TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
-                                            VectorView<const Offset> offsets, const char* name, MatrixView<U> rows,
-                                            const PoolOptions<C>& options, const Context& context) {
-  check_context(check.function, context);
+TableBags<C, Id, Offset> well_shaped_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
+                                          VectorView<const Offset> offsets, const char* name, MatrixView<U> rows,
+                                          const PoolOptions<C>& options) {
   check.given("ids", ids);
   check.required(name, rows, rows.rows(), total_cols(tables));
   const Index bag_count = checked_product(check.function, tables.size(), rows.rows());
@@ -66,37 +72,54 @@ TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& ta
   }
 
   const TableBags<C, Id, Offset> bags{.all = bags_of(ids, offsets, options), .bags_per_table = rows.rows()};
-  bags.all.check_offsets(check, [&](Index i) -> std::string {
-    if (bag_count == 0) return "";
-    if (i == bag_count) return " (the end of table " + std::to_string(tables.size() - 1) + ")";
-    return " (table " + std::to_string(i / rows.rows()) + ", bag " + std::to_string(i % rows.rows()) + ")";
-  });
   bags.all.check_pooling(check);
   for (Index table = 0; table < tables.size(); ++table) {
     const auto weights = tables[table];
     check_padding_row(check, options.padding_row, weights.rows());
     check.apart({{name, rows}}, {{"a table", weights}});
-    const Range positions = bags.of(table).positions();
-    const Index bad = find_bad_id(ids.data(), positions, weights.rows());
-    if (bad == no_row) continue;
-    const std::string place =
-        " (table " + std::to_string(table) + ", position " + std::to_string(bad - positions.begin) + ")";
-    refuse_id(check, bad, place, ids[bad], weights.rows());
   }
   return bags;
 }
 
-/// The same for a backward or a step.
+/// The same with those values, on the host.
+template <class Tables, class Id, class Offset, class C, class U>
+TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
+                                            VectorView<const Offset> offsets, const char* name, MatrixView<U> rows,
+                                            const PoolOptions<C>& options, const Context& context) {
+  check_context(check.function, context);
+  const auto bags = well_shaped_bags(check, tables, ids, offsets, name, rows, options);
+  const Index bag_count = tables.size() * rows.rows();
+  bags.all.check_offsets(check, [&](Index i) -> std::string {
+    if (bag_count == 0) return "";
+    if (i == bag_count) return " (the end of table " + std::to_string(tables.size() - 1) + ")";
+    return " (table " + std::to_string(i / rows.rows()) + ", bag " + std::to_string(i % rows.rows()) + ")";
+  });
+  for (Index table = 0; table < tables.size(); ++table) {
+    const Index table_rows = tables[table].rows();
+    const Range positions = bags.of(table).positions();
+    const Index bad = find_bad_id(ids.data(), positions, table_rows);
+    if (bad != no_row) refuse_id(check, bad, place_of_id(table, bad - positions.begin), ids[bad], table_rows);
+  }
+  return bags;
+}
+
+template <class Tables, class C, class Id, class Offset, class D>
+void check_d_weights_of_tables(const Check& check, const Tables& tables, const Bags<C, Id, Offset>& bags,
+                               MatrixView<const D> d_out, VectorView<C> d_weights) {
+  check_d_weights(check, bags, d_weights);
+  if (!d_weights.given()) return;
+  for (Index table = 0; table < tables.size(); ++table)
+    check.apart({{"d_weights", d_weights}}, {{"a table", tables[table]}, {"d_out", d_out}});
+}
+
+/// checked_table_bags for a backward or a step.
 template <class T, class Tables, class Id, class Offset, class C, class D>
 TableBags<C, Id, Offset> checked_for_gradients(const Check& check, const Tables& tables, VectorView<const Id> ids,
                                                VectorView<const Offset> offsets, MatrixView<const D> d_out,
                                                const PoolOptions<C>& options, const Context& context) {
   assert_lookup_types<T, D>();
   const auto bags = checked_table_bags(check, tables, ids, offsets, "d_out", d_out, options, context);
-  check_d_weights(check, bags.all, options.d_weights);
-  if (!options.d_weights.given()) return bags;
-  for (Index table = 0; table < tables.size(); ++table)
-    check.apart({{"d_weights", options.d_weights}}, {{"a table", tables[table]}, {"d_out", d_out}});
+  check_d_weights_of_tables(check, tables, bags.all, d_out, options.d_weights);
   return bags;
 }
 

@@ -1,7 +1,10 @@
 // The stand-in for CUDA's runtime: memory, streams and graphs.
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <limits>
 #include <map>
 #include <new>
 #include <vector>
@@ -27,12 +30,22 @@ struct Device {
   std::map<const char*, std::size_t> allocations;
   cudaStream_t capturing = nullptr;
   CUgraph_st captured;
-  int calls_before_failure = -1;
+  bool capture_is_spoilt = false;
+  int calls_before_failure = -1, architecture = 8;
+  long launches = 0;
+  bool main_has_ended = false;
 };
+
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 /// It outlasts all that may hold device memory.
 Device& device() {
   static auto* const the_device = new Device;
+  if (the_device->main_has_ended) {
+    std::fputs("test bed: CUDA was called after main\n", stderr);
+    std::abort();
+  }
   return *the_device;
 }
 
@@ -50,19 +63,64 @@ void run(const std::function<void()>& work) {
   open_memory(false);
 }
 
-cudaError_t status_of_call() { return call_fails() ? cudaErrorUnknown : cudaSuccess; }
+bool is_capturing() { return device().capturing != nullptr; }
 
-/// For what is not allowed during a capture.
-cudaError_t status_of_eager_call() { return is_capturing() ? cudaErrorStreamCaptureUnsupported : status_of_call(); }
+cudaError_t failure(cudaError_t status) { return last_error = status; }
+
+cudaError_t status_of_call() { return call_fails() ? failure(cudaErrorUnknown) : cudaSuccess; }
+
+cudaError_t spoil_capture() {
+  device().capture_is_spoilt = true;
+  return failure(cudaErrorStreamCaptureUnsupported);
+}
+
+/// CUDA calls allocating and freeing "potentially unsafe", and refuses them during a capture unless told otherwise.
+bool is_unsafe_now() { return is_capturing() && capture_mode != cudaStreamCaptureModeRelaxed; }
+
+constexpr std::size_t most_pitch = std::numeric_limits<int>::max();
 
 std::size_t extent(std::size_t pitch, std::size_t width, std::size_t height) { return (height - 1) * pitch + width; }
+
+cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t width,
+                      std::size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (width == 0 || height == 0) return status_of_call();
+  const bool to_fits = is_on_device(to, extent(to_pitch, width, height)) == (kind != cudaMemcpyDeviceToHost);
+  const bool from_fits = is_on_device(from, extent(from_pitch, width, height)) == (kind != cudaMemcpyHostToDevice);
+  if (!to_fits || !from_fits || width > std::min(to_pitch, from_pitch)) return failure(cudaErrorInvalidValue);
+  return enqueue(stream, [=] {
+    for (std::size_t row = 0; row < height; ++row)
+      std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
+  });
+}
+
+cudaError_t fill_rows(void* to, std::size_t pitch, int byte, std::size_t width, std::size_t height,
+                      cudaStream_t stream) {
+  if (width == 0 || height == 0) return status_of_call();
+  if (!is_on_device(to, extent(pitch, width, height)) || width > pitch) return failure(cudaErrorInvalidValue);
+  return enqueue(stream, [=] {
+    for (std::size_t row = 0; row < height; ++row) std::memset(static_cast<char*>(to) + row * pitch, byte, width);
+  });
+}
 
 }  // namespace
 
 void fail_after(int calls) { device().calls_before_failure = calls; }
 bool failure_is_pending() { return device().calls_before_failure >= 0; }
 bool call_fails() { return failure_is_pending() && device().calls_before_failure-- == 0; }
-bool is_capturing() { return device().capturing != nullptr; }
+long launches() { return device().launches; }
+void set_architecture(int major) { device().architecture = major; }
+void end_main() { device().main_has_ended = true; }
+
+std::size_t bytes_in_use() {
+  std::size_t sum = 0;
+  for (const auto& [data, bytes] : device().allocations) sum += bytes;
+  return sum;
+}
+
+bool wait_for_device() {
+  if (is_capturing()) spoil_capture();
+  return !is_capturing();
+}
 
 bool is_on_device(const void* data, std::size_t bytes) {
   const auto* const first = static_cast<const char*>(data);
@@ -73,12 +131,14 @@ bool is_on_device(const void* data, std::size_t bytes) {
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (call_fails()) return cudaErrorUnknown;
+  if (call_fails()) return failure(cudaErrorUnknown);
+  ++device().launches;
   if (!is_capturing()) {
     run(work);
     return cudaSuccess;
   }
-  if (stream != device().capturing) return cudaErrorStreamCaptureUnsupported;
+  if (stream != device().capturing) return spoil_capture();
+  if (device().capture_is_spoilt) return failure(cudaErrorStreamCaptureInvalidated);
   device().captured.work.push_back(std::move(work));
   return cudaSuccess;
 }
@@ -87,7 +147,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
   const dim3 grid = config.gridDim, block = config.blockDim;
   const bool grid_fits = grid.x >= 1 && grid.x < 1U << 31 && grid.y >= 1 && grid.y <= 65535 && grid.z == 1;
   const bool block_fits = block.x >= 1 && block.x <= 1024 && block.y == 1 && block.z == 1;
-  if (!grid_fits || !block_fits) return cudaErrorInvalidConfiguration;
+  if (!grid_fits || !block_fits) return failure(cudaErrorInvalidConfiguration);
   return enqueue(config.stream, [grid, block, thread = std::move(thread)] { run_grid(grid, block, thread); });
 }
 
@@ -100,12 +160,15 @@ const char* cudaGetErrorString(cudaError_t status) {
                                 "invalid argument",
                                 "out of memory",
                                 "invalid configuration argument",
+                                "invalid pitch argument",
                                 "operation not permitted when stream is capturing",
+                                "operation failed due to a previous error during capture",
                                 "unknown error"};
   return texts[status];
 }
 
-cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+cudaError_t cudaPeekAtLastError() { return last_error; }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = 1;
@@ -117,16 +180,17 @@ cudaError_t cudaGetDevice(int* device) {
   return status_of_call();
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
-  *value = multiprocessors;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  *value = attribute == cudaDevAttrMultiProcessorCount ? multiprocessors : device().architecture;
   return status_of_call();
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   constexpr std::size_t capacity = std::size_t{8} << 30, most_filled = 4 << 20;
-  if (const cudaError_t status = status_of_eager_call(); status != cudaSuccess) return status;
+  if (is_unsafe_now()) return spoil_capture();
+  if (call_fails()) return failure(cudaErrorUnknown);
   *data = bytes <= capacity ? ::operator new(bytes, alignment, std::nothrow) : nullptr;
-  if (*data == nullptr) return cudaErrorMemoryAllocation;
+  if (*data == nullptr) return failure(cudaErrorMemoryAllocation);
   std::memset(*data, 0xFF, std::min(bytes, most_filled));
   device().allocations[static_cast<char*>(*data)] = bytes;
   open_memory(false);
@@ -134,38 +198,30 @@ cudaError_t cudaMalloc(void** data, std::size_t bytes) {
 }
 
 cudaError_t cudaFree(void* data) {
-  if (device().allocations.erase(static_cast<char*>(data)) == 0) return cudaErrorInvalidValue;
+  if (is_unsafe_now()) return spoil_capture();
+  if (device().allocations.erase(static_cast<char*>(data)) == 0) return failure(cudaErrorInvalidValue);
   ::operator delete(data, alignment);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
                               std::size_t width, std::size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
-  if (width == 0 || height == 0) return status_of_call();
-  const bool to_fits = is_on_device(to, extent(to_pitch, width, height)) == (kind != cudaMemcpyDeviceToHost);
-  const bool from_fits = is_on_device(from, extent(from_pitch, width, height)) == (kind != cudaMemcpyHostToDevice);
-  if (!to_fits || !from_fits || width > std::min(to_pitch, from_pitch)) return cudaErrorInvalidValue;
-  return enqueue(stream, [=] {
-    for (std::size_t row = 0; row < height; ++row)
-      std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
-  });
+  if (std::max(to_pitch, from_pitch) > most_pitch) return failure(cudaErrorInvalidPitchValue);
+  return copy_rows(to, to_pitch, from, from_pitch, width, height, kind, stream);
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
-  return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
+  return copy_rows(to, bytes, from, bytes, bytes, 1, kind, stream);
 }
 
 cudaError_t cudaMemset2DAsync(void* to, std::size_t pitch, int byte, std::size_t width, std::size_t height,
                               cudaStream_t stream) {
-  if (width == 0 || height == 0) return status_of_call();
-  if (!is_on_device(to, extent(pitch, width, height)) || width > pitch) return cudaErrorInvalidValue;
-  return enqueue(stream, [=] {
-    for (std::size_t row = 0; row < height; ++row) std::memset(static_cast<char*>(to) + row * pitch, byte, width);
-  });
+  if (pitch > most_pitch) return failure(cudaErrorInvalidPitchValue);
+  return fill_rows(to, pitch, byte, width, height, stream);
 }
 
 cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t stream) {
-  return cudaMemset2DAsync(to, bytes, byte, bytes, 1, stream);
+  return fill_rows(to, bytes, byte, bytes, 1, stream);
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
@@ -178,11 +234,20 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return status_of_eager_call(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  return is_capturing() ? spoil_capture() : status_of_call();
+}
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
-  if (stream == nullptr || is_capturing()) return cudaErrorStreamCaptureUnsupported;
+  if (stream == nullptr || is_capturing()) return failure(cudaErrorStreamCaptureUnsupported);
   device().capturing = stream;
+  device().capture_is_spoilt = false;
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  static_cast<void>(device());
+  std::swap(*mode, capture_mode);
   return cudaSuccess;
 }
 
@@ -193,9 +258,12 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  if (!is_capturing() || stream != device().capturing) return cudaErrorInvalidValue;
+  if (!is_capturing() || stream != device().capturing) return failure(cudaErrorInvalidValue);
   device().capturing = nullptr;
-  *graph = new CUgraph_st(std::exchange(device().captured, {}));
+  CUgraph_st captured = std::exchange(device().captured, {});
+  *graph = nullptr;
+  if (device().capture_is_spoilt) return failure(cudaErrorStreamCaptureInvalidated);
+  *graph = new CUgraph_st(std::move(captured));
   return cudaSuccess;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -60,6 +61,12 @@ MatrixView<Element> host_side(const cuda::VectorView<T>& /*like*/, Host& host) {
   return as_matrix(view_of<VectorView<Element>>(host));
 }
 
+/// CUDA's copies in two dimensions take no larger row stride. Rows so far apart are few, and go one by one.
+template <class T>
+bool exceeds_pitch_limit(const MatrixView<T>& matrix) {
+  return matrix.row_stride() > std::numeric_limits<int>::max() / size_of<T>;
+}
+
 template <class T>
 void copy_matrix(const Call& call, MatrixView<const std::type_identity_t<T>> from, MatrixView<T> to,
                  cudaMemcpyKind kind) {
@@ -68,6 +75,11 @@ void copy_matrix(const Call& call, MatrixView<const std::type_identity_t<T>> fro
   call.check.apart({{"to", to}}, {{"from", from}});
   if (from.row_stride() == from.cols() && to.row_stride() == to.cols())
     return call.copy_bytes(to.data(), from.data(), from.size() * size_of<T>, kind);
+  if (exceeds_pitch_limit(from) || exceeds_pitch_limit(to)) {
+    for (Index r = 0; r < from.rows(); ++r)
+      call.copy_bytes(row_data(to, r), row_data(from, r), from.cols() * size_of<T>, kind);
+    return;
+  }
   const auto bytes = [](Index count) { return static_cast<std::size_t>(count) * sizeof(T); };
   call.succeeds(
       "cudaMemcpy2DAsync",
@@ -78,6 +90,10 @@ void copy_matrix(const Call& call, MatrixView<const std::type_identity_t<T>> fro
 template <class T>
 void zero_matrix(const Call& call, MatrixView<T> matrix) {
   if (matrix.row_stride() == matrix.cols()) return call.fill_bytes(matrix.data(), 0, matrix.size() * size_of<T>);
+  if (exceeds_pitch_limit(matrix)) {
+    for (Index r = 0; r < matrix.rows(); ++r) call.fill_bytes(row_data(matrix, r), 0, matrix.cols() * size_of<T>);
+    return;
+  }
   const auto bytes = [](Index count) { return static_cast<std::size_t>(count) * sizeof(T); };
   call.succeeds("cudaMemset2DAsync",
                 cudaMemset2DAsync(matrix.data(), bytes(matrix.row_stride()), 0, bytes(matrix.cols()),

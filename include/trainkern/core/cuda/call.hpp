@@ -26,8 +26,7 @@ class Call {
   void succeeds(std::string_view operation, cudaError_t status) const { check_status(check, operation, status); }
 
   cuda::Workspace& workspace() {
-    thread_local std::map<std::pair<int, cudaStream_t>, cuda::Workspace> of_streams;
-    cuda::Workspace& chosen = context.workspace ? *context.workspace : of_streams[{device(), context.stream}];
+    cuda::Workspace& chosen = context.workspace ? *context.workspace : own_workspaces()[{device(), context.stream}];
     if (chosen.device_ < 0) chosen.device_ = device();
     check.that(chosen.device_ == device(), "the workspace belongs to device ", chosen.device_,
                ", but the current one is ", device());
@@ -91,30 +90,27 @@ class Call {
     wait_for(check, context.stream);
   }
 
-  /// For the kernels of a check, which conclude_check follows.
-  Verdict verdict() {
+  /// The kernel of a check, for any of the launches above. If it fails, the host will later call raise with
+  /// test.finding_at(the first bad position).
+  template <class Test>
+  Checking<Test> checking(const Test& test, Raise raise) {
+    return {.test = test, .state = prepare_checks(), .complaint = {check, raise}};
+  }
+
+  /// A whole check, that rule.passes(i) for each i below count.
+  template <class Rule>
+  void check_each(Index count, const Rule& rule, Raise raise) {
+    if (count > 0) for_indices(count, checking(EachPasses<Rule>{rule}, raise));
+  }
+
+  /// The first check with a workspace allocates, unless this has been called.
+  FaultState* prepare_checks() {
     DevicePointer<FaultState>& faults = workspace().faults_;
     if (!faults) {
       check_not_capturing(check, context.stream);
       faults = allocate_zeros<FaultState>(check, 1);
     }
-    return {faults.get()};
-  }
-
-  /// If the check has failed, the host will later call raise with describe.finding_at(the first bad position).
-  template <class Describe>
-  void conclude_check(const Describe& describe, Raise raise) {
-    FaultState* const state = verdict().state;
-    once(ConcludeCheck<Describe>{.state = state, .complaint = {check, raise}, .describe = describe});
-    stopped_ = &state->stopped;
-  }
-
-  /// A whole check, that test.passes(i) for each i below count.
-  template <class Test>
-  void check_each(Index count, const Test& test, Raise raise) {
-    if (count == 0) return;
-    for_indices(count, CheckElement<Test>{.verdict = verdict(), .test = test});
-    conclude_check(test, raise);
+    return faults.get();
   }
 
   /// The flag that stops the kernels, or null before the first check.
@@ -132,23 +128,43 @@ class Call {
     state.complaint.raise(state.complaint.check, state.finding);
   }
 
+  void release_workspace() {
+    synchronize();
+    workspace() = cuda::Workspace();
+    if (context.workspace == nullptr) own_workspaces().erase({device(), context.stream});
+    Leftovers::of_process().free_memory();
+    Leftovers::of_process().destroy_handles(device());
+  }
+
+  int device() {
+    if (device_ < 0) device_ = current_device(check);
+    return device_;
+  }
+
+  int attribute(cudaDeviceAttr name) {
+    int value = 0;
+    succeeds("cudaDeviceGetAttribute", cudaDeviceGetAttribute(&value, name, device()));
+    return value;
+  }
+
  private:
   struct Blocks {
     Index across = 1, down = 1;
   };
 
-  int device() {
-    if (device_ < 0) succeeds("cudaGetDevice", cudaGetDevice(&device_));
-    return device_;
+  using Workspaces = std::map<std::pair<int, cudaStream_t>, cuda::Workspace>;
+
+  /// This thread's, for each device and stream.
+  static Workspaces& own_workspaces() {
+    thread_local Workspaces workspaces;
+    thread_local const EndOfThread before_they_are_destroyed;
+    return workspaces;
   }
 
   /// Enough to fill every multiprocessor several times, and within the limit of a grid's second axis.
   Index most_blocks() {
     constexpr Index per_multiprocessor = 32, most_down = 65535;
-    if (multiprocessors_ == 0) {
-      succeeds("cudaDeviceGetAttribute",
-               cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device()));
-    }
+    if (multiprocessors_ == 0) multiprocessors_ = attribute(cudaDevAttrMultiProcessorCount);
     return std::min(per_multiprocessor * multiprocessors_, most_down);
   }
 
@@ -162,6 +178,7 @@ class Call {
     config.blockDim = dim3(threads);
     config.stream = context.stream;
     succeeds("cudaLaunchKernelEx", cudaLaunchKernelEx(&config, global, kernel, stopped_, sizes...));
+    if constexpr (EndsBlocks<Kernel>) stopped_ = &kernel.state->stopped;
   }
 
   int device_ = -1, multiprocessors_ = 0;
@@ -184,5 +201,13 @@ namespace trainkern::cuda {
 /// Waits for the stream. Then throws the Error of the first call with this workspace that a bad id, offset, length,
 /// target or gradient has stopped, if there was one since the last time.
 inline void synchronize(const Context& context = {}) { detail::gpu::Call("cuda::synchronize", context).synchronize(); }
+
+/// Calls synchronize, and throws what that does. Then frees all that the context's workspace holds, or this thread's
+/// own for the stream, and the handles of cuBLAS that destroyed workspaces have left on this device.
+///
+/// Call it before a stream without a workspace is destroyed, and before cudaDeviceReset. No thread may be capturing.
+inline void release_workspace(const Context& context = {}) {
+  detail::gpu::Call("cuda::release_workspace", context).release_workspace();
+}
 
 }  // namespace trainkern::cuda

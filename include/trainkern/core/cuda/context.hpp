@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 
+#include "trainkern/core/context.hpp"
 #include "trainkern/core/cuda/faults.hpp"
 #include "trainkern/core/cuda/memory.hpp"
 
@@ -13,6 +15,8 @@ class Call;
 }  // namespace detail::gpu
 
 namespace cuda {
+
+using trainkern::Precision;
 
 /// Scratch memory on the device, cuBLAS's handle, and the flag of the checks that run there.
 ///
@@ -30,18 +34,21 @@ class Workspace {
   int device_ = -1;
   detail::gpu::GrowingMemory scratch_;
   detail::gpu::DevicePointer<detail::gpu::FaultState> faults_;
-  std::shared_ptr<void> blas_;  // without a type, so that only programs with products link cuBLAS
+  std::unique_ptr<detail::gpu::BlasHandle, detail::gpu::KeepForReuse> blas_;
+  detail::gpu::DevicePointer<std::byte> blas_memory_;
 };
 
 /// Where a kernel runs: the last argument of each. The default is the default stream of the current device.
 struct Context {
   cudaStream_t stream = {};
-  /// Without one, each host thread has one for each stream, which lasts as long as the thread.
+  /// Without one, each host thread has one for each stream, until the thread ends or calls release_workspace.
   Workspace* workspace = nullptr;
   /// In device memory. A kernel adds it to the stream of its RandomKey as it runs, so that a graph draws new masks.
   const std::uint64_t* key_offset = nullptr;
   /// Lets products round their operands to TF32, which has 10 bits of fraction.
   bool allow_tf32 = false;
+  /// As on the host: Precision::bf16 lets products round their operands for the tensor cores, and sums stay float.
+  Precision precision = Precision::inherit;
 };
 
 }  // namespace cuda

@@ -17,6 +17,9 @@ struct Finding {
   double real = 0;
   Index limit = 0;
   std::int64_t exempt = 0;
+  int rule = 0;  // the one that is broken, where a check has several
+  // In a call on many tables:
+  Index table = -1, position_in_table = 0;
 };
 
 /// Throws the Error for a finding.
@@ -31,6 +34,7 @@ struct Complaint {
 /// In device memory, where it starts as zeros.
 struct FaultState {
   unsigned long long earliest;  // the complement of the first bad position of the check that is running, or 0
+  unsigned ended_blocks;        // of the check that is running
   int stopped;                  // the latest check has failed
   Complaint complaint;          // of the first check that has failed since the host last looked
   Finding finding;
@@ -42,37 +46,48 @@ struct Verdict {
 
   __device__ void fail_at(Index position) const {
     atomicMax(&state->earliest, ~static_cast<unsigned long long>(position));
+    __threadfence();  // before this block counts as ended
   }
 };
 
-/// Runs once after a check. describe.finding_at(position) gives the Finding.
-template <class Describe>
-struct ConcludeCheck {
+/// The kernel of a check. The block that ends last concludes it, which saves a launch.
+///
+/// test(verdict, ...) takes what any kernel takes, and test.finding_at(position) gives the Finding.
+template <class Test>
+struct Checking {
+  Test test;
   FaultState* state;
   Complaint complaint;
-  Describe describe;
 
-  __device__ void operator()() const {
-    const unsigned long long earliest = state->earliest;
-    state->earliest = 0;
+  template <class... Work>
+  __device__ void operator()(const Work&... work) const {
+    test(Verdict{state}, work...);
+  }
+
+  __device__ void end_block() const {
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    const bool is_last = atomicAdd(&state->ended_blocks, 1U) + 1 == gridDim.x * gridDim.y;
+    if (!is_last) return;
+    __threadfence();
+    state->ended_blocks = 0;
+    const unsigned long long earliest = atomicExch(&state->earliest, 0ULL);
     state->stopped = earliest != 0 ? 1 : 0;
     if (earliest == 0 || state->complaint.raise != nullptr) return;
     state->complaint = complaint;
-    state->finding = describe.finding_at(static_cast<Index>(~earliest));
+    state->finding = test.finding_at(static_cast<Index>(~earliest));
   }
 };
 
-template <class Test>
-struct CheckElement {
-  Verdict verdict;
-  Test test;
-
-  __device__ void operator()(Index i) const {
-    if (!test.passes(i)) verdict.fail_at(i);
+/// A Test from a Rule, which has passes(position) and finding_at(position).
+template <class Rule>
+struct EachPasses : Rule {
+  __device__ void operator()(Verdict verdict, Index position) const {
+    if (!this->passes(position)) verdict.fail_at(position);
   }
 };
 
-/// A Test that each of some integers lies in [0, limit), or is `exempt`.
+/// The Rule that each of some integers lies in [0, limit), or is `exempt`.
 template <class Integers>
 struct IntegersBelow {
   Integers values;

@@ -12,6 +12,10 @@
 
 #include "trainkern/core/views.hpp"
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "trainkern needs a GPU of compute capability 7.0 or later: name yours to nvcc, as in -arch=sm_80"
+#endif
+
 #if defined(__CUDA_ARCH__)
 // An array stays in registers only if every loop over it is unrolled.
 #define TRAINKERN_DETAIL_DEVICE_UNROLL _Pragma("unroll")
@@ -88,6 +92,17 @@ struct Team {
 /// `stopped` is null, or tells whether a check of the call has failed.
 __device__ inline bool is_stopped(const int* stopped) { return stopped != nullptr && *stopped != 0; }
 
+/// A kernel whose end_block() all threads of a block call, once they have done their work.
+template <class Kernel>
+concept EndsBlocks = requires {
+  &Kernel::end_block;
+};
+
+template <class Kernel>
+__device__ void end_block(const Kernel& kernel) {
+  if constexpr (EndsBlocks<Kernel>) kernel.end_block();
+}
+
 template <class Kernel>
 __global__ void run_once(const __grid_constant__ Kernel kernel, const int* stopped) {
   if (!is_stopped(stopped)) kernel();
@@ -99,6 +114,7 @@ __global__ void __launch_bounds__(block_threads, least_blocks)
   if (is_stopped(stopped)) return;
   const Index stride = Index{gridDim.x} * block_threads;
   for (Index i = Index{blockIdx.x} * block_threads + threadIdx.x; i < count; i += stride) kernel(i);
+  end_block(kernel);
 }
 
 /// A block has `lanes` threads across, each with `width` columns, and as many rows as that leaves.
@@ -112,6 +128,7 @@ __global__ void __launch_bounds__(block_threads, least_blocks)
     for (Index c = first_col; c < cols; c += Index{gridDim.x} * lanes * width)
       kernel(Place{.row = r, .col = c, .count = static_cast<int>(min_of<Index>(width, cols - c))});
   }
+  end_block(kernel);
 }
 
 template <class Kernel>
@@ -121,6 +138,7 @@ __global__ void __launch_bounds__(block_threads, least_blocks)
   const Team team{.lanes = static_cast<int>(lanes), .lane = static_cast<int>(threadIdx.x % lanes)};
   const Index block_rows = block_threads / lanes;
   for (Index r = blockIdx.x * block_rows + threadIdx.x / lanes; r < rows; r += gridDim.x * block_rows) kernel(team, r);
+  end_block(kernel);
 }
 
 }  // namespace trainkern::detail::gpu

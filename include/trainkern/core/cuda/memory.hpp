@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "trainkern/core/check.hpp"
+#include "trainkern/core/cuda/leftovers.hpp"
 
 namespace trainkern::detail::gpu {
 
@@ -19,6 +20,12 @@ inline void check_status(const Check& check, std::string_view operation, cudaErr
   if (status == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());  // or the program's next check of it would report this one again
   fail(check.function, operation, " failed: ", cudaGetErrorString(status));
+}
+
+inline int current_device(const Check& check) {
+  int device = 0;
+  check_status(check, "cudaGetDevice", cudaGetDevice(&device));
+  return device;
 }
 
 inline void wait_for(const Check& check, cudaStream_t stream) {
@@ -37,11 +44,6 @@ inline void check_not_capturing(const Check& check, cudaStream_t stream) {
              "before the capture, with the same shapes, stream and workspace");
 }
 
-struct FreeOnDevice {
-  // A destructor cannot throw. What fails here either sticks, and shows at the next call, or is the program's end.
-  void operator()(void* data) const { static_cast<void>(cudaFree(data)); }
-};
-
 template <class T>
 using DevicePointer = std::unique_ptr<T, FreeOnDevice>;
 
@@ -49,6 +51,8 @@ using DevicePointer = std::unique_ptr<T, FreeOnDevice>;
 template <class T>
 DevicePointer<T> allocate(const Check& check, Index count) {
   const Index bytes = checked_product(check.function, count, size_of<T>);
+  thread_local const EndOfThread for_static_owners;
+  Leftovers::of_process().free_memory();
   void* data = nullptr;
   if (bytes > 0) check_status(check, "cudaMalloc", cudaMalloc(&data, static_cast<std::size_t>(bytes)));
   return DevicePointer<T>(static_cast<T*>(data));

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "trainkern/core/cuda/memory.hpp"
 #include "trainkern/core/sequence_view.hpp"
 
 namespace trainkern {
@@ -24,14 +25,32 @@ using Element =
 template <class T>
 using Scalar = std::remove_const_t<Element<T>>;
 
-template <class T>
-Element<T>* elements_at(T* data) {
-  return reinterpret_cast<Element<T>*>(data);
-}
-
 /// From gains its const.
 template <class From, class To>
 concept GainsConst = std::same_as<const From, To> && !std::same_as<From, To>;
+
+/// What all views of the device share.
+template <template <class> class HostView, class T>
+class DeviceView {
+ public:
+  DeviceView() = default;
+  template <GainsConst<T> Mutable>
+  DeviceView(const DeviceView<HostView, Mutable>& other) : view_(unwrap(other)) {}
+
+  [[nodiscard]] bool given() const { return view_.given(); }
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
+
+ protected:
+  template <class... Sizes>
+  DeviceView(T* data, Index size, Sizes... sizes) : view_(reinterpret_cast<Element<T>*>(data), size, sizes...) {}
+
+  HostView<Element<T>> view_;
+
+ private:
+  friend HostView<Element<T>> unwrap(const DeviceView& view) { return view.view_; }
+  /// For from_dlpack, whose header knows nothing of CUDA.
+  friend int device_for(const DeviceView& /*view*/, const Check& check) { return current_device(check); }
+};
 
 }  // namespace detail::gpu
 
@@ -39,72 +58,51 @@ namespace cuda {
 
 /// `size` contiguous elements of device memory that the caller owns. Otherwise as the host's.
 template <class T>
-class VectorView {
+class VectorView : public detail::gpu::DeviceView<trainkern::VectorView, T> {
  public:
   VectorView() = default;
-  VectorView(T* data, Index size) : view_(detail::gpu::elements_at(data), size) {}
+  VectorView(T* data, Index size) : VectorView::DeviceView(data, size) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  VectorView(const VectorView<Mutable>& other) : view_(unwrap(other)) {}
+  VectorView(const VectorView<Mutable>& other) : VectorView::DeviceView(other) {}
 
-  [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
-  [[nodiscard]] Index size() const { return view_.size(); }
-
- private:
-  using Host = trainkern::VectorView<detail::gpu::Element<T>>;
-  friend Host unwrap(const VectorView& view) { return view.view_; }
-  Host view_;
+  [[nodiscard]] Index size() const { return this->view_.size(); }
 };
 
 /// rows x cols elements of device memory that the caller owns. Otherwise as the host's.
 template <class T>
-class MatrixView {
+class MatrixView : public detail::gpu::DeviceView<trainkern::MatrixView, T> {
  public:
   MatrixView() = default;
-  MatrixView(T* data, Index rows, Index cols) : view_(detail::gpu::elements_at(data), rows, cols) {}
+  MatrixView(T* data, Index rows, Index cols) : MatrixView::DeviceView(data, rows, cols) {}
   MatrixView(T* data, Index rows, Index cols, Index row_stride)
-      : view_(detail::gpu::elements_at(data), rows, cols, row_stride) {}
+      : MatrixView::DeviceView(data, rows, cols, row_stride) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  MatrixView(const MatrixView<Mutable>& other) : view_(unwrap(other)) {}
+  MatrixView(const MatrixView<Mutable>& other) : MatrixView::DeviceView(other) {}
 
-  [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
-  [[nodiscard]] Index rows() const { return view_.rows(); }
-  [[nodiscard]] Index cols() const { return view_.cols(); }
-  [[nodiscard]] Index row_stride() const { return view_.row_stride(); }
-  [[nodiscard]] Index size() const { return view_.size(); }
+  [[nodiscard]] Index rows() const { return this->view_.rows(); }
+  [[nodiscard]] Index cols() const { return this->view_.cols(); }
+  [[nodiscard]] Index row_stride() const { return this->view_.row_stride(); }
+  [[nodiscard]] Index size() const { return this->view_.size(); }
 
   /// The index is not checked.
-  [[nodiscard]] VectorView<T> row(Index r) const { return {data() + r * row_stride(), cols()}; }
-
- private:
-  using Host = trainkern::MatrixView<detail::gpu::Element<T>>;
-  friend Host unwrap(const MatrixView& view) { return view.view_; }
-  Host view_;
+  [[nodiscard]] VectorView<T> row(Index r) const { return {this->data() + r * row_stride(), cols()}; }
 };
 
 /// steps x batch x features elements of device memory that the caller owns. Otherwise as the host's.
 template <class T>
-class SequenceView {
+class SequenceView : public detail::gpu::DeviceView<trainkern::SequenceView, T> {
  public:
   SequenceView() = default;
   SequenceView(T* data, Index steps, Index batch, Index features, Index step_stride, Index batch_stride)
-      : view_(detail::gpu::elements_at(data), steps, batch, features, step_stride, batch_stride) {}
+      : SequenceView::DeviceView(data, steps, batch, features, step_stride, batch_stride) {}
   template <detail::gpu::GainsConst<T> Mutable>
-  SequenceView(const SequenceView<Mutable>& other) : view_(unwrap(other)) {}
+  SequenceView(const SequenceView<Mutable>& other) : SequenceView::DeviceView(other) {}
 
-  [[nodiscard]] bool given() const { return view_.given(); }
-  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(view_.data()); }
-  [[nodiscard]] Index steps() const { return view_.steps(); }
-  [[nodiscard]] Index batch() const { return view_.batch(); }
-  [[nodiscard]] Index features() const { return view_.features(); }
-  [[nodiscard]] Index step_stride() const { return view_.step_stride(); }
-  [[nodiscard]] Index batch_stride() const { return view_.batch_stride(); }
-
- private:
-  using Host = trainkern::SequenceView<detail::gpu::Element<T>>;
-  friend Host unwrap(const SequenceView& view) { return view.view_; }
-  Host view_;
+  [[nodiscard]] Index steps() const { return this->view_.steps(); }
+  [[nodiscard]] Index batch() const { return this->view_.batch(); }
+  [[nodiscard]] Index features() const { return this->view_.features(); }
+  [[nodiscard]] Index step_stride() const { return this->view_.step_stride(); }
+  [[nodiscard]] Index batch_stride() const { return this->view_.batch_stride(); }
 };
 
 }  // namespace cuda

@@ -9,7 +9,7 @@
 namespace trainkern {
 namespace detail::gpu {
 
-template <class X, class Bias, class Residual, class Out>
+template <class X, class Bias, class Residual, class Out, Access access = Access::any>
 struct BiasDropoutAdd {
   DropoutForward<X, Bias, Residual, Out> job;
   DrawnMask mask;
@@ -17,18 +17,22 @@ struct BiasDropoutAdd {
   /// Returns what it has stored, before any rounding.
   __device__ Fragment operator()(Place at) const {
     // An absent addend is -0, which changes no value.
-    const Fragment x = load(job.x, at), bias = load(job.bias, at, -0.0F), residual = load(job.residual, at, -0.0F);
-    const Draws draws = mask.draws(at);
+    const Stored<X> stored_x = fetch<access>(job.x, at);
+    const Stored<Bias> stored_bias = fetch<access>(job.bias, at, -0.0F);
+    const Stored<Residual> stored_residual = fetch<access>(job.residual, at, -0.0F);
+    const Draws draws = mask.draws(at);  // while the loads are under way
+    const Fragment x = stored_x.floats(), bias = stored_bias.floats(), residual = stored_residual.floats();
     const auto scale = static_cast<float>(mask.rule.scale);
     const Fragment out = fragment_of(
         [&](int i) { return bias_dropout_add_of(x[i], bias[i], residual[i], scale, draws[i], mask.rule.threshold); });
-    store(job.out, at, out);
+    store<access>(job.out, at, out);
     return out;
   }
 };
 
-template <class X, class Bias, class Residual, class Out>
-BiasDropoutAdd<X, Bias, Residual, Out> kernel_for(const Call& call, const DropoutForward<X, Bias, Residual, Out>& job) {
+template <Access access = Access::any, class X, class Bias, class Residual, class Out>
+BiasDropoutAdd<X, Bias, Residual, Out, access> kernel_for(const Call& call,
+                                                          const DropoutForward<X, Bias, Residual, Out>& job) {
   return {.job = job, .mask = drawn_mask(call, job.rule)};
 }
 
@@ -38,7 +42,9 @@ struct DropGradient {
   DrawnMask mask;
 
   __device__ Fragment operator()(Place at) const {
-    const Fragment d_x = mask.apply(load(job.d_out, at), at);
+    const Stored<DOut> d_out = fetch(job.d_out, at);
+    const Draws draws = mask.draws(at);
+    const Fragment d_x = mask.apply(d_out.floats(), draws);
     store(job.d_x, at, d_x);
     return d_x;
   }
@@ -53,7 +59,13 @@ template <class X, class Bias, class Residual, class Out>
 void run_dropout(Call call, cuda::MatrixView<X> x, cuda::VectorView<Bias> bias, cuda::MatrixView<Residual> residual,
                  cuda::MatrixView<Out> out, const Dropout& dropout) {
   const auto job = checked_dropout(call.check, input(x), input(bias), input(residual), output(out), dropout);
-  for_fragments(call, x.rows(), x.cols(), kernel_for(call, job));
+  const bool all_are_wide = x.cols() % fragment_size == 0 && is_aligned(job.bias.data()) && has_aligned_rows(job.x) &&
+                            has_aligned_rows(job.residual) && has_aligned_rows(job.out);
+  if (all_are_wide) {
+    for_fragments(call, x.rows(), x.cols(), kernel_for<Access::wide>(call, job));
+  } else {
+    for_fragments(call, x.rows(), x.cols(), kernel_for(call, job));
+  }
 }
 
 }  // namespace detail::gpu

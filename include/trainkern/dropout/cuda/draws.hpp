@@ -49,8 +49,7 @@ struct DrawnMask {
     return draw_from(key, static_cast<std::uint64_t>(rule.offset + at.row * rule.row_pitch + at.col));
   }
 
-  [[nodiscard]] __device__ Fragment apply(const Fragment& x, Place at) const {
-    const Draws drawn = draws(at);
+  [[nodiscard]] __device__ Fragment apply(const Fragment& x, const Draws& drawn) const {
     const auto scale = static_cast<float>(rule.scale);
     return fragment_of([&](int i) { return dropout_of(x[i], scale, drawn[i], rule.threshold); });
   }

@@ -8,12 +8,20 @@
 #include <limits>
 #include <memory>
 #include <string_view>
-#include <type_traits>
 
 #include "trainkern/core/cuda/arrays.hpp"
-#include "trainkern/matmul/cpu/product.hpp"
+#include "trainkern/matmul/cuda/operand.hpp"
 
 namespace trainkern::detail::gpu {
+
+/// out = a * b, added to the old out if it accumulates. a and b have one format, and the sums are float.
+struct BlasProduct {
+  OperandMatrix a, b;
+  MatrixView<float> out;
+  bool transpose_a = false, transpose_b = false, accumulate = false;
+
+  [[nodiscard]] Index depth() const { return transpose_a ? a.rows : a.cols; }
+};
 
 /// The workspace's handle, set up for one call.
 ///
@@ -22,17 +30,20 @@ namespace trainkern::detail::gpu {
 class Blas {
  public:
   explicit Blas(Call& call) : call_(call) {
-    std::shared_ptr<void>& kept = call.workspace().blas_;
-    if (!kept) kept = make_state();
-    const State& state = *static_cast<State*>(kept.get());
-    handle_ = state.handle.get();
+    cuda::Workspace& workspace = call.workspace();
+    if (!workspace.blas_) {
+      check_not_capturing(call.check, call.context.stream);
+      workspace.blas_memory_ = allocate<std::byte>(call.check, memory_bytes);
+      workspace.blas_.reset(handle_for(call.device()).release());
+    }
+    handle_ = static_cast<cublasHandle_t>(workspace.blas_->handle.get());
     // In this order, since setting the stream goes back to cuBLAS's own memory.
     succeeds("cublasSetStream", cublasSetStream(handle_, call.context.stream));
-    succeeds("cublasSetWorkspace", cublasSetWorkspace(handle_, state.memory.get(), memory_bytes));
+    succeeds("cublasSetWorkspace", cublasSetWorkspace(handle_, workspace.blas_memory_.get(), memory_bytes));
   }
 
-  /// Without the bias and the activation. A failed check does not stop it.
-  void multiply(const Product<float>& job) const {
+  /// A failed check does not stop it.
+  void multiply(const BlasProduct& job) const {
     if (job.out.size() == 0) return;
     if (job.depth() == 0) {
       if (!job.accumulate) zero_matrix(call_, job.out);
@@ -40,36 +51,35 @@ class Blas {
     }
     // cuBLAS is column-major, so it sees each matrix transposed, and computes the transposed product.
     const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
-    const cublasComputeType_t precision = call_.context.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const bool in_tf32 = job.a.format == Format::f32 && call_.context.allow_tf32;
+    const cublasComputeType_t sums = in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     const float alpha = 1, beta = job.accumulate ? 1 : 0;
     succeeds("cublasGemmEx",
              cublasGemmEx(handle_, operation(job.transpose_b), operation(job.transpose_a), narrow(job.out.cols()),
-                          narrow(job.out.rows()), narrow(job.depth()), &alpha, job.b.data(), CUDA_R_32F,
-                          narrow(job.b.row_stride()), job.a.data(), CUDA_R_32F, narrow(job.a.row_stride()), &beta,
-                          job.out.data(), CUDA_R_32F, narrow(job.out.row_stride()), precision, CUBLAS_GEMM_DEFAULT));
+                          narrow(job.out.rows()), narrow(job.depth()), &alpha, job.b.data, type_of(job.b),
+                          narrow(job.b.row_stride), job.a.data, type_of(job.a), narrow(job.a.row_stride), &beta,
+                          job.out.data(), CUDA_R_32F, narrow(job.out.row_stride()), sums, CUBLAS_GEMM_DEFAULT));
   }
 
  private:
   /// What NVIDIA recommends for Hopper, and more than for earlier GPUs.
   static constexpr Index memory_bytes = Index{32} << 20;
 
-  struct Destroy {
-    void operator()(cublasHandle_t handle) const { static_cast<void>(cublasDestroy(handle)); }
-  };
+  static cudaDataType type_of(const OperandMatrix& operand) {
+    if (operand.format == Format::f16) return CUDA_R_16F;
+    return operand.format == Format::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  }
 
-  struct State {
-    DevicePointer<std::byte> memory;
-    std::unique_ptr<std::remove_pointer_t<cublasHandle_t>, Destroy> handle;
-  };
+  static void destroy(void* handle) { static_cast<void>(cublasDestroy(static_cast<cublasHandle_t>(handle))); }
 
-  [[nodiscard]] std::shared_ptr<State> make_state() const {
-    check_not_capturing(call_.check, call_.context.stream);
-    auto state = std::make_shared<State>();
-    state->memory = allocate<std::byte>(call_.check, memory_bytes);
+  [[nodiscard]] std::unique_ptr<BlasHandle> handle_for(int device) const {
+    if (std::unique_ptr<BlasHandle> left_over = Leftovers::of_process().take_handle(device)) return left_over;
+    auto fresh = std::make_unique<BlasHandle>();
     cublasHandle_t handle = nullptr;
     succeeds("cublasCreate", cublasCreate(&handle));
-    state->handle.reset(handle);
-    return state;
+    fresh->device = device;
+    fresh->handle = {handle, destroy};
+    return fresh;
   }
 
   void succeeds(std::string_view operation, cublasStatus_t status) const {

@@ -122,7 +122,7 @@ struct DropoutAddNormBackward {
       const auto d_x_at = [&](int i) { return gradient.d_x(x[i], d_out[i], gamma[i], d_sum[i]); };
       const Fragment d_residual = gradient.is_ordinary() ? fragment_of(d_x_at) : load(job.d_x, at);
       store(job.d_x, at, d_residual);
-      const Fragment dropped = mask.apply(rounded_to<DResidual>(d_residual), at);
+      const Fragment dropped = mask.apply(rounded_to<DResidual>(d_residual), mask.draws(at));
       store(d_x, at, dropped);
       add_terms(bias_sums, at, dropped);
     });

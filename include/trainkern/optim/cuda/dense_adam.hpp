@@ -20,11 +20,11 @@ class DenseAdam : public detail::gpu::Optimizer<T, detail::AdamRule> {
     using namespace detail::gpu;
     using Plan = StepPlan<detail::AdamRule>;
     Call call("cuda::DenseAdam::step", context);
-    const StoredRows gradient{unwrap(grads)};
-    const auto weights = this->checked_weights(call.check, table, this->rows(), gradient.rows, {});
+    const DenseGradient gradient{unwrap(grads)};
+    const auto weights = this->checked_table(call.check, table, this->rows(), gradient.values);
     Plan* plan = nullptr;
     call.allocate([&](detail::Arena& arena) { plan = arena.take<Plan>(1); });
-    this->start_step(call, {}, gradient, plan);
+    this->start_step(call, gradient, plan);
     const UpdateAll<Element<T>, detail::AdamRule> kernel{.table = weights, .gradient = gradient, .step_plan = plan};
     for_fragments(call, this->rows(), this->cols(), kernel);
   }

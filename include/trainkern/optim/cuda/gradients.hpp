@@ -76,11 +76,10 @@ struct SumSquares {
 
 /// One block.
 struct FindNorm {
-  Verdict verdict;
   VectorView<const double> sums;
   double* norm;
 
-  __device__ void operator()(const Team& team, Index /*row*/) const {
+  __device__ void operator()(Verdict verdict, const Team& team, Index /*row*/) const {
     const double root = std::sqrt(team.sum_of_all(sums));
     if (team.lane != 0) return;
     *norm = root;
@@ -129,7 +128,9 @@ inline void clip_grad_norm(std::span<const GradientRef> gradients, double max_no
     sums = arena.take<double>(pieces);
     if (!norm.given()) found = arena.take<double>(1);
   });
-  const FindNorm find_norm{.verdict = call.verdict(), .sums = {sums, pieces}, .norm = found};
+  const auto find_norm =
+      call.checking(FindNorm{.sums = {sums, pieces}, .norm = found},
+                    [](const detail::Check& check, const Finding& bad) { detail::refuse_norm(check, bad.real); });
 
   for (const GradientRef& each : gradients) {
     const ClippedRows gradient(each);
@@ -137,8 +138,6 @@ inline void clip_grad_norm(std::span<const GradientRef> gradients, double max_no
     sums += gradient.pieces();
   }
   call.for_teams(1, block_threads, find_norm);
-  call.conclude_check(find_norm,
-                      [](const detail::Check& check, const Finding& bad) { detail::refuse_norm(check, bad.real); });
   for (const GradientRef& each : gradients) {
     const ScaleToNorm kernel{.gradient = ClippedRows(each), .norm = found, .max_norm = max_norm};
     for_fragments(call, kernel.gradient.values.rows(), kernel.gradient.values.cols(), kernel);

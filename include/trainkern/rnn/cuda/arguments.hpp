@@ -1,52 +1,40 @@
 #pragma once
 
-// The host's argument structs, with views and masks of the device. Weights and states are float.
-
-#include <concepts>
-#include <span>
+// The host's argument structs, with views and masks of the device.
 
 #include "trainkern/dropout/cuda/mask.hpp"
 #include "trainkern/rnn/arguments.hpp"
 
 namespace trainkern {
+namespace detail::gpu {
+
+struct DeviceMemory {
+  template <class T>
+  using Vector = cuda::VectorView<T>;
+  template <class T>
+  using Matrix = cuda::MatrixView<T>;
+  template <class T>
+  using Sequence = cuda::SequenceView<T>;
+  using Mask = cuda::DropoutMask;
+};
+
+}  // namespace detail::gpu
+
 namespace cuda {
 
 using trainkern::RnnOptions;
 
-/// As trainkern::RnnWeights, over device memory.
+/// trainkern::RnnWeights over device memory.
 template <class T>
-struct RnnWeights {
-  MatrixView<T> kernel = {}, recurrent_kernel = {};
-  VectorView<T> bias = {}, recurrent_bias = {};
+using RnnWeights = trainkern::RnnWeights<T, detail::gpu::DeviceMemory>;
 
-  template <std::same_as<const T> Const>
-  operator RnnWeights<Const>() const {
-    return {kernel, recurrent_kernel, bias, recurrent_bias};
-  }
-};
-
-/// As trainkern::RnnForward, over device memory.
+/// trainkern::RnnForward over device memory.
 template <class T>
-struct RnnForward {
-  SequenceView<const T> x = {};
-  SequenceView<T> y = {};
-  MatrixView<const float> h0 = {}, c0 = {};
-  MatrixView<float> h = {}, c = {};
-  VectorView<const int> lengths = {};
-  SequenceView<const bool> valid = {}, reset = {};
-  std::span<const DropoutMask> input_masks = {}, recurrent_masks = {};
-  bool training = true;
-};
+using RnnForward = trainkern::RnnForward<T, detail::gpu::DeviceMemory>;
 
-/// As trainkern::RnnBackward, over device memory.
+/// trainkern::RnnBackward over device memory. The weights' gradients are its d_weights.
 template <class T>
-struct RnnBackward {
-  SequenceView<const T> d_y = {};
-  SequenceView<T> d_x = {};
-  MatrixView<const float> d_h = {}, d_c = {};
-  MatrixView<float> d_h0 = {}, d_c0 = {};
-  RnnWeights<float> d_weights = {};
-};
+using RnnBackward = trainkern::RnnBackward<T, detail::gpu::DeviceMemory>;
 
 }  // namespace cuda
 
@@ -71,7 +59,8 @@ RnnForward<Element<T>> unwrap(const cuda::RnnForward<T>& a) {
           .c = unwrap(a.c),
           .lengths = unwrap(a.lengths),
           .valid = unwrap(a.valid),
-          .reset = unwrap(a.reset)};
+          .reset = unwrap(a.reset),
+          .last = unwrap(a.last)};
 }
 
 template <class T>
@@ -82,7 +71,8 @@ RnnBackward<Element<T>> unwrap(const cuda::RnnBackward<T>& a) {
           .d_c = unwrap(a.d_c),
           .d_h0 = unwrap(a.d_h0),
           .d_c0 = unwrap(a.d_c0),
-          .d_weights = unwrap(a.d_weights)};
+          .d_weights = unwrap(a.d_weights),
+          .d_last = unwrap(a.d_last)};
 }
 
 }  // namespace detail::gpu

@@ -25,8 +25,25 @@ struct BackwardPass {
   RnnBackward<T> arguments;
   Recording recording;
   CarriedState carried = {};
-  MatrixView<float> d_products = {};  // of the recurrent kernel, for all steps
+  OperandMatrix d_sums = {};          // of the input products, for all steps. In float it is a part of the records
+  OperandMatrix d_products = {};      // of the recurrent ones
   OperandGradients d_recurrent = {};  // for one step
+
+  void allocate(Arena& arena, Format format) {
+    const Layout& layout = cell.layout;
+    const Index rows = recording.records.rows(), width = layout.offset_of(layout.gate_count);
+    carried.allocate(arena, recording.batch, layout.units);
+    d_sums = format == Format::f32 ? OperandMatrix::of(columns_of(recording.records, {0, width}))
+                                   : OperandMatrix::take(arena, format, rows, width);
+    d_products = OperandMatrix::take(arena, format, rows, width);
+    d_recurrent.allocate(arena, layout.gate_count, recording.batch, layout.units);
+  }
+
+  [[nodiscard]] __device__ State of_final_state(Place at) const {
+    State state = load_state(arguments.d_h, arguments.d_c, at);
+    if (arguments.d_last.given()) state[0] += read(arguments.d_last(at.row, at.col));
+    return state;
+  }
 
   /// The state's gradient, with the products that followed the kernel of that stage.
   [[nodiscard]] __device__ State after_stage(int stage_number, Place at) const {
@@ -41,13 +58,14 @@ struct BackwardPass {
 
   /// The gradient of the state from before the step that was processed n-th, or of the final state.
   [[nodiscard]] __device__ State before_step(Index n, Place at) const {
-    if (n == recording.steps) return load_state(arguments.d_h, arguments.d_c, at);
+    if (n == recording.steps) return of_final_state(at);
     const Index row = recording.row(cell.layout.step_at(n, recording.steps), at.row);
     return recording.visits[row].reset ? State{} : after_stage(0, at);
   }
 };
 
-/// It leaves the gradients of the input products in the record, and those of the recurrent ones in d_products.
+/// It leaves the gradients of the input products in the record and in d_sums, and those of the recurrent ones in
+/// d_products.
 template <class T, class Equations>
 struct StepBackward {
   BackwardPass<T> pass;
@@ -68,10 +86,12 @@ struct StepBackward {
       step_backward(Equations{}, now.stage.id, Unit<Equations>{.layout = layout, .blocks = blocks, .carried = state});
     }
     blocks.for_each([&](int block, float value) {
-      if (block < Equations::gates) record[layout.offset_of(block)] = value;
+      if (block >= Equations::gates) return;
+      record[layout.offset_of(block)] = value;
+      if (pass.d_sums.format != Format::f32) pass.d_sums.set(row, layout.offset_of(block) + at.col, value);
     });
     for (int g = now.stage.gates.begin; g < now.stage.gates.end; ++g)
-      pass.d_products(row, layout.offset_of(g) + at.col) = blocks.select(pass.cell.targets[g]);
+      pass.d_products.set(row, layout.offset_of(g) + at.col, blocks.select(pass.cell.targets[g]));
     store_state(pass.carried.h, pass.carried.c, at, state);
   }
 };
@@ -92,7 +112,7 @@ void run_time_loop_backward(Call& call, const Blas& blas, const BackwardPass<T>&
   for (Index n = recording.steps - 1; n >= 0; --n) {
     for (int s = layout.stage_count - 1; s >= 0; --s) {
       const Moment now(layout, recording.steps, n, s);
-      const MatrixView<float> d_products = recording.step_of(pass.d_products, now.t);
+      const OperandMatrix d_products = recording.step_of(pass.d_products, now.t);
       const StepBackward<T, Equations> kernel{.pass = pass, .now = now};
       call.for_places<1>(recording.batch, layout.units, kernel);
       for (int i = 0; i < recording.recurrent[s].count; ++i) {

@@ -53,20 +53,20 @@ class BatchGradients {
   void run(const CellWeights& weights) const {
     const Recording& recording = pass_.recording;
     const RnnWeights<float>& d = pass_.arguments.d_weights;
-    const MatrixView<float> d_sums = columns_of_gates(layout_, recording.records, layout_.all_gates());
-    if (pass_.arguments.d_x.given()) write_d_x(d_sums, weights.kernel);
+    if (pass_.arguments.d_x.given()) write_d_x(weights.kernel);
     if (!d.kernel.given()) return;
-    add_kernel_gradient({&recording.inputs, 1}, d_sums, d.kernel);
+    add_kernel_gradient({&recording.inputs, 1}, pass_.d_sums, d.kernel);
     add_kernel_gradient(recording.recurrent, pass_.d_products, d.recurrent_kernel);
-    if (d.bias.given()) bias_sums_.add(call_, StoredRows{d_sums}, d.bias);
-    if (d.recurrent_bias.given()) bias_sums_.add(call_, StoredRows{pass_.d_products}, d.recurrent_bias);
+    const StoredRows unrounded_d_sums{columns_of_gates(layout_, recording.records, layout_.all_gates())};
+    if (d.bias.given()) bias_sums_.add(call_, unrounded_d_sums, d.bias);
+    if (d.recurrent_bias.given()) bias_sums_.add(call_, pass_.d_products, d.recurrent_bias);
   }
 
  private:
-  void write_d_x(MatrixView<const float> d_sums, MatrixView<const float> kernel) const {
+  void write_d_x(const OperandMatrix& kernel) const {
     const Operands& inputs = pass_.recording.inputs;
     for (int i = 0; i < inputs.count; ++i) {
-      blas_.multiply({.a = columns_of_gates(layout_, d_sums, inputs.items[i].gates),
+      blas_.multiply({.a = columns_of_gates(layout_, pass_.d_sums, inputs.items[i].gates),
                       .b = columns_of_gates(layout_, kernel, inputs.items[i].gates),
                       .out = d_inputs_.items[i],
                       .transpose_b = true});
@@ -76,7 +76,7 @@ class BatchGradients {
   }
 
   /// It goes through scratch, since a failed check stops our kernels but not cuBLAS.
-  void add_kernel_gradient(std::span<const Operands> stages, MatrixView<const float> d_products,
+  void add_kernel_gradient(std::span<const Operands> stages, const OperandMatrix& d_products,
                            MatrixView<float> gradient) const {
     const MatrixView<float> staged(staged_.data(), gradient.rows(), width_, staged_.row_stride());
     for (const Operands& operands : stages) {

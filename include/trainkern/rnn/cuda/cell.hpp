@@ -45,8 +45,9 @@ namespace trainkern::cuda {
 
 /// The host's RnnCell on the device: a cuda::LstmCell or a cuda::GruCell. It moves but does not copy.
 ///
-/// T is the type of x, y and their gradients. The products are in float whatever it is, and one backend serves all
-/// options.
+/// T is the type of x, y and their gradients. Weights, states and sums are float. The operands of the products are
+/// rounded for the tensor cores if T has 16 bits, unless the context says Precision::full, and for float under
+/// Precision::bf16. One backend serves all options.
 template <class T, class Equations>
 class RnnCell {
  public:
@@ -55,7 +56,7 @@ class RnnCell {
 
   /// Throws Error if a size is below 1, or if the options ask for zoneout, a GELU or SiLU.
   RnnCell(Index inputs, Index units, const RnnOptions& options = {})
-      : shape_(detail::Trace::of({Equations::name}, Equations::define, inputs, units, options)->shape),
+      : shape_(detail::Trace::of(detail::Check{Equations::name}, Equations::define, inputs, units, options)->shape),
         layout_{Equations::wiring(options), inputs, units, options},
         set_(shape_) {
     const detail::Check check{Equations::name};
@@ -68,7 +69,8 @@ class RnnCell {
   [[nodiscard]] Index units() const { return layout_.units; }
   [[nodiscard]] const RnnOptions& options() const { return layout_.options; }
 
-  /// Takes a copy of the weights. Call it again after they change; in a graph, at every step.
+  /// Takes a copy of the weights, in the context's precision. Call it again after they change; in a graph, at every
+  /// step. The passes throw Error under another precision.
   void set_weights(const RnnWeights<const float>& weights, const Context& context = {}) {
     using namespace detail::gpu;
     Call call(detail::FunctionName(Equations::name, "set_weights"), context);
@@ -76,14 +78,15 @@ class RnnCell {
     const detail::WeightList<const float> listed(shape_, from);
     check_weights(call.check, shape_, listed);
     std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
+    const Format format = format_for<Element<T>>(call);
     CellWeights own;
     call.allocate(memory_, [&](detail::Arena& arena) {
-      own.kernel = take_matrix<float>(arena, layout_.inputs, from.kernel.cols());
-      own.recurrent_kernel = take_matrix<float>(arena, layout_.units, from.kernel.cols());
+      own.kernel = OperandMatrix::take(arena, format, layout_.inputs, from.kernel.cols());
+      own.recurrent_kernel = OperandMatrix::take(arena, format, layout_.units, from.kernel.cols());
       own.biases = arena.take<float>(layout_.input_offset());
     });
-    copy_matrix(call, from.kernel, own.kernel, cudaMemcpyDeviceToDevice);
-    copy_matrix(call, from.recurrent_kernel, own.recurrent_kernel, cudaMemcpyDeviceToDevice);
+    fill_operand(call, from.kernel, own.kernel);
+    fill_operand(call, from.recurrent_kernel, own.recurrent_kernel);
     call.for_indices(
         layout_.units,
         CombineBiases{
@@ -108,16 +111,15 @@ class RnnCell {
     BackwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = tape.recording_};
     const Recording& recording = pass.recording;
-    snapshot_.check_current(call.check);
+    check_weights_are_ready(call);
     snapshot_.check_tape(call.check, tape.weights_);
+    call.check.that(arguments.d_named_weights.empty(), "d_named_weights is given, but the GPU's cells take d_weights");
     check_weight_gradients(call.check, shape_, set_, pass.arguments);
     check_backward(call.check, shape_, recording, pass.arguments);
     const Blas blas(call);
     BatchGradients<Element<T>> gradients(call, blas, pass);
     call.allocate([&](detail::Arena& arena) {
-      pass.carried.allocate(arena, recording.batch, layout_.units);
-      pass.d_products = take_matrix<float>(arena, recording.records.rows(), layout_.offset_of(gates));
-      pass.d_recurrent.allocate(arena, gates, recording.batch, layout_.units);
+      pass.allocate(arena, weights_.format());
       gradients.allocate(arena);
     });
 
@@ -129,6 +131,13 @@ class RnnCell {
   }
 
  private:
+  void check_weights_are_ready(detail::gpu::Call& call) const {
+    using namespace detail::gpu;
+    snapshot_.check_current(call.check);
+    call.check.that(format_for<Element<T>>(call) == weights_.format(),
+                    "the weights were set under another precision than the context's: give set_weights the same");
+  }
+
   /// `tape` is null in evaluation.
   void run(RnnForward<T> arguments, RnnTape<T>* tape, const Context& context) const {
     using namespace detail::gpu;
@@ -137,13 +146,13 @@ class RnnCell {
     ForwardPass<Element<T>> pass{
         .cell = CellPlan(layout_), .arguments = unwrap(arguments), .recording = {}, .biases = weights_.biases};
     const Index steps = arguments.x.steps(), batch = arguments.x.batch();
-    snapshot_.check_current(call.check);
+    check_weights_are_ready(call);
     check_forward_shapes(call.check, shape_, pass.arguments);
     check_masks(call.check, shape_, arguments);
 
     const Blas blas(call);
-    if (arguments.lengths.given()) call.verdict();  // it may allocate, and the tape is about to change
-    Recorder recorder(layout_, steps, batch, arguments.input_masks, arguments.recurrent_masks);
+    if (arguments.lengths.given()) call.prepare_checks();  // it may allocate, and the tape is about to change
+    Recorder recorder(layout_, weights_.format(), steps, batch, arguments.input_masks, arguments.recurrent_masks);
     const auto record = [&](detail::Arena& arena) { pass.recording = recorder.allocate(arena); };
     call.allocate([&](detail::Arena& arena) {
       pass.carried.allocate(arena, batch, layout_.units);

@@ -35,7 +35,7 @@ struct MaskInputs {
   __device__ void operator()(Place at) const {
     const Index t = at.row / x.batch(), sample = at.row % x.batch();
     const Fragment values = visits[at.row].valid ? load(&x(t, sample, at.col), at.count) : filled_with(0);
-    for (const Operand& operand : operands) store(operand.values, at, masked(operand.mask, in_row(sample, at), values));
+    for (const Operand& operand : operands) operand.values.set(at, masked(operand.mask, in_row(sample, at), values));
   }
 };
 
@@ -51,12 +51,16 @@ struct ForwardPass {
 
   __device__ void feed(const Operands& operands, Index row, Place at, float source) const {
     const float value = recording.visits[row].valid ? source : 0;
-    for (const Operand& operand : operands) operand.values(row, at.col) = masked(operand.mask, at.row, at.col, value);
+    for (const Operand& operand : operands)
+      operand.values.set(row, at.col, masked(operand.mask, at.row, at.col, value));
   }
 
   /// Takes the state into the step that is processed n-th, or after the last one to the caller.
   __device__ void enter_step(Index n, Place at, State state) const {
-    if (n == recording.steps) return store_state(arguments.h, arguments.c, at, state);
+    if (n == recording.steps) {
+      if (arguments.last.given()) write(arguments.last(at.row, at.col), state[0]);
+      return store_state(arguments.h, arguments.c, at, state);
+    }
     const Index row = recording.row(cell.layout.step_at(n, recording.steps), at.row);
     if (recording.visits[row].reset) state = {};
     store_state(carried.h, carried.c, at, state);

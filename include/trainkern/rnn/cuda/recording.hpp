@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "trainkern/matmul/cuda/operand.hpp"
 #include "trainkern/rnn/cuda/arguments.hpp"
 #include "trainkern/rnn/tape.hpp"
 
@@ -17,7 +18,7 @@ struct Operand {
   Gates gates = {};
   Gate wiring = {};  // of the first of them
   MaskRows mask = {};
-  MatrixView<float> values = {};
+  OperandMatrix values = {};
 };
 
 /// One for all the gates, or one for each gate with a mask of its own.
@@ -40,9 +41,8 @@ struct Recording {
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index row(Index t, Index sample) const { return t * batch + sample; }
 
   /// The rows of one step.
-  template <class T>
-  [[nodiscard]] MatrixView<T> step_of(const MatrixView<T>& matrix, Index t) const {
-    return {row_data(matrix, row(t, 0)), batch, matrix.cols(), matrix.row_stride()};
+  [[nodiscard]] OperandMatrix step_of(const OperandMatrix& matrix, Index t) const {
+    return matrix.block({row(t, 0), row(t + 1, 0)}, {0, matrix.cols});
   }
 };
 
@@ -51,14 +51,22 @@ template <class T>
 MatrixView<T> columns_of_gates(const Layout& layout, const MatrixView<T>& matrix, Gates gates) {
   return columns_of(matrix, {layout.offset_of(gates.begin), layout.offset_of(gates.end)});
 }
+inline OperandMatrix columns_of_gates(const Layout& layout, const OperandMatrix& matrix, Gates gates) {
+  return matrix.block({0, matrix.rows}, {layout.offset_of(gates.begin), layout.offset_of(gates.end)});
+}
 
 /// Lays a Recording out, with copies of the masks, so that the caller may draw those again before the backward.
 class Recorder {
  public:
   using Masks = std::span<const cuda::DropoutMask>;
 
-  Recorder(const Layout& layout, Index steps, Index batch, Masks input_masks, Masks recurrent_masks)
-      : layout_(layout), steps_(steps), batch_(batch), input_{input_masks}, recurrent_{recurrent_masks} {}
+  Recorder(const Layout& layout, Format format, Index steps, Index batch, Masks input_masks, Masks recurrent_masks)
+      : layout_(layout),
+        format_(format),
+        steps_(steps),
+        batch_(batch),
+        input_{input_masks},
+        recurrent_{recurrent_masks} {}
 
   Recording allocate(Arena& arena) {
     Recording recording{.steps = steps_, .batch = batch_};
@@ -106,12 +114,13 @@ class Recorder {
       operands.items[operands.count++] = Operand{.gates = gates,
                                                  .wiring = layout_.gate(gates.begin),
                                                  .mask = masks.of(mask),
-                                                 .values = take_matrix<float>(arena, rows, cols)};
+                                                 .values = OperandMatrix::take(arena, format_, rows, cols)};
     });
     return operands;
   }
 
   const Layout& layout_;
+  Format format_;
   Index steps_, batch_;
   MaskCopies input_, recurrent_;
 };

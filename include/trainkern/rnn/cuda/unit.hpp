@@ -105,8 +105,11 @@ struct Unit {
 
 /// A cell's copy of its weights.
 struct CellWeights {
-  MatrixView<float> kernel, recurrent_kernel;
+  OperandMatrix kernel, recurrent_kernel;
   float* biases = nullptr;  // laid out like a record
+
+  /// Of all the cell's products.
+  [[nodiscard]] Format format() const { return kernel.format; }
 };
 
 }  // namespace trainkern::detail::gpu

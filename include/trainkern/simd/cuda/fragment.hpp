@@ -71,12 +71,17 @@ struct Storage<Eigen::bfloat16> {
 };
 
 template <class T>
-__device__ float read(const T& element) {
+__device__ typename Storage<T>::Bits bits_of(const T& element) {
   if constexpr (SixteenBit<T>) {
-    return Storage<T>::to_float(reinterpret_cast<const std::uint16_t&>(element));
+    return reinterpret_cast<const std::uint16_t&>(element);
   } else {
-    return element;
+    return Storage<T>::to_bits(element);
   }
+}
+
+template <class T>
+__device__ float read(const T& element) {
+  return Storage<T>::to_float(bits_of(element));
 }
 
 template <class T>
@@ -95,17 +100,48 @@ __device__ Fragment rounded_to(const Fragment& fragment) {
 }
 
 /// A whole fragment as it lies in memory.
+///
+/// Converting it has to wait for its load. So a kernel first fetches all that it needs, and then converts.
 template <class T>
-struct StoredFragment {
-  typename Storage<T>::Bits bits[fragment_size];
-};
-template <class T>
-struct WideAccesses {
-  uint4 parts[fragment_size * sizeof(T) / sizeof(uint4)];
+struct Stored {
+  static constexpr int part_count = fragment_size * size_of<T> / size_of<uint4>;
+  struct Elements {
+    typename Storage<T>::Bits bits[fragment_size];
+  };
+
+  uint4 parts[part_count];
+
+  template <class BitsAt>
+  __device__ __forceinline__ static Stored of(BitsAt bits_at) {
+    Elements elements;
+    for_each_element([&](int i) { elements.bits[i] = bits_at(i); });
+    return as<Stored>(elements);
+  }
+  __device__ static Stored filled_with(float value) {
+    return of([value](int /*i*/) { return Storage<T>::to_bits(value); });
+  }
+
+  [[nodiscard]] __device__ Fragment floats() const {
+    const auto elements = as<Elements>(*this);
+    return fragment_of([&](int i) { return Storage<T>::to_float(elements.bits[i]); });
+  }
 };
 
-__device__ inline bool allows_wide_access(const void* data, int count) {
-  return count == fragment_size && reinterpret_cast<std::uintptr_t>(data) % sizeof(uint4) == 0;
+/// `wide` is for fragments that are known to be whole and aligned. With `any`, each access finds that out.
+enum class Access { any, wide };
+
+TRAINKERN_DETAIL_HOST_DEVICE inline bool is_aligned(const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) % sizeof(uint4) == 0;
+}
+
+template <class T>
+TRAINKERN_DETAIL_HOST_DEVICE bool has_aligned_rows(const MatrixView<T>& matrix) {
+  return is_aligned(matrix.data()) && matrix.row_stride() * size_of<T> % size_of<uint4> == 0;
+}
+
+template <Access access>
+__device__ bool is_wide(const void* data, int count) {
+  return access == Access::wide || (count == fragment_size && is_aligned(data));
 }
 
 /// nvcc would break a plain assignment up, to share code with the narrow stores beside it.
@@ -120,45 +156,51 @@ __device__ inline void store_wide(uint4* to, uint4 v) {
 }
 
 /// `count` elements, and then `rest`.
-template <class T>
-__device__ Fragment load(const T* from, int count, float rest = 0) {
-  if (!allows_wide_access(from, count)) return fragment_of([&](int i) { return i < count ? read(from[i]) : rest; });
-  WideAccesses<T> wide;
+template <Access access = Access::any, class T>
+__device__ Stored<T> fetch(const T* from, int count, float rest = 0) {
+  if (!is_wide<access>(from, count)) {
+    return Stored<T>::of([&](int i) { return i < count ? bits_of(from[i]) : Storage<T>::to_bits(rest); });
+  }
+  Stored<T> stored;
   TRAINKERN_DETAIL_DEVICE_UNROLL
-  for (unsigned i = 0; i < sizeof wide / sizeof(uint4); ++i) wide.parts[i] = reinterpret_cast<const uint4*>(from)[i];
-  const auto stored = as<StoredFragment<T>>(wide);
-  return fragment_of([&](int i) { return Storage<T>::to_float(stored.bits[i]); });
+  for (int i = 0; i < Stored<T>::part_count; ++i) stored.parts[i] = reinterpret_cast<const uint4*>(from)[i];
+  return stored;
 }
 
-template <class T>
+/// `rest` also stands for all the elements of an absent view.
+template <Access access = Access::any, class T>
+__device__ Stored<Scalar<T>> fetch(const MatrixView<T>& matrix, Place at, float rest = 0) {
+  if (!matrix.given()) return Stored<Scalar<T>>::filled_with(rest);
+  return fetch<access>(&matrix(at.row, at.col), at.count, rest);
+}
+template <Access access = Access::any, class T>
+__device__ Stored<Scalar<T>> fetch(const VectorView<T>& vector, Place at, float rest = 0) {
+  if (!vector.given()) return Stored<Scalar<T>>::filled_with(rest);
+  return fetch<access>(&vector[at.col], at.count, rest);
+}
+
+/// Fetches and converts.
+template <class Source, class Where>
+__device__ Fragment load(const Source& source, Where where, float rest = 0) {
+  return fetch(source, where, rest).floats();
+}
+
+template <Access access = Access::any, class T>
 __device__ void store(T* to, int count, const Fragment& fragment) {
-  if (!allows_wide_access(to, count)) {
+  if (!is_wide<access>(to, count)) {
     return for_each_element([&](int i) {
       if (i < count) write(to[i], fragment[i]);
     });
   }
-  StoredFragment<T> stored;
-  for_each_element([&](int i) { stored.bits[i] = Storage<T>::to_bits(fragment[i]); });
-  const auto wide = as<WideAccesses<T>>(stored);
+  const auto stored = Stored<T>::of([&](int i) { return Storage<T>::to_bits(fragment[i]); });
   TRAINKERN_DETAIL_DEVICE_UNROLL
-  for (unsigned i = 0; i < sizeof wide / sizeof(uint4); ++i)
-    store_wide(reinterpret_cast<uint4*>(to) + i, wide.parts[i]);
-}
-
-/// `rest` also stands for all the elements of an absent view.
-template <class T>
-__device__ Fragment load(const MatrixView<T>& matrix, Place at, float rest = 0) {
-  return matrix.given() ? load(&matrix(at.row, at.col), at.count, rest) : filled_with(rest);
-}
-template <class T>
-__device__ Fragment load(const VectorView<T>& vector, Place at, float rest = 0) {
-  return vector.given() ? load(&vector[at.col], at.count, rest) : filled_with(rest);
+  for (int i = 0; i < Stored<T>::part_count; ++i) store_wide(reinterpret_cast<uint4*>(to) + i, stored.parts[i]);
 }
 
 /// Does nothing for an absent view.
-template <class T>
+template <Access access = Access::any, class T>
 __device__ void store(const MatrixView<T>& matrix, Place at, const Fragment& fragment) {
-  if (matrix.given()) store(&matrix(at.row, at.col), at.count, fragment);
+  if (matrix.given()) store<access>(&matrix(at.row, at.col), at.count, fragment);
 }
 
 /// A matrix, for a kernel that takes a function from a place to its fragment.

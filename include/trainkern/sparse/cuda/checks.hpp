@@ -1,42 +1,62 @@
 #pragma once
 
-// The checks of ids and offsets, which run on the device.
+// The check of ids and offsets, which is one launch on the device.
 
-#include "trainkern/core/cuda/call.hpp"
-#include "trainkern/sparse/bags.hpp"
+#include <string>
+
+#include "trainkern/sparse/cuda/tables.hpp"
+#include "trainkern/sparse/table_bags.hpp"
 
 namespace trainkern::detail::gpu {
 
-template <class Id>
-void check_ids_on_device(Call& call, VectorView<const Id> ids, Index rows) {
-  const IntegersBelow<VectorView<const Id>> test{.values = ids, .limit = rows, .exempt = no_row};
-  call.check_each(ids.size(), test, [](const Check& check, const Finding& bad) {
-    refuse_id(check, bad.position, "", bad.integer, bad.limit);
-  });
-}
+enum BagRule { offsets_ascend, ids_are_rows };
 
-template <class Offset>
-struct OffsetsAscend {
-  VectorView<const Offset> offsets;
-  Index id_count;
+/// The offsets come first, since bad ones may give an id to the wrong table.
+template <class Tables, class Bags>
+struct BagsAreValid {
+  Tables tables;
+  Bags bags;
 
   [[nodiscard]] __device__ bool passes(Index i) const {
-    if (i == offsets.size() - 1 && offsets[i] != id_count) return false;
-    return i == 0 ? offsets[i] == 0 : offsets[i - 1] <= offsets[i] && offsets[i] <= id_count;
+    return i < bags.offsets.size() ? offset_passes(i) : id_passes(i - bags.offsets.size());
   }
+
   [[nodiscard]] __device__ Finding finding_at(Index i) const {
-    return {.position = i, .integer = offsets[i], .limit = id_count};
+    if (i < bags.offsets.size())
+      return {.position = i, .integer = bags.offsets[i], .limit = bags.ids.size(), .rule = offsets_ascend};
+    const Index position = i - bags.offsets.size();
+    const auto& table = tables.of_position(bags, position);
+    return {.position = position,
+            .integer = bags.ids[position],
+            .limit = table.weights.rows(),
+            .rule = ids_are_rows,
+            .table = table.number,
+            .position_in_table = position - tables.first_position(bags, table)};
+  }
+
+  [[nodiscard]] __device__ bool offset_passes(Index i) const {
+    const Index offset = bags.offsets[i];
+    if (i == bags.size() && offset != bags.ids.size()) return false;
+    return i == 0 ? offset == 0 : bags.offsets[i - 1] <= offset && offset <= bags.ids.size();
+  }
+
+  [[nodiscard]] __device__ bool id_passes(Index position) const {
+    const Index id = bags.ids[position];
+    return id >= no_row && id < tables.of_position(bags, position).weights.rows();
   }
 };
 
-template <class Id, class Offset>
-void check_bags_on_device(Call& call, const Bags<float, Id, Offset>& bags, Index rows) {
-  check_ids_on_device(call, bags.ids, rows);
-  const OffsetsAscend<Offset> test{.offsets = bags.offsets, .id_count = bags.ids.size()};
-  call.check_each(bags.offsets.size(), test, [](const Check& check, const Finding& bad) {
-    fail(check.function, "offsets[", bad.position, "] is ", bad.integer, ", but offsets must ascend from 0 to the ",
-         bad.limit, " ids");
-  });
+inline void refuse_bags(const Check& check, const Finding& bad) {
+  check.that(bad.rule != offsets_ascend, "offsets[", bad.position, "] is ", bad.integer,
+             ", but offsets must ascend from 0 to the ", bad.limit, " ids");
+  const std::string place = bad.table < 0 ? "" : place_of_id(bad.table, bad.position_in_table);
+  refuse_id(check, bad.position, place, bad.integer, bad.limit);
+}
+
+template <class Tables, class Bags>
+void check_bags_on_device(Call& call, const Tables& tables, const Bags& bags) {
+  const BagsAreValid<Tables, Bags> rule{.tables = tables, .bags = bags};
+  call.check_each(bags.offsets.size() + bags.ids.size(), rule, refuse_bags);
 }
 
 }  // namespace trainkern::detail::gpu

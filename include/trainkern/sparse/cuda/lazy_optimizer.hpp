@@ -15,13 +15,16 @@
 namespace trainkern {
 namespace detail::gpu {
 
-/// The ids of a batch, with -1 in place of the padding rows, which are in ascending order.
+/// A Batch of ids with a row of gradients for each. The padding rows, which are in ascending order, get no key.
 template <class Id>
-struct TrainedIds {
+struct IdsWithGradients {
   VectorView<const Id> ids;
+  MatrixView<const float> grads;
   VectorView<const std::int64_t> padding_rows;
 
-  __device__ std::int64_t operator()(Index position) const {
+  [[nodiscard]] __device__ Fragment gradient(Place at) const { return load(grads, at); }
+
+  [[nodiscard]] __device__ std::int64_t key_at(Index position) const {
     const std::int64_t id = ids[position];
     for (Range rest{0, padding_rows.size()}; rest.size() > 0;) {
       const Index middle = rest.begin + rest.size() / 2;
@@ -36,11 +39,6 @@ struct TrainedIds {
 
 namespace cuda {
 
-using trainkern::AdagradOptions;
-using trainkern::AdamOptions;
-using trainkern::RowwiseAdagradOptions;
-using trainkern::SgdOptions;
-
 /// The host's LazyOptimizer, for a table of float or a 16-bit type. It moves but does not copy.
 template <class T, class Options>
 class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>> {
@@ -52,7 +50,7 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
   /// Throws Error on a bad option, or a size that is negative, overflows or cannot be allocated.
   LazyOptimizer(Index rows, Index cols, const Options& options = {})
       : detail::gpu::Optimizer<T, Rule>(rows, cols, options, name) {
-    if (Rule::kind.has_row_counts) row_counts_ = Vector<std::int64_t>(rows);
+    if (Rule::kind.has_row_counts) this->slots_.reserve_row_counts();
   }
 
   /// Updates the rows that ids name, as on the host. A bad id, or a row's sum that is not finite, stops the call.
@@ -82,8 +80,8 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
   }
 
   /// The updates that each row has had under BiasCorrection::per_row. Absent for a rule without that option.
-  [[nodiscard]] VectorView<std::int64_t> row_counts() { return row_counts_; }
-  [[nodiscard]] VectorView<const std::int64_t> row_counts() const { return row_counts_; }
+  [[nodiscard]] VectorView<std::int64_t> row_counts() { return this->slots_.row_counts(); }
+  [[nodiscard]] VectorView<const std::int64_t> row_counts() const { return this->slots_.row_counts(); }
 
  private:
   template <class Id>
@@ -91,7 +89,7 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
            trainkern::MatrixView<const float> grads, bool unique_ids) {
     using namespace detail::gpu;
     call.check.given("ids", ids);
-    const auto weights = this->checked_weights(call.check, table, ids.size(), grads, unwrap(row_counts()));
+    const OneTable<Element<T>> tables{this->checked_table(call.check, table, ids.size(), grads)};
     detail::gpu::Merge merge(call, ids.size(), this->rows(), this->cols(), unique_ids);
     StepPlan<Rule>* plan = nullptr;
     call.allocate([&](detail::Arena& arena) {
@@ -99,16 +97,14 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
       plan = arena.take<StepPlan<Rule>>(1);
     });
 
-    check_ids_on_device(call, ids, this->rows());
-    const StoredRows source{grads};
-    const Segments segments = merge.run(TrainedIds<Id>{.ids = ids, .padding_rows = unwrap(padding_rows_)}, source);
-    this->start_step(call, segments, source, plan);
-    const UpdateRow<Element<T>, Rule> kernel{
-        .table = weights, .segments = segments, .grads = source, .step_plan = plan};
-    call.for_teams(ids.size(), warp_team_for(this->cols()), kernel);
+    check_bags_on_device(call, tables, detail::Bags<float, Id>{.ids = ids});
+    const IdsWithGradients<Id> batch{.ids = ids, .grads = grads, .padding_rows = unwrap(padding_rows_)};
+    const auto gradient = merged_gradient(tables, merge, batch);
+    this->start_step(call, gradient, plan);
+    detail::gpu::update_rows(call, gradient, plan);
   }
 
-  Vector<std::int64_t> padding_rows_, row_counts_;
+  Vector<std::int64_t> padding_rows_;
 };
 
 /// The host's LazyAdam.

@@ -2,6 +2,7 @@
 
 // The host's lookups, on float and 16-bit tables. A bad id or offset stops the call.
 
+#include "trainkern/sparse/cuda/bag_gradients.hpp"
 #include "trainkern/sparse/cuda/checks.hpp"
 #include "trainkern/sparse/cuda/pooling.hpp"
 #include "trainkern/sparse/cuda/sparse_gradient.hpp"
@@ -24,6 +25,13 @@ struct PoolOptions {
 
 namespace detail::gpu {
 
+inline PoolOptions<float> unwrap(const cuda::PoolOptions& options) {
+  return {.pooling = options.pooling,
+          .weights = unwrap(options.weights),
+          .d_weights = unwrap(options.d_weights),
+          .padding_row = options.padding_row};
+}
+
 /// Each id as a bag of its own.
 template <class T, class Id>
 Bags<float, Scalar<Id>> checked_ids(const Check& check, cuda::MatrixView<T> table, cuda::VectorView<Id> ids) {
@@ -36,9 +44,7 @@ Bags<float, Scalar<Id>> checked_ids(const Check& check, cuda::MatrixView<T> tabl
 template <class T, class Id, class Offset>
 auto checked_bags(const Check& check, cuda::MatrixView<T> table, cuda::VectorView<Id> ids,
                   cuda::VectorView<Offset> offsets, const cuda::PoolOptions& options) {
-  const PoolOptions<float> unwrapped{
-      .pooling = options.pooling, .weights = unwrap(options.weights), .padding_row = options.padding_row};
-  const auto bags = bags_of(checked_ids(check, table, ids).ids, input_ids(offsets), unwrapped);
+  const auto bags = bags_of(checked_ids(check, table, ids).ids, input_ids(offsets), unwrap(options));
   bags.check_offset_count(check);
   bags.check_pooling(check);
   check_padding_row(check, bags.padding_row, table.rows());
@@ -53,24 +59,17 @@ void run_lookup_backward(Call& call, MatrixView<const T> table, const Bags& bags
   call.check.apart({{"d_weights", d_weights}}, {{"table", table}, {"d_out", d_out}, {"d_table", values}});
   check_d_out(call.check, table, bags, d_out, values, unwrap(d_table.ids()));
   Accumulation accumulation(call, d_table, bags.ids.size(), table.rows());
-  BagIndex index;
+  BagGradients<OneTable<const T>, Bags, D> batch{.tables = one_table(table), .bags = bags, .d_out = d_out};
   call.allocate([&](Arena& arena) {
     accumulation.allocate(arena);
-    if (bags.offsets.given()) index.bag_of = arena.take<Index>(bags.ids.size());
-    if (bags.offsets.given() && bags.pooling == Pooling::mean) index.divisors = arena.take<float>(bags.size());
-    if (bags.pooling == Pooling::max) index.winners = take_matrix<Index>(arena, bags.size(), table.cols());
+    batch.allocate(arena);
   });
-  check_bags_on_device(call, bags, table.rows());
+  check_bags_on_device(call, batch.tables, bags);
   if (bags.ids.size() == 0) return;
 
-  if (bags.offsets.given()) call.for_indices(bags.size(), IndexBag<Bags>{.bags = bags, .index = index});
-  if (bags.pooling == Pooling::max)
-    call.for_places<1>(bags.size(), table.cols(),
-                       FindWinner<T, Bags>{.table = table, .bags = bags, .winners = index.winners});
-  const BagGradients<Bags, D> batch{.bags = bags, .index = index, .d_out = d_out};
+  batch.fill_index(call);
   accumulation.add(batch);
-  const WeightGradient<T, Bags, D> kernel{.table = table, .batch = batch, .d_weights = d_weights};
-  call.for_teams(d_weights.size(), warp_team_for(table.cols()), kernel);
+  batch.write_d_weights(call, d_weights);
 }
 
 }  // namespace detail::gpu
@@ -84,7 +83,7 @@ void gather(MatrixView<T> table, VectorView<Id> ids, MatrixView<Out> out, const 
   Call call("cuda::gather", context);
   const auto bags = checked_ids(call.check, table, ids);
   detail::check_out(call.check, input(table), bags, output(out));
-  check_ids_on_device(call, bags.ids, table.rows());
+  check_bags_on_device(call, one_table(input(table)), bags);
   const GatherRow<Scalar<T>, Scalar<Id>, Scalar<Out>> kernel{
       .table = input(table), .ids = bags.ids, .out = output(out)};
   for_fragments(call, out.rows(), out.cols(), kernel);
@@ -106,11 +105,10 @@ void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> o
                    const PoolOptions& options = {}, const Context& context = {}) {
   using namespace detail::gpu;
   Call call("cuda::pooled_lookup", context);
-  auto bags = checked_bags(call.check, table, ids, offsets, options);
+  const auto bags = checked_bags(call.check, table, ids, offsets, options);
   detail::check_out(call.check, input(table), bags, output(out));
-  check_bags_on_device(call, bags, table.rows());
-  const PoolBag<Scalar<T>, decltype(bags), Scalar<Out>> kernel{.table = input(table), .bags = bags, .out = output(out)};
-  for_fragments(call, out.rows(), out.cols(), kernel);
+  check_bags_on_device(call, one_table(input(table)), bags);
+  pool_bags(call, one_table(input(table)), bags, output(out));
 }
 
 /// Adds the table's gradient to d_table, and overwrites options.d_weights.

@@ -1,12 +1,10 @@
 #pragma once
 
-// The kernels of the lookups and of their backward.
-
-#include <cstdint>
+// The kernels of the lookups.
 
 #include "trainkern/core/elements.hpp"
-#include "trainkern/simd/cuda/fragment.hpp"
 #include "trainkern/sparse/bags.hpp"
+#include "trainkern/sparse/cuda/tables.hpp"
 
 namespace trainkern::detail::gpu {
 
@@ -22,122 +20,87 @@ struct GatherRow {
   }
 };
 
-/// A thread adds a fragment of a bag's rows in their order.
-template <class T, class Bags, class Out>
+/// The sum, mean or max of a fragment of some rows. A long sum goes in runs, so that it keeps its later terms.
+class Pool {
+ public:
+  __device__ explicit Pool(Pooling pooling) : pooling_(pooling) {}
+
+  __device__ void add(const Fragment& row, float weight) {
+    ++count_;
+    if (pooling_ == Pooling::max) {
+      run_ = fragment_of([&](int i) { return count_ == 1 ? row[i] : larger(run_[i], row[i]); });
+      return;
+    }
+    run_ = fragment_of([&](int i) { return mul_add(weight, row[i], run_[i]); });
+    if (count_ % longest_run != 0) return;
+    earlier_runs_ = earlier_runs_ + run_;
+    run_ = filled_with(0);
+  }
+
+  [[nodiscard]] __device__ Fragment result() const {
+    if (pooling_ == Pooling::max) return run_;
+    const Fragment sum = earlier_runs_ + run_;
+    if (pooling_ == Pooling::sum || count_ <= 1) return sum;
+    return fragment_of([&](int i) { return sum[i] / static_cast<float>(count_); });
+  }
+
+ private:
+  Pooling pooling_;
+  Index count_ = 0;
+  Fragment run_{}, earlier_runs_{};
+};
+
+/// A thread pools a fragment of a bag's rows, in their order.
+template <class Tables, class Bags, class Out>
 struct PoolBag {
-  MatrixView<const T> table;
+  Tables tables;
   Bags bags;
   MatrixView<Out> out;
 
-  __device__ void operator()(Place at) const {
-    Fragment pooled = filled_with(0), earlier_runs = filled_with(0);
-    Index counted = 0;
+  __device__ void operator()(Place widest) const {
+    const auto& table = tables.of_bag(widest.row);
+    const Place at = table.own_part(widest);
+    if (at.count == 0) return;
+    constexpr int rows_in_flight = 4;
+    const bool is_wide = at.count == fragment_size && has_aligned_rows(table.weights);
+    const Fragment pooled =
+        is_wide ? pool<Access::wide, rows_in_flight>(table.weights, at) : pool<Access::any, 1>(table.weights, at);
+    store(out, in_out(tables, at), pooled);
+  }
+
+  /// A row is a miss of the caches. So it asks for a group of rows before it waits for the first.
+  template <Access access, int group, class T>
+  [[nodiscard]] __device__ Fragment pool(const MatrixView<T> table, Place at) const {
+    Pool pool(bags.pooling);
     const Index end = bags.start(at.row + 1);
-    for (Index position = bags.start(at.row); position < end; ++position) {
-      if (bags.skips(position)) continue;
-      const Fragment row = load(table, in_row(bags.ids[position], at));
-      if (bags.pooling == Pooling::max) {
-        pooled = fragment_of([&](int i) { return counted == 0 ? row[i] : larger(pooled[i], row[i]); });
-      } else {
-        const float weight = bags.weight(position);
-        pooled = fragment_of([&](int i) { return mul_add(weight, row[i], pooled[i]); });
+    for (Index first = bags.start(at.row); first < end; first += group) {
+      Index ids[group];
+      float weights[group];
+      Stored<Scalar<T>> rows[group]{};
+      TRAINKERN_DETAIL_DEVICE_UNROLL
+      for (int i = 0; i < group; ++i) {
+        const Index position = min_of(first + i, end - 1);
+        ids[i] = bags.ids[position];
+        weights[i] = bags.weight(position);
       }
-      ++counted;
-      if (bags.pooling != Pooling::max && counted % longest_run == 0) {
-        earlier_runs = fragment_of([&](int i) { return earlier_runs[i] + pooled[i]; });
-        pooled = filled_with(0);
+      const auto counts = [&](int i) { return first + i < end && ids[i] != no_row && ids[i] != bags.padding_row; };
+      TRAINKERN_DETAIL_DEVICE_UNROLL
+      for (int i = 0; i < group; ++i) {
+        if (counts(i)) rows[i] = fetch<access>(&table(ids[i], at.col), at.count);
+      }
+      TRAINKERN_DETAIL_DEVICE_UNROLL
+      for (int i = 0; i < group; ++i) {
+        if (counts(i)) pool.add(rows[i].floats(), weights[i]);
       }
     }
-    if (bags.pooling != Pooling::max) pooled = fragment_of([&](int i) { return earlier_runs[i] + pooled[i]; });
-    if (bags.pooling == Pooling::mean && counted > 1)
-      pooled = fragment_of([&](int i) { return pooled[i] / static_cast<float>(counted); });
-    store(out, at, pooled);
+    return pool.result();
   }
 };
 
-/// What the backward needs to know of the bags. A gather has none of it.
-struct BagIndex {
-  Index* bag_of = nullptr;         // for each position
-  float* divisors = nullptr;       // for each bag of a mean
-  MatrixView<Index> winners = {};  // for each bag and column of a max: the first position that has the largest value
-
-  [[nodiscard]] __device__ Index bag_at(Index position) const {
-    return bag_of != nullptr ? bag_of[position] : position;
-  }
-};
-
-template <class Bags>
-struct IndexBag {
-  Bags bags;
-  BagIndex index;
-
-  __device__ void operator()(Index bag) const {
-    const Index end = bags.start(bag + 1);
-    for (Index position = bags.start(bag); position < end; ++position) index.bag_of[position] = bag;
-    if (index.divisors != nullptr) index.divisors[bag] = bags.divisor(bag);
-  }
-};
-
-template <class T, class Bags>
-struct FindWinner {
-  MatrixView<const T> table;
-  Bags bags;
-  MatrixView<Index> winners;
-
-  __device__ void operator()(Place at) const {
-    Index winner = no_row;
-    float largest = 0;
-    const Index end = bags.start(at.row + 1);
-    for (Index position = bags.start(at.row); position < end; ++position) {
-      if (bags.skips(position)) continue;
-      const float value = read(table(bags.ids[position], at.col));
-      if (winner == no_row || value > largest) {
-        winner = position;
-        largest = value;
-      }
-    }
-    winners(at.row, at.col) = winner;
-  }
-};
-
-/// A batch for an Accumulation.
-template <class Bags, class D>
-struct BagGradients {
-  Bags bags;
-  BagIndex index;
-  MatrixView<const D> d_out;
-
-  [[nodiscard]] __device__ std::int64_t id_at(Index position) const {
-    return bags.skips(position) ? no_row : bags.ids[position];
-  }
-
-  [[nodiscard]] __device__ Fragment gradient(Place at) const {
-    const Index position = at.row, bag = index.bag_at(position);
-    const Fragment d = load(d_out, in_row(bag, at));
-    if (index.winners.given())
-      return fragment_of([&](int i) { return i < at.count && index.winners(bag, at.col + i) == position ? d[i] : 0; });
-    const float factor = index.divisors != nullptr ? 1 / index.divisors[bag] : bags.weight(position);
-    return fragment_of([&](int i) { return factor * d[i]; });
-  }
-};
-
-/// A team for each position.
-template <class T, class Bags, class D>
-struct WeightGradient {
-  MatrixView<const T> table;
-  BagGradients<Bags, D> batch;
-  VectorView<float> d_weights;
-
-  __device__ void operator()(const Team& team, Index position) const {
-    const Index id = batch.id_at(position);
-    float dot = 0;
-    for_own_fragments(team, id, id == no_row ? 0 : table.cols(), [&](Place at) {
-      const Fragment row = load(table, at), d = load(batch.d_out, in_row(batch.index.bag_at(position), at));
-      for_each_element([&](int i) { dot = mul_add(row[i], d[i], dot); });
-    });
-    dot = team.sum(dot);
-    if (team.lane == 0) d_weights[position] = dot;
-  }
-};
+template <class Tables, class Bags, class Out>
+void pool_bags(Call& call, const Tables& tables, const Bags& bags, MatrixView<Out> out) {
+  const PoolBag<Tables, Bags, Out> kernel{.tables = tables, .bags = bags, .out = out};
+  for_fragments(call, bags.size(), tables.most_cols(), kernel);
+}
 
 }  // namespace trainkern::detail::gpu

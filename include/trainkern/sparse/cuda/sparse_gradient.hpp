@@ -60,16 +60,16 @@ struct Entries {
   Index old = 0;
 };
 
-/// The old entries, and then those of a batch, which has id_at(position) and gradient(place).
+/// The old entries, and then those of a batch.
 template <class Batch>
 struct OldThenNew {
   Entries entries;
   Batch batch;
 
-  __device__ std::int64_t operator()(Index position) const {
-    return position < entries.old ? entries.ids[position] : batch.id_at(position - entries.old);
+  [[nodiscard]] __device__ std::int64_t key_at(Index position) const {
+    return position < entries.old ? entries.ids[position] : batch.key_at(position - entries.old);
   }
-  __device__ Fragment operator()(Place at) const {
+  [[nodiscard]] __device__ Fragment gradient(Place at) const {
     return at.row < entries.old ? load(entries.values, at) : batch.gradient(in_row(at.row - entries.old, at));
   }
 };
@@ -84,7 +84,7 @@ struct WriteMerged {
     if (!segments.is_head(at.row)) return;
     const Index position = segments.positions[at.row];
     store(source.entries.values, in_row(position, at), segments.merged(source, at));
-    if (at.col == 0) source.entries.ids[position] = static_cast<std::int64_t>(segments.keys[at.row]);
+    if (at.col == 0) source.entries.ids[position] = segments.keys[at.row];
   }
 };
 
@@ -118,7 +118,7 @@ class Accumulation {
     static_assert(no_row == -1);
     call_.fill_bytes(entries.ids + old_, 0xFF, (size_ - old_) * id_bytes);
     const OldThenNew<Batch> source{.entries = entries, .batch = batch};
-    const Segments segments = merge_.run(source, source);
+    const Segments segments = merge_.run(source);
     for_fragments(call_, size_, gradient_.cols(), WriteMerged<Batch>{.segments = segments, .source = source});
   }
 

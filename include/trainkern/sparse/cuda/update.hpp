@@ -6,11 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <new>
-#include <string>
 
 #include "trainkern/dropout/cuda/draws.hpp"
-#include "trainkern/rules/finite.hpp"
 #include "trainkern/sparse/cuda/segments.hpp"
+#include "trainkern/sparse/cuda/tables.hpp"
 
 #define TRAINKERN_DETAIL_KERNEL "trainkern/rules/rounding.inl"
 #include "trainkern/simd/cuda/for_device.inl"
@@ -51,14 +50,6 @@ struct StartStep {
   }
 };
 
-/// A table and its slots, of which those that the rule does not keep are absent.
-template <class T>
-struct Weights {
-  MatrixView<T> values;
-  MatrixView<float> slots[max_slots];
-  std::int64_t* counts;  // null where the rows' updates are not counted
-};
-
 /// What a rule's equations see of one element.
 struct ElementOfRow {
   float weight, its_gradient;
@@ -73,8 +64,8 @@ struct ElementOfRow {
 
 /// Steps one fragment of a table on gradient(). That is fetched last, since it may wait for other loads.
 template <class T, class Rule, class Gradient>
-__device__ void update_fragment(const Weights<T>& table, const StepPlan<Rule>& plan, Place at, Gradient gradient) {
-  const Fragment old = load(table.values, at);
+__device__ void update_fragment(const Table<T>& table, const StepPlan<Rule>& plan, Place at, Gradient gradient) {
+  const Stored<T> stored_weights = fetch(table.weights, at);
   Fragment slots[max_slots]{};
   const auto for_each_slot = [&](auto visit) {
     TRAINKERN_DETAIL_DEVICE_UNROLL
@@ -83,32 +74,66 @@ __device__ void update_fragment(const Weights<T>& table, const StepPlan<Rule>& p
     }
   };
   for_each_slot([&](std::size_t slot) { slots[slot] = load(table.slots[slot], at); });
-  const Fragment g = gradient();
+  const Fragment g = gradient(), old = stored_weights.floats();
 
   Fragment weights = fragment_of([&](int i) {
     return plan.equations.new_weights(ElementOfRow{.weight = old[i], .its_gradient = g[i], .slots = slots, .i = i});
   });
   if constexpr (SixteenBit<T>) {
-    const RandomKey key{plan.step.rounding_seed, static_cast<std::uint64_t>(at.row)};
+    const RandomKey key{plan.step.rounding_seed ^ table.rounding_salt, static_cast<std::uint64_t>(at.row)};
     const Draws noise = draw_from(key, noise_index(plan.step.number, at.col));
     weights = fragment_of([&](int i) { return round_stochastically<T>(weights[i], noise[i]); });
   }
-  store(table.values, at, weights);
+  store(table.weights, at, weights);
   for_each_slot([&](std::size_t slot) { store(table.slots[slot], at, slots[slot]); });
 }
 
+/// The gradient of a lazy step. Its rows are the sorted entries, and the head of each segment has the sum.
+template <class Tables, class Batch>
+struct MergedGradient {
+  Tables tables;
+  Segments segments;
+  Batch batch;
+
+  [[nodiscard]] Index rows() const { return segments.count; }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index cols() const { return tables.most_cols(); }
+  [[nodiscard]] __device__ bool has_row(Index entry) const { return segments.is_head(entry); }
+  __device__ Fragment operator()(Place at) const { return segments.merged(batch, at); }
+
+  [[nodiscard]] __device__ const auto& table_of(Index entry) const { return tables.of_key(segments.keys[entry]); }
+  [[nodiscard]] __device__ Finding finding_in(Index entry) const {
+    return {.integer = segments.keys[entry] - table_of(entry).first_key, .table = table_of(entry).number};
+  }
+};
+
+template <class Tables, class Batch>
+MergedGradient<Tables, Batch> merged_gradient(const Tables& tables, Merge& merge, const Batch& batch) {
+  return {.tables = tables, .segments = merge.run(batch), .batch = batch};
+}
+
+/// The gradient of a step on all rows.
+struct DenseGradient {
+  MatrixView<const float> values;
+
+  [[nodiscard]] Index rows() const { return values.rows(); }
+  [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index cols() const { return values.cols(); }
+  [[nodiscard]] __device__ static bool has_row(Index /*row*/) { return true; }
+  __device__ Fragment operator()(Place at) const { return load(values, at); }
+  [[nodiscard]] __device__ static Finding finding_in(Index row) { return {.integer = row}; }
+};
+
 /// What a rule's equations see of the gradient of a whole row.
+template <class Gradient>
 struct MergedRow {
   const Team& team;
-  const Segments& segments;
-  const StoredRows& grads;
+  const Gradient& gradient;
   Index head, cols;
 
   template <class Add>
   [[nodiscard]] __device__ float fold(Add add) const {
     float total = 0;
     for_own_fragments(team, head, cols, [&](Place at) {
-      const Fragment g = segments.merged(grads, at);
+      const Fragment g = gradient(at);
       for_each_element([&](int i) { total = add(total, g[i]); });
     });
     return total;
@@ -123,42 +148,45 @@ struct MergedRow {
   }
 };
 
-/// A team for each entry. That of a segment's head updates the row.
-template <class T, class Rule>
+/// A team for each entry of a MergedGradient. That of a segment's head updates the row.
+template <class Rule, class Gradient>
 struct UpdateRow {
   static constexpr bool slots_are_per_row = Rule::kind.slots_are_per_row;
 
-  Weights<T> table;
-  Segments segments;
-  StoredRows grads;
+  Gradient gradient;
   const StepPlan<Rule>* step_plan;
 
   __device__ void operator()(const Team& team, Index entry) const {
-    if (!segments.is_head(entry)) return;
-    const auto row = static_cast<Index>(segments.keys[entry]);
-    const Index cols = table.values.cols();
+    if (!gradient.has_row(entry)) return;
+    const auto& table = gradient.table_of(entry);
+    const Index row = gradient.segments.keys[entry] - table.first_key, cols = table.weights.cols();
     StepPlan<Rule> plan = *step_plan;
-    if (table.counts != nullptr) {
+    if (plan.step.counts_rows && table.counts != nullptr) {
       const std::int64_t count = next_count(team.read(table.counts[row]));
       if (team.lane == 0) table.counts[row] = count;
       plan.equations.set_row_count(count);
     }
     if constexpr (slots_are_per_row) {
       float accumulator = team.read(table.slots[0](row, 0));
-      const MergedRow gradient{.team = team, .segments = segments, .grads = grads, .head = entry, .cols = cols};
-      plan.equations.start_row(plan.equations.accumulate(accumulator, gradient));
+      const MergedRow<Gradient> whole_row{.team = team, .gradient = gradient, .head = entry, .cols = cols};
+      plan.equations.start_row(plan.equations.accumulate(accumulator, whole_row));
       if (team.lane == 0) table.slots[0](row, 0) = accumulator;
     }
-    for_own_fragments(team, row, cols, [&](Place at) {
-      update_fragment(table, plan, at, [&] { return segments.merged(grads, in_row(entry, at)); });
-    });
+    for_own_fragments(team, row, cols,
+                      [&](Place at) { update_fragment(table, plan, at, [&] { return gradient(in_row(entry, at)); }); });
   }
 };
 
+template <class Rule, class Gradient>
+void update_rows(Call& call, const Gradient& gradient, const StepPlan<Rule>* plan) {
+  const UpdateRow<Rule, Gradient> kernel{.gradient = gradient, .step_plan = plan};
+  call.for_teams(gradient.rows(), warp_team_for(gradient.cols()), kernel);
+}
+
 template <class T, class Rule>
 struct UpdateAll {
-  Weights<T> table;
-  StoredRows gradient;
+  Table<T> table;
+  DenseGradient gradient;
   const StepPlan<Rule>* step_plan;
 
   __device__ void operator()(Place at) const {
@@ -166,41 +194,5 @@ struct UpdateAll {
     update_fragment(table, plan, at, [&] { return gradient(at); });
   }
 };
-
-/// Checks the gradient of a step: the merged one, or all rows if there are no segments.
-struct CheckFinite {
-  Verdict verdict;
-  Segments segments;
-  StoredRows grads;
-  const double* limit;
-
-  [[nodiscard]] __device__ bool is_dense() const { return segments.keys == nullptr; }
-  [[nodiscard]] __device__ Fragment gradient(Place at) const {
-    return is_dense() ? grads(at) : segments.merged(grads, at);
-  }
-
-  __device__ void operator()(Place at) const {
-    if (!is_dense() && !segments.is_head(at.row)) return;
-    const Fragment g = gradient(at);
-    const auto largest = static_cast<float>(*limit);
-    for_each_element([&](int i) {
-      const bool passes = magnitude<float>(g[i]) <= largest;
-      if (!passes) verdict.fail_at(at.row * grads.rows.cols() + at.col + i);
-    });
-  }
-
-  [[nodiscard]] __device__ Finding finding_at(Index position) const {
-    const Place at{.row = position / grads.rows.cols(), .col = position % grads.rows.cols(), .count = 1};
-    return {.integer = is_dense() ? at.row : static_cast<std::int64_t>(segments.keys[at.row]), .real = gradient(at)[0]};
-  }
-};
-
-inline void check_finite_on_device(Call& call, const Segments& segments, StoredRows grads, const double* limit) {
-  const CheckFinite kernel{.verdict = call.verdict(), .segments = segments, .grads = grads, .limit = limit};
-  for_fragments(call, grads.rows.rows(), grads.rows.cols(), kernel);
-  call.conclude_check(kernel, [](const Check& check, const Finding& bad) {
-    FiniteCheck{.function = check.function}.refuse(bad.real, " in row " + std::to_string(bad.integer));
-  });
-}
 
 }  // namespace trainkern::detail::gpu

@@ -6,11 +6,16 @@
 
 // NOLINTBEGIN(readability-identifier-naming): the names are cuBLAS's.
 
-enum cublasStatus_t { CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_INVALID_VALUE, CUBLAS_STATUS_EXECUTION_FAILED };
+enum cublasStatus_t {
+  CUBLAS_STATUS_SUCCESS,
+  CUBLAS_STATUS_INVALID_VALUE,
+  CUBLAS_STATUS_NOT_SUPPORTED,
+  CUBLAS_STATUS_EXECUTION_FAILED
+};
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 };
 enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT };
-enum cudaDataType { CUDA_R_32F };
+enum cudaDataType { CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF };
 
 using cublasHandle_t = struct cublasContext*;
 

@@ -10,10 +10,12 @@
 namespace cub {
 
 struct DeviceRadixSort {
+  /// For keys of 32 or 64 bits.
+  template <class Key>
   // NOLINTNEXTLINE(readability-identifier-naming): the name is CUB's.
-  static cudaError_t SortPairs(void* storage, std::size_t& storage_bytes, const std::uint64_t* keys_in,
-                               std::uint64_t* keys_out, const std::ptrdiff_t* values_in, std::ptrdiff_t* values_out,
-                               std::ptrdiff_t count, int begin_bit, int end_bit, cudaStream_t stream);
+  static cudaError_t SortPairs(void* storage, std::size_t& storage_bytes, const Key* keys_in, Key* keys_out,
+                               const int* values_in, int* values_out, int count, int begin_bit, int end_bit,
+                               cudaStream_t stream);
 };
 
 }  // namespace cub
