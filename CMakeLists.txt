@@ -31,7 +31,7 @@ trainkern_link_threads(trainkern)
 if(TRAINKERN_BUILD_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for")
   enable_language(CUDA)
-  add_custom_target(gpu_programs)
+  include(cmake/gpu-programs.cmake)
 endif()
 
 foreach(component IN ITEMS openmp checkpoint mpi)

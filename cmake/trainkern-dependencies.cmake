@@ -79,7 +79,11 @@ function(trainkern_find_component name)
   if(TARGET ${dependency} AND NOT TARGET trainkern::${name})
     add_library(trainkern::${name} INTERFACE IMPORTED ${ARGN})
     target_link_libraries(trainkern::${name} INTERFACE trainkern::trainkern ${dependency})
-    if(name STREQUAL "cuda" AND CMAKE_VERSION VERSION_LESS 3.25.2)  # it does not know nvcc's flag
+    if(name STREQUAL "openmp")  # its target has flags for C++ files alone
+      separate_arguments(flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+      list(TRANSFORM flags PREPEND -Xcompiler=)
+      target_compile_options(trainkern::openmp INTERFACE "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:${flags}>")
+    elseif(name STREQUAL "cuda" AND CMAKE_VERSION VERSION_LESS 3.25.2)  # it does not know nvcc's flag
       target_compile_options(trainkern::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
     elseif(name STREQUAL "cuda")
       target_compile_features(trainkern::cuda INTERFACE cuda_std_20)

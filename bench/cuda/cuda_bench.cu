@@ -1,17 +1,12 @@
-// The GPU's kernels, each against the least that could do its work, or against cuDNN.
+// The GPU's kernels, each against the least that could do its work.
 
 #include <algorithm>
-#include <cmath>
-#include <cstdint>
+#include <cstddef>
 #include <numeric>
 #include <random>
 #include <vector>
 
 #include "timing.hpp"
-
-#if defined(HAS_CUDNN)
-#include "cudnn_lstm.hpp"
-#endif
 
 namespace cuda_bench {
 namespace {
@@ -54,17 +49,15 @@ void bias_dropout_add_against_plain_add(benchmark::State& state) {
   };
   device.compare(state, ours, add, 1.1);
 }
-BENCHMARK_TEMPLATE(bias_dropout_add_against_plain_add, float, float)->UseManualTime()->Unit(benchmark::kMicrosecond);
-BENCHMARK_TEMPLATE(bias_dropout_add_against_plain_add, Eigen::bfloat16, __nv_bfloat16)
-    ->UseManualTime()
-    ->Unit(benchmark::kMicrosecond);
+BENCHMARK_TEMPLATE(bias_dropout_add_against_plain_add, float, float)->Apply(timed_on_device);
+BENCHMARK_TEMPLATE(bias_dropout_add_against_plain_add, Eigen::bfloat16, __nv_bfloat16)->Apply(timed_on_device);
 
 constexpr Index table_width = 128;
 
 /// A warp reads and writes a row of the weights and of each moment. As on the CPU, the limit reads no gradient.
 __global__ void touch_rows(const int* ids, float4* weights, float4* momentum, float4* velocity) {
-  constexpr Index per_row = table_width / 4;
-  const Index thread = Index{blockIdx.x} * block + threadIdx.x, i = ids[thread / per_row] * per_row + thread % per_row;
+  constexpr Index parts = table_width / 4;
+  const Index thread = Index{blockIdx.x} * block + threadIdx.x, i = ids[thread / parts] * parts + thread % parts;
   const auto halved = [](float4 v) { return float4{v.x / 2, v.y / 2, v.z / 2, v.w / 2}; };
   const float4 w = weights[i], m = momentum[i], v = velocity[i];
   weights[i] = halved(w);
@@ -80,8 +73,7 @@ void lazy_adam_against_bare_traffic(benchmark::State& state) {
   std::shuffle(ids.begin(), ids.end(), std::mt19937(1));
   ids.resize(count);
   Device device;
-  const tk::cuda::Vector<int> distinct(count), all_zero(count);
-  tk::cuda::upload(ids, distinct, device.context);
+  const tk::cuda::Vector<int> distinct = device.uploaded(ids), all_zero(count);
   const tk::cuda::Matrix<float> table(rows, table_width), grads = device.random(count, table_width);
   tk::cuda::LazyAdam<float> adam(rows, table_width);
   const auto ours = [&] { adam.step(table, state.range(0) != 0 ? all_zero : distinct, grads, device.context); };
@@ -94,54 +86,90 @@ void lazy_adam_against_bare_traffic(benchmark::State& state) {
   };
   device.compare(state, ours, traffic, 1.5);
 }
-BENCHMARK(lazy_adam_against_bare_traffic)
-    ->ArgName("one_id")
-    ->Arg(0)
-    ->Arg(1)
-    ->UseManualTime()
-    ->Unit(benchmark::kMicrosecond);
+BENCHMARK(lazy_adam_against_bare_traffic)->ArgName("one_id")->Arg(0)->Arg(1)->Apply(timed_on_device);
 
-#if defined(HAS_CUDNN)
+/// A click model's tables.
+constexpr Index table_count = 26, table_rows = Index{1} << 19, bag_width = 64, per_row = bag_width / 4;
 
-/// Ours draws both masks and takes new weights at every step. Both sides have the same precision.
-void lstm_with_dropout_against_cudnn_without(benchmark::State& state) {
-  constexpr int steps = 128, batch = 64;
-  const Index units = state.range(0);
-  Device device;
-  device.context.allow_tf32 = state.range(1) != 0;
-  const double limit = 1 / std::sqrt(units);
-  const auto x = device.random(steps * batch, units), d_y = device.random(steps * batch, units);
-  const auto kernel = device.random(units, 4 * units, limit), recurrent_kernel = device.random(units, 4 * units, limit);
-  const tk::cuda::Matrix<float> y(steps * batch, units), d_x(steps * batch, units);
-  const tk::cuda::Matrix<float> d_kernel(units, 4 * units), d_recurrent_kernel(units, 4 * units);
-  const tk::cuda::Vector<float> bias(4 * units), d_bias(4 * units);
-  tk::cuda::LstmCell<float> cell(units, units);
-  tk::cuda::RnnTape<float> tape;
-  tk::cuda::RnnMaskCache masks({.dropout = 0.2, .recurrent_dropout = 0.2}, tk::SeedGenerator(1));
-  const std::function<void()> ours = [&] {
-    const auto sequence = masks.sequence();
-    cell.set_weights({.kernel = kernel, .recurrent_kernel = recurrent_kernel, .bias = bias}, device.context);
-    cell.forward({.x = tk::cuda::time_major(x, batch),
-                  .y = tk::cuda::time_major(y, batch),
-                  .input_masks = masks.input_masks(batch, units, device.context),
-                  .recurrent_masks = masks.recurrent_masks(batch, units, device.context)},
-                 tape, device.context);
-    cell.backward({.d_y = tk::cuda::time_major(d_y, batch),
-                   .d_x = tk::cuda::time_major(d_x, batch),
-                   .d_weights = {.kernel = d_kernel, .recurrent_kernel = d_recurrent_kernel, .bias = d_bias}},
-                  tape, device.context);
-  };
-  CudnnLstm peer(device, steps, batch, static_cast<int>(units));
-  const auto theirs = [&] { peer.train(x.data(), y.data(), d_y.data(), d_x.data()); };
-  device.compare(state, state.range(2) != 0 ? device.captured(ours) : ours, theirs, 1.5);
+struct BareTable {
+  float4* weights;
+  float* accumulators;
+};
+
+/// The traffic of a lookup: 16 threads read the rows of a bag, and write one row of out.
+__global__ void read_bags(const BareTable* tables, const int* ids, int bags, int ids_per_bag, float4* out) {
+  const Index thread = Index{blockIdx.x} * block + threadIdx.x, bag = thread / per_row, part = thread % per_row;
+  const float4* const weights = tables[bag / bags].weights;
+  float4 sum{};
+#pragma unroll 4
+  for (int i = 0; i < ids_per_bag; ++i) {
+    const float4 row = weights[ids[bag * ids_per_bag + i] * per_row + part];
+    sum = float4{sum.x + row.x, sum.y + row.y, sum.z + row.z, sum.w + row.w};
+  }
+  out[(bag % bags * table_count + bag / bags) * per_row + part] = sum;
 }
-BENCHMARK(lstm_with_dropout_against_cudnn_without)
-    ->ArgNames({"units", "tf32", "ours_in_a_graph"})
-    ->ArgsProduct({{512, 1024, 2048}, {0, 1}, {0, 1}})
-    ->UseManualTime()
-    ->Unit(benchmark::kMicrosecond);
 
-#endif
+/// The traffic of a step: 16 threads read the gradient of an id's bag, and read and write its row and accumulator.
+/// Equal ids race, which changes no traffic.
+__global__ void write_rows(const BareTable* tables, const int* ids, int bags, int ids_per_bag, const float4* d_out) {
+  const Index thread = Index{blockIdx.x} * block + threadIdx.x, position = thread / per_row, part = thread % per_row;
+  const Index bag = position / ids_per_bag, id = ids[position];
+  const BareTable table = tables[bag / bags];
+  const float4 d = d_out[(bag % bags * table_count + bag / bags) * per_row + part];
+  const float4 w = table.weights[id * per_row + part];
+  if (part == 0) table.accumulators[id] += d.x * d.x;
+  constexpr float rate = 1e-6F;
+  table.weights[id * per_row + part] = float4{w.x - rate * d.x, w.y - rate * d.y, w.z - rate * d.z, w.w - rate * d.w};
+}
+
+/// Both sides run as graphs, and go through several batches, so that the cache does not hold their rows.
+void tables_against_bare_traffic(benchmark::State& state) {
+  constexpr int batches = 10;
+  const auto bags = static_cast<int>(state.range(0)), ids_per_bag = static_cast<int>(state.range(1));
+  const bool steps = state.range(2) != 0;
+  const Index all_bags = table_count * bags, id_count = all_bags * ids_per_bag;
+  Device device;
+  const std::vector<tk::TableShape> shapes(table_count, {.rows = table_rows, .cols = bag_width});
+  tk::cuda::EmbeddingBags<float, tk::RowwiseAdagradOptions> tables(shapes, tk::SeedGenerator(1));
+
+  std::vector<BareTable> addresses;
+  for (Index table = 0; table < table_count; ++table) {
+    addresses.push_back(BareTable{.weights = reinterpret_cast<float4*>(tables.table(table).data()),
+                                  .accumulators = tables.slot(table, "accumulator").data()});
+  }
+  std::vector<int> drawn(static_cast<std::size_t>(batches * id_count)), starts;
+  std::mt19937 random(1);
+  for (int& id : drawn) id = static_cast<int>(random() % table_rows);
+  for (int bag = 0; bag <= all_bags; ++bag) starts.push_back(bag * ids_per_bag);
+  const tk::cuda::Vector<BareTable> bare = device.uploaded(addresses);
+  const tk::cuda::Vector<int> all_ids = device.uploaded(drawn), offsets = device.uploaded(starts);
+  const tk::cuda::Matrix<float> out(bags, tables.cols()), d_out = device.random(bags, tables.cols());
+
+  const auto ours = [&] {
+    for (int batch = 0; batch < batches; ++batch) {
+      const tk::cuda::VectorView<int> ids(all_ids.data() + batch * id_count, id_count);
+      tables.lookup(ids, offsets, out, {}, device.context);
+      if (steps) tables.step(ids, offsets, d_out, {}, device.context);
+    }
+  };
+  const auto traffic = [&] {
+    const auto blocks_for = [](Index rows) { return static_cast<unsigned>(rows * per_row / block); };
+    for (int batch = 0; batch < batches; ++batch) {
+      const int* const ids = all_ids.data() + batch * id_count;
+      read_bags<<<blocks_for(all_bags), block, 0, device.context.stream>>>(bare.data(), ids, bags, ids_per_bag,
+                                                                           reinterpret_cast<float4*>(out.data()));
+      if (!steps) continue;
+      write_rows<<<blocks_for(id_count), block, 0, device.context.stream>>>(bare.data(), ids, bags, ids_per_bag,
+                                                                            reinterpret_cast<float4*>(d_out.data()));
+    }
+  };
+  device.compare(state, device.captured(ours), device.captured(traffic), 1.5);
+  state.SetLabel("the time is for 10 batches");
+}
+BENCHMARK(tables_against_bare_traffic)
+    ->ArgNames({"bags", "ids_per_bag", "with_step"})
+    ->ArgsProduct({{2048, 16384}, {1, 20}, {0, 1}})
+    ->Apply(timed_on_device);
 
 }  // namespace
 }  // namespace cuda_bench

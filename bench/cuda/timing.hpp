@@ -8,7 +8,7 @@
 #include <memory>
 #include <stdexcept>
 #include <trainkern/cuda.hpp>
-#include <trainkern/trainkern.hpp>
+#include <vector>
 
 namespace cuda_bench {
 
@@ -17,6 +17,11 @@ using tk::Index;
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+/// Each time is the mean of ten calls, so a few are enough. A fixed number keeps the whole run to minutes.
+inline void timed_on_device(benchmark::internal::Benchmark* benchmark) {
+  benchmark->UseManualTime()->Iterations(5)->Unit(benchmark::kMicrosecond);
 }
 
 class Device {
@@ -38,21 +43,33 @@ class Device {
   template <class T = float>
   tk::cuda::Matrix<T> random(Index rows, Index cols, double limit = 1) {
     tk::Matrix<T> values(rows, cols);
-    tk::detail::fill_random(tk::MatrixView<T>(values), seeds_.next(),
-                            [&](auto words) { return limit * (2 * tk::detail::unit_interval(words[0]) - 1); });
+    const tk::RandomKey key = seeds_.next();
+    tk::detail::fill_uniform(values.data(), values.size(), limit, key.seed, key.stream);
     tk::cuda::Matrix<T> matrix(rows, cols);
     tk::cuda::upload(values, matrix, context);
     return matrix;
   }
 
-  /// Runs the work once, and returns a function that replays it as a graph.
+  template <class T>
+  tk::cuda::Vector<T> uploaded(const std::vector<T>& values) {
+    tk::cuda::Vector<T> vector(std::ssize(values));
+    tk::cuda::upload(values, vector, context);
+    return vector;
+  }
+
+  /// Runs the work once, and returns a function that replays it as a graph. If it throws, the stream stays usable.
   std::function<void()> captured(const std::function<void()>& work) {
     work();
     cudaGraph_t graph = nullptr;
-    cudaGraphExec_t executable = nullptr;
     check(cudaStreamBeginCapture(context.stream, cudaStreamCaptureModeGlobal));
-    work();
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(context.stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
     check(cudaStreamEndCapture(context.stream, &graph));
+    cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph));
     check(cudaGraphDestroy(graph));
     const std::shared_ptr<CUgraphExec_st> owner(executable, cudaGraphExecDestroy);
@@ -62,8 +79,8 @@ class Device {
   /// The row gets our time, that divided by the yardstick's as `ratio`, and the largest ratio that we aim for.
   void compare(benchmark::State& state, const std::function<void()>& ours, const std::function<void()>& yardstick,
                double aim) {
-    seconds_of(ours);
-    seconds_of(yardstick);
+    seconds_of(ours, 1);
+    seconds_of(yardstick, 1);
     double our_sum = 0, yardstick_sum = 0;
     for (auto _ : state) {
       const double seconds = seconds_of(ours);
@@ -76,13 +93,8 @@ class Device {
     state.counters["aim"] = aim;
   }
 
-  tk::cuda::Workspace workspace;
-  tk::cuda::Context context{.workspace = &workspace};
-
- private:
-  /// Of several in a row, so that the first launch's delay counts little.
-  double seconds_of(const std::function<void()>& work) {
-    constexpr int repeats = 10;
+  /// The mean of several in a row, so that the first launch's delay counts little.
+  double seconds_of(const std::function<void()>& work, int repeats = 10) {
     check(cudaEventRecord(start_, context.stream));
     for (int i = 0; i < repeats; ++i) work();
     check(cudaEventRecord(end_, context.stream));
@@ -93,6 +105,10 @@ class Device {
     return milliseconds * 1e-3 / repeats;
   }
 
+  tk::cuda::Workspace workspace;
+  tk::cuda::Context context{.workspace = &workspace};
+
+ private:
   cudaEvent_t start_ = nullptr, end_ = nullptr;
   tk::SeedGenerator seeds_{1};
 };

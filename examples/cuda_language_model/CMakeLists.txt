@@ -4,9 +4,6 @@ endif()
 
 add_executable(cuda_language_model main.cu)
 target_link_libraries(cuda_language_model PRIVATE example_trainer trainkern::cuda)
-if(TARGET gpu_programs)
-  add_dependencies(gpu_programs cuda_language_model)
-endif()
 
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH examples)
 target_compile_definitions(cuda_language_model PRIVATE EXAMPLES_FOLDER="${examples}")

@@ -1,11 +1,11 @@
 # The same tests run on the test bed, as C++, and on a device, as CUDA.
-set(sources core_test.cpp dropout_test.cpp graph_test.cpp lookup_test.cpp nn_test.cpp optimizer_test.cpp rnn_test.cpp)
+set(sources core_test.cpp dropout_test.cpp embedding_bags_test.cpp graph_test.cpp lookup_test.cpp matmul_test.cpp
+  nn_test.cpp optimizer_test.cpp rnn_test.cpp)
 
 # add_example_test(name program): the example on the GPU against the one on the CPU.
 function(add_example_test name program)
   add_test(NAME ${name}
-    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${program}> -DCPU_PROGRAM=$<TARGET_FILE:language_model>
-      -DNAME=cuda_language_model -DFOLDER=${program}.files -P ${CMAKE_CURRENT_SOURCE_DIR}/language_model.cmake)
+    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/language-model $<TARGET_FILE:${program}> $<TARGET_FILE:language_model>)
 endfunction()
 
 find_package(CLI11 2 QUIET)
@@ -26,7 +26,7 @@ if(TARGET Boost::context)
   # Older Boosts use std::result_of, which libc++ hides from C++20 on.
   target_compile_definitions(cuda_bed PRIVATE _LIBCPP_ENABLE_CXX20_REMOVED_TYPE_TRAITS)
 
-  trainkern_add_test(cuda_bed_test bed_test.cpp ${sources})
+  trainkern_add_test(cuda_bed_test bed_test.cpp release_test.cpp ${sources})
   target_link_libraries(cuda_bed_test PRIVATE cuda_bed)
 
   if(has_example)
@@ -48,10 +48,12 @@ if(TRAINKERN_BUILD_CUDA)
   file(CONFIGURE OUTPUT generated/cuda_test.cu CONTENT "@includes@" @ONLY)
   add_executable(cuda_test ${CMAKE_CURRENT_BINARY_DIR}/generated/cuda_test.cu)
   target_link_libraries(cuda_test PRIVATE test_support test_kernels trainkern::cuda)
-  add_dependencies(gpu_programs cuda_test)
+  trainkern_add_gpu_program(cuda_test)
   gtest_discover_tests(cuda_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS gpu)
 
   if(has_example)
+    trainkern_add_gpu_program(cuda_language_model)
+    trainkern_add_gpu_program(language_model)
     add_example_test(Examples.cuda_language_model cuda_language_model)
     set_tests_properties(Examples.cuda_language_model PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "there is no GPU")
   endif()

@@ -51,7 +51,9 @@ ReferenceCase::ReferenceCase(const std::filesystem::path& path) : path_(path) {
 }
 
 std::vector<ReferenceCase> reference_cases(const std::string& kind) {
-  std::vector<std::filesystem::path> folders{KEPT_CASES};
+  // A program that was built on another machine is told where the source tree now lies.
+  const char* const moved = std::getenv("TRAINKERN_KEPT_CASES");
+  std::vector<std::filesystem::path> folders{moved != nullptr ? moved : KEPT_CASES};
   if (const char* more = std::getenv("TRAINKERN_CASES")) folders.emplace_back(more);
   std::set<std::filesystem::path> paths;
   for (const std::filesystem::path& folder : folders) {

@@ -1,6 +1,7 @@
-// The host's trainer through nvcc, beside the GPU's header. It runs without a GPU.
+// The host's trainer through nvcc, beside the headers for the GPU and for OpenMP. It runs without a GPU.
 
 #include <trainkern/cuda.hpp>
+#include <trainkern/openmp.hpp>
 
 #include "../main.cpp"
 
