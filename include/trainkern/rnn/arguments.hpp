@@ -47,11 +47,13 @@ struct HostMemory {
 
 }  // namespace detail
 
-/// A VectorView, a MatrixView or a SequenceView as a field of those structs.
+/// A VectorView as a field of those structs.
 template <class T, class Memory>
 using VectorField = Field<typename Memory::template Vector<T>>;
+/// The same for a MatrixView.
 template <class T, class Memory>
 using MatrixField = Field<typename Memory::template Matrix<T>>;
+/// The same for a SequenceView.
 template <class T, class Memory>
 using SequenceField = Field<typename Memory::template Sequence<T>>;
 
