@@ -281,10 +281,11 @@ class Arguments {
   template <class Element>
   Matrix<double> result(const std::string& name) {
     const MatrixView<Element> view = find<Element>(name);
+    const Matrix<Element>& with_margin = storage<Element>().at(name);  // Eigen 5 gives an empty block no address
     Matrix<double> values(view.rows(), view.cols());
     for (Index r = 0; r < view.rows(); ++r) {
       for (Index c = 0; c < view.cols(); ++c) values(r, c) = static_cast<C>(view(stored_row(name, r), c));
-      EXPECT_TRUE(std::isnan(static_cast<C>(view(r, view.cols())))) << "beside " << name;
+      EXPECT_TRUE(std::isnan(static_cast<C>(with_margin(r, view.cols())))) << "beside " << name;
     }
     return values;
   }
