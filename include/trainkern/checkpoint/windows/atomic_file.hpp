@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,11 +13,17 @@
 namespace trainkern::detail {
 
 /// Calls visit(name) for each entry, if the folder can be read.
+///
+/// libstdc++'s directory_iterator would end the program if memory ran out.
 template <class Visit>
 void for_each_name_in(const std::filesystem::path& folder, const Visit& visit) {
-  std::error_code ignored;
-  for (std::filesystem::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored))
-    visit(entry->path().filename().string().c_str());
+  WIN32_FIND_DATAW entry{};
+  HANDLE search = ::FindFirstFileW((folder / "*").c_str(), &entry);
+  if (search == INVALID_HANDLE_VALUE) return;
+  const std::unique_ptr<void, decltype(&::FindClose)> closer(search, &::FindClose);
+  do {
+    visit(std::filesystem::path(entry.cFileName).string().c_str());
+  } while (::FindNextFileW(search, &entry));
 }
 
 /// Who may use a file: its access control list.
@@ -76,32 +83,38 @@ class AtomicFile {
   /// The file stays open until it has its name, so that no other save takes it for a leftover.
   void commit() {
     if (!::FlushFileBuffers(file_.get())) fail_with_last_error(label_, "write the file to disk");
-    if (!rename_over(partial_, target_)) replace_open_file();
+    for (int attempt = 1; !rename_over(partial_, target_); ++attempt) {
+      const DWORD refusal = ::GetLastError();
+      if (replace_open_file()) break;
+      if (attempt == most_attempts) fail_with_last_error(label_, "replace the file", refusal);
+      ::Sleep(1);
+    }
     file_.reset();
     committed_ = true;
   }
 
  private:
   static constexpr std::string_view ending = "-on-windows";
+  /// Another save that replaces the file at the same moment can spoil an attempt.
+  static constexpr int most_attempts = 20;
 
   /// The partial files of saves that were killed: those that nobody has open, and that so open without sharing.
   void remove_leftovers() const {
     const std::string name = target_.filename().string();
     std::error_code ignored;
     const bool has_file = exists(target_, ignored);
-    for (std::filesystem::directory_iterator entry(target_.parent_path() / ".", ignored), end; entry != end;
-         entry.increment(ignored)) {
-      const std::string entry_name = entry->path().filename().string();
+    const std::filesystem::path folder = target_.parent_path();
+    for_each_name_in(folder, [&](const char* entry_name) {
       const std::optional<PartialName> partial = PartialName::parse(entry_name);
-      if (!partial) continue;
+      if (!partial) return;
       const bool superseded = has_file && partial->ending.ends_with(".earlier");
       const bool of_this_file =
           partial->start == PartialName::start_of(name) && (partial->ending.empty() || superseded);
-      if (partial->ending != ending && !of_this_file) continue;
-      HANDLE file = ::CreateFileW(entry->path().c_str(), DELETE, 0, nullptr, OPEN_EXISTING,
+      if (partial->ending != ending && !of_this_file) return;
+      HANDLE file = ::CreateFileW((folder / entry_name).c_str(), DELETE, 0, nullptr, OPEN_EXISTING,
                                   FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
       if (file != INVALID_HANDLE_VALUE) ::CloseHandle(file);
-    }
+    });
   }
 
   static bool rename_over(const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -109,16 +122,15 @@ class AtomicFile {
   }
 
   /// A file that is being read can be renamed, but not renamed over. Both files are whole between the two renames.
-  void replace_open_file() const {
-    const DWORD refusal = ::GetLastError();
+  [[nodiscard]] bool replace_open_file() const {
     const std::filesystem::path earlier = std::filesystem::path(partial_).concat(".earlier");
-    if (!rename_over(target_, earlier)) fail_with_last_error(label_, "replace the file", refusal);
-    if (!rename_over(partial_, target_)) {
-      const DWORD cause = ::GetLastError();
-      rename_over(earlier, target_);
-      fail_with_last_error(label_, "replace the file", cause);
-    }
-    ::DeleteFileW(earlier.c_str());
+    if (!rename_over(target_, earlier)) return false;
+    const bool replaced = rename_over(partial_, target_);
+    // The earlier file goes back only to a free name. A file that has taken the name meanwhile is newer.
+    const bool superseded =
+        replaced || (!::MoveFileW(earlier.c_str(), target_.c_str()) && ::GetLastError() == ERROR_ALREADY_EXISTS);
+    if (superseded) ::DeleteFileW(earlier.c_str());
+    return replaced;
   }
 
   void check_replaceable() const {
@@ -128,7 +140,9 @@ class AtomicFile {
       return;
     }
     if (!status_of(label_, earlier).is_regular) fail(label_, "it exists and is not a regular file");
-    if (!open_handle(target_, GENERIC_WRITE)) fail_with_last_error(label_, "write the file");
+    // Another save may have moved the file aside meanwhile.
+    if (!open_handle(target_, GENERIC_WRITE) && ::GetLastError() != ERROR_FILE_NOT_FOUND)
+      fail_with_last_error(label_, "write the file");
   }
 
   void create_partial(void* access) {

@@ -78,9 +78,28 @@ inline std::filesystem::path behind_links(std::string_view label, const std::fil
   return target;
 }
 
+/// Whether a save may be between its two renames: see AtomicFile::replace_open_file.
+inline bool has_file_moved_aside(const std::filesystem::path& folder) {
+  WIN32_FIND_DATAW entry{};
+  HANDLE search = ::FindFirstFileW((folder / "*.earlier").c_str(), &entry);
+  return search != INVALID_HANDLE_VALUE && ::FindClose(search);
+}
+
+/// A path has no file for a moment while a save replaces one that is open. This waits for that moment to pass.
+inline Handle open_to_read(const std::filesystem::path& path) {
+  constexpr int most_waits = 100;
+  for (int waits = 0; waits < most_waits; ++waits) {
+    Handle file = open_handle(path, GENERIC_READ);
+    if (file || ::GetLastError() != ERROR_FILE_NOT_FOUND) return file;
+    if (waits > 0 && !has_file_moved_aside(path.parent_path())) break;
+    ::Sleep(1);
+  }
+  return open_handle(path, GENERIC_READ);
+}
+
 class ReadableFile {
  public:
-  ReadableFile(std::string_view label, const std::filesystem::path& path) : file_(open_handle(path, GENERIC_READ)) {
+  ReadableFile(std::string_view label, const std::filesystem::path& path) : file_(open_to_read(path)) {
     if (!file_) fail_with_last_error(label, "open the file");
   }
 
