@@ -67,8 +67,14 @@ MlpResults plain_mlp(Mlp<T>& mlp, const Matrix<T>& x, const Matrix<T>& d_out) {
   Matrix<double> d = converted<double>(d_out);
   for (Index i = mlp.depth() - 1; i >= 0; --i) {
     d = d.cwiseProduct(slopes.data()[i]);
-    if (options.use_bias) results.insert(results.begin(), d.colwise().sum());
-    results.insert(results.begin(), inputs.data()[i].transpose().lazyProduct(d));
+    Matrix<double> d_bias = Matrix<double>::Zero(1, d.cols());
+    Matrix<double> d_kernel = Matrix<double>::Zero(inputs.data()[i].cols(), d.cols());
+    for (Index r = 0; r < d.rows(); ++r) {
+      d_bias += d.row(r);
+      d_kernel += inputs.data()[i].row(r).transpose().lazyProduct(d.row(r));
+    }
+    if (options.use_bias) results.insert(results.begin(), d_bias);
+    results.insert(results.begin(), d_kernel);
     d = Matrix<double>(d.lazyProduct(converted<double>(mlp.layer(i).kernel().value()).transpose()));
   }
   results.insert(results.begin(), {inputs.back(), d});

@@ -22,10 +22,11 @@ inline constexpr Index thin_task_size = product_task_size / 16;
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void copy_from_b(const Product<T>& job, Range terms, Range cols, T* to, Index depth_stride,
                                            Index col_stride) {
+  const Index depth = terms.size();
+  if (depth == 0) return;  // an empty b may have no address
   const Index from_depth_stride = job.transpose_b ? 1 : job.b.row_stride();
   const Index from_col_stride = job.transpose_b ? job.b.row_stride() : 1;
   const T* const from = job.b.data() + terms.begin * from_depth_stride + cols.begin * from_col_stride;
-  const Index depth = terms.size();
   for (Index c = 0; c < cols.size(); ++c) {
     const T* const column = from + c * from_col_stride;
     T* const copy = to + c * col_stride;
