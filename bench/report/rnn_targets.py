@@ -1,10 +1,9 @@
 """The comparisons of the recurrent cells, with their targets."""
 
-from collections.abc import Sequence
 from itertools import product
 
 from report.model import Goal, Pair, Row, Table, at_least, at_most
-from report.rows import Shape, compare, each, run, with_mean
+from report.rows import compare, each, own_ratio, run, with_mean
 
 # steps, batch, inputs, units
 TRAINING_SHAPES = (
@@ -71,11 +70,6 @@ def padding_table() -> Table:
             for cell in CELLS
         ],
     )
-
-
-def own_ratio(label: str, kernel: str, shapes: Sequence[Shape], goal: Goal | None) -> Row:
-    """Of a benchmark that runs both sides in turn."""
-    return Row(label, [Pair(run(kernel, shape)) for shape in shapes], goal, counter="ratio")
 
 
 def mean_against(label: str, ours: str, other: str, goal: Goal) -> Row:

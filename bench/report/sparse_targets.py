@@ -1,7 +1,7 @@
 """The comparisons of embedding tables: lookups, lazy steps, streams of keys and incremental saves."""
 
 from report.model import Pair, Row, Table, at_least, at_most
-from report.rows import compare, each, run
+from report.rows import compare, each, label_of, own_ratio, run
 
 # rows, cols, ids
 ADAM_SHAPES = (4_000_000, 16, 65536), (2_000_000, 64, 65536), (1_000_000, 128, 8192)
@@ -21,11 +21,11 @@ def sparse_tables() -> list[Table]:
             "`LazyAdam::step` on cold ids: time over that of reading and writing the same rows",
             [
                 *(
-                    Row(
-                        "And the gradients, " + " x ".join(map(str, shape)),
-                        [Pair(run("lazy_adam_against_traffic", shape))],
+                    own_ratio(
+                        label_of(shape, "And the gradients,"),
+                        "lazy_adam_against_traffic",
+                        [shape],
                         at_most(1.3),
-                        counter="ratio",
                     )
                     for shape in ADAM_SHAPES
                 ),
@@ -35,12 +35,7 @@ def sparse_tables() -> list[Table]:
         Table(
             "`LazyAdam::step`: time with the check for finite gradients over time without",
             [
-                Row(
-                    " x ".join(map(str, shape)),
-                    [Pair(run("lazy_adam_check_cost", shape))],
-                    at_most(1.1),
-                    counter="ratio",
-                )
+                own_ratio(label_of(shape), "lazy_adam_check_cost", [shape], at_most(1.1))
                 for shape in ADAM_SHAPES
             ],
         ),
@@ -129,10 +124,7 @@ def stream_tables() -> list[Table]:
         saves("time to load 20 links over one file", "load_ratio", 3),
         Table(
             "Incremental saves: time of a lookup and a step with marks over one without",
-            [
-                Row(f"A {kind} table", [Pair(run(f"marking_step_{kind}", (1_000_000, 16)))], counter="ratio")
-                for kind in kinds
-            ],
+            [own_ratio(f"A {kind} table", f"marking_step_{kind}", [(1_000_000, 16)], None) for kind in kinds],
             threads=[1],
         ),
     ]
