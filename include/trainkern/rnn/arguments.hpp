@@ -45,8 +45,6 @@ struct HostMemory {
   using Mask = DropoutMask;
 };
 
-}  // namespace detail
-
 /// A VectorView as a field of those structs.
 template <class T, class Memory>
 using VectorField = Field<typename Memory::template Vector<T>>;
@@ -57,13 +55,15 @@ using MatrixField = Field<typename Memory::template Matrix<T>>;
 template <class T, class Memory>
 using SequenceField = Field<typename Memory::template Sequence<T>>;
 
+}  // namespace detail
+
 /// A cell's weights or their gradients, laid out as in Keras. LSTM gates are i, f, c, o; GRU gates are z, r, h.
 template <class T, class Memory = detail::HostMemory>
 struct RnnWeights {
-  MatrixField<T, Memory> kernel = {};            ///< inputs x (gates * units)
-  MatrixField<T, Memory> recurrent_kernel = {};  ///< units x (gates * units)
-  VectorField<T, Memory> bias = {};              ///< gates * units, or absent
-  VectorField<T, Memory> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
+  detail::MatrixField<T, Memory> kernel = {};            ///< inputs x (gates * units)
+  detail::MatrixField<T, Memory> recurrent_kernel = {};  ///< units x (gates * units)
+  detail::VectorField<T, Memory> bias = {};              ///< gates * units, or absent
+  detail::VectorField<T, Memory> recurrent_bias = {};    ///< gates * units, or absent; for a GRU with reset_after only
 
   template <std::same_as<const T> Const>
   operator RnnWeights<Const, Memory>() const {
@@ -85,22 +85,22 @@ struct NamedWeight {
 /// h may be h0 and c may be c0. Otherwise no output overlaps another argument.
 template <class T, class Memory = detail::HostMemory>
 struct RnnForward {
-  SequenceField<const T, Memory> x = {};                   ///< steps x batch x inputs
-  SequenceField<T, Memory> y = {};                         ///< steps x batch x outputs, written
-  MatrixField<const Compute<T>, Memory> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
-  MatrixField<Compute<T>, Memory> h = {}, c = {};          ///< The final state, written.
+  detail::SequenceField<const T, Memory> x = {};                   ///< steps x batch x inputs
+  detail::SequenceField<T, Memory> y = {};                         ///< steps x batch x outputs, written
+  detail::MatrixField<const Compute<T>, Memory> h0 = {}, c0 = {};  ///< The initial state; zeros if absent.
+  detail::MatrixField<Compute<T>, Memory> h = {}, c = {};          ///< The final state, written.
   /// For each sample, the number of leading steps that are not padding.
-  VectorField<const int, Memory> lengths = {};
+  detail::VectorField<const int, Memory> lengths = {};
   /// In place of lengths, any pattern: steps x batch x 1.
-  SequenceField<const bool, Memory> valid = {};
+  detail::SequenceField<const bool, Memory> valid = {};
   /// Zeroes a sample's state just before that step: steps x batch x 1.
-  SequenceField<const bool, Memory> reset = {};
+  detail::SequenceField<const bool, Memory> reset = {};
   /// None, one for all, or one for each gate or each call of dropout in the equations. A mask has a row for each
   /// sample, or one that serves all.
   std::span<const typename Memory::Mask> input_masks = {}, recurrent_masks = {};
-  bool training = true;              ///< False: masks are ignored, and nothing is kept for backward.
-  MatrixField<T, Memory> last = {};  ///< batch x outputs, written: the output of each sample's last valid step.
-  RandomKey zoneout_key = {};        ///< A new one for each training call of a cell with zoneout.
+  bool training = true;                      ///< False: masks are ignored, and nothing is kept for backward.
+  detail::MatrixField<T, Memory> last = {};  ///< batch x outputs, written: the output of each sample's last valid step.
+  RandomKey zoneout_key = {};                ///< A new one for each training call of a cell with zoneout.
 };
 
 /// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
@@ -108,13 +108,13 @@ struct RnnForward {
 /// d_h0 may be d_h and d_c0 may be d_c. Otherwise no output overlaps another argument.
 template <class T, class Memory = detail::HostMemory>
 struct RnnBackward {
-  SequenceField<const T, Memory> d_y = {};
-  SequenceField<T, Memory> d_x = {};  ///< Overwritten.
-  MatrixField<const Compute<T>, Memory> d_h = {}, d_c = {};
-  MatrixField<Compute<T>, Memory> d_h0 = {}, d_c0 = {};  ///< Overwritten.
+  detail::SequenceField<const T, Memory> d_y = {};
+  detail::SequenceField<T, Memory> d_x = {};  ///< Overwritten.
+  detail::MatrixField<const Compute<T>, Memory> d_h = {}, d_c = {};
+  detail::MatrixField<Compute<T>, Memory> d_h0 = {}, d_c0 = {};  ///< Overwritten.
   RnnWeights<Compute<T>, Memory> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
   std::span<const NamedWeight<Compute<T>>> d_named_weights = {};  ///< In place of d_weights, for any other names.
-  MatrixField<const T, Memory> d_last = {};
+  detail::MatrixField<const T, Memory> d_last = {};
 };
 
 }  // namespace trainkern
