@@ -1,6 +1,5 @@
 """What a comparison is, and how measurements become its ratio."""
 
-import operator
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,14 +46,13 @@ class Pair:
 
 @dataclass(frozen=True)
 class Row:
-    """One ratio, or those of several pairs put together by `combine`. `contrast` may replace the division."""
+    """One ratio, or those of several pairs put together by `combine`."""
 
     label: str
     pairs: Sequence[Pair]
     goal: Goal | None = None
     combine: Callable[[list[float]], float] = statistics.geometric_mean
     counter: str = "seconds"
-    contrast: Callable[[float, float], float] = operator.truediv
     peer: str = ""  # for the summary
 
 
@@ -94,9 +92,7 @@ def evaluate(table: Table, row: Row, threads: int, results: Results) -> Outcome 
             sides[1:] = [min(sides[1:], key=statistics.median)]
         # Samples of one round are close in time, so their ratio cancels most of the machine's drift.
         rounds = zip(*(reversed(sides) if table.speedup else sides), strict=False)
-        ratios.append(
-            statistics.median(row.contrast(top, bottom[0]) if bottom else top for top, *bottom in rounds)
-        )
+        ratios.append(statistics.median(top / bottom[0] if bottom else top for top, *bottom in rounds))
     ratio = ratios[0] if len(ratios) == 1 else row.combine(ratios)
     timed = len(row.pairs) == 1 and row.counter == "seconds"
     return Outcome(

@@ -37,12 +37,6 @@ class Ratios(unittest.TestCase):
         assert outcome
         self.assertEqual((outcome.lowest, outcome.highest), (4, 4))
 
-    def test_a_row_may_take_a_difference(self) -> None:
-        row = Row("", [Pair("a", "b")], at_most(4), contrast=lambda ours, other: ours - other)
-        outcome = evaluate(Table("", [row]), row, 1, timed(a=[6], b=[1]))
-        assert outcome
-        self.assertEqual((outcome.ratio, outcome.met), (5, False))
-
 
 class Schedule(unittest.TestCase):
     def test_the_sides_of_a_comparison_take_turns(self) -> None:
