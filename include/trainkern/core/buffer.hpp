@@ -76,7 +76,7 @@ class Buffer {
     size_ = size;
   }
 
-  /// Keeps the elements. It grows with room to spare, for sizes that vary a little from batch to batch.
+  /// Keeps the elements. It grows to twice the request, for sizes that vary a little from batch to batch.
   void reserve(Index capacity) {
     if (capacity > capacity_) reallocate(checked_product("trainkern", capacity, 2), size_);
   }

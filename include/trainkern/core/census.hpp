@@ -1,7 +1,9 @@
 #pragma once
 
-// The list of living objects that may have state to save, and that no model holds. C++ gives a class no way to list its
-// members, so module/strays.hpp searches here for those that a model has all the same. No result depends on the list.
+// The census: a list of the live objects that may have state to save, and that no model tracks.
+//
+// C++ gives a class no way to list its members. So module/strays.hpp searches this list for untracked objects that
+// belong to a model, and would be neither trained nor saved. The list serves that error alone: no result depends on it.
 
 #include <algorithm>
 #include <atomic>
@@ -27,28 +29,28 @@ struct Extent {
   std::size_t size = 0;
 };
 
-/// The census has a clock, which advances as it learns of an object and as a model starts to train.
+/// A time on the census's logical clock, which ticks when an object is listed and when a module starts to train.
 using Moment = std::uint64_t;
 inline constexpr Moment never = UINT64_MAX;
 
 /// What the census knows of an object.
 struct CensusRecord {
-  const void* module = nullptr;  ///< A MemberOwner. Any other object has a complaint instead.
+  const void* module = nullptr;  ///< A MemberOwner, or null for other state, which has a `complaint` instead.
   const char* complaint = nullptr;
   Extent extent = {};  ///< Of the largest class that it has been seen as, which is `type`.
   const std::type_info* type = nullptr;
-  Extent layer = {};  ///< The part that is one of the library's layers, and so hides nothing.
+  Extent layer = {};  ///< The part that is one of the library's layers, and so has no untracked member.
 
   Moment made = 0;
   Moment finished = 0;            ///< The end of its construction, if a holder constructed it.
   Moment training_since = never;  ///< Of a module.
-  Moment last_change = never;     ///< Of other state. It counts in any case unless it is known to precede training.
+  Moment last_change = never;     ///< Of other state. `never` is later than any start of training.
   const void* thread = nullptr;   ///< That constructed it.
   bool on_stack = false, standalone = false;
   bool is_model = false;  ///< It has been walked, saved, loaded or optimized as a model of its own.
 };
 
-/// A member that keeps its object on the list, until leave() or its end.
+/// A member that keeps its object on the list, until leave() or its destruction.
 class CensusEntry {
  public:
   /// For state that is no Module. `complaint` follows "the model has ", and gives the remedy.
@@ -59,9 +61,10 @@ class CensusEntry {
     const std::scoped_lock guard(list().mutex);
     record_.made = ++now;
     record_.thread = this_thread();
-    constexpr std::uintptr_t few_frames = 1 << 18;
+    // An object that lies this close to a local variable is taken to be on the stack.
+    constexpr std::uintptr_t most_stack_distance = 1 << 18;
     const std::uintptr_t frame = Extent::of(&guard).begin, address = record_.extent.begin;
-    record_.on_stack = std::max(frame, address) - std::min(frame, address) < few_frames;
+    record_.on_stack = std::max(frame, address) - std::min(frame, address) < most_stack_distance;
     link_to_this_ = &list().first;
     next_ = list().first;
     if (next_ != nullptr) next_->link_to_this_ = &next_;
@@ -72,7 +75,7 @@ class CensusEntry {
 
   [[nodiscard]] bool listed() const { return listed_; }
 
-  /// For an object that is provided for.
+  /// Takes the object off the list, for example once a model tracks it.
   TRAINKERN_DETAIL_NOINLINE void leave() const {
     if (!listed_) return;
     const std::scoped_lock guard(list().mutex);
@@ -100,7 +103,7 @@ class CensusEntry {
     record_.type = &type;
   }
 
-  /// Every walk or every key calls these, so they take no lock.
+  /// These run at every walk of a model, or for every random key, so they take no lock.
   void note_use_as_model() const {
     if (!is_model_) is_model_ = true;
   }
@@ -115,7 +118,7 @@ class CensusEntry {
     return current_record();
   }
 
-  mutable std::atomic<bool> searched = false;  ///< For strays, and none was found.
+  mutable std::atomic<bool> searched = false;  ///< The module has been searched for strays, and had none.
 
   /// Calls visit(record) for all on the list.
   template <class Visit>
@@ -125,6 +128,7 @@ class CensusEntry {
       visit(entry->current_record());
   }
 
+  /// An address that identifies the calling thread.
   static const void* this_thread() {
     thread_local char mark = 0;
     return &mark;

@@ -69,7 +69,7 @@ struct Check {
 
   /// No output overlaps itself, another output or an input, unless it is the very view that it may replace.
   ///
-  /// Unless this is a template, nvcc 13 garbles the braces of a call to it from one.
+  /// It is a template only because nvcc 13 otherwise garbles the braced lists in a call from another template.
   template <class = void>
   TRAINKERN_DETAIL_NOINLINE void apart(std::initializer_list<Argument> outputs,
                                        std::initializer_list<Argument> inputs = {}) const {

@@ -60,9 +60,9 @@ struct ProductKernels;
 ///
 /// In a call on a Module, a field that is left at its default comes from Module::set_context.
 struct Context {
-  Executor* executor = nullptr;
-  Isa isa = best_isa();
-  Workspace* workspace = nullptr;
+  Executor* executor = nullptr;    ///< Not owned. Null runs on the calling thread.
+  Isa isa = best_isa();            ///< A kernel throws Error if this CPU does not support it.
+  Workspace* workspace = nullptr;  ///< Not owned. Scratch memory that calls reuse, one call at a time.
   Precision precision = Precision::inherit;
   /// Set by `emulate`: software that stands in for the CPU's bf16 instructions.
   const detail::ProductKernels<float>* emulation = nullptr;

@@ -11,7 +11,7 @@
 
 namespace trainkern::detail {
 
-/// Work on `count` elements, any range of which can be done apart.
+/// Work on `count` elements, any range of which can be done independently.
 struct ElementJob {
   /// Returns the range's part of a sum, or 0.
   double (*run)(const ElementJob& job, Range elements);
@@ -32,7 +32,7 @@ class ElementPass {
 
   [[nodiscard]] const Context& context() const { return context_; }
 
-  /// The job must stay valid, and apart from the others, until finish().
+  /// The job must stay valid until finish(), and must not overlap another.
   TRAINKERN_DETAIL_INLINE void add(const ElementJob& job) {
     if (shared_ || job.count > least_sum_piece) return add_in_pieces(job);
     sum_ += job.run(job, {0, job.count});
@@ -49,7 +49,7 @@ class ElementPass {
  private:
   static constexpr std::size_t most_jobs = 256;
   static constexpr Index most_pieces = 8 * most_sum_pieces;
-  static constexpr Index task_size = 16384;  // the elements that repay a thread
+  static constexpr Index task_size = 16384;  // the fewest elements that are worth a thread
 
   struct Entry {
     ElementJob job;
@@ -90,6 +90,7 @@ TRAINKERN_DETAIL_NOINLINE double ElementPass<Lazy>::finish() {
   const Sharing sharing{.size = elements_, .tasks = task_count(context_, elements_, task_size)};
   for_each_share(context_, sharing, [&](Range elements) { run_share(elements); });
   for (std::size_t i = 0; i < jobs_; ++i) {
+    // The pieces come up in the order in which their results are stored.
     const double* result = results_.data() + entries_[i].first_piece;
     sum_ += sum_in_pieces(entries_[i].job.count, [&](Range /*piece*/) { return *result++; });
   }

@@ -43,7 +43,7 @@ double sum_of_terms(Index count, const Term& term) {
   return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
 }
 
-/// Of one piece.
+/// The sum of the squares, in double. Callers give it one piece of sum_in_pieces at a time.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE double sum_of_squares(const T* values, Index count) {
   return sum_of_terms(count, [values](Index i) { return double{values[i]} * double{values[i]}; });
@@ -88,7 +88,7 @@ TRAINKERN_DETAIL_NOINLINE void fill_elements(T* values, Index count, T value) {
   change_elements(values, count, [value](T /*old*/) { return value; });
 }
 
-/// With the arguments of the two that follow.
+/// It has the signature of scale_elements and clamp_elements, so that an ElementJob can call any of the three.
 template <class T>
 void zero_elements(T* values, Index count, double /*unused*/) {
   if (count > 0) std::memset(values, 0, static_cast<std::size_t>(count) * sizeof(T));
@@ -99,7 +99,7 @@ TRAINKERN_DETAIL_NOINLINE void scale_elements(T* values, Index count, double fac
   change_elements(values, count, [scale = static_cast<T>(factor)](T value) { return value * scale; });
 }
 
-/// Holds each value within plus and minus `limit`. NaN stays.
+/// Clamps each value to [-limit, limit]. NaN stays.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void clamp_elements(T* values, Index count, double limit) {
   change_elements(values, count, [high = static_cast<T>(limit)](T value) { return std::clamp(value, -high, high); });

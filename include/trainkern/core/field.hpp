@@ -9,7 +9,7 @@ namespace trainkern {
 
 /// A view as a field of an argument struct. It is made from what the view is made from, and is used as that view.
 ///
-/// For data of another type it gives an error that has both types. The compiler's own verdict on a plain view would be
+/// For data of another type it gives an error that has both types. With a plain view the compiler would say
 /// "no matching function", which names neither.
 template <class View>
 struct Field : View {

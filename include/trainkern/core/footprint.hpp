@@ -10,6 +10,8 @@ namespace trainkern::detail {
 
 /// The bytes that a view covers: runs of equal length on a grid of two axes.
 ///
+/// A run is contiguous, such as a row. A slab is the runs along the inner axis, at one place on the outer one.
+///
 /// Overlap is exact, so that interleaved views, such as two column blocks of one matrix, count as apart.
 class Footprint {
  public:
@@ -29,7 +31,8 @@ class Footprint {
     if (run_ == 0 || other.run_ == 0) return false;
     if (end() <= other.start_ || other.end() <= start_) return false;
     if (outer_.count == 1 && other.outer_.count == 1 && inner_.stride == other.inner_.stride) {
-      // With one stride, if any two runs meet then so does one of the first two. A table's rows are not walked.
+      // With one stride, if any two runs meet then so does the first run of one of the views. That spares a
+      // walk over all the rows of a table.
       return other.touches(start_, start_ + run_) || touches(other.start_, other.start_ + other.run_);
     }
     for (Index slab = 0; slab < outer_.count; ++slab) {
@@ -71,6 +74,7 @@ class Footprint {
     return axis.stride == 0 ? axis.count : (offset - bytes) / axis.stride + 1;
   }
 
+  /// Whether it covers any address in [low, high).
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE bool touches(Index low, Index high) const {
     for (Index slab = first_past(low - start_, slab_bytes(), outer_); slab < outer_.count; ++slab) {
       const Index origin = start_ + slab * outer_.stride;
@@ -81,6 +85,7 @@ class Footprint {
     return false;
   }
 
+  /// Whether it overlaps a slab of `shape` that starts at the address `origin`.
   [[nodiscard]] bool touches_slab(Index origin, const Footprint& shape) const {
     for (Index run = 0; run < shape.inner_.count; ++run) {
       const Index low = origin + run * shape.inner_.stride;

@@ -23,10 +23,10 @@ struct SkippedIds {
 /// Finds the place of each position's id in a list of distinct ids, to which it adds the new ones in order of arrival.
 struct IdPlaces {
   KeyIndex<std::uint64_t> index;  ///< Of the list, with room for all positions.
-  std::int64_t* list;             ///< With the same room.
-  Index listed;
-  Index* places;   ///< The result, one for each position.
-  Index* entries;  ///< Scratch, one for each position.
+  std::int64_t* list;             ///< The distinct ids, with room for all positions.
+  Index listed;                   ///< How many the list has so far.
+  Index* places;                  ///< The result, one for each position.
+  Index* entries;                 ///< Scratch, one for each position.
 
   /// A skipped id gets no_row. Returns the new length of the list.
   template <class Id>
@@ -35,18 +35,18 @@ struct IdPlaces {
     // cache.
     constexpr Index task_size = 1024;
     const Index tasks = std::min(task_count(context, positions, task_size), most_tasks);
-    const bool repays = tasks >= 4 || (tasks > 1 && positions >= 32 * task_size);
-    return repays ? find_on_threads(ids, positions, skipped, tasks, context)
-                  : find_in_turn(*this, ids, positions, skipped);
+    const bool threads_gain = tasks >= 4 || (tasks > 1 && positions >= 32 * task_size);
+    return threads_gain ? find_on_threads(ids, positions, skipped, tasks, context)
+                        : find_serially(*this, ids, positions, skipped);
   }
 
  private:
   static constexpr Index most_tasks = 256;
 
-  /// Its arguments are copies, so that no store can be taken to change them.
+  /// Its arguments are copies, so that the compiler knows that no store changes them.
   template <class Id>
-  TRAINKERN_DETAIL_NOINLINE static Index find_in_turn(IdPlaces merge, const Id* ids, Index positions,
-                                                      SkippedIds skipped) {
+  TRAINKERN_DETAIL_NOINLINE static Index find_serially(IdPlaces merge, const Id* ids, Index positions,
+                                                       SkippedIds skipped) {
     auto [index, list, listed, places, entries] = merge;
     const auto id_of = [first = list](Index place) { return first[place]; };
     for (Index i = 0; i < positions; ++i) {
@@ -89,7 +89,8 @@ struct IdPlaces {
           continue;
         }
         const Index winner = entries[i] < 0 ? i : entries[i] - listed;
-        const Index place = first_places.data()[winner / run] + ~entries[winner];
+        const Index rank_in_run = ~entries[winner];
+        const Index place = first_places.data()[winner / run] + rank_in_run;
         if (winner == i) {
           list[place] = ids[i];
           index.set_entry(slots[i], place);
@@ -106,7 +107,8 @@ struct IdPlaces {
     for (Index i = own.begin; i < own.end; ++i) {
       if (places[i] == no_row) continue;
       const Index entry = index.entry_at(places[i]);
-      entries[i] = entry == listed + i ? ~winners++ : entry;
+      const bool is_winner = entry == listed + i;
+      entries[i] = is_winner ? ~winners++ : entry;
     }
     return winners;
   }

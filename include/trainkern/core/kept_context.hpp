@@ -6,7 +6,7 @@
 
 namespace trainkern::detail {
 
-/// A context that outlasts the call which gave it, and so watches what it points to.
+/// A context that is stored for later calls. It detects when its executor or its workspace has been destroyed.
 class KeptContext {
  public:
   explicit KeptContext(const Context& context) : context_(context) {
@@ -23,12 +23,13 @@ class KeptContext {
 
   /// `call`, with each field that is at its default taken from here. Throws Error if one of those was destroyed.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Context complete(const Context& call) const {
-    if (call.executor == nullptr && context_.executor != nullptr && executor_.expired()) refuse_ended("executor");
-    if (call.workspace == nullptr && context_.workspace != nullptr && workspace_.expired()) refuse_ended("workspace");
+    if (call.executor == nullptr && context_.executor != nullptr && executor_.expired()) refuse_destroyed("executor");
+    if (call.workspace == nullptr && context_.workspace != nullptr && workspace_.expired())
+      refuse_destroyed("workspace");
     return fill_in(call);
   }
 
-  /// A new executor or workspace at the address of an old one is another.
+  /// A new executor or workspace at the address of a destroyed one counts as different.
   [[nodiscard]] bool same_as(const KeptContext& other) const {
     const auto same_object = [](const Watch& a, const Watch& b) { return !a.owner_before(b) && !b.owner_before(a); };
     return same_object(executor_, other.executor_) && same_object(workspace_, other.workspace_) &&
@@ -48,7 +49,7 @@ class KeptContext {
     return call;
   }
 
-  [[noreturn]] static void refuse_ended(const char* field) {
+  [[noreturn]] static void refuse_destroyed(const char* field) {
     fail("Module::set_context", "the ", field, " that it was given has been destroyed: keep it for as long as the ",
          "model is used, or call set_context again without it");
   }

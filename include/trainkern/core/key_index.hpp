@@ -67,6 +67,7 @@ class KeyIndex {
     const std::uint64_t offered = pack(key, entry);
     for (std::uint64_t at = hash_key(key) & mask_;; at = (at + 1) & mask_) {
       std::uint64_t held = load_atomically(slots_[at]);
+      // The slots have the same hash bits if they differ only within entry_mask.
       const auto holds_key = [&] { return (held ^ offered) <= entry_mask && key_of(entry_in(held)) == key; };
       while (held == 0 || holds_key()) {
         const bool held_is_less = held != 0 && held <= offered;
@@ -92,7 +93,8 @@ class KeyIndex {
     if (erased == no_row) return no_row;
     for (std::uint64_t at = (gap + 1) & mask_; slots_[at] != 0; at = (at + 1) & mask_) {
       const std::uint64_t from_home = (at - hash_key(key_of(entry_in(slots_[at])))) & mask_;
-      if (from_home < ((at - gap) & mask_)) continue;
+      const std::uint64_t from_gap = (at - gap) & mask_;
+      if (from_home < from_gap) continue;  // its search starts after the gap, so it must stay
       slots_[gap] = slots_[at];
       gap = at;
     }
@@ -105,7 +107,7 @@ class KeyIndex {
   [[nodiscard]] Index guess(std::int64_t key) const {
     return entry_in(slots_[probe(key, [](Index) { return true; })]);
   }
-  /// Calls visit(entry) for those whose keys erase(key) may ask for.
+  /// Calls visit(entry) for each entry whose key erase(key) may read, so that the caller can prefetch them.
   template <class Visit>
   void for_each_neighbour(std::int64_t key, const Visit& visit) const {
     for (std::uint64_t at = hash_key(key) & mask_; slots_[at] != 0; at = (at + 1) & mask_) visit(entry_in(slots_[at]));

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a view needs of an mdspan. It is known by its members, so that of any library serves, also before C++23.
+// What a view needs of an mdspan. It is recognised by its members, so any library's works, also before C++23.
 
 #include <cstddef>
 #include <type_traits>

@@ -27,7 +27,7 @@ class OwnedRows {
     return row >= 0 && spot - first_ < count_;
   }
 
-  /// Calls visit(range) for those of `rows` that it has.
+  /// Calls visit(range) for the parts of `rows` that this task owns.
   template <class Visit>
   void for_each_block(Range rows, const Visit& visit) const {
     if (count_ == circle) return visit(rows);
@@ -54,12 +54,12 @@ class OwnedRows {
 /// Calls work(owned) on the context's threads, to add `positions` rows of `cols` elements.
 template <class Work>
 void for_each_owner(const Context& context, Index positions, Index cols, const Work& work) {
-  // In elements: what a row costs beyond its own, and the work that repays a thread.
+  // In elements: the fixed cost of a row, and the least work that is worth a thread.
   constexpr Index row_cost = 32, task_size = 8192;
   const Index work_size = positions * (cols + row_cost);
-  // Beyond some tasks, reading all positions is most of what each does.
+  // Every task reads all positions. With more tasks than this, that would be most of their work.
   Index tasks = std::min(task_count(context, work_size, task_size), (cols + row_cost) / 2);
-  // Moving the rows between caches costs about what two or three threads gain, unless they outgrow those.
+  // Moving the rows between caches costs about what two or three threads gain, unless the rows outgrow the caches.
   if (tasks < 4 && work_size < 64 * task_size) tasks = 1;
   // In long blocks two tasks seldom write one cache line, or prefetch each other's.
   constexpr Index least_block_elements = 512, blocks_per_task = 64;

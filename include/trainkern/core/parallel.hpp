@@ -61,7 +61,7 @@ void for_each_share(const Context& context, const Sharing& sharing, const Work& 
 
 /// Calls work(job, task) for each job below `jobs`, for jobs of unequal cost: each task takes the next that is left.
 ///
-/// Task i starts with job i, so that of as many jobs as tasks each stays near its cached data.
+/// Task i starts with job i. So with as many jobs as tasks, each job stays on the thread that has its data cached.
 template <class Work>
 void share_jobs(const Context& context, Index tasks, Index jobs, const Work& work) {
   std::atomic<Index> next = tasks;

@@ -38,7 +38,7 @@ class RowSet {
     }
   }
 
-  /// Bit i tells of the row `number` * word_rows + i. Past the set's room it is 0.
+  /// Bit i tells whether row `number` * word_rows + i is a member. Words past the end of the set are 0.
   [[nodiscard]] std::uint64_t word(Index number) const { return number < words_.size() ? words_[number] : 0; }
   [[nodiscard]] Index bytes() const { return words_.bytes(); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Which rows of a table have changed since it was saved. Checkpoints start the watches, and whoever writes marks.
+// Which rows of a table have changed since it was saved. A checkpoint starts a watch, and code that writes to a
+// row marks it.
 
 #include <cstdint>
 #include <memory>
@@ -16,9 +17,9 @@ struct SavedRows;
 struct RowWatch {
   TRAINKERN_DETAIL_NOINLINE ~RowWatch() = default;  // or every owner of a tracker would compile the walk down the list
 
-  Index rows = 0;  ///< At its start. Any later row is new, and needs no mark.
+  Index rows = 0;  ///< The table's rows when the watch began. Any later row is new, and needs no mark.
   RowSet changed;
-  Index marks_left = 0;  ///< It ends when they are used up.
+  Index marks_left = 0;  ///< The watch is dropped when more rows than this have been marked.
   std::shared_ptr<SavedRows> saved;
   std::unique_ptr<RowWatch> next;
 };
@@ -49,7 +50,7 @@ struct RowTracker {
     }
   }
 
-  /// Any row may have changed.
+  /// Drops all watches. Call it when any row may have changed.
   void end_watches() { first.reset(); }
 
   std::unique_ptr<RowWatch> first;

@@ -59,7 +59,7 @@ class SeedGenerator {
   void resume(RandomKey state) { next_ = state; }
 
  private:
-  /// For masks, whose keys are never those of an initialisation.
+  /// next() for a dropout mask. The census then knows that the generator is used in training, not only to initialise.
   friend RandomKey next_in_training(SeedGenerator& generator) {
     const RandomKey key = generator.next();
     if (generator.census_) generator.census_->note_change_in_training();
@@ -70,7 +70,7 @@ class SeedGenerator {
 
   [[nodiscard]] SeedGenerator child(std::uint64_t stream, std::uint64_t block) const {
     const auto words = detail::philox(next_.seed, stream, block);
-    return SeedGenerator(words[0] | std::uint64_t{words[1]} << 32);
+    return SeedGenerator(words[0] | (std::uint64_t{words[1]} << 32));
   }
 
   TRAINKERN_DETAIL_NOINLINE void enter_census() {

@@ -104,13 +104,13 @@ auto as_sequence(std::string_view function, Source&& source, Index batch, bool s
 /// Throws Error unless the rows are a multiple of batch. Batch 0 gives no steps.
 template <class Source>
 auto time_major(Source&& matrix, Index batch) {
-  return detail::as_sequence("time_major", std::forward<Source>(matrix), batch, true);
+  return detail::as_sequence("time_major", std::forward<Source>(matrix), batch, /*steps_are_outer=*/true);
 }
 
 /// As time_major, for a matrix whose row is `sample * steps + step`.
 template <class Source>
 auto batch_major(Source&& matrix, Index batch) {
-  return detail::as_sequence("batch_major", std::forward<Source>(matrix), batch, false);
+  return detail::as_sequence("batch_major", std::forward<Source>(matrix), batch, /*steps_are_outer=*/false);
 }
 
 }  // namespace trainkern

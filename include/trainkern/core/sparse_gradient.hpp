@@ -41,7 +41,7 @@ class SparseGradient {
   /// Adds row i of grads (ids x cols) to the gradient of ids[i]. Ids are int32 or int64; -1 is skipped.
   ///
   /// Throws Error on another negative id, a shape mismatch or an argument that is a view of this gradient,
-  /// with nothing changed.
+  /// with nothing changed. It also throws if an optimizer's step has used this gradient since the last clear().
   template <class Ids = detail::Absent, class Grads = detail::Absent>
   void accumulate(const Ids& ids, const Grads& grads, const Context& context = {}) {
     const detail::Check check{"SparseGradient::accumulate"};
@@ -49,7 +49,7 @@ class SparseGradient {
     const auto bad = std::find_if(view.begin(), view.end(), [](auto id) { return id < detail::no_row; });
     if (bad != view.end())
       detail::fail(check.function, "ids[", bad - view.begin(), "] is ", *bad, ", but must be -1 or more");
-    add(check, view, detail::view_of<MatrixView<const T>>(grads), rows_but(detail::no_row), context);
+    add(check, view, detail::view_of<MatrixView<const T>>(grads), skip_padding(detail::no_row), context);
   }
 
   /// As accumulate, for the keys of a HashEmbedding: every value is a key, -1 too.
@@ -59,7 +59,7 @@ class SparseGradient {
         context);
   }
 
-  /// Adds another gradient of the same width. Throws Error otherwise.
+  /// Adds another gradient to this one. Throws Error if its cols() differs.
   void merge(const SparseGradient& other) {
     if (&other == this) return scale(2);
     if (!other.received_) return detail::Check{"SparseGradient::merge"}.shape("grads", other.values(), 0, cols_);
@@ -74,6 +74,7 @@ class SparseGradient {
   }
   [[nodiscard]] double norm() const { return std::sqrt(squared_norm()); }
 
+  /// Multiplies every value by `factor`.
   void scale(double factor) { detail::scale_elements(values_.data(), size() * cols_, factor); }
 
   /// Afterwards no row is touched.
@@ -99,7 +100,8 @@ class SparseGradient {
   friend struct detail::SparseGradientAccess;
 
   using Skipped = detail::SkippedIds;
-  static Skipped rows_but(Index padding_row) { return {.minus_one = true, .padding = padding_row}; }
+  /// Skips -1 and the padding row.
+  static Skipped skip_padding(Index padding_row) { return {.minus_one = true, .padding = padding_row}; }
 
   template <class Id>
   void add(const detail::Check& check, VectorView<const Id> ids, MatrixView<const T> grads, Skipped skipped,
@@ -118,7 +120,8 @@ class SparseGradient {
     join_runs();
   }
 
-  /// The rows that are new come up in order, and start as a copy.
+  /// Adds row i of grads to row places[i] of the values, if this task owns that. The `unwritten` rows are new, and
+  /// first come up in ascending order, so their first term is copied instead.
   void add_owned(MatrixView<const T> grads, const Index* places, detail::OwnedRows owned, detail::Range unwritten) {
     T* const sums = values_.data();
     const Index cols = cols_;
@@ -159,7 +162,8 @@ class SparseGradient {
 
   /// Gives each new id a row, not yet written. Returns the row of values of each id, or no_row for a skipped one.
   ///
-  /// The later runs of an id that comes very often get rows too, after all others, until join_runs().
+  /// An id that comes more than longest_run times is summed in runs of that length. Its later runs get temporary rows
+  /// after all others, until join_runs().
   template <class Id>
   const Index* find_places(VectorView<const Id> ids, Skipped skipped, const Context& context) {
     const detail::KeyIndex index = reserve_index(ids.size());
@@ -183,6 +187,7 @@ class SparseGradient {
     return places_.data();
   }
 
+  /// Points the places of each later run at its temporary row. `rows` is the number of distinct ids.
   void split_long_sums(Index count, Index rows) {
     for (Index row = 0; row < rows; ++row) runs_[row] = Run{.row = row, .terms = 0};
     for (Index i = 0; i < count; ++i) {
@@ -198,6 +203,7 @@ class SparseGradient {
     }
   }
 
+  /// Adds each temporary row to its id's row, and drops the temporary rows.
   void join_runs() {
     for (Index run = 0; run < later_runs_.size(); ++run)
       detail::add_elements(values_.data() + later_runs_[run] * cols_, values_.data() + (size() + run) * cols_, cols_);
@@ -227,7 +233,7 @@ struct SparseGradientAccess {
   template <class T, class Id>
   static const Index* touch(SparseGradient<T>& gradient, VectorView<const Id> ids) {
     const Index old_size = gradient.values_.size();
-    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(no_row), {});
+    const Index* const places = gradient.find_places(ids, SparseGradient<T>::skip_padding(no_row), {});
     std::fill(gradient.values_.data() + old_size, gradient.values_.data() + gradient.values_.size(), T{0});
     return places;
   }
@@ -238,7 +244,7 @@ struct SparseGradientAccess {
   static void add(SparseGradient<T>& gradient, VectorView<const Id> ids, Index padding_row, const Context& context,
                   const Add& add) {
     const Index old_size = gradient.size();
-    const Index* const places = gradient.find_places(ids, SparseGradient<T>::rows_but(padding_row), context);
+    const Index* const places = gradient.find_places(ids, SparseGradient<T>::skip_padding(padding_row), context);
     const MatrixView<T> sums(gradient.values_.data(), gradient.size() + gradient.later_runs_.size(), gradient.cols_);
     for_each_owner(context, ids.size(), sums.cols(), [&](const OwnedRows owned) {
       owned.for_each_block({old_size, sums.rows()}, [&](Range rows) {
@@ -256,7 +262,7 @@ struct SparseGradientAccess {
     gradient.add({"SparseGradient::accumulate_keys"}, keys, grads, {.padding = padding_key}, context);
   }
 
-  /// Lets ranks fail before any of them has added.
+  /// Allocates ahead, so that in distributed training a rank can fail before any rank has added.
   template <class T>
   static void reserve(SparseGradient<T>& gradient, Index count) {
     gradient.reserve(count);

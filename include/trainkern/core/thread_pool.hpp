@@ -37,26 +37,27 @@ class Crew {
 
   /// For a forked child, which lacks the workers, and in which their locks may be held for good.
   void forget_workers();
-  /// Returns how many threads there are. The others empty the lane of one that is refused.
+  /// Returns how many threads run, with the caller. If the system refuses a worker, the others take over its lane.
   int start_workers(int threads);
 
-  /// Calls task(i) for 1 to most_tasks of them. Returns what one of them has thrown, if any.
+  /// Calls task(i) for each i in `tasks`, of which there are 1 to most_tasks. Returns what one has thrown, if any.
   std::exception_ptr run_round(Range tasks, TaskRef task);
 
  private:
-  /// The number of a round and a count of tasks in one word, so that a thread which is late can claim nothing.
+  /// The number of a round in the high bits, and a count of tasks in the low 16. They share one word so that a thread
+  /// which is still in an earlier round can claim nothing.
   using Ticket = std::uint64_t;
   static Ticket round_of(Ticket ticket) { return ticket & ~Ticket{most_tasks}; }
   static Index count_of(Ticket ticket) { return static_cast<Index>(ticket & most_tasks); }
-  static constexpr Ticket closing_time = ~Ticket{0};
+  static constexpr Ticket shutdown_ticket = ~Ticket{0};
 
-  /// Some CPUs fetch lines in pairs.
-  static constexpr std::size_t apart = 2 * cache_line;
+  /// Against false sharing. Some CPUs fetch cache lines in pairs.
+  static constexpr std::size_t line_pair = 2 * cache_line;
 
   struct Lane {
-    alignas(apart) std::atomic<Ticket> claimed = 0;
-    std::atomic<std::uint64_t> finished = 0;  // in all rounds
-    alignas(apart) std::uint64_t due = 0;     // the caller's count of the same
+    alignas(line_pair) std::atomic<Ticket> claimed = 0;
+    std::atomic<std::uint64_t> finished = 0;   // in all rounds
+    alignas(line_pair) std::uint64_t due = 0;  // what `finished` must reach; only the caller uses it
     Waiter waiter;
     std::thread worker;
   };
@@ -70,10 +71,10 @@ class Crew {
   void empty_lane(int lane, Ticket round);
   void run_claimed(Lane& lane, Index task);
 
-  alignas(apart) std::atomic<Ticket> round_ = 0;  // its count is 0 between rounds
-  const TaskRef* task_ = nullptr;                 // read only by a thread that has claimed a task
+  alignas(line_pair) std::atomic<Ticket> round_ = 0;  // its count is 0 between rounds
+  const TaskRef* task_ = nullptr;                     // read only by a thread that has claimed a task
   Index first_task_ = 0;
-  alignas(apart) std::unique_ptr<Lane[]> lanes_;
+  alignas(line_pair) std::unique_ptr<Lane[]> lanes_;
   int size_ = 1;
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
@@ -86,7 +87,7 @@ Crew<Lazy>::Crew(int threads) : lanes_(std::make_unique<Lane[]>(static_cast<std:
 
 template <class Lazy>
 Crew<Lazy>::~Crew() {
-  round_ = closing_time;
+  round_ = shutdown_ticket;
   for (int lane = 1; lane < size_; ++lane) lane_at(lane).waiter.wake();
   for (int lane = 1; lane < size_; ++lane) {
     if (lane_at(lane).worker.joinable()) lane_at(lane).worker.join();
@@ -115,7 +116,8 @@ void Crew<Lazy>::forget_workers() {
 
 template <class Lazy>
 std::exception_ptr Crew<Lazy>::run_round(Range tasks, TaskRef task) {
-  const Ticket between_rounds = round_.load(std::memory_order_relaxed) + most_tasks + 1;
+  constexpr Ticket one_round = most_tasks + 1;
+  const Ticket between_rounds = round_.load(std::memory_order_relaxed) + one_round;
   const Ticket round = between_rounds + static_cast<Ticket>(tasks.size());
   const int lanes = lanes_in_use(round);
   task_ = &task;
@@ -170,9 +172,9 @@ void Crew<Lazy>::work(int own) {
     const Ticket last = round;
     lane_at(own).waiter.wait_until([&] {
       round = round_;
-      return round == closing_time || (round != last && count_of(round) > own);
+      return round == shutdown_ticket || (round != last && count_of(round) > own);
     });
-    if (round == closing_time) return;
+    if (round == shutdown_ticket) return;
     empty_lane(own, round);
     if (spin_until([&] { return round_ != round; }, wait_before_helping)) continue;
     const int lanes = lanes_in_use(round);
@@ -224,7 +226,8 @@ class ThreadPool final : public Executor {
     return std::min(threads, static_cast<int>(Crew::most_tasks));
   }
 
-  /// A call that was running on another thread at a fork holds nothing in the child.
+  /// False if another call is using the workers. The flag holds the generation of the process, so a call that was
+  /// running on another thread at a fork does not block the child.
   bool take_crew() {
     const std::uint64_t process = process_;
     if (busy_in_process_.exchange(process, std::memory_order_acquire) == process) return false;

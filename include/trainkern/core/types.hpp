@@ -62,7 +62,8 @@ constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple)
 
 /// a * b for sizes that are not negative. Throws Error if that overflows.
 TRAINKERN_DETAIL_NOINLINE inline Index checked_product(const FunctionName& function, Index a, Index b) {
-  const bool both_small = (a | b) >> (std::numeric_limits<Index>::digits / 2) == 0;  // spares the division
+  constexpr int half_of_bits = std::numeric_limits<Index>::digits / 2;
+  const bool both_small = ((a | b) >> half_of_bits) == 0;  // spares the division
   if (!both_small && b != 0 && a > std::numeric_limits<Index>::max() / b)
     fail(function, "the size ", a, " x ", b, " overflows");
   return a * b;

@@ -41,7 +41,7 @@ TRAINKERN_DETAIL_NOINLINE inline std::string_view take_field(std::string_view& t
   return field;
 }
 
-/// Whether a list with commas has the controller "cpu".
+/// Whether a comma-separated list has the controller "cpu".
 inline bool lists_cpu(std::string_view controllers) {
   while (!controllers.empty()) {
     if (take_field(controllers, ',') == "cpu") return true;
@@ -49,7 +49,7 @@ inline bool lists_cpu(std::string_view controllers) {
   return false;
 }
 
-/// A path of mountinfo, where a space, for one, stands as \040.
+/// Decodes the octal escapes in a path of mountinfo, such as \040 for a space.
 TRAINKERN_DETAIL_NOINLINE inline std::string unescaped(std::string_view path) {
   std::string plain(take_field(path, '\\'));
   while (path.size() >= 3) {
@@ -84,6 +84,7 @@ inline std::string_view own_group(std::string_view groups, bool version_2) {
 
 /// The least quota that a line of mountinfo shows: of the process's group, or of one above it.
 inline int quota_under_mount(std::string_view mount, std::string_view groups, std::string_view system_root) {
+  // The fields are: ID PARENT DEVICE ROOT MOUNT_POINT OPTIONS... - TYPE SOURCE SUPER_OPTIONS
   for (int skipped = 0; skipped < 3; ++skipped) take_field(mount, ' ');
   const std::string mounted_group = unescaped(take_field(mount, ' '));
   std::string folder(system_root);
@@ -122,7 +123,7 @@ TRAINKERN_DETAIL_NOINLINE int cores_of_quota(std::string_view system_root) {
 
 TRAINKERN_DETAIL_PRECOMPILED(int cores_of_quota<void>(std::string_view));
 
-/// Those on which the calling thread, and so the threads that it starts, may run. 0 if the system does not say.
+/// The cores on which the calling thread, and those that it starts, may run. 0 if the system does not say.
 inline int cores_of_affinity() {
 #if defined(__linux__) && defined(CPU_COUNT_S)
   std::array<cpu_set_t, 16> sets{};  // one has room for only 1,024 cores

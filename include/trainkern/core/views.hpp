@@ -119,6 +119,7 @@ class MatrixView {
   TRAINKERN_DETAIL_HOST_DEVICE T& operator()(Index r, Index c) const { return data_[r * row_stride_ + c]; }
   [[nodiscard]] auto row(Index r) const;
 
+  /// An Eigen::Map of the same elements.
   [[nodiscard]] auto eigen() const {
     using Plain = detail::ConstLike<T, Matrix<std::remove_const_t<T>>>;
     return Eigen::Map<Plain, Eigen::Unaligned, Eigen::OuterStride<>>(data_, rows_, cols_,
@@ -192,7 +193,7 @@ class VectorView {
   /// The index is not checked.
   TRAINKERN_DETAIL_HOST_DEVICE T& operator[](Index i) const { return data_[i]; }
 
-  /// A row vector.
+  /// An Eigen::Map of the same elements, as a row vector.
   [[nodiscard]] auto eigen() const {
     return Eigen::Map<detail::ConstLike<T, Eigen::RowVectorX<std::remove_const_t<T>>>>(data_, size_);
   }
@@ -284,7 +285,7 @@ TRAINKERN_DETAIL_HOST_DEVICE T* row_data(const MatrixView<T>& matrix, Index r) {
   return matrix.data() + r * matrix.row_stride();
 }
 
-/// An absent view gives an absent view.
+/// A range of the columns of a view. An absent view gives an absent view.
 template <class T>
 MatrixView<T> columns_of(const MatrixView<T>& view, Range range) {
   if (!view.given()) return {};

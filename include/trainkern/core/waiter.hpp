@@ -18,14 +18,14 @@ inline void pause_in_spin() {
 #endif
 }
 
-/// Returns whether the condition has come to hold within about that time.
+/// Returns whether the condition has come to hold within about `timeout`.
 template <class Condition>
-bool spin_until(const Condition& holds, std::chrono::microseconds patience) {
-  constexpr int looks_between_clocks = 16;
+bool spin_until(const Condition& holds, std::chrono::microseconds timeout) {
+  constexpr int polls_per_clock_read = 16;
   if (holds()) return true;
-  const auto end = std::chrono::steady_clock::now() + patience;
+  const auto end = std::chrono::steady_clock::now() + timeout;
   do {
-    for (int look = 0; look < looks_between_clocks; ++look) {
+    for (int poll = 0; poll < polls_per_clock_read; ++poll) {
       pause_in_spin();
       if (holds()) return true;
     }
@@ -38,15 +38,14 @@ bool spin_until(const Condition& holds, std::chrono::microseconds patience) {
 /// The atomic must be written, and read by the condition, in sequentially consistent order.
 class Waiter {
  public:
-  /// It spins, then offers its core to whoever needs one, and last sleeps. A core that falls idle can take over a
-  /// thread that the system has put aside.
+  /// It spins, then yields, and last sleeps. Giving the core up lets it run a thread that the system has preempted.
   template <class Condition>
   void wait_until(const Condition& holds) {
-    // A wake-up takes 10 to 50 microseconds, and most gaps in a step are shorter than the longer wait.
+    // A wake-up takes 10 to 50 microseconds, and most gaps in a step are shorter than before_sleep.
     constexpr std::chrono::microseconds before_yielding{20}, between_yields{2}, before_sleep{1000};
     if (spin_until(holds, before_yielding)) return;
-    const auto bedtime = std::chrono::steady_clock::now() + before_sleep;
-    while (std::chrono::steady_clock::now() < bedtime) {
+    const auto sleep_time = std::chrono::steady_clock::now() + before_sleep;
+    while (std::chrono::steady_clock::now() < sleep_time) {
       std::this_thread::yield();
       if (spin_until(holds, between_yields)) return;
     }

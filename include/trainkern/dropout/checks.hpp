@@ -13,7 +13,7 @@ struct DropoutForward {
   MatrixView<const Residual> residual = {};
   MatrixView<Out> out = {};
   MaskRule rule = {};
-  bool streaming = false;
+  bool streaming = false;  // whether the CPU writes out with non-temporal stores
 };
 
 template <class DOut, class DX>

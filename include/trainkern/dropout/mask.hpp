@@ -20,7 +20,7 @@ void check_mask_application(const Check& check, Index rows, Index cols, MatrixVi
 
 }  // namespace detail
 
-/// A stored dropout mask, a bit an element, for one that is applied many times.
+/// A dropout mask that is stored, at one bit per element. Use it to apply the same mask many times.
 class DropoutMask {
  public:
   /// 0 x 0.
@@ -31,7 +31,9 @@ class DropoutMask {
     draw({"DropoutMask"}, rows, cols, options, context);
   }
 
-  /// A mask from elsewhere. `rate` sets the scale. Throws Error if kept is absent or rate lies outside [0, 1].
+  /// A mask of the shape of `kept`, which keeps the elements that are true there.
+  ///
+  /// `rate` sets the scale, and at rate 1 nothing is kept. Throws Error if kept is absent or rate lies outside [0, 1].
   static DropoutMask from_kept(MatrixView<const bool> kept, double rate) {
     const detail::Check check{"DropoutMask::from_kept"};
     check.given("kept", kept);
@@ -40,7 +42,7 @@ class DropoutMask {
     mask.clear(kept.rows(), kept.cols(), {.rate = rate});
     for (Index r = 0; r < kept.rows(); ++r) {
       for (Index c = 0; c < kept.cols(); ++c) {
-        if (kept(r, c) && rate < 1) mask.words_[mask.word_of(r, c)] |= 1U << c % detail::mask_word_bits;
+        if (kept(r, c) && rate < 1) mask.words_[mask.word_of(r, c)] |= bit_of(c);
       }
     }
     return mask;
@@ -52,11 +54,11 @@ class DropoutMask {
   /// What kept elements are multiplied by: 1 / (1 - rate), but 0 at rate 1 and 1 when not training.
   [[nodiscard]] double scale() const { return scale_; }
 
-  /// Throws Error if (r, c) lies outside the mask.
+  /// Whether element (r, c) is kept. Throws Error if it lies outside the mask.
   [[nodiscard]] bool kept(Index r, Index c) const {
     if (r < 0 || r >= rows() || c < 0 || c >= cols_)
       detail::fail("DropoutMask::kept", "(", r, ", ", c, ") lies outside a mask of ", rows(), " x ", cols_);
-    return (words_[word_of(r, c)] >> c % detail::mask_word_bits & 1U) != 0;
+    return (words_[word_of(r, c)] & bit_of(c)) != 0;
   }
 
   /// out = x * scale() where kept, and exactly zero elsewhere. It is also its own backward.
@@ -85,6 +87,7 @@ class DropoutMask {
 
   [[nodiscard]] Index words_per_row() const { return detail::ceil_div(cols_, detail::mask_word_bits); }
   [[nodiscard]] Index word_of(Index r, Index c) const { return r * words_per_row() + c / detail::mask_word_bits; }
+  static std::uint32_t bit_of(Index c) { return 1U << (c % detail::mask_word_bits); }
 
   [[nodiscard]] detail::MaskRows bits() const {
     return {.words = words_.data(), .stride = rows_ == 1 ? 0 : words_per_row(), .scale = scale_};
@@ -117,9 +120,9 @@ class DropoutMask {
 
 namespace detail {
 
-/// What the recurrent kernels need of a mask beyond its public face.
+/// What the recurrent kernels need of a mask beyond its public interface.
 struct MaskAccess {
-  /// Without a mask, they have no words.
+  /// A null mask gives rows whose `words` is null.
   static MaskRows rows(const DropoutMask* mask) { return mask != nullptr ? mask->bits() : MaskRows{}; }
 
   static const Dropout& options(const DropoutMask& mask) { return mask.options_; }

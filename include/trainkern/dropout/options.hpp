@@ -12,12 +12,13 @@ namespace trainkern {
 /// Describes a mask, which is a pure function of the key and of each element's index.
 ///
 /// Element (r, c) has the index offset + r * row_pitch + c, so a shard gets its part of the whole tensor's mask.
+/// A function that takes a Dropout throws Error if a field breaks its rule below, or if the last index overflows.
 struct Dropout {
   double rate = 0;       ///< The share to drop, in [0, 1]. What is kept is scaled by 1 / (1 - rate).
   RandomKey key = {};    ///< Required when training at a rate above 0.
   bool training = true;  ///< False drops and scales nothing.
-  Index offset = 0;
-  Index row_pitch = 0;  ///< 0 means the number of columns.
+  Index offset = 0;      ///< The index of element (0, 0). Not negative.
+  Index row_pitch = 0;   ///< At least the number of columns. 0 means exactly that.
 };
 
 namespace detail {

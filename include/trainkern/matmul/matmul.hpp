@@ -47,7 +47,7 @@ void check_matmul(const Check& check, MatrixView<const A> a, MatrixView<const A>
   check.apart({{"out", out}}, {{"b", b}});
 }
 
-/// All but the right operand and the activation.
+/// The Product of these arguments, still without its right operand and its activation.
 template <class T>
 Product<T> product_of(MatrixView<const T> a, MatrixView<T> out, const MatmulOptions& options) {
   return {.a = a,

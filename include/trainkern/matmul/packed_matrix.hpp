@@ -75,7 +75,7 @@ class PackedMatrix {
   Precision precision_ = Precision::full;
   detail::Buffer<T> data_;
   Index rows_ = 0, cols_ = 0, size_ = 0;
-  bool thin_ = false;  // a plain copy, which is transposed if it has few columns
+  bool thin_ = false;  // whether data_ is a plain copy for thin.hpp, which is transposed if it has few columns
 };
 
 namespace detail {
@@ -91,7 +91,7 @@ struct PackedMatrixAccess {
     Product<T> job = product_of(a, out, options);
     check.that(b.data_.size() == 0 || b.multiplier_.isa() == context.isa, "b was packed for ",
                name_of(b.multiplier_.isa()), ", but the context's isa is ", name_of(context.isa));
-    // This is refused on every CPU, also where nothing was rounded.
+    // This is refused on every CPU, even one on which the packing rounded nothing.
     check.that(!std::is_same_v<T, float> || b.precision_ != Precision::bf16 || context.precision == Precision::bf16,
                "b was packed under Precision::bf16, but the context does not permit that: pack it with this context");
     if (b.thin_) {

@@ -1,7 +1,7 @@
 // Exponentials and activations. All pass NaN on. Sigmoid and tanh are finite for every other input, and reach 1
 // exactly.
 
-/// e^x as scale * (1 + fraction), where scale is a power of two. Apart, they also give e^x - 1 without cancellation.
+/// e^x as scale * (1 + fraction), where scale is a power of two. Kept separate, they give e^x - 1 without cancellation.
 struct Exponential {
   F32 scale, fraction;
 };
@@ -50,7 +50,7 @@ TRAINKERN_DETAIL_INLINE F32 log1p_of_fraction(F32 x) {
   return s * series;
 }
 
-/// Not for the activations of self_gated.inl.
+/// The activation of each lane. Not for the self-gated ones, which are in self_gated.inl.
 TRAINKERN_DETAIL_INLINE F32 activate_lanes(Activation activation, F32 x) {
   switch (activation) {
     case Activation::tanh:

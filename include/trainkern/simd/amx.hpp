@@ -43,7 +43,9 @@ void set_up_tiles(TileConfig& found) {
   if (found != full_tiles) Tiles::load_config(full_tiles);
 }
 
-/// Puts that back. A thread that keeps its tiles is slower to switch, and keeps its core from sleeping deeply.
+/// Restores what set_up_tiles found.
+///
+/// A thread that keeps its tiles is slower to switch, and keeps its core from sleeping deeply.
 template <class Tiles>
 void restore_tiles(const TileConfig& found) {
   if (found.palette == 0) return Tiles::release();
@@ -95,7 +97,7 @@ inline bool ask_tile_permission() {
   return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 
-/// It asks once.
+/// Whether this process can use AMX. Only the first call asks the system.
 inline bool has_tiles() {
   static const bool usable = can_use_tiles(tile_features(), ask_tile_permission);
   return usable;

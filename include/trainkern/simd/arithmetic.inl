@@ -20,6 +20,7 @@ TRAINKERN_DETAIL_INLINE V smaller(V a, V b) {
   return where_less(b, a, b, a);
 }
 
+/// |v|, by clearing the sign bit.
 template <class C>
 TRAINKERN_DETAIL_INLINE Vec<C> magnitude(Vec<C> v) {
   const U32 sign = as<U32>(splat(-C{0}));

@@ -57,7 +57,8 @@ TRAINKERN_DETAIL_INLINE void prefetch_bytes(const void* data, Index count) {
   prefetch<level>(data, count - 1);
 }
 
-/// The same address, which the compiler then keeps whole. Operands that add an index to it take more micro-operations.
+/// Returns the address, forced into a register of its own. Otherwise the compiler may fold its computation into
+/// indexed operands, which take more micro-operations.
 template <class T>
 TRAINKERN_DETAIL_INLINE T* in_register(T* address) {
 #if defined(__GNUC__)

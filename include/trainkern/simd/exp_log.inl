@@ -2,7 +2,7 @@
 
 /// Relative error at most 3e-7. It is 0 below -87, and overflows where e^x does.
 TRAINKERN_DETAIL_INLINE F32 exp_of(F32 x) {
-  // The scale of the largest results would overflow before they do.
+  // The scale of the largest results would overflow before they do, so those are computed as e^(x - 8) * e^8.
   const F32 large = splat(80.0F);
   const F32 reduced = where_less(large, x, smaller(x, splat(90.0F)) - 8.0F, x);
   return exp_of_negative(reduced) * where_less(large, x, splat(2980.958F), splat(1.0F));

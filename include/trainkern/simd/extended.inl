@@ -1,5 +1,5 @@
-// Numbers that are not negative, with an exponent of their own. A product of any number of chances keeps the relative
-// precision of C, which logarithms lose as they grow, and a sum needs no exp or log.
+// Numbers that are not negative, with an exponent of their own. A product of any number of probabilities keeps the
+// relative precision of C, which logarithms lose as they grow, and a sum needs no exp or log.
 
 /// mantissa * 2^exponent, where the exponent is a whole number. Zero has the exponent minus infinity.
 template <class C>

@@ -1,6 +1,6 @@
 // Compiles the file that TRAINKERN_DETAIL_KERNEL names once for each instruction set, in that set's namespace:
 //
-//   #define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/kernel.inl"
+//   #define TRAINKERN_DETAIL_KERNEL "trainkern/dropout/cpu/passes.inl"
 //   #include "trainkern/simd/for_each_isa.inl"
 //
 // The kernel file includes nothing, and its entry points take a `Target` first, for `dispatch`.

@@ -1,6 +1,6 @@
 // Philox4x32-10, many blocks at once.
 
-/// Draws the 16-bit values of one seed and stream: value i is half i % 2 of word i % 8 / 2 of block i / 8.
+/// Draws the 16-bit values of one seed and stream. A block gives eight: its four words in order, the low half first.
 ///
 /// A vector holds one word of many blocks. The cheapest widening multiply swaps the middle two of every four lanes.
 /// Since a round moves words 0 and 1 to places 2 and 3 and back, the first two simply stay in the swapped order.

@@ -32,7 +32,7 @@ constexpr Index rows_ahead(Index row_bytes) {
   return std::clamp<Index>(96 * cache_line / (row_bytes + 1), 8, most_rows_ahead);
 }
 
-/// In elements: what a scattered row costs beyond its own, for its cache miss; and the work that repays a thread.
+/// In elements: the cost of a scattered row's cache miss, and the least work that is worth a thread.
 inline constexpr Index row_miss_cost = 32, row_task_size = 32768;
 
 /// How threads share a pass over scattered rows.

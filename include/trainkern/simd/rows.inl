@@ -17,8 +17,8 @@ TRAINKERN_DETAIL_INLINE void add_row(C* to, const From* from, C factor, Index co
 
 /// Calls body(vectors, c, count) for panels of a row that fit the registers: `vectors` vectors from column c on.
 ///
-/// That is an integral_constant: each of the widths in turn, as often as it fits, and then 1. Pass count on to load and
-/// store.
+/// `vectors` is an integral_constant. It takes each of the widths in turn, as often as it fits, and then 1. Pass count
+/// on to load and store.
 template <class C, Index width = 1, Index... widths, class Body>
 TRAINKERN_DETAIL_INLINE void for_each_panel(Index cols, Body body, Index c = 0) {
   constexpr std::integral_constant<Index, width> vectors{};

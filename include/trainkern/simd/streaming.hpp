@@ -1,6 +1,8 @@
 #pragma once
 
-// Stores that go round the caches. They save reading the line that they overwrite, but evict it if it is there.
+// Non-temporal stores, which bypass the caches.
+//
+// They save reading the line that they overwrite, but evict it if it is there.
 
 #include <algorithm>
 #include <array>
@@ -39,7 +41,7 @@ TRAINKERN_DETAIL_INLINE void stream_out(void* to, const Bytes& from) {
   std::memcpy(to, &from, sizeof from);
 }
 
-/// Copies bytes to any address. The lines that they fill go round the caches, and those at the edges do not.
+/// Copies bytes to any address. The lines that they fill bypass the caches, and those at the edges do not.
 TRAINKERN_DETAIL_INLINE void stream_lines(void* to, const void* from, Index count) {
   using Line = std::array<std::byte, cache_line>;
   auto* const target = static_cast<std::byte*>(to);

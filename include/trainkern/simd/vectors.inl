@@ -31,7 +31,8 @@ TRAINKERN_DETAIL_INLINE auto first_lane(V v) {
   return v[0];
 }
 
-/// a * b, for a product that must be rounded before it is added to. A GPU's compiler would fuse it through a choice.
+/// a * b, for a product that must be rounded before it is added to. On a GPU it stops the compiler from fusing the two,
+/// which it would do even across a select.
 TRAINKERN_DETAIL_INLINE F32 rounded_product(F32 a, F32 b) { return a * b; }
 
 /// Loads `count` elements, fewer than a vector's, and zeros for the rest. An instruction set may overload this.

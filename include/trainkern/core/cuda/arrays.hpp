@@ -1,6 +1,6 @@
 #pragma once
 
-// Device memory for programs that have none of their own, and the ways in and out of it.
+// Matrices and vectors that own device memory, and copies to, from and within the device.
 
 #include <cstddef>
 #include <cstdint>
@@ -51,7 +51,7 @@ MatrixView<T> as_matrix(const VectorView<T>& vector) {
   return {vector.data(), 1, vector.size()};
 }
 
-/// The host's view of a host argument, of the kind that a view of the device has.
+/// Views the host's side of a copy as a matrix. It must be a matrix or a vector, whichever the device's side is.
 template <class Element, class T, class Host>
 MatrixView<Element> host_side(const cuda::MatrixView<T>& /*like*/, Host& host) {
   return view_of<MatrixView<Element>>(host);
@@ -142,7 +142,9 @@ void upload(const Host& from, const View& to, const Context& context = {}) {
   wait_for(call.check, context.stream);
 }
 
-/// The other way. It first calls synchronize, and throws what that does, so no stopped call goes unnoticed.
+/// Copies a view of the device to a matrix or vector of the host, and waits. Throws Error if the shapes differ.
+///
+/// It first calls synchronize, and throws what that does, so no failed check on the device goes unnoticed.
 template <class View, class Host>
 void download(const View& from, Host&& to, const Context& context = {}) {
   using namespace detail::gpu;

@@ -17,7 +17,7 @@ namespace trainkern::detail::gpu {
 /// Once one of its checks has failed on the device, the kernels that follow do nothing.
 class Call {
  public:
-  /// `function` is a literal, since a fault keeps it.
+  /// `function` must be a string literal, since a check that fails on the device keeps a pointer to it.
   Call(const FunctionName& function, const cuda::Context& its_context) : check{function}, context(its_context) {}
 
   const Check check;
@@ -33,7 +33,8 @@ class Call {
     return chosen;
   }
 
-  /// Cuts the workspace, or other memory, into arrays, as Arena::allocate does. A call does this once for each.
+  /// Cuts the workspace, or other memory, into arrays, as Arena::allocate does. A call does this at most once
+  /// for each of them.
   template <class Layout>
   void allocate(const Layout& layout) {
     allocate(workspace().scratch_, layout);
@@ -43,20 +44,20 @@ class Call {
     Arena::allocate_from([&](Index bytes) { return memory.reserve(check, context.stream, bytes); }, layout);
   }
 
-  /// kernel()
+  /// Launches kernel() on one thread.
   template <class Kernel>
   void once(const Kernel& kernel) {
     launch({}, 1, run_once<Kernel>, kernel);
   }
 
-  /// kernel(i)
+  /// Launches kernel(i) for each i below count.
   template <class Kernel>
   void for_indices(Index count, const Kernel& kernel) {
     if (count > 0)
       launch({.across = ceil_div(count, block_threads)}, block_threads, run_for_indices<Kernel>, kernel, count);
   }
 
-  /// kernel(place), for places of `width` columns.
+  /// Launches kernel(place) for each Place of up to `width` columns of a matrix.
   template <int width, class Kernel>
   void for_places(Index rows, Index cols, const Kernel& kernel) {
     if (rows == 0 || cols == 0) return;
@@ -65,7 +66,7 @@ class Call {
     launch(blocks, block_threads, run_for_places<width, Kernel>, kernel, rows, cols, static_cast<unsigned>(lanes));
   }
 
-  /// kernel(team, row)
+  /// Launches kernel(team, row) for each row, with a Team of `lanes` threads.
   template <class Kernel>
   void for_teams(Index rows, int lanes, const Kernel& kernel) {
     if (rows == 0) return;
@@ -97,13 +98,13 @@ class Call {
     return {.test = test, .state = prepare_checks(), .complaint = {check, raise}};
   }
 
-  /// A whole check, that rule.passes(i) for each i below count.
+  /// Launches the check that rule.passes(i) for each i below count.
   template <class Rule>
   void check_each(Index count, const Rule& rule, Raise raise) {
     if (count > 0) for_indices(count, checking(EachPasses<Rule>{rule}, raise));
   }
 
-  /// The first check with a workspace allocates, unless this has been called.
+  /// Allocates the workspace's FaultState if it has none, and returns it. Otherwise the first check allocates.
   FaultState* prepare_checks() {
     DevicePointer<FaultState>& faults = workspace().faults_;
     if (!faults) {
@@ -198,8 +199,10 @@ MatrixView<T> take_matrix(Arena& arena, Index rows, Index cols) {
 
 namespace trainkern::cuda {
 
-/// Waits for the stream. Then throws the Error of the first call with this workspace that a bad id, offset, length,
-/// target or gradient has stopped, if there was one since the last time.
+/// Waits for the stream, and reports the checks that have failed on the device.
+///
+/// A bad id, offset, length, target or gradient stops the call that finds it. This throws the Error of the first such
+/// call with this workspace, if there was one since the last time.
 inline void synchronize(const Context& context = {}) { detail::gpu::Call("cuda::synchronize", context).synchronize(); }
 
 /// Calls synchronize, and throws what that does. Then frees all that the context's workspace holds, or this thread's

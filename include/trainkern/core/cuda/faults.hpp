@@ -10,7 +10,7 @@
 
 namespace trainkern::detail::gpu {
 
-/// A bad element, and what it was held against.
+/// A bad element, and the limits that it was checked against.
 struct Finding {
   Index position = 0;
   std::int64_t integer = 0;
@@ -25,7 +25,8 @@ struct Finding {
 /// Throws the Error for a finding.
 using Raise = void (*)(const Check&, const Finding&);
 
-/// Both fields point into the host's constants. The device only stores them.
+/// What the host needs to throw for a failed check. Both fields point into the host's constants.
+/// The device only stores them.
 struct Complaint {
   Check check;
   Raise raise = nullptr;

@@ -27,7 +27,7 @@ namespace trainkern::detail::gpu {
 
 inline constexpr int warp_threads = 32, block_threads = 256;
 
-/// For each multiprocessor. Without this bound, ptxas spills a few registers to make room for one more block.
+/// The launch bound on the blocks of a multiprocessor. Without it, ptxas spills a few registers to fit one more block.
 inline constexpr int least_blocks = 2;
 
 /// The threads that share a row of this many parts: a power of two, up to `most`.
@@ -82,7 +82,7 @@ struct Team {
     return reduce(value, [](T a, T b) { return max_of(a, b); });
   }
 
-  /// Read by the first thread alone, which may then write it while the others lag behind.
+  /// Gives every thread the value of `shared`. Only the first reads it, and so may write it while others lag behind.
   template <class T>
   [[nodiscard]] __device__ T read(const T& shared) const {
     return sum(lane == 0 ? shared : T{0});

@@ -22,7 +22,7 @@ struct BlasHandle {
   std::unique_ptr<void, void (*)(void*)> handle{nullptr, nullptr};
 };
 
-/// What fails here cannot be thrown from a destructor. It sticks, and shows at the next call.
+/// A destructor cannot throw, so a failure is ignored here. CUDA keeps the error, and reports it at the next call.
 inline void free_now(void* data) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
@@ -77,7 +77,9 @@ class Leftovers {
   std::vector<std::unique_ptr<BlasHandle>> handles_;
 };
 
-/// A thread_local one tells when its thread is ending. The main thread's is destroyed before any static object.
+/// Declare one thread_local: its destructor notes that the thread is ending.
+///
+/// The main thread's is destroyed before any static object.
 class EndOfThread {
  public:
   EndOfThread() = default;

@@ -25,7 +25,7 @@ using Element =
 template <class T>
 using Scalar = std::remove_const_t<Element<T>>;
 
-/// From gains its const.
+/// To is From with const added.
 template <class From, class To>
 concept GainsConst = std::same_as<const From, To> && !std::same_as<From, To>;
 

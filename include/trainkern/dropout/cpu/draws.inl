@@ -12,7 +12,7 @@ class Draws {
 
   /// Calls body(c, size, draws) for consecutive runs of some columns of a row. Whole vectors may be read from draws.
   ///
-  /// prefetch_for(c) gives what Philox::draw prefetches with while it draws for the run at c.
+  /// prefetch_for(c) returns the `prefetch` callback of Philox::draw, for the run that starts at column c.
   template <class PrefetchFor, class Body>
   TRAINKERN_DETAIL_INLINE void for_each_run(Index row, Range cols, PrefetchFor prefetch_for, Body body) {
     const Index origin = rule_.offset + row * rule_.row_pitch;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Masks of a bit an element: drawing and applying them, once the arguments are checked.
+// Masks of one bit per element: drawing and applying them, once the arguments are checked.
 
 #include <cstdint>
 

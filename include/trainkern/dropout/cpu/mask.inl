@@ -12,7 +12,7 @@ void draw_mask(Target /*target*/, const MaskRule& rule, Patch patch, Word* words
       for (Index i = 0; i < size; i += lanes<float>) {
         const unsigned wanted = (1U << std::min(lanes<float>, size - i)) - 1;
         const unsigned kept_bits = ~less_bits(load(values + i), threshold) & wanted;
-        const std::uint64_t kept = std::uint64_t{kept_bits} << (c + i) % mask_word_bits;
+        const std::uint64_t kept = std::uint64_t{kept_bits} << ((c + i) % mask_word_bits);
         Word* const word = row + (c + i) / mask_word_bits;
         word[0] |= low_word(kept);
         if (high_word(kept) != 0) word[1] |= high_word(kept);
@@ -38,12 +38,13 @@ TRAINKERN_DETAIL_INLINE void for_each_masked(const MaskRows& mask, Index r, cons
   });
 }
 
-/// Which of the lanes from column c on row r of a mask keeps. c starts a vector of T.
+/// Bit i tells whether the mask keeps element (r, c + i), for each lane i. c starts a vector of T.
 template <class T>
 TRAINKERN_DETAIL_INLINE unsigned kept_lanes(const MaskRows& mask, Index r, Index c) {
   const auto column = static_cast<std::size_t>(c);
   const std::uint32_t* const words = mask.words + r * mask.stride;
-  return words[column / mask_word_bits] >> column % mask_word_bits & ((1U << lanes<T>)-1);
+  constexpr unsigned all_lanes = (1U << lanes<T>)-1;
+  return (words[column / mask_word_bits] >> (column % mask_word_bits)) & all_lanes;
 }
 
 template <class X, class Out>

@@ -69,9 +69,10 @@ TRAINKERN_DETAIL_INLINE void write_run(T* out, Index size, bool streaming, Vecto
   }
 }
 
-/// The start of a run in bfloat16 alone. A lane holds two neighbours, and either is a float with no shuffling.
+/// The forward of a run whose arrays are all bfloat16. A lane holds two neighbours, and a shift or a mask makes a float
+/// of either, with no shuffling.
 ///
-/// Returns the number of elements done.
+/// Returns the number of elements done. The caller does the rest, which fill less than two vectors.
 TRAINKERN_DETAIL_INLINE Index forward_pairs(const Eigen::bfloat16* x, const Eigen::bfloat16* bias,
                                             const Eigen::bfloat16* residual, Eigen::bfloat16* out, Index size,
                                             const std::uint16_t* draws, U32 threshold, F32 scale, bool streaming) {
@@ -136,7 +137,7 @@ void dropout_backward(Target /*target*/, const DropoutBackward<DOut, DX>& job, P
   const Vec<DOut> scale = splat(static_cast<Compute<DOut>>(job.rule.scale));
   const bool streaming = job.streaming;
   const MatrixView<DX> to_fetch = streaming ? MatrixView<DX>() : job.d_x;
-  alignas(cache_line) DX unwanted[PhiloxBatch::size];
+  alignas(cache_line) DX unwanted[PhiloxBatch::size];  // stands in for an absent d_x
   for (Index r = patch.rows.begin; r < patch.rows.end; ++r) {
     const auto fetch = [&](Index c) { return ahead.from(r, c, job.d_out, to_fetch); };
     draws.for_each_run(r, patch.cols, fetch, [&](Index c, Index size, const std::uint16_t* values) {

@@ -75,26 +75,33 @@ namespace cuda {
 using trainkern::Dropout;
 
 /// out = residual + dropout(x + bias), with the host's bits. Elements are any mix of float and the 16-bit types.
+///
+/// x, residual and out are rows x cols; bias has cols elements. bias and residual may be {}. out may be x or
+/// residual. Throws Error on a shape mismatch, any other overlap or a bad Dropout, before anything is written.
 template <class X, class Out, class Bias = X, class Residual = Out>
 void bias_dropout_add(MatrixView<X> x, VectorView<Bias> bias, MatrixView<Residual> residual, MatrixView<Out> out,
                       const Dropout& options, const Context& context = {}) {
   detail::gpu::run_dropout({"cuda::bias_dropout_add", context}, x, bias, residual, out, options);
 }
 
-/// out = residual + dropout(x)
+/// out = residual + dropout(x). Otherwise as bias_dropout_add.
 template <class X, class Out, class Residual = Out>
 void dropout_add(MatrixView<X> x, MatrixView<Residual> residual, MatrixView<Out> out, const Dropout& options,
                  const Context& context = {}) {
   detail::gpu::run_dropout({"cuda::dropout_add", context}, x, VectorView<X>(), residual, out, options);
 }
 
-/// out = dropout(x). With the same options it is also its own backward.
+/// out = dropout(x). With the same options it is also its own backward. Otherwise as bias_dropout_add.
 template <class X, class Out>
 void dropout(MatrixView<X> x, MatrixView<Out> out, const Dropout& options, const Context& context = {}) {
   detail::gpu::run_dropout({"cuda::dropout", context}, x, VectorView<X>(), MatrixView<Out>(), out, options);
 }
 
-/// d_x = dropout(d_out), and d_bias += the column sums of that. Either may be {}. d_bias takes scratch.
+/// d_x = dropout(d_out), and d_bias += the column sums of that. Summing d_bias takes scratch from the workspace.
+///
+/// Pass the options of the forward call. d_out and d_x are rows x cols; d_bias has cols elements. d_x and d_bias may
+/// be {}, and d_x may be d_out. Throws Error on a shape mismatch, any other overlap or a bad Dropout, before anything
+/// is written.
 template <class DOut, class DX = std::remove_const_t<DOut>, class DBias = std::remove_const_t<DOut>>
 void bias_dropout_add_backward(MatrixView<DOut> d_out, MatrixView<DX> d_x, VectorView<DBias> d_bias,
                                const Dropout& options, const Context& context = {}) {

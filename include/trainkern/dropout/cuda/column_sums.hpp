@@ -8,6 +8,7 @@
 
 namespace trainkern::detail::gpu {
 
+/// The rows of a matrix, cut into `count` pieces of `height` rows. The last may be shorter.
 struct Pieces {
   Index rows = 0, height = 1, count = 0;
 

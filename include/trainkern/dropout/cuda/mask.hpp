@@ -14,7 +14,7 @@ class MaskAccess;
 __device__ inline float masked(const MaskRows& mask, Index r, Index c, float x) {
   if (mask.words == nullptr) return x;
   const U32 word = mask.words[r * mask.stride + c / mask_word_bits];
-  return (word >> c % mask_word_bits & 1U) != 0 ? rounded_product(x, static_cast<float>(mask.scale)) : 0;
+  return ((word >> (c % mask_word_bits)) & 1U) != 0 ? rounded_product(x, static_cast<float>(mask.scale)) : 0;
 }
 
 __device__ inline Fragment masked(const MaskRows& mask, Place at, const Fragment& x) {
@@ -60,7 +60,7 @@ class DropoutMask {
     draw(call, rows, cols, options);
   }
 
-  /// Uploads a mask of the host, such as one from_kept, and waits.
+  /// Uploads a mask of the host, such as one that from_kept has made, and waits.
   explicit DropoutMask(const trainkern::DropoutMask& mask, const Context& context = {})
       : rows_(mask.rows()), cols_(mask.cols()), options_(detail::MaskAccess::options(mask)), scale_(mask.scale()) {
     const detail::gpu::Call call("cuda::DropoutMask", context);
@@ -73,6 +73,9 @@ class DropoutMask {
   [[nodiscard]] double scale() const { return scale_; }
 
   /// out = x * scale() where kept, and exactly zero elsewhere, as on the host.
+  ///
+  /// x and out have the mask's shape, but a mask of one row serves any number of rows. out may be x.
+  /// Throws Error on a shape mismatch or any other overlap.
   template <class X, class Out>
   void apply(MatrixView<X> x, MatrixView<Out> out, const Context& context = {}) const {
     using namespace detail::gpu;
@@ -130,7 +133,7 @@ class DropoutMask {
 
 namespace detail::gpu {
 
-/// What the cells and the cache need of a mask beyond its public face.
+/// What the cells and the cache need of a mask beyond its public interface.
 class MaskAccess {
  public:
   explicit MaskAccess(Call& call) : call_(call) {}

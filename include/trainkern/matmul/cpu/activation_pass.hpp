@@ -66,7 +66,7 @@ void with_fixed(Activation activation, const Call& call) {
 
 namespace trainkern::detail {
 
-/// Whole rows that lie together count as one, which fills the vectors.
+/// Makes the patch one long row if all its matrices are contiguous, which fills the vectors.
 template <class Patch, class... T>
 void join_rows(Patch& patch, const Rows<T>&... matrices) {
   if (!((matrices.data == nullptr || matrices.stride == patch.cols) && ...)) return;
@@ -81,7 +81,7 @@ void activate_patch(Isa isa, ActivationPatch<X, Out> patch) {
              [&](auto activation) { dispatch(isa, [&](auto target) { activate_rows(target, activation, patch); }); });
 }
 
-/// Self-gated activations cannot keep their outputs.
+/// Kept::outputs is not for the self-gated activations, whose slopes do not follow from their values.
 template <Kept kept, class X, class DOut, class DX>
 void differentiate_patch(Isa isa, GradientPatch<X, DOut, DX> patch) {
   join_rows(patch, patch.kept, patch.d_out, patch.d_x);

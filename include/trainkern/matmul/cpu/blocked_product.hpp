@@ -58,9 +58,11 @@ class BlockedProduct {
  private:
   [[nodiscard]] Index scratch_per_task() const { return left_room_ + (job_.packed_b == nullptr ? right_.size() : 0); }
 
-  /// Nearly equal blocks, since each reads all of a. They may be wider than those of a cell, which fetches the next.
+  /// The width of a block of b. The blocks are nearly equal, since each reads all of a. They may be 8 / 5 as wide as
+  /// block_cols gives, since they need no room for a prefetched next block, as a recurrent cell does.
   [[nodiscard]] Index choose_block_cols(Index words, Index cols) const {
-    const Index blocks = ceil_div(cols, block_cols<T>(words, tiling_) / tiling_.cols * 8 / 5 * tiling_.cols);
+    const Index most_panels = block_cols<T>(words, tiling_) / tiling_.cols * 8 / 5;
+    const Index blocks = ceil_div(cols, most_panels * tiling_.cols);
     return std::min(cols, round_up(ceil_div(cols, blocks), tiling_.cols));
   }
 
@@ -125,7 +127,7 @@ class BlockedProduct {
     return panels.readable();
   }
 
-  /// The product with a block of a, which is where it lies or in `scratch`.
+  /// The product with a block of a, which is read in place or packed into `scratch`.
   [[nodiscard]] BlockProduct<T> left_operand(Range rows, Range terms, T* scratch) const {
     const Rows<const T> a = rows_in(job_.a);
     const Rows<const T> corner = job_.transpose_a ? a.from(terms.begin, rows.begin) : a.from(rows.begin, terms.begin);
@@ -145,7 +147,7 @@ class BlockedProduct {
   Index strip_rows_, depth_;
   Grid grid_;
   Index block_terms_ = 0, block_rows_ = 0, left_room_ = 0;
-  bool packs_in_panels_ = false;  // a, which is transposed
+  bool packs_in_panels_ = false;  // whether a, which is then transposed, is packed into panels
   Panels<T> right_;               // the largest block that a task packs
   PackedLayout<T> packed_;
 };

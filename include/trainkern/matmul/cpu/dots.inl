@@ -3,7 +3,7 @@
 template <class T>
 inline constexpr Index dot_tile_cols = std::min<Index>(4, lanes<T>);
 
-/// Tiles for a part of a vector are twice the code, so those who need none say so.
+/// A depth that ends in a part of a vector doubles the code, so callers that have whole vectors say so.
 enum class Depth { any, whole_vectors };
 
 /// The dot products of some rows of a with up to a vector's length of rows of b.

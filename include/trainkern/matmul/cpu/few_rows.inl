@@ -59,7 +59,8 @@ void scale_and_add_rows(Target /*target*/, const Product<T>& job, Range share) {
   constexpr Index room = (Index{16} << 10) / size_of<T>, line = cache_line / size_of<T>;
   alignas(cache_line) T memory[room];
   const Index rows = job.out.rows(), depth = job.depth(), block = block_depth(depth);
-  const Rows<T> sums{.data = memory, .stride = ((room / rows / line - 1) | 1) * line};
+  const Index lines_per_row = (room / rows / line - 1) | 1;  // odd, so that the rows use all cache sets
+  const Rows<T> sums{.data = memory, .stride = lines_per_row * line};
   const auto a = LeftElements<T>::of(job);
 
   for (Index first = share.begin; first < share.end; first += sums.stride) {
@@ -89,7 +90,7 @@ void scale_and_add_rows(Target /*target*/, const Product<T>& job, Range share) {
 template <class T>
 void dot_few_rows(Target /*target*/, const Product<T>& job, Range share) {
   constexpr Index most_depth = max_block_depth * lanes<T>;  // so that a lane sums no more terms than a tile does
-  constexpr Index most_unfinished = 512;
+  constexpr Index most_unfinished = 512;                    // columns, which finish_product then finds in the cache
   const Index rows = job.out.rows(), depth = job.depth();
   const Rows<const T> a = rows_in(job.a);
   for (Index first = share.begin; first < share.end; first += most_unfinished) {

@@ -14,11 +14,12 @@ struct Grid {
   Index row_parts = 1, col_parts = 1;
 
   [[nodiscard]] Index parts() const { return row_parts * col_parts; }
-  /// Of a part. The first is the largest.
+  /// The rows and the columns of a part. Part 0 is the largest.
   [[nodiscard]] Range rows_of(Index part) const { return split(rows, row_parts, part / col_parts, row_grain); }
   [[nodiscard]] Range cols_of(Index part) const { return split(cols, col_parts, part % col_parts, col_grain); }
 
-  /// For each term of the largest part, in multiply-adds. A part also fetches or packs its rows of a and columns of b.
+  /// The cost of the largest part for each term, in multiply-adds. It includes fetching or packing the part's rows of a
+  /// and columns of b.
   [[nodiscard]] Index cost() const {
     constexpr Index cost_of_fetching = 16;
     const Index height = std::min(rows, ceil_div(ceil_div(rows, row_grain), row_parts) * row_grain);

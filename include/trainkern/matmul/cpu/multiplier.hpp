@@ -6,7 +6,7 @@
 // Operands are made of words, which have the size and the type of T. A word is one term of a sum, or two neighbouring
 // terms in bfloat16, as simd/bf16.hpp has them; an odd number of terms ends in a zero. Depths of Panels, PackedLayouts
 // and BlockProducts count words. The panels have the widths of the instruction set's Tiling under every method, so
-// whatever only moves words serves all. Sums are T.
+// code that only moves words works with all of them. Sums are T.
 //
 //   const Multiplier<float> multiplier(context);
 //   const PackedLayout<float> layout = multiplier.layout(terms, cols);
@@ -70,7 +70,7 @@ const ProductKernels<T>& kernels_for([[maybe_unused]] const Context& context) {
 
 TRAINKERN_DETAIL_PRECOMPILED(const ProductKernels<float>& kernels_for<float>(const Context&));
 
-/// Small, and cheap to copy. What one has packed suits those that are equal to it.
+/// Small, and cheap to copy. What one has packed can be used by any that compares equal.
 template <class T>
 class Multiplier {
  public:

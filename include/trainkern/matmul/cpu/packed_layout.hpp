@@ -74,8 +74,9 @@ class PackedLayout {
     }
   }
 
-  /// Computes those columns of a product whose a is not packed. Its b is left to this call, and so is its next_b,
-  /// but for that of the last block.
+  /// Computes a range of the columns of a product whose a is not packed, with `packed` as b.
+  ///
+  /// The product's b, out_rows and terms are ignored. Its next_b and next_size apply to the last block alone.
   TRAINKERN_DETAIL_INLINE void multiply(const BlockProduct<T>& product, const T* packed, Range cols,
                                         BlockKernel<T> kernel = block_kernel<T>) const {
     for_each_part(packed, cols, [&](Range terms, Range some_cols, const Panels<const T>& panels) {

@@ -18,8 +18,10 @@ class Epilogue {
   ~Epilogue() = default;
 };
 
-/// Work on each block of b, in a BlockedProduct or a SparseProduct, while that is in the cache. Each element is in one
-/// call. The shape alone cuts the terms, and a column's calls come in their order.
+/// Work on each block of b, in a BlockedProduct or a SparseProduct, while the block is in the cache.
+///
+/// Each element is in exactly one call. The ranges of terms depend on the shape alone, and come in ascending order for
+/// each column.
 class BlockReader {
  public:
   virtual void read(Isa isa, Range terms, Range cols) const = 0;

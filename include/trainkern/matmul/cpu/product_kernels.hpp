@@ -28,7 +28,7 @@ template <class T>
 struct ProductKernels {
   ProductMethod method = ProductMethod::float_vectors;
   Index terms_per_word = 1;
-  Index strip_rows = 0;  // that are multiplied together, if not as many as the instruction set's Tiling has
+  Index strip_rows = 0;  // the rows that are multiplied together; 0 means those of the Tiling
   Index speed = 1;       // roughly, as a multiple of that of float vectors
   BlockKernel<T> multiply = nullptr;
   void (*pack_right)(Isa, const Operand<T>&, const Panels<T>&) = nullptr;

@@ -6,7 +6,7 @@
 
 namespace trainkern::detail {
 
-/// Rows of elements that are known to be there.
+/// A pointer and a row stride: a matrix without a shape or checks.
 template <class T>
 struct Rows {
   T* data = nullptr;

@@ -15,7 +15,7 @@
 
 namespace trainkern::detail {
 
-/// A tile has one to three times so many vectors.
+/// In vectors: a tile is one to three grains wide.
 inline constexpr Index sparse_tile_grain = 4, widest_sparse_tile = 3 * sparse_tile_grain;
 
 /// So many rows are marked, multiplied and finished together.
@@ -42,7 +42,7 @@ namespace trainkern::detail {
 /// The operand whose zeros are skipped.
 enum class SparseSide { a, b };
 
-/// T is float. With SparseSide::b it computes the transpose of the output, so within, a is always the sparse operand.
+/// T is float. With SparseSide::b it computes the transposed product, so that a_ is always the sparse operand.
 template <class T>
 class SparseProduct {
  public:
@@ -117,10 +117,10 @@ class SparseProduct {
             .terms = terms.size(),
             .transposed = whole.transposed};
   }
-  [[nodiscard]] Operand<T> of_a(Range rows, Range terms) const { return part_of(a_, rows, terms, !a_.transposed); }
-  [[nodiscard]] Operand<T> of_b(Range cols, Range terms) const { return part_of(b_, cols, terms, b_.transposed); }
+  [[nodiscard]] Operand<T> part_of_a(Range rows, Range terms) const { return part_of(a_, rows, terms, !a_.transposed); }
+  [[nodiscard]] Operand<T> part_of_b(Range cols, Range terms) const { return part_of(b_, cols, terms, b_.transposed); }
 
-  static BlockAhead ahead_of(const Operand<T>& part, bool terms_lie_together, Index calls) {
+  static BlockAhead prefetcher_for(const Operand<T>& part, bool terms_lie_together, Index calls) {
     return terms_lie_together ? BlockAhead(part.elements, part.count, part.terms, calls)
                               : BlockAhead(part.elements, part.terms, part.count, calls);
   }
@@ -152,24 +152,25 @@ class SparseProduct {
     const Range next_terms = panel_from(is_last ? column.terms.begin : terms.end, column);
     const Index width = round_up(column.cols.size(), sparse_tile_grain * lanes_);
     const Rows<T> panel{.data = panels_[column.task], .stride = width};
-    dispatch(context_.isa, [&](auto target) { pack_sparse_panel(target, of_b(column.cols, terms), panel); });
+    dispatch(context_.isa, [&](auto target) { pack_sparse_panel(target, part_of_b(column.cols, terms), panel); });
 
-    const Operand<T> next_b = of_b(is_last ? column.next_cols : column.cols, next_terms);
+    const Operand<T> next_b = part_of_b(is_last ? column.next_cols : column.cols, next_terms);
     SparseStrip<T> strip{.a = {},
                          .masks = masks_[column.task] + (first_term - column.terms.begin) / panel_terms_ * block_rows_,
                          .panel = panel.data,
                          .sums = {.data = sums_[column.task], .stride = width},
                          .starts = first_term == column.terms.begin,
                          .next_a = {},
-                         .next_b = ahead_of(next_b, b_.transposed, column.rows.size()),
+                         .next_b = prefetcher_for(next_b, b_.transposed, column.rows.size()),
                          .out = {}};
     for (Index r = column.rows.begin; r < column.rows.end; r += sparse_strip_rows) {
       const Range rows = strip_from(r, column);
-      const Operand<T> next_a = rows.end < column.rows.end ? of_a(strip_from(rows.end, column), terms)
-                                                           : of_a(strip_from(column.rows.begin, column), next_terms);
-      strip.a = of_a(rows, terms);
-      strip.next_a = ahead_of(next_a, !a_.transposed, sparse_strip_rows);
-      if (is_last) strip.out = ahead_of(of_out(rows, column.cols), !exchanged_, sparse_strip_rows);
+      const Operand<T> next_a = rows.end < column.rows.end
+                                    ? part_of_a(strip_from(rows.end, column), terms)
+                                    : part_of_a(strip_from(column.rows.begin, column), next_terms);
+      strip.a = part_of_a(rows, terms);
+      strip.next_a = prefetcher_for(next_a, !a_.transposed, sparse_strip_rows);
+      if (is_last) strip.out = prefetcher_for(part_of_out(rows, column.cols), !exchanged_, sparse_strip_rows);
       dispatch(context_.isa, [&](auto target) {
         if (column.is_first) mark_nonzeros(target, strip.a, strip.masks);
         multiply_sparse_strip(target, strip);
@@ -180,7 +181,7 @@ class SparseProduct {
     }
   }
 
-  [[nodiscard]] Operand<T> of_out(Range rows, Range cols) const {
+  [[nodiscard]] Operand<T> part_of_out(Range rows, Range cols) const {
     return part_of({.elements = rows_in(job_.out)}, rows, cols, !exchanged_);
   }
 
@@ -218,13 +219,15 @@ double sampled_density(MatrixView<const T> matrix) {
   const Index rows = std::min(matrix.rows(), most_rows), cols = std::min(matrix.cols(), most_cols);
   Index count = 0;
   for (Index i = 0; i < rows; ++i) {
-    const T* const row = row_data(matrix, i * matrix.rows() / rows) + i * (matrix.cols() - cols + 1) / rows;
+    // The samples lie along the diagonal.
+    const Index r = i * matrix.rows() / rows, first_col = i * (matrix.cols() - cols + 1) / rows;
+    const T* const row = row_data(matrix, r) + first_col;
     for (Index c = 0; c < cols; ++c) count += row[c] != 0 ? 1 : 0;
   }
   return static_cast<double>(count) / static_cast<double>(rows * cols);
 }
 
-/// The density of that side below which a SparseProduct beats the usual one. It is at most 0 where none does.
+/// The density of the operand `side` below which a SparseProduct beats the usual one. It is at most 0 where none does.
 template <class T>
 double break_even_density(const Product<T>& job, SparseSide side, const Context& context) {
   const Index grain = sparse_tile_grain * Tiling::of<T>(context.isa).lanes;
@@ -232,11 +235,14 @@ double break_even_density(const Product<T>& job, SparseSide side, const Context&
   const bool is_large = job.depth() > 0 && job.out.size() >= product_task_size / job.depth();
   if (!is_large || cols <= grain || product_method(context) != ProductMethod::float_vectors) return 0;
 
-  // Its time, as a share of the usual one's, on a Zen 3. The other instruction sets are unmeasured, and get a margin.
+  // A model of its time, as a share of the usual product's, measured with AVX2 on a Zen 3:
+  //   factor * (per_density * density + per_term + terms_to_store_a_sum / depth)
+  // The other instruction sets are unmeasured, and get a margin.
   constexpr double per_density = 1.15, per_term = 0.2, terms_to_store_a_sum = 20, gain_with_transposed_a = 0.95;
+  constexpr double margin_if_unmeasured = 1.25;
   double factor = static_cast<double>(round_up(cols, grain)) / static_cast<double>(cols);
   if (job.transpose_a) factor *= gain_with_transposed_a;
-  if (context.isa != Isa::avx2) factor *= 1.25;
+  if (context.isa != Isa::avx2) factor *= margin_if_unmeasured;
   return (1 / factor - per_term - terms_to_store_a_sum / static_cast<double>(job.depth())) / per_density;
 }
 

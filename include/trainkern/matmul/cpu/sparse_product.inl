@@ -1,5 +1,6 @@
 // The loops of a SparseProduct, in float.
 
+/// The mask of one row of up to 64 terms.
 template <class T>
 TRAINKERN_DETAIL_INLINE std::uint64_t nonzeros_along(const T* row, Index terms) {
   std::uint64_t mask = 0;
@@ -25,7 +26,7 @@ TRAINKERN_DETAIL_INLINE void nonzeros_down(Rows<const T> columns, Index terms, C
   for (Index i = 0; i < lanes<T>; ++i) masks[i] = std::uint64_t{halves[1][i]} << 32 | halves[0][i];
 }
 
-/// Bit k of masks[r] tells whether term k of row r is other than zero, as NaN is.
+/// Bit k of masks[r] tells whether term k of row r is not zero. NaN counts as not zero.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void mark_nonzeros(Target /*target*/, const Operand<T> a, std::uint64_t* masks) {
   static_assert(std::is_same_v<T, float>);
@@ -37,7 +38,7 @@ TRAINKERN_DETAIL_NOINLINE void mark_nonzeros(Target /*target*/, const Operand<T>
   }
 }
 
-/// Fills the rows of the panel up with zeros.
+/// Copies b into the panel, a row for each term, and pads the rows with zeros.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void pack_sparse_panel(Target target, const Operand<T> b, Rows<T> panel) {
   for (Index c = b.count / lanes<T> * lanes<T>; c < panel.stride; c += lanes<T>) {

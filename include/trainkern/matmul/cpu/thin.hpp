@@ -42,7 +42,7 @@ TRAINKERN_DETAIL_NOINLINE void copy_from_b(const Product<T>& job, Range terms, R
 
 namespace trainkern::detail {
 
-/// The rows do not count, so a sample's result does not depend on the size of its batch.
+/// It does not look at the rows, so a sample's result does not depend on the size of its batch.
 constexpr bool has_few_cols(Index cols) { return cols <= most_few_cols; }
 
 template <class T>

@@ -42,7 +42,7 @@ struct BlockProduct {
 
 /// Every row of b is a term.
 struct AllTerms {};
-/// Some rows of b are.
+/// Only the rows of b that BlockProduct::terms lists are terms.
 struct ListedTerms {};
 
 /// The code that multiplies a block, for callers that choose it at run time.

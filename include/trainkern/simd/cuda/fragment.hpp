@@ -93,7 +93,7 @@ __device__ void write(T& element, float x) {
   }
 }
 
-/// What storing as T leaves.
+/// The values that storing as T and loading again would give.
 template <class T>
 __device__ Fragment rounded_to(const Fragment& fragment) {
   return fragment_of([&](int i) { return Storage<T>::to_float(Storage<T>::to_bits(fragment[i])); });
@@ -155,7 +155,7 @@ __device__ inline void store_wide(uint4* to, uint4 v) {
 #endif
 }
 
-/// `count` elements, and then `rest`.
+/// Loads `count` elements, and fills the fragment up with `rest`.
 template <Access access = Access::any, class T>
 __device__ Stored<T> fetch(const T* from, int count, float rest = 0) {
   if (!is_wide<access>(from, count)) {
@@ -225,7 +225,7 @@ __device__ __forceinline__ void for_own_fragments(const Team& team, Index row, I
   for (Index c = team.lane * fragment_size; c < cols; c += team.lanes * fragment_size) visit(fragment_at(row, c, cols));
 }
 
-/// kernel(place), for each fragment of a matrix.
+/// Launches kernel(place) for each fragment of a matrix.
 template <class Kernel>
 void for_fragments(Call& call, Index rows, Index cols, const Kernel& kernel) {
   call.for_places<fragment_size>(rows, cols, kernel);

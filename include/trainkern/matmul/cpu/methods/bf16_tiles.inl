@@ -34,7 +34,7 @@ TRAINKERN_DETAIL_INLINE void clear_tile_from(Index row, T* tile) {
   for (Index i = row * tile_side; i < tile_size; i += lanes<T>) store(tile + i, splat(T{0}));
 }
 
-/// The same for a part of a, in any layout.
+/// As copy_to_tile, for a part of a in any layout.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void copy_left_tile(const BlockProduct<T>& job, Range rows, Range words, T* tile) {
   if (job.a_layout == LeftLayout::plain)

@@ -1,6 +1,6 @@
-// An odd number of terms ends in a zero, and so does the last vector of what is written.
+// Rounding operands to words. Zeros pad an odd number of terms, and the last vector that is written.
 
-/// The first `count` elements, of which there may be more than a vector's or fewer than none, and zeros for the rest.
+/// Loads up to `count` elements from row[first] on, and zeros for the rest. count may exceed a vector, or be negative.
 template <class T>
 TRAINKERN_DETAIL_INLINE Vec<T> load_up_to(const T* row, Index first, Index count) {
   if (count >= lanes<T>) return load(row + first);
