@@ -17,7 +17,7 @@ namespace trainkern {
 namespace detail::dlpack {
 
 // The numbers of DLPack's ABI.
-enum TypeCode { integer = 0, natural = 1, real = 2, bfloat = 4, boolean = 6 };
+enum TypeCode { integer = 0, unsigned_integer = 1, real = 2, bfloat = 4, boolean = 6 };
 enum DeviceType { cpu = 1, cuda_device = 2, cuda_host = 3, rocm_host = 11, cuda_managed = 13 };
 inline constexpr std::uint64_t read_only_flag = 1;
 
@@ -29,7 +29,7 @@ struct Type {
   [[nodiscard]] std::string name() const {
     const std::string size = std::to_string(bits) + (lanes == 1 ? "" : "x" + std::to_string(lanes));
     if (code == integer) return "int" + size;
-    if (code == natural) return "uint" + size;
+    if (code == unsigned_integer) return "uint" + size;
     if (code == real) return "float" + size;
     if (code == bfloat) return "bfloat" + size;
     if (code == boolean) return "bool" + size;
@@ -43,7 +43,7 @@ constexpr Type type_of() {
                 "a view of a DLPack tensor holds integers, bool, float, double, "
                 "Eigen::half or Eigen::bfloat16");
   Type type{.code = real, .bits = 8 * static_cast<int>(sizeof(T))};
-  if (std::integral<T>) type.code = std::is_signed_v<T> ? integer : natural;
+  if (std::integral<T>) type.code = std::is_signed_v<T> ? integer : unsigned_integer;
   if (std::same_as<T, bool>) type.code = boolean;
   if (std::same_as<T, Eigen::bfloat16>) type.code = bfloat;
   return type;
@@ -52,17 +52,17 @@ constexpr Type type_of() {
 template <class View>
 constexpr std::size_t rank_of() {
   if (requires(View view) { view.steps(); }) return 3;
-  return requires(View view) { view.rows(); }
-  ? 2 : 1;
+  if (requires(View view) { view.rows(); }) return 2;
+  return 1;
 }
 
 template <class View, class T = ElementOf<View>>
 concept HostView =
     std::same_as<View, VectorView<T>> || std::same_as<View, MatrixView<T>> || std::same_as<View, SequenceView<T>>;
 
-/// The library's type for the elements of a view. One of the device may name them as CUDA does.
+/// The DLPack type of a view's elements. Those of a CUDA view may be CUDA's own types, such as __half.
 template <class View>
-constexpr Type type_in() {
+constexpr Type element_type_of() {
   if constexpr (HostView<View>) {
     return type_of<ScalarOf<View>>();
   } else {
@@ -71,7 +71,7 @@ constexpr Type type_in() {
 }
 
 template <class View>
-void check_device(const Check& check, int type, int number) {
+void check_device(const Check& check, int type, int device_id) {
   if (type == cuda_managed) return;
   if constexpr (HostView<View>) {
     check.that(type == cpu || type == cuda_host || type == rocm_host, "the tensor's device type is ", type,
@@ -79,7 +79,7 @@ void check_device(const Check& check, int type, int number) {
   } else {
     check.that(type == cuda_device, "the tensor's device type is ", type, ", but this view is of CUDA's memory");
     const int current = device_for(View(), check);
-    check.that(number == current, "the tensor is on GPU ", number, ", but the current one is ", current,
+    check.that(device_id == current, "the tensor is on GPU ", device_id, ", but the current one is ", current,
                ": call cudaSetDevice first");
   }
 }
@@ -113,7 +113,7 @@ template <class View, class Tensor>
 View view_of_tensor(const Check& check, const Tensor& tensor) {
   using T = ElementOf<View>;
   constexpr std::size_t rank = rank_of<View>();
-  constexpr Type wanted = type_in<View>();
+  constexpr Type wanted = element_type_of<View>();
   const Type given{.code = tensor.dtype.code, .bits = tensor.dtype.bits, .lanes = tensor.dtype.lanes};
   check_device<View>(check, static_cast<int>(tensor.device.device_type), tensor.device.device_id);
   if (given != wanted) fail(check.function, "the tensor is ", given.name(), ", but the view is ", wanted.name());

@@ -23,7 +23,7 @@ class OpenMpExecutor final : public Executor {
   /// By default, as many threads as OpenMP would use. Throws Error if threads is below 1.
   explicit OpenMpExecutor(int threads = omp_get_max_threads()) : threads_(threads) {
     if (threads < 1) detail::fail("OpenMpExecutor", "threads is ", threads, ", but must be at least 1");
-    in_forked_child();
+    in_forked_child();  // the first call records which process is the parent
   }
 
   [[nodiscard]] int concurrency() const override { return in_forked_child() ? 1 : threads_; }
@@ -39,7 +39,8 @@ class OpenMpExecutor final : public Executor {
   }
 
  private:
-  /// Whether this process was forked off since the first executor was made. It lacks the threads that OpenMP awaits.
+  /// Whether this process was forked off since the first executor was made. OpenMP's threads do not survive a fork, so
+  /// a parallel region would hang.
   static bool in_forked_child() {
     static const std::uint64_t first = detail::process_generation();
     return detail::process_generation() != first;

@@ -19,13 +19,17 @@
 
 namespace trainkern::detail {
 
-/// The tensors that a path stands for: those of a file, of all the files of an index, of a chain, or of one rank of a
-/// set.
+/// The tensors that a path stands for. The path is one of:
+///
+/// - a safetensors file;
+/// - an index: a JSON file that names several of those;
+/// - the head of a chain: the files ("links") of incremental saves, of which the first is a whole checkpoint;
+/// - the manifest of a set: the files of save_sharded, one for each rank. A Checkpoint has the tensors of one rank.
 ///
 /// Only headers are read until verify_checksums().
 class Checkpoint {
  public:
-  /// For a manifest it opens nothing more: call of_rank().
+  /// For a manifest it opens none of the ranks' files: call of_rank().
   Checkpoint(std::string_view function, std::filesystem::path path)
       : function_(function), path_(std::move(path)), label_(file_label(function, path_)) {
     for (int attempt = 1;; ++attempt) {
@@ -51,10 +55,11 @@ class Checkpoint {
         place_(Shard{.rank = rank, .ranks = static_cast<int>(set.ranks)}) {
     for (const Manifest& link : set.links()) {
       const SafetensorsFile& file = files_.emplace_back(InputFile(function_, link.find_file(function_, path_, rank)));
-      if (file.metadata() != link.label(rank)) fail(file.label(), "the file belongs to another set than the manifest");
+      if (file.metadata() != link.metadata_of_rank(rank))
+        fail(file.label(), "the file belongs to another set than the manifest");
     }
     label_ = files_.back().label();
-    take_files();
+    list_tensors();
   }
 
   [[nodiscard]] Checkpoint of_rank(int rank) const { return {function_, path_, set_.value(), rank}; }
@@ -66,17 +71,19 @@ class Checkpoint {
 
   [[nodiscard]] std::list<SafetensorsFile>& files() { return files_; }
   [[nodiscard]] const TensorsByName& tensors() const { return tensors_; }
-  /// It stands for the state of the tensors. Absent for an index, a manifest, and a file of another program.
+  /// Identifies the contents of the tensors. Absent for an index, a manifest, and a file of another program.
   [[nodiscard]] std::optional<FileId> id() const {
-    return has_index_ || (set_ && !place_) ? std::nullopt : files_.back().id();
+    const bool is_manifest = set_ && !place_;
+    if (has_index_ || is_manifest) return std::nullopt;
+    return files_.back().id();
   }
-  /// Of all its files.
+  /// The total size of its files.
   [[nodiscard]] Index bytes() const {
     Index sum = 0;
     for (const SafetensorsFile& file : files_) sum += file.bytes();
     return sum;
   }
-  /// Without links, unless the path is the head of a chain.
+  /// It has no links unless the path is the head of a chain.
   [[nodiscard]] const ChainHead& head() const { return head_; }
   /// Whether an incremental save has written it.
   [[nodiscard]] bool is_chain() const { return !head_.links.empty() || (set_ && set_->incremental); }
@@ -93,7 +100,7 @@ class Checkpoint {
  private:
   void open() {
     InputFile input(function_, path_);
-    if (holds_json(input)) return open_parts(read_index(input));
+    if (starts_as_json(input)) return open_parts(read_index(input));
     SafetensorsFile& file = files_.emplace_back(std::move(input));
     metadata_ = file.metadata();
     if (Manifest::is_in(file)) {
@@ -104,12 +111,12 @@ class Checkpoint {
       head_ = ChainHead::read(file);
       open_links();
     }
-    take_files();
+    list_tensors();
   }
 
   void open_links() {
     files_.clear();
-    const std::filesystem::path target = behind_links(label_, path_);
+    const std::filesystem::path target = follow_symlinks(label_, path_);
     for (std::size_t number = 0; number < head_.links.size(); ++number) {
       const std::filesystem::path link = head_.file(target, number);
       if (std::error_code unknown; !exists(link, unknown) && !unknown) {
@@ -123,7 +130,7 @@ class Checkpoint {
     }
   }
 
-  void take_files() {
+  void list_tensors() {
     if (files_.size() > 1) {
       joined_ = join_links(files_, tensors_);
       return;
@@ -137,7 +144,8 @@ class Checkpoint {
       fail(file.label(), "the file is only a part of an incremental checkpoint: load the path that it was saved to");
   }
 
-  /// Hugging Face's cache links each name of a folder to a blob, so there the parts lie beside the link.
+  /// Looks for each part beside the path, and then beside its target. In Hugging Face's cache every file is a symbolic
+  /// link to a blob, so there only the first place has them.
   void open_parts(const SplitIndex& index) {
     has_index_ = true;
     metadata_ = index.metadata;
@@ -147,7 +155,7 @@ class Checkpoint {
       if (file == nullptr) {
         std::error_code ignored;
         std::filesystem::path part = path_.parent_path() / file_name;
-        if (!exists(part, ignored)) part = behind_links(label_, path_).parent_path() / file_name;
+        if (!exists(part, ignored)) part = follow_symlinks(label_, path_).parent_path() / file_name;
         file = &files_.emplace_back(InputFile(function_, part));
         refuse_lone_link(*file);
       }
@@ -162,7 +170,7 @@ class Checkpoint {
   std::string label_;
   std::list<SafetensorsFile> files_;
   std::unique_ptr<StoredFile> joined_;
-  TensorsByName tensors_;  // they lie in those two
+  TensorsByName tensors_;  // they point into files_ and joined_
   ChainHead head_;
   Metadata metadata_;
   bool has_index_ = false;

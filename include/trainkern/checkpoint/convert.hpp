@@ -18,7 +18,7 @@ namespace trainkern::detail {
 template <Real To, Real From>
 To convert_real(From value) {
   if constexpr (std::is_same_v<From, double> && SixteenBit<To>) {
-    // On the way through float an inexact value is kept odd, so that it cannot pass for a tie.
+    // The step to float rounds to odd, so that an inexact value cannot look like a tie in the step to 16 bits.
     auto narrow = static_cast<float>(value);
     const double error = value - static_cast<double>(narrow);
     if (std::isfinite(error) && error != 0 && std::bit_cast<std::uint32_t>(narrow) % 2 == 0)
@@ -62,13 +62,13 @@ inline std::optional<double> overflowing_value(const TensorInfo& tensor, Dtype d
     double largest_stored = 0;
     with_real_type(tensor.dtype, [&]<class From>(From /*zero*/) { largest_stored = largest_value<From>(); });
     if (largest_stored <= largest) return;
-    for_each_piece<double>(tensor, 0, element_count(tensor.shape),
-                           [&](Index /*done*/, const double* values, Index size) {
-                             for (const double value : std::span(values, values + size)) {
-                               if (std::abs(value) <= largest || !std::isfinite(value)) continue;
-                               if (std::isinf(static_cast<Compute<To>>(convert_real<To>(value)))) found = value;
-                             }
-                           });
+    const auto scan = [&](Index /*done*/, const double* values, Index size) {
+      for (const double value : std::span(values, values + size)) {
+        if (std::abs(value) <= largest || !std::isfinite(value)) continue;
+        if (std::isinf(static_cast<Compute<To>>(convert_real<To>(value)))) found = value;
+      }
+    };
+    for_each_piece<double>(tensor, 0, element_count(tensor.shape), scan);
   });
   return found;
 }

@@ -18,7 +18,7 @@ namespace trainkern::detail {
 /// Files are read and written in pieces of about this many bytes, which stay in cache for the checksum.
 inline constexpr Index file_piece_bytes = 16 * crc_widest_block_bytes;
 
-/// A file that stays the same one when a save renames another over it.
+/// An open file. It keeps reading the same contents when a save renames another file over its path.
 class InputFile {
  public:
   InputFile(std::string_view function, const std::filesystem::path& path)
@@ -37,8 +37,8 @@ class InputFile {
     return text;
   }
 
-  /// What the file's size and times say has happened since it was opened. A rename over it, or a chmod, only touches
-  /// it.
+  /// What has happened since the file was opened, going by its size and times. `touched` means that only its status
+  /// has changed, as after a chmod or a rename over it.
   enum class Change { none, touched, written };
   [[nodiscard]] Change change() const {
     const FileStatus now = file_.status(label_);

@@ -36,7 +36,7 @@ inline constexpr std::string_view own_key_prefix = "trainkern.";
 inline constexpr const char* version_key = "trainkern.version";
 inline constexpr const char* checksum_key = "trainkern.checksum";
 inline constexpr const char* format_version = "1";
-/// Of the files of an incremental save that are no whole checkpoint. Releases before 2.0 refuse them by it.
+/// The version of those files of an incremental save that are not a whole checkpoint, so that 1.x refuses them.
 inline constexpr const char* chain_version = "chain-1";
 
 struct Header {
@@ -44,7 +44,7 @@ struct Header {
   TensorTable tensors;
 };
 
-/// Tells a file with a checksum from all others, wherever it lies.
+/// Identifies a file by its contents, whatever its path.
 struct FileId {
   std::int64_t checksum = 0, bytes = 0;
 
@@ -57,7 +57,7 @@ struct FileId {
   }
 };
 
-/// Throws Error if it overflows, even where a zero among the sizes would hide that.
+/// The bytes of a tensor. Throws Error if they overflow, even where a zero among the sizes would hide that.
 inline Index byte_size(std::string_view label, std::string_view name, Dtype dtype, const Shape& shape) {
   Index bits = info_of(dtype).bits;
   for (const Index size : shape) {
@@ -84,7 +84,7 @@ class JsonParser : public nlohmann::json::json_sax_t {
   JsonParser(std::string_view label, const char* subject, const char* not_json)
       : label_(label), subject_(subject), not_json_(not_json) {}
 
-  /// A value that the parser has no use for. Throws Error if its place asks for another.
+  /// Called for a value that the parser does not keep. Throws Error if the format wants another type of value there.
   virtual bool other_value() const = 0;
 
   bool null() override { return other_value(); }
@@ -113,7 +113,7 @@ class JsonParser : public nlohmann::json::json_sax_t {
   int depth_ = 0;  // the objects and lists that are open
 
  private:
-  /// It takes a tenth of a parser's time, so that any text is soon known to nest too deep.
+  /// A pass of its own, which refuses text that nests too deep in a tenth of the time that parsing would take.
   void check_nesting(std::string_view json) const {
     int depth = 0;
     bool in_string = false;
@@ -192,7 +192,7 @@ class HeaderParser final : public JsonParser {
   [[nodiscard]] bool in_metadata() const { return name_ == metadata_key; }
   [[nodiscard]] bool in_sizes() const { return !in_metadata() && (field_ == "shape" || field_ == "data_offsets"); }
 
-  /// Only a field that the format does not define may have one.
+  /// Only a field that the format does not define may hold any value.
   bool other_value() const override {
     if (depth_ < 2) fail(label_, "the header's entry ", name_, " must be a JSON object");
     if (in_metadata()) fail(label_, "the metadata ", field_, " must be a string");
@@ -265,18 +265,24 @@ std::string format_header(std::string_view label, const Header& header) {
   };
   std::string text = "{\"";
   text.append(metadata_key).append("\":{");
-  const auto next = [&] {
-    const bool first_item = text.back() == '{' || text.back() == '[';
-    if (!first_item) text += ',';
-    return &text;
+  const auto add_item = [&](const std::string& item) {
+    const bool is_first = text.back() == '{' || text.back() == '[';
+    if (!is_first) text += ',';
+    text += item;
   };
-  for (const auto& [key, value] : header.metadata) next()->append(quote(key)).append(":").append(quote(value));
+  for (const auto& [key, value] : header.metadata) {
+    add_item(quote(key));
+    text.append(":").append(quote(value));
+  }
   text += '}';
   for (const auto& [name, tensor] : header.tensors) {
-    next()->append(quote(name)).append(R"(:{"dtype":")").append(info_of(tensor.dtype).name).append(R"(","shape":[)");
-    for (const Index size : tensor.shape) next()->append(std::to_string(size));
-    text.append(R"(],"data_offsets":[)").append(std::to_string(tensor.begin));
-    next()->append(std::to_string(tensor.end)).append("]}");
+    add_item(quote(name));
+    text.append(R"(:{"dtype":")").append(info_of(tensor.dtype).name).append(R"(","shape":[)");
+    for (const Index size : tensor.shape) add_item(std::to_string(size));
+    text += R"(],"data_offsets":[)";
+    add_item(std::to_string(tensor.begin));
+    add_item(std::to_string(tensor.end));
+    text += "]}";
   }
   text += '}';
   text.resize(static_cast<std::size_t>(round_up(std::ssize(text), header_length_bytes)), ' ');

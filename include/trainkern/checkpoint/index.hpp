@@ -18,7 +18,7 @@ namespace trainkern::detail {
 
 struct SplitIndex {
   Metadata metadata;                         ///< Its strings and whole numbers.
-  std::map<std::string, std::string> files;  ///< By the name of a tensor.
+  std::map<std::string, std::string> files;  ///< From a tensor's name to that of its file.
 };
 
 /// The depth is 1 among the sections, and 2 within one.
@@ -29,11 +29,13 @@ class IndexParser final : public JsonParser {
         index_(index) {}
 
  private:
-  bool number_integer(std::int64_t value) override { return other_value() && note(std::to_string(value)); }
-  bool number_unsigned(std::uint64_t value) override { return other_value() && note(std::to_string(value)); }
+  bool number_integer(std::int64_t value) override { return other_value() && keep_if_metadata(std::to_string(value)); }
+  bool number_unsigned(std::uint64_t value) override {
+    return other_value() && keep_if_metadata(std::to_string(value));
+  }
 
   bool string(std::string& text) override {
-    if (!in_weight_map()) return note(text);
+    if (!in_weight_map()) return keep_if_metadata(text);
     check_file_name(text);
     if (!index_.files.try_emplace(key_, std::move(text)).second) fail(label_, "the weight_map repeats ", key_);
     return true;
@@ -58,7 +60,7 @@ class IndexParser final : public JsonParser {
     return true;
   }
 
-  bool note(const std::string& value) {
+  bool keep_if_metadata(const std::string& value) {
     if (depth_ == 2 && section_ == "metadata") index_.metadata[key_] = value;
     return true;
   }
@@ -76,7 +78,7 @@ class IndexParser final : public JsonParser {
 };
 
 /// Whether the file starts as a JSON object does. A safetensors file has zeros among its first eight bytes.
-inline bool holds_json(const InputFile& file) {
+inline bool starts_as_json(const InputFile& file) {
   const std::string start = file.text(0, std::min<Index>(file.size(), 256));
   if (start.find('\0') < header_length_bytes) return false;
   const std::size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");  // with the byte order mark

@@ -25,7 +25,7 @@ struct Manifest {
   std::int64_t generation = 0;  ///< Each save has its own, so a new set never overwrites another.
   std::int64_t ranks = 0;
   std::int64_t stamp = 0;  ///< Tells the set's files from those of other runs.
-  /// After an incremental save, each rank's file is a link that follows its files of these, the oldest first.
+  /// The generations that an incremental save builds on, the oldest first. Each rank's files of them form a chain.
   std::array<Generation, most_chain_links - 1> earlier = {};
   std::int64_t earlier_count = 0;
   bool incremental = false;
@@ -34,10 +34,10 @@ struct Manifest {
 
   static bool is_in(const SafetensorsFile& file) {
     const TensorTable& tensors = file.tensors();
-    const bool has_the_rest =
-        file.is_chained() ? tensors.size() == 4 && tensors.contains("shards.earlier") : tensors.size() == 3;
-    return has_the_rest && tensors.contains("shards.generation") && tensors.contains("shards.ranks") &&
-           tensors.contains("shards.stamp");
+    for (const char* name : {"shards.generation", "shards.ranks", "shards.stamp"})
+      if (!tensors.contains(name)) return false;
+    if (file.is_chained()) return tensors.size() == 4 && tensors.contains("shards.earlier");
+    return tensors.size() == 3;
   }
 
   static Manifest read(SafetensorsFile& file) {
@@ -117,17 +117,17 @@ struct Manifest {
     return path += "." + std::to_string(generation) + ".rank-" + std::to_string(rank) + "-of-" + std::to_string(ranks);
   }
 
-  /// Files lie beside the manifest itself. Release 1.0 put them beside a link to it.
+  /// A rank's file lies beside the manifest itself. Release 1.0 put it beside a symbolic link to the manifest.
   [[nodiscard]] std::filesystem::path find_file(std::string_view function, const std::filesystem::path& path,
                                                 std::int64_t rank) const {
-    const std::filesystem::path beside_manifest = file(behind_links(function, path), rank);
+    const std::filesystem::path beside_manifest = file(follow_symlinks(function, path), rank);
     std::error_code ignored;
     const bool beside_link = !exists(beside_manifest, ignored) && exists(file(path, rank), ignored);
     return beside_link ? file(path, rank) : beside_manifest;
   }
 
   /// The metadata of a rank's file.
-  [[nodiscard]] Metadata label(std::int64_t rank) const {
+  [[nodiscard]] Metadata metadata_of_rank(std::int64_t rank) const {
     return {{"rank", std::to_string(rank)}, {"stamp", std::to_string(stamp)}};
   }
 

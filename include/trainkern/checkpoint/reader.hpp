@@ -24,7 +24,7 @@ class LateReadError : public Error {
   using Error::Error;
 };
 
-/// What people take for a safetensors file, by its first bytes.
+/// A format that people mistake for safetensors, and the bytes that its files start with.
 struct OtherFormat {
   std::string_view start, what;
 };
@@ -45,10 +45,10 @@ class StoredFile : public TensorFile {
   StoredFile& operator=(const StoredFile&) = delete;
   virtual ~StoredFile() = default;
 
-  /// Comes before any reading. Throws Error if the file has a checksum, and does not match it.
+  /// Call it before any reading. Throws Error if the file has a checksum, and does not match it.
   virtual void verify_checksum() = 0;
-  /// Reads a tensor for the first time, unless that has been done. Later readings are held to that one.
-  virtual void watch(const TensorInfo& tensor) = 0;
+  /// Reads a tensor and keeps its CRC, unless that has been done. Later readings must match it.
+  virtual void record_crc(const TensorInfo& tensor) = 0;
   virtual void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) = 0;
 
   void read(const TensorInfo& tensor, Index first, Index count, Dtype dtype, void* out) final {
@@ -63,8 +63,8 @@ class StoredFile : public TensorFile {
 
 /// An open safetensors file that keeps the format's rules. Data stays on disk until it is asked for.
 ///
-/// A load reads a tensor twice: to check it, and then into place. Each reading of a whole tensor is held to the CRC of
-/// the first, so a file that is rewritten meanwhile never passes for whole.
+/// A load reads a tensor twice: to check it, and then into place. Each reading of a whole tensor must match the CRC of
+/// the first, so a file that is rewritten meanwhile is always noticed.
 class SafetensorsFile final : public StoredFile {
  public:
   /// Reads the header alone. Throws Error if the file breaks a rule or is of a later version.
@@ -112,20 +112,21 @@ class SafetensorsFile final : public StoredFile {
       fail(label(), "the file is damaged: its checksum is ", actual, ", but was ", expected, " when it was saved");
   }
 
-  void watch(const TensorInfo& tensor) override { first_crc(tensor); }
+  void record_crc(const TensorInfo& tensor) override { first_crc(tensor); }
 
   void read_bytes(const TensorInfo& tensor, Index first, Index count, void* out) override {
     Reading& reading = readings_[tensor.number];
-    if (first == 0 && count > 0) {
+    const bool starts_over = first == 0 && count > 0;
+    if (starts_over) {
       if (reading.bytes_done > 0) read_out_of_order_ = true;
-      reading = Reading{.first = reading.first};
+      reading = Reading{.expected = reading.expected};
     }
     const bool in_order = first == reading.bytes_done;
     for (Index done = 0; done < count; done += file_piece_bytes) {
       void* const piece = static_cast<std::byte*>(out) + done;
       const Index size = std::min(file_piece_bytes, count - done);
       read_checked(data_begin_ + tensor.begin + first + done, size, piece);
-      if (in_order && reading.first) reading.running.add(piece, size);
+      if (in_order && reading.expected) reading.running.add(piece, size);
     }
     if (!in_order) {
       read_out_of_order_ = true;
@@ -134,13 +135,13 @@ class SafetensorsFile final : public StoredFile {
     reading.bytes_done += count;
     if (count == 0 || reading.bytes_done < tensor.end - tensor.begin) return;
     reading.bytes_done = 0;
-    if (reading.first && reading.running != *reading.first) fail_as_changed();
+    if (reading.expected && reading.running != *reading.expected) fail_as_changed();
   }
 
   /// Throws Error if the file is no longer as it was first read. It allocates nothing.
   ///
-  /// A file's times move in ticks, and a small file may be written, checked and written again within one. So that one
-  /// is always read again, and a larger one if its times have moved.
+  /// File times are coarse: a small file may be written, checked and written again within one tick. So a small file is
+  /// always read again, and a larger one only if its times have changed.
   void check_unchanged() {
     constexpr Index small_file = Index{16} << 20;
     const InputFile::Change change = file_.change();
@@ -149,8 +150,8 @@ class SafetensorsFile final : public StoredFile {
     if (change == InputFile::Change::written && !has_checksum_) fail_as_changed();
     if (crc_of(header_length_bytes, data_begin_ - header_length_bytes) != header_crc_) fail_as_changed();
     for (const auto& [name, tensor] : header_.tensors) {
-      const std::optional<Crc32>& first = readings_[tensor.number].first;
-      if (first && crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin) != *first) fail_as_changed();
+      const std::optional<Crc32>& expected = readings_[tensor.number].expected;
+      if (expected && crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin) != *expected) fail_as_changed();
     }
   }
 
@@ -163,15 +164,15 @@ class SafetensorsFile final : public StoredFile {
  private:
   /// One tensor's CRC at its first reading, and how far the present one has come.
   struct Reading {
-    std::optional<Crc32> first = {};
+    std::optional<Crc32> expected = {};
     Crc32 running = {};
     Index bytes_done = 0;
   };
 
   Crc32 first_crc(const TensorInfo& tensor) {
-    std::optional<Crc32>& first = readings_[tensor.number].first;
-    if (!first) first = crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin);
-    return *first;
+    std::optional<Crc32>& expected = readings_[tensor.number].expected;
+    if (!expected) expected = crc_of(data_begin_ + tensor.begin, tensor.end - tensor.begin);
+    return *expected;
   }
 
   [[noreturn]] void fail_as_changed() const {

@@ -66,9 +66,9 @@ class Restore final : public LoadPlan {
   /// Whether this is a load_torch.
   [[nodiscard]] bool is_for_torch() const { return omits.generators; }
 
-  /// For a file of the other of load and load_torch. It shows by its names, or by its seeds: they are the only U64
-  /// tensors, and PyTorch's files have none.
-  [[noreturn]] void refuse_function() const {
+  /// Throws the Error for a state_dict that was given to load, or a checkpoint that was given to load_torch. The mix-up
+  /// shows in the names, or in the seeds: they are the only U64 tensors, and PyTorch's files have none.
+  [[noreturn]] void fail_as_wrong_loader() const {
     fail(source_.label(), is_for_torch() ? "the file is a checkpoint from save, and no state_dict: read it with load"
                                          : "the file is a PyTorch state_dict: read it with load_torch");
   }
@@ -76,7 +76,7 @@ class Restore final : public LoadPlan {
   const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) override {
     NamedTensors::Entry* const entry = tensors_.find(name);
     if (entry == nullptr) {
-      if (strict && dtype == Dtype::u64 && !is_for_torch() && source_.is_for_torch()) refuse_function();
+      if (strict && dtype == Dtype::u64 && !is_for_torch() && source_.is_for_torch()) fail_as_wrong_loader();
       mismatch(name, "is missing from the file");
       return nullptr;
     }
@@ -87,7 +87,7 @@ class Restore final : public LoadPlan {
       refuse(name, "is " + shape_text(tensor.shape) + " in the file, but must be " + shape_text(shape));
       return nullptr;
     }
-    file_of(tensor).watch(tensor);
+    file_of(tensor).record_crc(tensor);
     if (tensor.dtype != dtype && !converts(name, tensor, dtype)) return nullptr;
     any_fits_ = true;
     return &tensor;
@@ -115,7 +115,7 @@ class Restore final : public LoadPlan {
   bool skips(const std::string& name, const Shape& shape) override {
     if (!is_mismatched(name, shape)) return false;
     tensors_.find(name)->claimed = true;
-    if (!lies_under(name, slots_path)) skipped_.push_back(name);  // slots go without saying with their weight
+    if (!lies_under(name, slots_path)) skipped_.push_back(name);  // a weight is listed, but not its slots
     return true;
   }
 
@@ -131,7 +131,7 @@ class Restore final : public LoadPlan {
     merged_.emplace_back(root, paths);
   }
 
-  /// Nothing but shards is wanted from that file, so it has nothing to skip or to miss.
+  /// The load of another rank's file. Only shards of tables are read from it, so it is not strict.
   LoadPlan& of_rank(int rank) override {
     std::unique_ptr<Restore>& other = other_ranks_[rank];
     if (other) return *other;
@@ -149,7 +149,11 @@ class Restore final : public LoadPlan {
     const Index limit = rows.parameter != nullptr ? rows.parameter->rows : rows_of(found->tensor->shape);
     NewWatches::Entry& entry = watches_.entry_for(rows, limit);
     std::shared_ptr<const void> token;
-    if (rows.slots != nullptr) token = slot_tokens_.try_emplace(rows.slots, std::make_shared<char>()).first->second;
+    if (rows.slots != nullptr) {
+      std::shared_ptr<const void>& of_these_slots = slot_tokens_[rows.slots];
+      if (!of_these_slots) of_these_slots = std::make_shared<char>();
+      token = of_these_slots;
+    }
     entry.saved->tensors[std::string(found->name_in_file)] = token;
     on_commit([this, &entry, slots = rows.slots, token] {
       watches_.start(entry);
@@ -163,7 +167,8 @@ class Restore final : public LoadPlan {
   void check(Wanted wanted) {
     for (const auto& [name, entry] : tensors_.table()) {
       if (entry.claimed || !wanted(name)) continue;
-      if (strict && entry.tensor->dtype == Dtype::u64 && is_for_torch() && !source_.is_for_torch()) refuse_function();
+      if (strict && entry.tensor->dtype == Dtype::u64 && is_for_torch() && !source_.is_for_torch())
+        fail_as_wrong_loader();
       mismatch(name, "is unexpected: the model has no place for it");
     }
     for (const auto& [rank, other] : other_ranks_) faults_ += other->faults_;
@@ -188,7 +193,7 @@ class Restore final : public LoadPlan {
   }
 
  private:
-  /// Notes the fault unless the tensor may become `dtype`.
+  /// Whether the tensor may be converted to `dtype`. If not, it records the fault.
   bool converts(const std::string& name, const TensorInfo& tensor, Dtype dtype) {
     const std::string wanted(info_of(dtype).name);
     const bool both_real = is_real(dtype) && is_real(tensor.dtype);
@@ -221,6 +226,7 @@ class Restore final : public LoadPlan {
     }
   }
 
+  /// A fault in a strict load, and otherwise a name that is skipped.
   void mismatch(const std::string& name, std::string_view why) {
     if (options_.strict) {
       refuse(name, why);
@@ -249,7 +255,8 @@ class Restore final : public LoadPlan {
   std::vector<std::function<void()>> changes_;
 };
 
-/// Opens `path`, calls prepare(restore), which ends with its check(), and commits. A set stands for its rank 0.
+/// Opens `path`, calls prepare(restore), which must end with restore.check(), and commits. The load of a sharded set
+/// starts from rank 0's file.
 template <class = void>  // so that it can be compiled once for many programs
 void run_load(std::string_view function, const std::filesystem::path& path, const LoadOptions& options,
               const std::function<void(Restore&)>& prepare) {

@@ -46,7 +46,9 @@ namespace detail {
 template <class Listed>
 struct OptimizerList : std::vector<Listed*> {
   OptimizerList() = default;
-  OptimizerList(Listed* optimizer) : std::vector<Listed*>(optimizer != nullptr ? 1 : 0, optimizer) {}
+  OptimizerList(Listed* optimizer) {
+    if (optimizer != nullptr) this->push_back(optimizer);
+  }
   OptimizerList(std::initializer_list<Listed*> all) : std::vector<Listed*>(all) { std::erase(*this, nullptr); }
 };
 
@@ -151,7 +153,8 @@ void prepare_load(Restore& restore, Module& model, const LoadedOptimizers& optim
 /// flags are not saved.
 ///
 /// The path keeps its earlier file until the new one is whole and on disk. Throws Error if the file cannot be
-/// written, on a reserved or repeated name, on text that is not UTF-8, or if `optimizer` is another model's.
+/// written, on a reserved or repeated name, on text that is not UTF-8, if `optimizer` is another model's, or if two
+/// optimizers step the same weights.
 inline void save(const std::filesystem::path& path, detail::AsModel<const Module> model,
                  const detail::SavedOptimizers& optimizer = {}, const SaveOptions& options = {}) {
   detail::run_save(path, model, optimizer, options);
@@ -178,7 +181,9 @@ inline void load(const std::filesystem::path& path, detail::AsModel<Module> mode
   return detail::Checkpoint("read_metadata", path).metadata();
 }
 
-/// The tensors of what load() takes, sorted by name; for a set, those of rank 0. Otherwise as read_metadata.
+/// The tensors of what load() takes, sorted by name; for a sharded checkpoint, those of rank 0.
+///
+/// It reads headers alone, and throws as read_metadata does.
 [[nodiscard]] inline std::vector<TensorDescription> read_tensors(const std::filesystem::path& path) {
   detail::Checkpoint source("read_tensors", path);
   if (source.set()) source = source.of_rank(0);

@@ -23,7 +23,8 @@ struct FileStatus {
 
   bool is_regular = false;
   Index size = 0;
-  Time written = {}, touched = {};
+  Time written = {};  ///< The last change of the contents.
+  Time touched = {};  ///< The last change of the contents or of the status, such as the permissions.
 };
 
 inline std::string file_label(std::string_view function, const std::filesystem::path& path) {
@@ -48,7 +49,7 @@ void transfer_all(std::string_view label, std::string_view action, Index bytes, 
   }
 }
 
-/// Takes a number from the front of `text`, if `before` comes first.
+/// If `text` starts with `before` and a number, removes both from it and returns the number.
 inline std::optional<std::int64_t> take_number(std::string_view& text, std::string_view before) {
   if (!text.starts_with(before)) return std::nullopt;
   std::int64_t number = 0;
@@ -64,14 +65,16 @@ struct PartialName {
   static std::string_view start_of(const std::string& name) {
     constexpr std::size_t longest_start = 100;
     std::size_t length = std::min(name.size(), longest_start);
-    while (length > 0 && (name[length] & 0xC0) == 0x80) --length;
+    const auto continues_a_character = [](char byte) { return (byte & 0xC0) == 0x80; };
+    while (length > 0 && continues_a_character(name[length])) --length;
     return std::string_view(name).substr(0, length);
   }
 
   static std::optional<PartialName> parse(std::string_view name) {
     const std::string_view start = name.substr(0, name.rfind(".partial-"));
     name.remove_prefix(start.size());
-    const std::optional<std::int64_t> process = take_number(name, ".partial-"), attempt = take_number(name, "-");
+    const std::optional<std::int64_t> process = take_number(name, ".partial-");
+    const std::optional<std::int64_t> attempt = take_number(name, "-");
     if (!process || !attempt) return std::nullopt;
     return PartialName{.start = start, .process = *process, .attempt = *attempt, .ending = name};
   }

@@ -26,8 +26,9 @@ struct SaveTorchOptions {
 /// model is a layer, a TrackedVector of recurrent layers, or any Module, whose layers, parameters and Saved members
 /// then stand under each of their paths. An LSTM's bias becomes bias_ih, and bias_hh is zeros. The save is atomic.
 /// Throws Error if a file cannot be read or written, or if PyTorch has no such layer: other activations, reset_after
-/// false, reverse, another merge, or an uneven stack. It also refuses to keep a tensor of the base beside a new one
-/// that looks like its successor, and to put a part without a base over a file that holds the whole.
+/// false, reverse, another merge, or an uneven stack. It also throws if a new tensor seems meant to replace one of the
+/// base that has another name, and if a save with a prefix and no base would overwrite a file that has tensors both
+/// under that prefix and outside it.
 template <class Model>
 void save_torch(const std::filesystem::path& path, const Model& model, std::string_view prefix = {},
                 const SaveTorchOptions& options = {}) {

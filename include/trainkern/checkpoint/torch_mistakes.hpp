@@ -18,8 +18,8 @@ namespace trainkern::detail {
 
 inline std::string_view last_part(std::string_view path) { return path.substr(path.rfind('.') + 1); }
 
-/// Throws Error if the file has a weight only under the name that the other of load and load_torch reads.
-inline void refuse_other_names(const Restore& restore, const Module& model, const TorchListing& torch) {
+/// Throws Error if load finds a weight only under PyTorch's name, or load_torch only under ours.
+inline void refuse_wrong_loader(const Restore& restore, const Module& model, const TorchListing& torch) {
   if (!restore.options().rename.empty()) return;
   const auto in_file = [&](const std::string& name) {
     return restore.contains(join_path(restore.options().prefix, name));
@@ -34,10 +34,10 @@ inline void refuse_other_names(const Restore& restore, const Module& model, cons
     const std::string& path = listing->path_of(entry);
     const auto found = torch_names.find(entry.parameter);
     // A name that ends as the path does, such as "bias", may be another path to a shared module.
-    const bool only_torchs =
+    const bool only_torch_name =
         found != torch_names.end() && !in_file(path) && last_part(found->second) != last_part(path);
-    const bool only_own = found == torch_names.end() && in_file(path);
-    if (restore.is_for_torch() ? only_own : only_torchs) restore.refuse_function();
+    const bool only_own_name = found == torch_names.end() && in_file(path);
+    if (restore.is_for_torch() ? only_own_name : only_torch_name) restore.fail_as_wrong_loader();
   }
 }
 
@@ -54,11 +54,11 @@ inline void refuse_torch_names(const Restore& restore, const Module& model) {
   } catch (const Error&) {
     return;  // load_torch would not take the model either
   }
-  refuse_other_names(restore, model, *torch);
+  refuse_wrong_loader(restore, model, *torch);
 }
 
-/// Throws Error if a tensor would be added beside one of the base that looks like its earlier self: one under `root`
-/// that stays, and has its shape in some order.
+/// Throws Error if a new tensor seems meant to replace one of the base that has another name: a tensor under `root`
+/// that would be kept, and has the same sizes in some order.
 inline void refuse_stale_tensors(const Checkpoint& base, const std::vector<OutgoingTensor>& tensors,
                                  const std::set<std::string, std::less<>>& replaced, const std::string& root) {
   for (const OutgoingTensor& added : tensors) {

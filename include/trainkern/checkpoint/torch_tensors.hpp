@@ -22,7 +22,7 @@ namespace trainkern::detail {
 template <class T>
 struct TransposedWeight {
   ParameterStorage* storage;
-  Index swapped_block;
+  Index swapped_block;  ///< The first two blocks of this many rows change places, for another order of gates.
 
   [[nodiscard]] Index rows() const { return storage->cols; }
   [[nodiscard]] Index cols() const { return storage->rows; }
@@ -45,13 +45,14 @@ void with_transposed(const TorchListing::Weight& weight, const Visit& visit) {
   });
 }
 
-/// A sum is written as itself and zeros.
+/// Where PyTorch has two biases and we have their sum, the first gets the sum and the second zeros.
 inline void write_torch_weight(const StateWriter& writer, const TorchListing::Weight& weight) {
   if (!weight.layout.transposed) return weight.parameter->save(writer.under(weight.name + weight.ending));
   with_transposed(weight, [&]<class T>(TransposedWeight<T> values, const Shape& shape) {
     writer.write_rows<T>(weight.name + weight.ending, shape, [values](Index first, Index count, T* out) {
-      for (Index row = first; row < first + count; ++row) {
-        for (Index col = 0; col < values.cols(); ++col) *out++ = values(row, col);
+      const Index cols = values.cols();
+      for (Index row = 0; row < count; ++row) {
+        for (Index col = 0; col < cols; ++col) out[row * cols + col] = values(first + row, col);
       }
     });
     if (weight.addend.empty()) return;
@@ -93,7 +94,8 @@ inline void read_torch_weight(const StateReader& reader, const TorchListing::Wei
   });
 }
 
-/// Drops the ending from the weights that the file has under a cell's names: in_file(name) says what it has.
+/// Drops the ending, such as "_l0", from the weights that the file has under the names of an nn.LSTMCell or nn.GRUCell.
+/// in_file(name) says whether the file has a tensor.
 template <class InFile>
 void follow_cell_names(TorchListing& model, const InFile& in_file) {
   for (TorchListing::Weight& weight : model.weights) {
@@ -117,7 +119,7 @@ std::vector<OutgoingTensor> torch_tensors(const TorchListing& model, const std::
   return std::move(tensors.list);
 }
 
-/// The tensors of the model, and as they are those of `base` that these do not replace.
+/// The tensors of the model, plus unchanged copies of those of `base` that they do not replace.
 template <class = void>  // so that it can be compiled once for many programs
 std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string& prefix, const Checkpoint& base) {
   follow_cell_names(model, [&](const std::string& name) { return base.tensors().contains(join_path(prefix, name)); });
@@ -129,7 +131,7 @@ std::vector<OutgoingTensor> torch_tensors(TorchListing& model, const std::string
   refuse_stale_tensors(base, tensors, replaced, prefix);
   for (const auto& [name, stored] : base.tensors()) {
     if (replaced.contains(name)) continue;
-    file_of(*stored).watch(*stored);
+    file_of(*stored).record_crc(*stored);
     const auto copy = [tensor = stored](Index first, Index count, void* out) {
       file_of(*tensor).read_bytes(*tensor, first, count, out);
     };
@@ -174,7 +176,7 @@ void prepare_torch_load(Restore& restore, TorchListing model) {
   restore.omits = torch_omissions;
   follow_cell_names(model, [&](const std::string& name) { return reader.contains(name); });
   follow_names_of_release_1(model, reader);
-  if (model.whole != nullptr) refuse_other_names(restore, *model.whole, model);
+  if (model.whole != nullptr) refuse_wrong_loader(restore, *model.whole, model);
   merge_repeats(restore, model);
   for (const TorchListing::Weight& weight : model.weights) read_torch_weight(reader, weight);
   for (const auto& [path, member, module] : model.states) {

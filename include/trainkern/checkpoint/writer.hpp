@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "trainkern/checkpoint/file.hpp"
@@ -22,7 +21,7 @@ inline std::vector<const OutgoingTensor*> lay_out(std::string_view label, const 
                                                   TensorTable& places) {
   std::vector<const OutgoingTensor*> order;
   Index end = 0;
-  for (const Index width : {8, 4, 2, 1, 0}) {
+  for (const Index width : {8, 4, 2, 1, 0}) {  // 0 is for types of less than a byte
     for (const OutgoingTensor& tensor : tensors) {
       const auto& [name, dtype, shape, unit_bytes, fill] = tensor;
       if (info_of(dtype).bytes != width) continue;
@@ -59,7 +58,8 @@ class DataWriter {
 
   void flush() {
     file_.write(offset_, used_, piece_.data());
-    offset_ += std::exchange(used_, 0);
+    offset_ += used_;
+    used_ = 0;
   }
 
   /// Where the data that has been flushed ends.
@@ -69,7 +69,9 @@ class DataWriter {
   std::byte* take_room(Index bytes) {
     if (used_ + bytes > piece_.size()) flush();
     if (bytes > piece_.size()) piece_.resize_for_overwrite(std::max(bytes, file_piece_bytes));
-    return piece_.data() + std::exchange(used_, used_ + bytes);
+    std::byte* const room = piece_.data() + used_;
+    used_ += bytes;
+    return room;
   }
 
   AtomicFile& file_;

@@ -20,6 +20,8 @@ void run_together(MPI_Comm comm, const Work& work) {
 }
 
 /// Gives every rank the parameters of rank `root`. Saved state, such as generators, stays each rank's own.
+///
+/// Throws Error if root is not a rank of comm, or differs between ranks.
 inline void broadcast_parameters(Module& module, MPI_Comm comm, int root = 0, const Context& context = {}) {
   detail::Replica("broadcast_parameters", module, comm, context, root).broadcast(root);
 }

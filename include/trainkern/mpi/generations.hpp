@@ -26,8 +26,8 @@ namespace trainkern::detail {
 class GenerationLock {
  public:
   /// Throws Error if the lock's file cannot be made. On a file system without locks it always counts as held.
-  GenerationLock(std::filesystem::path manifest, std::int64_t generation)
-      : path_(std::move(manifest += "." + std::to_string(generation) + ".lock")),
+  GenerationLock(const std::filesystem::path& manifest, std::int64_t generation)
+      : path_(manifest.string() + "." + std::to_string(generation) + ".lock"),
         file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
     if (file_.get() >= 0) {
       held_ = try_lock(file_.get(), AT_FDCWD, path_.c_str()) != FileLock::taken;
@@ -62,9 +62,9 @@ inline std::map<std::int64_t, std::vector<std::filesystem::path>> files_by_gener
     std::string_view rest = name;
     const std::optional<std::int64_t> generation = take_number(rest, start);
     if (!generation) return;
-    if (rest == ".lock") found[*generation];
-    const bool is_ranks = take_number(rest, ".rank-") && take_number(rest, "-of-");
-    if (is_ranks && (rest.empty() || rest.starts_with(".partial-")))
+    if (rest == ".lock") found.try_emplace(*generation);
+    const bool is_rank_file = take_number(rest, ".rank-") && take_number(rest, "-of-");
+    if (is_rank_file && (rest.empty() || rest.starts_with(".partial-")))
       found[*generation].push_back(folder_of(manifest) / name);
   });
   return found;

@@ -90,7 +90,7 @@ class Ranks {
                "in place of MPI_Init");
   }
 
-  /// For a communicator whose error handler returns.
+  /// Throws Error if an MPI call has failed. MPI reports that only if the communicator's error handler returns.
   void call(int status) const {
     if (status == MPI_SUCCESS) return;
     std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -108,40 +108,46 @@ class Ranks {
     try {
       work();
     } catch (const std::exception& error) {
-      vote(error.what(), signature);
+      check_all_ranks(error.what(), signature);
     } catch (...) {
-      vote("an exception that is no std::exception was thrown", signature);
+      check_all_ranks("an exception that is no std::exception was thrown", signature);
     }
-    vote(nullptr, signature);
+    check_all_ranks(nullptr, signature);
   }
 
-  /// The meeting of together(): `fault` is this rank's message, or null. It returns only if all are well.
-  void vote(const char* fault, Signature signature = Signature()) const {
+  /// The collective part of together(): `fault` is this rank's error message, or null. Throws Error on all ranks if any
+  /// has a fault, or if their signatures differ.
+  void check_all_ranks(const char* fault, Signature signature = Signature()) const {
     signature.add(check.function.owner, check.function.member);
+    // One minimum finds the lowest rank with a fault, the least signature and, negated, the greatest.
     std::array<std::int64_t, 3> least{fault != nullptr ? rank_ : size_, signature.value(), -signature.value()};
     call(MPI_Allreduce(MPI_IN_PLACE, least.data(), 3, MPI_INT64_T, MPI_MIN, comm_));
     if (const auto culprit = static_cast<int>(least[0]); culprit < size_)
       throw Error(message_from(culprit, fault != nullptr ? fault : "") + " (on rank " + std::to_string(culprit) + ")");
+    const bool same_signatures = least[1] == -least[2];
     check.that(
-        least[1] == -least[2],
+        same_signatures,
         "the ranks differ: all must make the same calls in the same order, on "
         "the same tables, with the same arguments, and on models with the same shapes, options and frozen parts");
   }
 
-  /// NaN if any rank's is.
+  /// The largest magnitude on any rank, or NaN if any rank has one.
   [[nodiscard]] double largest(double value) const {
-    // The bits of a magnitude are in its order, and those of NaN lie above infinity's.
+    // As integers, the bits of magnitudes sort as the magnitudes do, and those of NaN lie above infinity's.
     auto bits = std::bit_cast<std::int64_t>(std::abs(value));
     call(MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_INT64_T, MPI_MAX, comm_));
     return std::bit_cast<double>(bits);
   }
+
+  /// Whether the condition holds on every rank.
+  [[nodiscard]] bool all(bool condition) const { return sum(condition ? 0 : 1) == 0; }
 
   [[nodiscard]] Index sum(std::int64_t value) const {
     call(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, comm_));
     return value;
   }
 
-  /// Splits what MPI's int cannot count.
+  /// Sends in several pieces if there are more bytes than MPI's int can count.
   template <class T>
   void broadcast(T* values, Index count, int root, Index most_bytes = INT_MAX) const {
     auto* const bytes = reinterpret_cast<std::byte*>(values);
@@ -163,7 +169,7 @@ class Ranks {
                "MPI_THREAD_SERIALIZED");
   }
 
-  /// It comes in pieces, so that a rank without the memory for it still takes part to the end.
+  /// Broadcasts the message of `root` in pieces, so that a rank without the memory for it still takes part to the end.
   [[nodiscard]] std::string message_from(int root, std::string_view own) const {
     std::size_t length = own.size();
     broadcast(&length, 1, root);

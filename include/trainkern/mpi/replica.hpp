@@ -52,19 +52,19 @@ class Replica {
       : ranks_(function, comm), module_(module) {
     Signature signature(root);
     const auto prepare = [&] {
-      context_ = with_workspace(module.effective_context(context), own_);
+      context_ = with_workspace(module.effective_context(context), own_workspace_);
       ranks_.check_threads(context_);
       ranks_.check.that(root >= 0 && root < ranks_.size(), "root is ", root, ", but there are ", ranks_.size(),
                         " ranks");
       Index gradient_bytes = 0;
-      for_each_copy([&](std::string_view path, const ParameterStorage& parameter) {
+      for_each_parameter([&](std::string_view path, const ParameterStorage& parameter) {
         signature.add(path, parameter.rows, parameter.cols, parameter.dtype, parameter.trainable);
         gradient_bytes += parameter.rows * parameter.cols * parameter.type->compute_bytes;
-        ++count_;
+        ++parameter_count_;
       });
       Arena::allocate(*context_.workspace, [&](Arena& arena) {
-        kinds_ = arena.take<std::uint8_t>(count_);
-        arrays_ = arena.take<VectorView<std::byte>>(count_);
+        written_ = arena.take<std::uint8_t>(parameter_count_);
+        arrays_ = arena.take<VectorView<std::byte>>(parameter_count_);
         bucket_ = arena.take<std::byte>(std::min(gradient_bytes, bucket_bytes));
       });
     };
@@ -73,7 +73,7 @@ class Replica {
 
   void broadcast(int root) {
     Index count = 0;
-    for_each_copy([&](std::string_view /*path*/, ParameterStorage& parameter) {
+    for_each_parameter([&](std::string_view /*path*/, ParameterStorage& parameter) {
       ++parameter.changes;
       std::construct_at(arrays_ + count++, parameter.values.data(), parameter.values.size());
     });
@@ -83,7 +83,7 @@ class Replica {
 
   /// Each trainable gradient becomes the sum over the ranks, times `factor`.
   void reduce(double factor) {
-    agree_on_kinds();
+    agree_on_written_parts();
     reduce_dense<float>(MPI_FLOAT, factor);
     reduce_dense<double>(MPI_DOUBLE, factor);
     for_each_gradient([&](auto& gradient, Index /*i*/) {
@@ -94,12 +94,12 @@ class Replica {
   [[nodiscard]] const Ranks& ranks() const { return ranks_; }
 
  private:
-  /// The bits of an element of kinds_: the parts of a gradient that have been written on any rank.
+  /// The bits of an element of written_: the parts of a gradient that have been written on any rank.
   static constexpr int dense = 1, sparse = 2;
 
   /// Calls visit(path, storage) for each parameter. A shard has nothing to keep in step: its backward has summed.
   template <class Visit>
-  void for_each_copy(const Visit& visit) {
+  void for_each_parameter(const Visit& visit) {
     for (const auto& [path, weight, parameter, table] : Listing::of(module_)->trainables) {
       if (parameter != nullptr) {
         visit(path, *storage_of(*parameter));
@@ -114,7 +114,7 @@ class Replica {
   template <class Visit>
   void for_each_gradient(const Visit& visit) {
     Index i = 0;
-    for_each_copy([&](std::string_view /*path*/, const ParameterStorage& parameter) {
+    for_each_parameter([&](std::string_view /*path*/, const ParameterStorage& parameter) {
       if (!parameter.trainable) return;
       with_compute_type(parameter.dtype,
                         [&]<class C>(C /*zero*/) { visit(static_cast<Gradient<C>&>(*parameter.gradient), i); });
@@ -123,18 +123,19 @@ class Replica {
   }
 
   /// A rank with an empty batch may lack a gradient that others have. It gets one of zeros.
-  void agree_on_kinds() {
-    std::fill_n(kinds_, count_, std::uint8_t{0});
+  void agree_on_written_parts() {
+    std::fill_n(written_, parameter_count_, std::uint8_t{0});
     for_each_gradient([&](const auto& gradient, Index i) {
-      if (gradient.dense_written()) kinds_[i] |= dense;
-      if (gradient.sparse_written()) kinds_[i] |= sparse;
+      if (gradient.dense_written()) written_[i] |= dense;
+      if (gradient.sparse_written()) written_[i] |= sparse;
     });
-    const int count = message_count(ranks_.check, count_, "parameters");
-    if (count > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, kinds_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
+    const int count = message_count(ranks_.check, parameter_count_, "parameters");
+    if (count > 0) ranks_.call(MPI_Allreduce(MPI_IN_PLACE, written_, count, MPI_UINT8_T, MPI_BOR, ranks_.comm()));
     ranks_.together([&] {
       for_each_gradient([&](auto& gradient, Index i) {
-        if ((kinds_[i] & dense) != 0) gradient.prepare_dense();
-        if ((kinds_[i] & sparse) != 0) SparseGradientAccess::touch(gradient.sparse(), VectorView<const std::int64_t>());
+        if ((written_[i] & dense) != 0) gradient.prepare_dense();
+        if ((written_[i] & sparse) != 0)
+          SparseGradientAccess::touch(gradient.sparse(), VectorView<const std::int64_t>());
       });
     });
   }
@@ -143,7 +144,7 @@ class Replica {
   void reduce_dense(MPI_Datatype type, double factor) {
     Index count = 0;
     for_each_gradient([&]<class Other>(Gradient<Other>& gradient, Index i) {
-      if (!std::is_same_v<Other, C> || (kinds_[i] & dense) == 0) return;
+      if (!std::is_same_v<Other, C> || (written_[i] & dense) == 0) return;
       gradient.mark_dense_written();
       std::construct_at(arrays_ + count++, reinterpret_cast<std::byte*>(gradient.prepare_dense().data()),
                         gradient.dense_size() * size_of<C>);
@@ -155,7 +156,8 @@ class Replica {
     });
   }
 
-  /// Every rank gets the touched rows of every rank, and adds them up in rank order. It takes the scratch over.
+  /// Every rank gets the touched rows of every rank, and adds them up in rank order. It reuses the workspace, so
+  /// written_, arrays_ and bucket_ are invalid afterwards.
   template <class C>
   void reduce_sparse(SparseGradient<C>& gradient, double factor) {
     const Index total = ranks_.sum(gradient.size()), cols = gradient.cols();
@@ -190,10 +192,10 @@ class Replica {
 
   Ranks ranks_;
   Module& module_;
-  Workspace own_;
+  Workspace own_workspace_;
   Context context_;  // with a workspace
-  Index count_ = 0;
-  std::uint8_t* kinds_ = nullptr;
+  Index parameter_count_ = 0;
+  std::uint8_t* written_ = nullptr;
   VectorView<std::byte>* arrays_ = nullptr;
   std::byte* bucket_ = nullptr;
 };

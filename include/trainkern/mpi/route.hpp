@@ -9,24 +9,24 @@
 
 namespace trainkern::detail {
 
-/// The way of a batch's distinct keys to their owners, which their rows and gradients then take too.
+/// The exchange of a batch's distinct keys with the ranks that own them. Rows and gradients then use the same layout.
 ///
 /// What travels lies in one array of places, in two parts. First come the keys that this rank owns, as each
 /// rank asked for them, in rank order. Then come the keys that this rank asks of others, by owner. A key that
 /// it asks of itself has a place in the first part only, and so is never copied.
 class Route {
  public:
-  /// Whether the route was laid for just these keys.
+  /// Whether send_keys() has run for exactly these keys.
   template <class Key>
-  [[nodiscard]] bool serves(VectorView<const Key> keys) const {
+  [[nodiscard]] bool is_for(VectorView<const Key> keys) const {
     const auto same = [](Key key, std::int64_t known) { return static_cast<std::int64_t>(key) == known; };
-    return laid_ && keys.size() == batch_.size() && std::equal(keys.begin(), keys.end(), batch_.data(), same);
+    return keys_sent_ && keys.size() == batch_.size() && std::equal(keys.begin(), keys.end(), batch_.data(), same);
   }
 
-  /// Laying a route, first step, on this rank alone: merges equal keys and counts them by owner.
+  /// First step, on this rank alone: merges equal keys and counts them by owner.
   template <class Key>
-  void sort(const Ranks& ranks, VectorView<const Key> keys) {
-    laid_ = false;
+  void group_by_owner(const Ranks& ranks, VectorView<const Key> keys) {
+    keys_sent_ = false;
     batch_.resize_for_overwrite(keys.size());
     std::copy(keys.begin(), keys.end(), batch_.data());
     Arena::allocate(scratch_, [&](Arena& arena) {
@@ -39,7 +39,7 @@ class Route {
     });
     groups_.group(batch_.data(), keys.size());
     message_count(ranks.check, groups_.size(), "keys");
-    // Short loops, so that no load waits for the address of a store that waits for a hash.
+    // Two loops are faster than one, in which each increment would have to wait for a hash.
     const Index count = groups_.size();
     std::transform(groups_.ids(), groups_.ids() + count, targets_,
                    [size = ranks.size()](std::int64_t key) { return owner_of(key, size); });
@@ -48,14 +48,14 @@ class Route {
   }
 
   /// Second step, on all ranks: sends the keys to their owners.
-  void lay(const Ranks& ranks) {
+  void send_keys(const Ranks& ranks) {
     ranks.call(MPI_Alltoall(wanted_.counts, 1, MPI_INT, owned_.counts, 1, MPI_INT, ranks.comm()));
     ranks.together([&] { assign_places(ranks); });
     to_owners(ranks, keys_.data(), 1);
-    laid_ = true;
+    keys_sent_ = true;
   }
 
-  /// On all ranks, once it is laid: how often each key of the first part came in the batch of the rank that asked.
+  /// On all ranks, after send_keys(): how often each key of the first part occurs in the batch of the rank that asked.
   const std::int64_t* send_repeats(const Ranks& ranks) {
     ranks.together([&] { repeats_.resize(size()); });
     for (Index group = 0; group < groups_.size(); ++group) repeats_[targets_[group]] = groups_.count(group);
@@ -72,7 +72,8 @@ class Route {
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
   [[nodiscard]] Index bytes() const { return batch_.bytes() + keys_.bytes() + repeats_.bytes() + scratch_.bytes(); }
 
-  /// `rows` has `cols` elements for each place. One sends the second part and fills the first; the other answers.
+  /// `rows` has `cols` elements for each place. to_owners sends the second part and receives the first; from_owners
+  /// does the reverse.
   template <class T>
   void to_owners(const Ranks& ranks, T* rows, Index cols) {
     exchange(ranks, rows + owned_size_ * cols, wanted_, first_part(rows), owned_, cols * size_of<T>);
@@ -83,7 +84,7 @@ class Route {
   }
 
  private:
-  /// An empty first part would start where the second does, which MPI takes for aliasing.
+  /// An empty first part would start where the second does, which MPI takes for aliasing. Any other address will do.
   void* first_part(void* rows) { return owned_size_ > 0 ? rows : this; }
 
   void assign_places(const Ranks& ranks) {
@@ -125,7 +126,7 @@ class Route {
   int* cursors_ = nullptr;
   Index owned_size_ = 0;
   std::int64_t bytes_sent_ = 0;
-  bool laid_ = false;
+  bool keys_sent_ = false;
 };
 
 }  // namespace trainkern::detail

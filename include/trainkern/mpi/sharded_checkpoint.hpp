@@ -17,7 +17,8 @@ namespace detail {
 
 /// Adds what all ranks must agree on: which tables lie where in the model, and what the optimizer steps.
 template <class Optimizers>
-void sign_model(const Ranks& ranks, const Module& model, const Optimizers& optimizers, Signature& signature) {
+void add_model_to_signature(const Ranks& ranks, const Module& model, const Optimizers& optimizers,
+                            Signature& signature) {
   model.for_each_module([&](const std::string& path, const Module& module) {
     for (std::size_t i = 0; i < optimizers.size(); ++i) {
       if (&module == &optimizers[i]->module()) signature.add(path, OptimizerState::name_of(*optimizers[i]), i);
@@ -32,7 +33,7 @@ void sign_model(const Ranks& ranks, const Module& model, const Optimizers& optim
   });
 }
 
-inline void sign_options(const LoadOptions& options, Signature& signature) {
+inline void add_options_to_signature(const LoadOptions& options, Signature& signature) {
   signature.add(options.strict, without_final_dot(options.prefix), options.convert, options.weights_only,
                 options.skip_mismatched);
   for (const auto& [name, path] : options.rename) signature.add(name, path);
@@ -52,7 +53,8 @@ inline std::optional<FileAccess> access_after(const Manifest& earlier, const std
 /// Whether a set's chain has room for a link of that many ranks. One process may load it all, with each file open.
 inline bool can_grow(const Manifest& set, int ranks) {
   constexpr Index most_files = 512, least_links = 8;
-  return set.ranks == ranks && set.earlier_count + 1 < std::clamp(most_files / ranks, least_links, most_chain_links);
+  const Index links = set.earlier_count + 1;
+  return set.ranks == ranks && links < std::clamp(most_files / ranks, least_links, most_chain_links);
 }
 
 /// This rank's link after the set at `path`. All ranks get one, or none does.
@@ -68,7 +70,7 @@ inline std::optional<PlannedLink> plan_links(const Ranks& ranks, const std::file
     }
     if (own_files->id()) link = state.link_after(*own_files);
   });
-  if (ranks.sum(link ? 0 : 1) > 0 || !link) return std::nullopt;
+  if (!ranks.all(link.has_value()) || !link) return std::nullopt;
   const ChainGrowth growth{.stored_bytes = ranks.sum(link->growth.stored_bytes),
                            .link_bytes = ranks.sum(link->growth.link_bytes),
                            .whole_bytes = ranks.sum(link->growth.whole_bytes)};
@@ -98,8 +100,8 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
   FileId own_id;
   Signature signature(options.weights_only, options.incremental);
   const auto plan = [&] {
-    sign_model(ranks, model, optimizer, signature);
-    manifest = behind_links(file_label(ranks.check.function.owner, path), path);
+    add_model_to_signature(ranks, model, optimizer, signature);
+    manifest = follow_symlinks(file_label(ranks.check.function.owner, path), path);
     signature.add(manifest.filename().native());
     state.emplace(checkpoint_tensors(model, optimizer, options.weights_only), options.incremental);
     if (ranks.rank() != 0) return;
@@ -115,8 +117,9 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
   };
   const auto write_own_file = [&] {
     own_file = set.file(manifest, ranks.rank());
-    own_id = write_safetensors("save_sharded", own_file, link ? link->tensors : state->whole(), set.label(ranks.rank()),
-                               access_after(earlier, path, ranks.rank()), link ? link->own_keys : Metadata());
+    own_id = write_safetensors("save_sharded", own_file, link ? link->tensors : state->whole(),
+                               set.metadata_of_rank(ranks.rank()), access_after(earlier, path, ranks.rank()),
+                               link ? link->own_keys : Metadata());
   };
   const auto write_manifest = [&] {
     if (ranks.rank() != 0) return;
@@ -142,7 +145,7 @@ inline void save_sharded(const std::filesystem::path& path, detail::AsModel<cons
     ranks.together(write_manifest);
   } catch (...) {
     ::unlink(own_file.c_str());
-    ranks.vote(nullptr);  // rank 0 keeps the lock until all have cleared up
+    ranks.check_all_ranks(nullptr);  // rank 0 keeps the lock until all have cleared up
     throw;
   }
   state->finish(own_id);
@@ -162,16 +165,18 @@ inline void load_sharded(const std::filesystem::path& path, detail::AsModel<Modu
   std::optional<Restore> restore;
   Signature signature;
   const auto read_manifest = [&] {
-    sign_model(ranks, model, optimizer, signature);
-    sign_options(options, signature);
+    add_model_to_signature(ranks, model, optimizer, signature);
+    add_options_to_signature(options, signature);
     if (ranks.rank() == 0) set = Manifest::read(ranks.check.function.owner, path);
   };
   const auto prepare = [&] {
-    const auto file_of = [&](int rank) {
+    const auto first_file_of = [&](int rank) {
       return Shard{.rank = rank, .ranks = own.ranks}.overlapping(static_cast<int>(set.ranks)).begin;
     };
-    restore.emplace(Checkpoint(ranks.check.function.owner, path, set, static_cast<int>(file_of(own.rank))), options);
-    if (own.rank > 0 && file_of(own.rank - 1) == file_of(own.rank)) restore->fork_generators = own.rank;
+    restore.emplace(Checkpoint(ranks.check.function.owner, path, set, static_cast<int>(first_file_of(own.rank))),
+                    options);
+    // Ranks that start from the same file must not draw the same masks.
+    if (own.rank > 0 && first_file_of(own.rank - 1) == first_file_of(own.rank)) restore->fork_generators = own.rank;
     prepare_load(*restore, model, optimizer);
   };
 

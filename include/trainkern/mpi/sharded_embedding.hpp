@@ -32,8 +32,8 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   using TableOptions = detail::HashOptionsFor<Options>;
 
  public:
-  /// All ranks give the same arguments; max_rows and admission_bytes hold for each.
-  /// The communicator must outlive the calls.
+  /// All ranks give the same arguments; max_rows and admission_bytes apply to each rank's shard. The communicator must
+  /// outlive the calls. Throws Error if MPI is not running, on invalid options, or if the ranks differ in cols.
   ShardedEmbedding(MPI_Comm communicator, Index cols, const TableOptions& options = {})
       : ShardedEmbedding(agree(communicator, cols, options), cols, options) {}
 
@@ -72,15 +72,15 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     if (ranks.size() == 1) return this->collect(batch, grads, effective);
 
     // After a forward on the same keys everywhere, the owners know them already.
-    if (ranks.sum(route_.serves(batch) ? 0 : 1) > 0) {
-      ranks.together([&] { route_.sort(ranks, batch); });
-      route_.lay(ranks);
+    if (!ranks.all(route_.is_for(batch))) {
+      ranks.together([&] { route_.group_by_owner(ranks, batch); });
+      route_.send_keys(ranks);
     }
     const auto owned = route_.owned_keys();
     MatrixView<C> merged;
     ranks.together([&] {
       merged = make_rows<C>();
-      sums_.resize_for_overwrite(merging(effective).tasks * 2 * this->cols());
+      sums_.resize_for_overwrite(merge_sharing(effective).tasks * 2 * this->cols());
       detail::SparseGradientAccess::reserve(this->own_gradient(), owned.size());
     });
     merge(grads, merged, effective);
@@ -89,16 +89,16 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     share_largest_gradient(ranks, effective);
   }
 
-  /// The keys of all ranks.
+  /// The number of keys on all ranks together.
   [[nodiscard]] Index total_size() const {
     const detail::Ranks ranks("ShardedEmbedding::total_size", comm);
-    ranks.vote(nullptr, detail::Signature(identity));
+    ranks.check_all_ranks(nullptr, detail::Signature(identity));
     return ranks.sum(this->table().size());
   }
 
   /// The rank on which a key lives.
   [[nodiscard]] int owner(std::int64_t key) const { return detail::owner_of(key, this->shard().ranks); }
-  /// The keys, rows and gradients that this rank has sent to others so far.
+  /// The bytes of keys, rows and gradients that this rank has sent to others so far.
   [[nodiscard]] std::int64_t bytes_sent() const { return route_.bytes_sent(); }
   /// The memory of this rank's shard and message buffers.
   [[nodiscard]] Index bytes() const { return this->table().bytes() + route_.bytes() + messages_.bytes(); }
@@ -177,11 +177,11 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
           to = detail::write_matrix<T>(std::forward<Out>(out));
           check_batch(ranks, batch, "out", to, context);
           if (ranks.size() == 1) return this->look_up(insert, batch, to, context);
-          route_.sort(ranks, batch);
+          route_.group_by_owner(ranks, batch);
         },
         signature(insert));
     if (ranks.size() == 1) return;
-    route_.lay(ranks);
+    route_.send_keys(ranks);
     const MatrixView<T> rows = serve(ranks, insert, context);
     route_.from_owners(ranks, rows.data(), this->cols());
     detail::gather_all(detail::NamedRows<T, Index>{rows, route_.places()}, to, context);
@@ -192,12 +192,12 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     const auto owned = route_.owned_keys();
     HashEmbedding<T, Options>& table = this->table();
     const bool counts = insert && table.options().admit_after > 1;
-    const std::int64_t* const times = counts ? route_.send_repeats(ranks) : nullptr;
+    const std::int64_t* const repeats = counts ? route_.send_repeats(ranks) : nullptr;
     detail::PlannedInserts planned;
     MatrixView<T> rows;
     ranks.together([&] {
       rows = make_rows<T>();
-      if (insert) planned = table.plan_inserts(ranks.check, owned, table.admission(times), context);
+      if (insert) planned = table.plan_inserts(ranks.check, owned, table.admission(repeats), context);
     });
     const MatrixView<T> served(rows.data(), owned.size(), this->cols());
     if (insert) {
@@ -208,20 +208,20 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
     return rows;
   }
 
-  /// A step is no collective call, so it must know beforehand whether another rank's will refuse its gradient.
+  /// A step does not communicate, so it must know beforehand whether another rank will refuse its gradient.
   void share_largest_gradient(const detail::Ranks& ranks, const Context& context) {
     const MatrixView<const C> values = this->gradient().values();
     const C own = detail::largest_magnitude_on(context.isa, values.data(), values.size());
     this->set_largest_gradient_on_any_rank(static_cast<C>(ranks.largest(own)));
   }
 
-  [[nodiscard]] detail::Sharing merging(const Context& context) const {
+  [[nodiscard]] detail::Sharing merge_sharing(const Context& context) const {
     return detail::row_sharing(context, route_.groups().size(), this->cols());
   }
 
   /// Sums the gradients of each distinct key, in input order, into its place in `merged`.
   void merge(MatrixView<const C> grads, MatrixView<C> merged, const Context& context) {
-    detail::for_each_share(context, merging(context), [&](detail::Share share) {
+    detail::for_each_share(context, merge_sharing(context), [&](detail::Share share) {
       C* const scratch = sums_.data() + share.task * 2 * this->cols();
       detail::sum_groups_on(context.isa, grads, route_.groups(), share, route_.places().data(), merged, scratch);
     });

@@ -18,11 +18,11 @@
 
 namespace trainkern::detail {
 
-/// With the first, which is a whole checkpoint. A load holds them all open.
+/// It counts the first link, which is a whole checkpoint. A load holds them all open.
 inline constexpr Index most_chain_links = 64;
 
-/// The metadata "trainkern.patch.NAME" says that the tensor NAME has only some rows. Its value starts the names of the
-/// two tensors that say which.
+/// The metadata "trainkern.patch.NAME" says that the tensor NAME has only the rows that have changed. Its value, with
+/// these two endings, names the tensors that list the places of the written rows and of the removed ones.
 inline constexpr std::string_view patch_key_prefix = "trainkern.patch.";
 inline constexpr std::string_view written_ending = ".written", removed_ending = ".removed";
 inline constexpr const char* stamp_key = "trainkern.stamp";
@@ -48,19 +48,19 @@ struct ChainHead {
     file.verify_checksum();
     const TensorInfo& tensor = file.tensors().begin()->second;
     const Index count = rows_of(tensor.shape);
-    if (tensor.dtype != Dtype::i64 || tensor.shape != Shape{count, link_numbers} || count < 1 ||
+    if (tensor.dtype != Dtype::i64 || tensor.shape != Shape{count, numbers_per_link} || count < 1 ||
         count > most_chain_links)
-      fail(file.label(), tensor_name, " must be I64, with 1 to ", most_chain_links, " rows of ", link_numbers);
+      fail(file.label(), tensor_name, " must be I64, with 1 to ", most_chain_links, " rows of ", numbers_per_link);
     ChainHead head;
     for (Index row = 0; row < count; ++row) {
-      std::array<std::int64_t, link_numbers> numbers{};
-      file.read(tensor, row * link_numbers, link_numbers, Dtype::i64, numbers.data());
+      std::array<std::int64_t, numbers_per_link> numbers{};
+      file.read(tensor, row * numbers_per_link, numbers_per_link, Dtype::i64, numbers.data());
       head.links.push_back({.stamp = numbers[0], .id = {.checksum = numbers[1], .bytes = numbers[2]}});
     }
     return head;
   }
 
-  /// One without links if `path` is another kind of checkpoint, and none if that cannot be told.
+  /// Returns a head without links if `path` is another kind of checkpoint, and nullopt if it cannot be read.
   static std::optional<ChainHead> read_if_any(const std::filesystem::path& path) {
     try {
       SafetensorsFile file({"", path});
@@ -75,7 +75,7 @@ struct ChainHead {
     for (const Link& link : links) numbers.insert(numbers.end(), {link.stamp, link.id.checksum, link.id.bytes});
     OutgoingTensors tensors;
     StateWriter(tensors).write(tensor_name,
-                               MatrixView<const std::int64_t>(numbers.data(), std::ssize(links), link_numbers));
+                               MatrixView<const std::int64_t>(numbers.data(), std::ssize(links), numbers_per_link));
     write_and_commit(file, label, tensors.list, metadata, {{version_key, chain_version}});
   }
 
@@ -90,7 +90,7 @@ struct ChainHead {
     return path += std::string(link_mark) + std::to_string(number) + "-" + stamp;
   }
 
-  /// Whether some chain whose head has that name could have a link of this one.
+  /// Whether `name` has the form HEAD_NAME.link-NUMBER-STAMP.
   static bool names_a_link(std::string_view name, const std::string& head_name) {
     if (!take_number(name, head_name + std::string(link_mark))) return false;
     return name.size() == 1 + stamp_digits && name.front() == '-' &&
@@ -101,7 +101,7 @@ struct ChainHead {
 
  private:
   static constexpr const char* tensor_name = "chain.links";
-  static constexpr Index link_numbers = 3;
+  static constexpr Index numbers_per_link = 3;
   static constexpr std::size_t stamp_digits = 16;
 };
 

@@ -49,16 +49,17 @@ class JoinedLinks final : public StoredFile {
   /// Reads which rows the patches have. The links' checksums are verified before.
   void verify_checksum() override {
     for (Patched& tensor : patched_) {
-      std::vector<const TensorInfo*> key;
-      for (const Patch& patch : tensor.history.patches) key.push_back(patch.written);
-      const auto [layout, is_new] = layouts_.try_emplace({rows_of(tensor.history.whole->shape), key});
+      std::vector<const TensorInfo*> written;
+      for (const Patch& patch : tensor.history.patches) written.push_back(patch.written);
+      const auto [layout, is_new] = layouts_.try_emplace({rows_of(tensor.history.whole->shape), written});
       if (is_new) layout->second = lay_out(tensor.history.patches);
       tensor.layout = &layout->second;
     }
     piece_.resize_for_overwrite(file_piece_bytes);
   }
 
-  void watch(const TensorInfo& /*tensor*/) override {}  // all links have checksums, so all their tensors are watched
+  /// All links have checksums, so verifying those has recorded every CRC.
+  void record_crc(const TensorInfo& /*tensor*/) override {}
 
   void read_bytes(const TensorInfo& info, Index first, Index count, void* out) override {
     if (count == 0) return;
@@ -73,7 +74,9 @@ class JoinedLinks final : public StoredFile {
 
  private:
   struct Patch {
-    const TensorInfo *rows, *written, *removed;
+    const TensorInfo* rows;     ///< The values of the rows that have changed or been added.
+    const TensorInfo* written;  ///< Their places in the tensor after the patch.
+    const TensorInfo* removed;  ///< The places, before the patch, of the rows that have changed or been removed.
     Index earlier_rows;
   };
 
@@ -100,7 +103,7 @@ class JoinedLinks final : public StoredFile {
     return static_cast<SafetensorsFile*>(stored.file)->label();
   }
 
-  /// A link names all the tensors of its state, so those that it lacks are gone.
+  /// The state after `link`. A link names all the tensors of its state, so those that it lacks are gone.
   static std::map<std::string_view, History> follow(const SafetensorsFile& link,
                                                     std::map<std::string_view, History> earlier) {
     std::map<std::string_view, History> state;
@@ -147,7 +150,7 @@ class JoinedLinks final : public StoredFile {
     return patch;
   }
 
-  /// Throws Error unless they rise, and lie below `limit`.
+  /// Throws Error unless the places are strictly ascending, and lie below `limit`.
   static std::vector<Index> read_places(const TensorInfo& stored, Index limit) {
     std::vector<Index> places;
     places.reserve(static_cast<std::size_t>(rows_of(stored.shape)));
@@ -163,7 +166,7 @@ class JoinedLinks final : public StoredFile {
     return places;
   }
 
-  /// Half by half, so that a run is copied only a few times however long the chain is.
+  /// Combines the patches by halves, so that a run is copied only a few times however long the chain is.
   // NOLINTNEXTLINE(misc-no-recursion): six deep
   static RowRuns runs_of(std::span<const Patch> patches, std::size_t first_source) {
     const std::size_t half = patches.size() / 2;
@@ -216,7 +219,8 @@ class JoinedLinks final : public StoredFile {
   }
 
   std::vector<Patched> patched_;
-  // A weight and its slots have the same patches, and share a layout. It goes by the rows before them and their places.
+  // A weight and its slots have the same patches, and share a layout. The key is the number of rows before the first
+  // patch, and each patch's `written`.
   std::map<std::pair<Index, std::vector<const TensorInfo*>>, Layout> layouts_;
   Buffer<std::byte> piece_;
 };

@@ -17,7 +17,7 @@
 
 namespace trainkern::detail {
 
-/// About what a file of them takes.
+/// An estimate of the size of a file with these tensors.
 inline Index file_bytes_for(const std::vector<OutgoingTensor>& tensors) {
   constexpr Index header_bytes_each = 100;
   Index bytes = 0;
@@ -31,7 +31,7 @@ struct ChainGrowth {
   Index stored_bytes = 0;  ///< Of the links so far.
   Index link_bytes = 0, whole_bytes = 0;
 
-  /// So a chain takes at most twice the room of a whole save, and its load reads no more than that.
+  /// A link must save a quarter of the bytes, and keep the chain within twice the size of a whole save.
   [[nodiscard]] bool favours_a_link() const {
     return link_bytes <= whole_bytes / 4 * 3 && stored_bytes + link_bytes <= 2 * whole_bytes;
   }
@@ -50,10 +50,10 @@ class PlannedSave {
 
   [[nodiscard]] const std::vector<OutgoingTensor>& whole() const { return tensors_.list; }
 
-  /// Each tensor is a patch if a watch vouches for all its other rows in `earlier`, and is otherwise whole.
+  /// A tensor becomes a patch if a watch knows which rows have changed since `earlier`. The others are written whole.
   PlannedLink link_after(const Checkpoint& earlier);
 
-  /// The state is on disk, and that is its newest file. It cannot fail.
+  /// Call it once the state is on disk, with the id of its newest file. It starts the watches, and cannot fail.
   void finish(const FileId& file) {
     const auto lock = lock_watches();
     watches_.start_all(replaced_);
@@ -67,8 +67,9 @@ class PlannedSave {
     std::string places_name = {};
   };
 
-  static bool vouches_for(const RowWatch& watch, const OutgoingTensor& tensor, const TrackedRows& rows,
-                          const Checkpoint& earlier);
+  /// Whether `earlier` has this very tensor as it was when the watch started.
+  static bool can_patch(const RowWatch& watch, const OutgoingTensor& tensor, const TrackedRows& rows,
+                        const Checkpoint& earlier);
   static void add_places(const Patches& patches, PlannedLink& link);
 
   OutgoingTensors tensors_;
@@ -84,8 +85,8 @@ PlannedSave<Unused>::PlannedSave(OutgoingTensors tensors, bool incremental)
   for (const auto& [number, rows] : tensors_.tracked) {
     const OutgoingTensor& tensor = tensors_.list[number];
     const HashRecords* const records = rows.records;
-    SavedRows& saved =
-        *watches_.entry_for(rows, records != nullptr ? records->row_limit() : rows_of(tensor.shape)).saved;
+    const Index row_limit = records != nullptr ? records->row_limit() : rows_of(tensor.shape);
+    SavedRows& saved = *watches_.entry_for(rows, row_limit).saved;
     if (records != nullptr && saved.tensors.empty()) {
       saved.stored_rows = records->size();
       if (records->size() < records->row_limit()) saved.live = records->live_rows();
@@ -106,7 +107,7 @@ PlannedLink PlannedSave<Unused>::link_after(const Checkpoint& earlier) {
   for (const auto& [number, rows] : tensors_.tracked) {
     const OutgoingTensor& tensor = whole()[number];
     const RowWatch* const watch = replaced_ ? watch_since(*replaced_, rows) : nullptr;
-    if (watch == nullptr || !vouches_for(*watch, tensor, rows, earlier)) continue;
+    if (watch == nullptr || !can_patch(*watch, tensor, rows, earlier)) continue;
     const auto [found, is_new] = known.try_emplace(rows.tracker);
     Patches& patches = found->second;
     if (is_new) {
@@ -125,8 +126,8 @@ PlannedLink PlannedSave<Unused>::link_after(const Checkpoint& earlier) {
 }
 
 template <class Unused>
-bool PlannedSave<Unused>::vouches_for(const RowWatch& watch, const OutgoingTensor& tensor, const TrackedRows& rows,
-                                      const Checkpoint& earlier) {
+bool PlannedSave<Unused>::can_patch(const RowWatch& watch, const OutgoingTensor& tensor, const TrackedRows& rows,
+                                    const Checkpoint& earlier) {
   const auto saved = watch.saved->tensors.find(tensor.name);
   const auto stored = earlier.tensors().find(tensor.name);
   if (saved == watch.saved->tensors.end() || stored == earlier.tensors().end()) return false;

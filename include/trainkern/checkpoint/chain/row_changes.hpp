@@ -18,9 +18,9 @@ namespace trainkern::detail {
 
 /// A hash table's tensors leave out its free rows, so there a row's place in a tensor is not its number.
 struct RowChanges {
-  std::vector<Index> removed;  ///< Places in the earlier tensor, of the rows that have changed or gone.
-  std::vector<Index> written;  ///< Places in the new tensor, of the rows that have changed or come.
-  std::vector<Index> rows;     ///< The numbers of those.
+  std::vector<Index> removed;  ///< Places in the earlier tensor, of the rows that have changed or been removed.
+  std::vector<Index> written;  ///< Places in the new tensor, of the rows that have changed or been added.
+  std::vector<Index> rows;     ///< The row numbers of the written ones.
 };
 
 /// As RowSet::word, for the set of all rows below `limit`.
@@ -29,7 +29,7 @@ inline std::uint64_t word_of_rows_below(Index limit, Index word) {
   return count == RowSet::word_rows ? ~std::uint64_t{0} : (std::uint64_t{1} << count) - 1;
 }
 
-/// From the start of `watch` to that of `next`. Null if over half of the rows would be written.
+/// The changes from the start of `watch` to that of `next`. Null if over half of the rows would be written.
 inline std::shared_ptr<const RowChanges> changes_between(const RowWatch& watch, const RowWatch& next) {
   const SavedRows &before = *watch.saved, &after = *next.saved;
   const auto changes = std::make_shared<RowChanges>();
@@ -45,7 +45,8 @@ inline std::shared_ptr<const RowChanges> changes_between(const RowWatch& watch, 
         changed |= std::uint64_t{1} << (digest->row - first_row);
     }
     const auto count_below = [](std::uint64_t bits, int bit) {
-      return std::popcount(bits & ~(~std::uint64_t{0} << bit));
+      const std::uint64_t lower_bits = (std::uint64_t{1} << bit) - 1;
+      return std::popcount(bits & lower_bits);
     };
     for_each_bit(changed & was_live,
                  [&](int bit) { changes->removed.push_back(place_before + count_below(was_live, bit)); });
@@ -60,7 +61,7 @@ inline std::shared_ptr<const RowChanges> changes_between(const RowWatch& watch, 
   return changes;
 }
 
-/// The rows of a tensor that have changed or come.
+/// The rows of a tensor that have changed or been added.
 inline OutgoingTensor written_rows(const OutgoingTensor& whole, const TrackedRows& tracked,
                                    const std::shared_ptr<const RowChanges>& changes) {
   const Index row_bytes = row_size_of(whole.shape) * info_of(whole.dtype).bytes;
@@ -83,7 +84,7 @@ inline OutgoingTensor written_rows(const OutgoingTensor& whole, const TrackedRow
   return {.name = whole.name, .dtype = whole.dtype, .shape = shape, .unit_bytes = row_bytes, .fill = fill};
 }
 
-/// Rising places, in 32 bits where those hold them.
+/// A tensor of ascending places: U32 if they all fit, and otherwise I64.
 inline OutgoingTensor places_tensor(const std::string& name, const std::shared_ptr<const std::vector<Index>>& places) {
   const bool narrow = places->empty() || places->back() <= Index{std::numeric_limits<std::uint32_t>::max()};
   const auto fill = [places, narrow](Index first, Index count, void* out) {

@@ -20,10 +20,11 @@ struct RowRun {
   Index first, count;
 };
 
-/// A tensor from its first row to its last.
+/// The runs that make up a tensor, from its first row to its last.
 class RowRuns {
  public:
-  /// Of one patch. Both lists rise; `removed` lies below `earlier_rows`, and `written` below the rows that result.
+  /// The runs after one patch. Both lists are ascending; `removed` lies below `earlier_rows`, and `written` below the
+  /// number of rows that results.
   static RowRuns of_patch(std::size_t source, Index earlier_rows, std::span<const Index> removed,
                           std::span<const Index> written) {
     const Index rows = earlier_rows - std::ssize(removed) + std::ssize(written);
@@ -48,14 +49,18 @@ class RowRuns {
     return runs;
   }
 
-  /// Of these patches and then the later ones.
+  /// The runs after these patches and then the later ones.
   [[nodiscard]] RowRuns then(const RowRuns& later) const {
     RowRuns both;
     auto own = runs_.begin();
     Index own_start = 0;
     for (RowRun run : later.runs_) {
-      if (run.source != RowRun::earlier) both.append(run);
-      while (run.source == RowRun::earlier && run.count > 0) {
+      if (run.source != RowRun::earlier) {
+        both.append(run);
+        continue;
+      }
+      // The later patches have left these rows alone, so they come from where our own runs say.
+      while (run.count > 0) {
         for (; own_start + own->count <= run.first; ++own) own_start += own->count;
         const Index skipped = run.first - own_start, count = std::min(run.count, own->count - skipped);
         both.append({.source = own->source, .first = own->first + skipped, .count = count});

@@ -37,7 +37,7 @@ std::vector<std::filesystem::path> files_beside(const std::filesystem::path& pat
 template <class = void>  // so that it can be compiled once for many programs
 void remove_stale_links(const std::filesystem::path& path) noexcept {
   try {
-    const std::filesystem::path target = behind_links("", path);
+    const std::filesystem::path target = follow_symlinks("", path);
     const std::string name = target.filename().string();
     std::vector<std::filesystem::path> stale =
         files_beside(target, [&](std::string_view entry) { return ChainHead::names_a_link(entry, name); });
@@ -52,7 +52,7 @@ void remove_stale_links(const std::filesystem::path& path) noexcept {
       const std::optional<PartialName> partial = PartialName::parse(entry);
       return partial && partial->start == PartialName::start_of(name);
     };
-    // A save that has ended meanwhile shows in the head.
+    // Another save may need the links: one that is running has a partial head, and one that has ended has changed it.
     if (!files_beside(target, is_partial_head).empty() || ChainHead::read_if_any(target) != head) return;
     std::error_code ignored;
     for (const std::filesystem::path& link : stale) std::filesystem::remove(link, ignored);
@@ -65,7 +65,7 @@ class ChainSave {
   ChainSave(const std::filesystem::path& path, PlannedSave<>& state)
       : label_(file_label(function, path)),
         head_file_(function, path),
-        target_(behind_links(label_, path)),
+        target_(follow_symlinks(label_, path)),
         state_(state) {}
 
   ChainSave(const ChainSave&) = delete;
@@ -110,7 +110,7 @@ class ChainSave {
     return link;
   }
 
-  /// An ordinary checkpoint gets a second name, where the file system allows that.
+  /// Makes the ordinary checkpoint at the path the first link, by a hard link. False if the file system has none.
   bool take_as_first_link(const FileId& id) {
     const std::filesystem::path file = add_link();
     head_.links.back().id = id;

@@ -76,13 +76,13 @@ inline std::vector<RowDigest> digest_exposed_rows(const HashRecords& records, In
   return digests;
 }
 
-/// Whether the rows have changed only where the watch was told.
+/// Whether the watch's save or load has succeeded, and the watch has seen every change since.
 inline bool is_complete(const RowWatch& watch, const TrackedRows& rows) {
   return watch.saved->file &&
          (rows.parameter == nullptr || rows.parameter->unmarked_changes() == watch.saved->unmarked_changes);
 }
 
-/// Null if there is none.
+/// The complete watch that started when the rows were as in `file`, or null.
 inline const RowWatch* watch_since(const FileId& file, const TrackedRows& rows) {
   for (const RowWatch* watch = rows.tracker->first.get(); watch != nullptr; watch = watch->next.get()) {
     if (watch->saved->file == file && is_complete(*watch, rows)) return watch;
@@ -102,8 +102,8 @@ class NewWatches {
   /// Each watch costs every step a mark for each id, so a table keeps only the newest.
   static constexpr int most_chains = 4;
 
-  /// Unless it is `for_chain`, nobody has asked for a watch. Then a table has one at most, and that ends before its
-  /// marks have taken a few percent of the time of a save.
+  /// `for_chain` is false after an ordinary save or load, which an incremental save may never follow. A table has at
+  /// most one such watch, and it ends before its marks have taken a few percent of the time of a save.
   explicit NewWatches(bool for_chain) : for_chain_(for_chain) {}
 
   /// A small matrix is written in less time than it takes to describe its changes.
@@ -128,7 +128,7 @@ class NewWatches {
     return entry;
   }
 
-  /// The rows are as in the file now. It ends the watch since `replaced`, and those that are of no more use.
+  /// Call it when the rows are as in the file. It ends the watch since `replaced`, and those that are of no more use.
   void start(Entry& entry, const std::optional<FileId>& replaced = {}) const {
     const ParameterStorage* const parameter = entry.rows.parameter;
     if (!entry.watch || (parameter != nullptr && parameter->edits.any())) return;
@@ -138,8 +138,14 @@ class NewWatches {
     int chains = for_chain_ ? 1 : 0;
     for (std::unique_ptr<RowWatch>* place = &first; *place != nullptr;) {
       RowWatch& watch = **place;
-      const bool is_of_use = &watch != used_up && is_complete(watch, entry.rows);
-      if (is_of_use && (watch.saved->for_chain ? ++chains <= most_chains : for_chain_)) {
+      bool keep = &watch != used_up && is_complete(watch, entry.rows);
+      if (keep && watch.saved->for_chain) {
+        ++chains;
+        keep = chains <= most_chains;
+      } else if (!for_chain_) {
+        keep = false;  // a table has at most one watch that is not for a chain
+      }
+      if (keep) {
         place = &watch.next;
       } else {
         *place = std::move(watch.next);
@@ -154,7 +160,7 @@ class NewWatches {
     for (auto& [tracker, entry] : entries_) start(entry, replaced);
   }
 
-  /// Until then no save builds on them.
+  /// Tells the watches their file. Until then no save builds on them.
   void confirm(const FileId& file) {
     for (auto& [tracker, entry] : entries_) entry.saved->file = file;
   }

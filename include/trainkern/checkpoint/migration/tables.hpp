@@ -1,7 +1,7 @@
 #pragma once
 
 // Reading the files of releases 1.0 and 1.1, in which a table layer had options of its own, and an EmbeddingBagsLayer
-// slots too. Both now go to the optimizer that is loaded with the table.
+// slots too. Both go to the optimizer that is loaded with the table. Below, a fused table is an EmbeddingBagsLayer.
 
 #include <algorithm>
 #include <cstddef>
@@ -16,7 +16,7 @@ namespace trainkern::detail {
 
 class TablesOfRelease1 {
  public:
-  /// It follows the load of the model, and takes what the layers have left of their tensors.
+  /// Construct it after the model has claimed its tensors. It takes those that the table layers have left.
   TablesOfRelease1(Restore& restore, const Module& model, bool loads_optimizer)
       : restore_(restore), file_(restore), model_(Listing::of(model)) {
     for (const auto& entry : model_->modules) {
@@ -34,12 +34,12 @@ class TablesOfRelease1 {
                                   const std::string& module_path) const {
     const bool has_settings =
         settings.contains("learning_rate") && read_rule_name(settings) == OptimizerState::name_of(optimizer);
-    return !has_settings && fastest_of(optimizer, module_path) != nullptr;
+    return !has_settings && table_with_highest_rate(optimizer, module_path) != nullptr;
   }
 
-  /// The options of the optimizer's fastest table. The others get groups.
+  /// The options of the optimizer's table with the highest learning rate. Its other tables get groups.
   StoredSettings settings_of(const AnyOptimizer& optimizer, const std::string& module_path) {
-    StoredSettings settings{.options = options_of(*fastest_of(optimizer, module_path)), .groups = {}};
+    StoredSettings settings{.options = options_of(*table_with_highest_rate(optimizer, module_path)), .groups = {}};
     for (const Table& table : tables_) {
       if (table.is_hashed() && steps(optimizer, module_path, table))
         add_group(settings, table, module_path, group_under_other_rule(optimizer, module_path, table));
@@ -103,6 +103,11 @@ class TablesOfRelease1 {
     return number;
   }
 
+  template <class T>
+  static bool differs(const StateReader& own, const StateReader& common, const char* name) {
+    return own.contains(name) && number_in<T>(own, name) != number_in<T>(common, name);
+  }
+
   static bool steps(const AnyOptimizer& optimizer, const std::string& module_path, const Table& table) {
     return lies_under(table.path, module_path) && table.rule == OptimizerState::name_of(optimizer);
   }
@@ -112,14 +117,14 @@ class TablesOfRelease1 {
     return module_path.empty() ? table.path : table.path.substr(std::min(module_path.size() + 1, table.path.size()));
   }
 
-  [[nodiscard]] const Table* fastest_of(const AnyOptimizer& optimizer, const std::string& module_path) const {
-    const auto rate = [&](const Table* table) { return number_in(options_of(*table), "learning_rate"); };
-    const Table* fastest = nullptr;
+  [[nodiscard]] const Table* table_with_highest_rate(const AnyOptimizer& optimizer,
+                                                     const std::string& module_path) const {
+    const auto rate = [&](const Table& table) { return number_in(options_of(table), "learning_rate"); };
+    const Table* best = nullptr;
     for (const Table& table : tables_) {
-      if (steps(optimizer, module_path, table) && (fastest == nullptr || rate(&table) > rate(fastest)))
-        fastest = &table;
+      if (steps(optimizer, module_path, table) && (best == nullptr || rate(table) > rate(*best))) best = &table;
     }
-    return fastest;
+    return best;
   }
 
   /// An optimizer of another rule stepped a hash table with the table's options, but within its own groups.
@@ -139,18 +144,19 @@ class TablesOfRelease1 {
   void add_group(StoredSettings& settings, const Table& table, const std::string& module_path,
                  const GroupOptions& within) {
     const StateReader own = options_of(table);
-    const auto differs = [&]<class T>(const char* name, T /*type*/) {
-      return own.contains(name) && number_in<T>(own, name) != number_in<T>(settings.options, name);
-    };
+    const StateReader& common = settings.options;
     const double rate = number_in(own, "learning_rate") * within.learning_rate_scale.value_or(1);
     const double decay = within.weight_decay.value_or(number_in(own, "weight_decay"));
-    const double common_rate = number_in(settings.options, "learning_rate");
-    if (differs("beta1", 0.0) || differs("beta2", 0.0) || differs("epsilon", 0.0) || differs("momentum", 0.0) ||
-        differs("nesterov", false) || differs("epsilon_mode", 0) ||
-        (!table.is_hashed() && differs("bias_correction", 0)) || (common_rate == 0 && rate != 0))
-      return refuse(table);
+    const double common_rate = number_in(common, "learning_rate");
+    const bool other_options_differ =
+        differs<double>(own, common, "beta1") || differs<double>(own, common, "beta2") ||
+        differs<double>(own, common, "epsilon") || differs<double>(own, common, "momentum") ||
+        differs<bool>(own, common, "nesterov") || differs<int>(own, common, "epsilon_mode") ||
+        (!table.is_hashed() && differs<int>(own, common, "bias_correction"));
+    const bool no_scale_gives_rate = common_rate == 0 && rate != 0;
+    if (other_options_differ || no_scale_gives_rate) return refuse(table);
 
-    const bool as_the_rest = rate == common_rate && decay == number_in(settings.options, "weight_decay");
+    const bool as_the_rest = rate == common_rate && decay == number_in(common, "weight_decay");
     if (as_the_rest && settings.groups.empty()) return;
     const std::string layer = glob_for(path_within(module_path, table));
     settings.groups.push_back(
@@ -158,7 +164,8 @@ class TablesOfRelease1 {
          .options = {.learning_rate_scale = rate == common_rate ? 1 : rate / common_rate, .weight_decay = decay}});
   }
 
-  /// They take the place of what the file's optimizer has for that weight. False for one that was always frozen.
+  /// Puts a fused table's slots in the place of what the file's optimizer has for that weight. Returns false for a
+  /// weight that was always frozen.
   bool move_slots(const Table& table, const std::string& weight) {
     NamedTensors& tensors = restore_.tensors();
     const std::string path = join_path(table.path, weight), to = join_path(slots_path, path);

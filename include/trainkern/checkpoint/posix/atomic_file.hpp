@@ -75,7 +75,7 @@ class AtomicFile {
   /// The new file gets `access`, or else that of the earlier one.
   AtomicFile(std::string_view function, const std::filesystem::path& path, std::optional<FileAccess> access = {})
       : label_(file_label(function, path)) {
-    const std::filesystem::path target = behind_links(label_, path);
+    const std::filesystem::path target = follow_symlinks(label_, path);
     if (!target.has_filename()) fail(label_, "the path does not name a file");
     check_replaceable(path, target);
     if (!access) access = FileAccess::of(target);
@@ -130,15 +130,15 @@ class AtomicFile {
     }
     if (!S_ISREG(earlier.st_mode)) fail(label_, "it exists and is not a regular file");
     if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_with_errno(label_, "write the file");
-    // Such is /proc/self/fd/N for a deleted file.
+    // For example, /proc/self/fd/N for a deleted file.
     if (::stat(target.c_str(), &at_target) != 0)
       fail(label_, "the file has no name in any folder, so it cannot be replaced");
   }
 
   void create_partial(mode_t mode) {
     const std::string ending = partial_ending();
-    for (PartialName name{.start = PartialName::start_of(name_), .process = ::getpid(), .ending = ending};;
-         ++name.attempt) {
+    PartialName name{.start = PartialName::start_of(name_), .process = ::getpid(), .ending = ending};
+    for (;; ++name.attempt) {
       partial_name_ = name.text();
       file_.reset(::openat(folder_.get(), partial_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       if (file_.get() < 0 && errno != EEXIST) fail_with_errno(label_, "create a new file in its folder");
@@ -147,7 +147,7 @@ class AtomicFile {
     }
   }
 
-  /// The disk then works while the rest is gathered, and not only in the final sync.
+  /// Has the disk start on what is written so far, so that the final sync has little left to wait for.
   void start_writing_back(Index end) {
     constexpr Index stretch = Index{8} << 20;
     if (end - written_back_ < stretch) return;

@@ -30,7 +30,7 @@ void for_each_name_in(const std::filesystem::path& folder, const Visit& visit) {
 
 enum class FileLock { ours, taken, unsupported };
 
-/// Locks an open file without waiting. It counts as taken if the holder before has removed or renamed it.
+/// Locks an open file without waiting. It counts as taken if an earlier holder has removed or renamed it.
 inline FileLock try_lock(int file, int folder, const char* name) {
   const bool locked = ::flock(file, LOCK_EX | LOCK_NB) == 0;
   if (!locked && errno == EWOULDBLOCK) return FileLock::taken;
@@ -57,9 +57,10 @@ inline void remove_leftovers(const std::filesystem::path& folder_path, int folde
   for_each_name_in(folder_path, [&](const char* entry) {
     const std::optional<PartialName> partial = PartialName::parse(entry);
     if (!partial) return;
-    const bool has_lock = partial->ending.starts_with(host_mark), from_here = partial->ending == own_ending;
+    const bool writer_locks = partial->ending.starts_with(host_mark);
+    const bool from_here = partial->ending == own_ending;
     const bool of_old_release = partial->ending.empty() && partial->start == PartialName::start_of(name);
-    if (!from_here && !of_old_release && !(has_lock && partial->start == name)) return;
+    if (!from_here && !of_old_release && !(writer_locks && partial->start == name)) return;
 
     const Descriptor file(::openat(folder, entry, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     struct stat status {};
@@ -71,7 +72,7 @@ inline void remove_leftovers(const std::filesystem::path& folder_path, int folde
     const bool idle = std::time(nullptr) - status.st_mtime > longest_pause_seconds;
     const bool gone =
         partial->process > INT_MAX || (::kill(static_cast<pid_t>(partial->process), 0) != 0 && errno == ESRCH);
-    const bool dead = (has_lock && lock == FileLock::ours) || idle || (gone && (from_here || of_old_release));
+    const bool dead = (writer_locks && lock == FileLock::ours) || idle || (gone && (from_here || of_old_release));
     if (dead) ::unlinkat(folder, entry, 0);
   });
 }

@@ -35,7 +35,7 @@ class Descriptor {
 };
 
 /// The path that `open` would end at: a symbolic link is followed, even if its target is not there yet.
-inline std::filesystem::path behind_links(std::string_view label, std::filesystem::path path) {
+inline std::filesystem::path follow_symlinks(std::string_view label, std::filesystem::path path) {
   constexpr int most_links = 40;  // as in Linux
   for (int links = 0; links <= most_links; ++links) {
     std::error_code no_link;

@@ -52,7 +52,7 @@ class AtomicFile {
  public:
   /// The new file gets `access`, or else that of the earlier one.
   AtomicFile(std::string_view function, const std::filesystem::path& path, std::optional<FileAccess> access = {})
-      : label_(file_label(function, path)), target_(behind_links(label_, path)) {
+      : label_(file_label(function, path)), target_(follow_symlinks(label_, path)) {
     if (!target_.has_filename()) fail(label_, "the path does not name a file");
     check_replaceable();
     if (!access) access = FileAccess::of(target_);
@@ -98,7 +98,7 @@ class AtomicFile {
   /// Another save that replaces the file at the same moment can spoil an attempt.
   static constexpr int most_attempts = 20;
 
-  /// The partial files of saves that were killed: those that nobody has open, and that so open without sharing.
+  /// Removes the partial files of saves that were killed. Nobody has those open, so only they open without sharing.
   void remove_leftovers() const {
     const std::string name = target_.filename().string();
     std::error_code ignored;

@@ -66,7 +66,7 @@ inline FileStatus status_of(std::string_view label, const Handle& file) {
 }
 
 /// The file that a link leads to. Throws Error if that is not there yet, since Windows then does not name it.
-inline std::filesystem::path behind_links(std::string_view label, const std::filesystem::path& path) {
+inline std::filesystem::path follow_symlinks(std::string_view label, const std::filesystem::path& path) {
   const DWORD attributes = ::GetFileAttributesW(path.c_str());
   if (attributes == INVALID_FILE_ATTRIBUTES || (attributes & FILE_ATTRIBUTE_REPARSE_POINT) == 0) return path;
   const Handle file = open_handle(path, 0);
