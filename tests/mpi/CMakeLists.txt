@@ -4,7 +4,8 @@ if(NOT TARGET trainkern::mpi OR NOT MPIEXEC_EXECUTABLE)
 endif()
 
 trainkern_add_test_program(mpi_test
-  checkpoint_test.cpp data_parallel_test.cpp disagreement_test.cpp main.cpp sharded_embedding_test.cpp)
+  checkpoint_chain_test.cpp checkpoint_faults_test.cpp checkpoint_test.cpp data_parallel_test.cpp
+  disagreement_test.cpp main.cpp sharded_embedding_test.cpp)
 target_link_libraries(mpi_test PRIVATE trainkern::mpi test_disk_faults)
 target_compile_definitions(mpi_test PRIVATE KEPT_FILES="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 

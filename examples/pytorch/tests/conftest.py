@@ -1,5 +1,9 @@
+import weakref
+
 import pytest
 import torch
+
+from trainkern_torch import _recurrent
 
 
 def pytest_addoption(parser):
@@ -15,6 +19,20 @@ def compiled(request):
     torch.compiler.reset()
     backend = request.config.getoption("--compile-backend")
     return lambda function, **options: torch.compile(function, backend=backend, **options)
+
+
+@pytest.fixture
+def tapes(monkeypatch):
+    """A weak reference to each tape that has been recorded."""
+    recorded, record = [], _recurrent._record
+
+    def watched(*arguments):
+        tape = record(*arguments)
+        recorded.append(weakref.ref(tape))
+        return tape
+
+    monkeypatch.setattr(_recurrent, "_record", watched)
+    return recorded
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """What the tests of the recurrent layers share."""
 
+import pytest
 import torch
 from torch import nn
 from torch.nn.functional import layer_norm, linear
@@ -14,6 +15,8 @@ LAYERS = {
     "layer_norm": tk.LayerNormLSTM,
 }
 TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-12}
+
+each_kind = pytest.mark.parametrize("kind", LAYERS)
 
 
 def twins(name, *sizes, **options):
@@ -48,6 +51,18 @@ def loss_of(tensors):
 
 def with_gradients(tensors, inputs):
     return [*tensors, *torch.autograd.grad(loss_of(tensors), list(inputs))]
+
+
+def alive(references):
+    return sum(reference() is not None for reference in references)
+
+
+def gradients(layer, x, call=None):
+    return with_gradients(flat(layer(x) if call is None else call(x)), layer.parameters())
+
+
+def write_through_data(layer):
+    layer.weight_hh_l0.data[-1, -1] += 1
 
 
 def assert_all_close(actual, expected, tolerance=None):
