@@ -1,6 +1,6 @@
 #pragma once
 
-// Writable views that their owner can count.
+// Writable views whose owner can tell whether any of them is still alive.
 
 #include <memory>
 #include <type_traits>
@@ -10,7 +10,7 @@
 
 namespace trainkern::detail {
 
-/// Each open edit of an array holds a share in this.
+/// Each open edit of an array holds a copy, so the use count tells whether one is open.
 using EditToken = std::shared_ptr<const void>;
 
 class OpenEdits {
@@ -34,9 +34,9 @@ struct EditStride : Stride {
   EditToken token;
 };
 
-/// A MatrixView or VectorView that keeps an edit open. So do its copies, its rows and all that eigen() leads to.
+/// A MatrixView or VectorView that keeps an edit open. So do its copies, its rows and the expressions on its eigen().
 ///
-/// With `guarded`, a temporary one gives no plain view and no pointer, which would outlive it.
+/// With `guarded`, a temporary Edit gives no plain view and no pointer, since those would outlive the edit.
 template <class View, bool guarded>
 class Edit : public View {
   using T = ElementOf<View>;

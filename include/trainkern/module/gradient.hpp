@@ -20,18 +20,18 @@ namespace trainkern::detail {
 /// A step skips a weight without a gradient, and updates one with only a sparse gradient lazily.
 enum class GradientKind : std::uint8_t { none, sparse, dense };
 
-/// A Gradient, whatever its scalar type. What it hands to a pass is done once that has finished.
+/// A Gradient, whatever its scalar type. Work that it adds to an ElementPass is complete only after finish().
 class AnyGradient {
  public:
   [[nodiscard]] virtual GradientKind kind() const = 0;
-  /// The kind that it will most likely get next.
+  /// The kind that the next backward will most likely give it: sparse if it has ever had a sparse part.
   [[nodiscard]] virtual GradientKind usual_kind() const = 0;
 
-  /// Adds to the pass the squared norm of the sum of the dense and the sparse part, which is not built.
+  /// Adds to the pass the squared norm of dense part + sparse part, without building that sum.
   virtual void add_squared_norm(ElementPass<>& pass) const = 0;
   /// Merges the pending rows, and throws Error if the sparse part names a row that the weight lacks.
   virtual void check_ids(const Check& check, std::string_view path, const Context& context = {}) const = 0;
-  /// These two cannot fail after check_ids. The second holds that sum within plus and minus `limit`.
+  /// Neither can fail after check_ids. clamp limits each element of the whole gradient to [-limit, limit].
   virtual void scale(double factor, ElementPass<>& pass) = 0;
   virtual void clamp(double limit, ElementPass<>& pass) = 0;
 
@@ -39,16 +39,17 @@ class AnyGradient {
   [[nodiscard]] virtual const PendingRows* only_pending_rows() const = 0;
   /// The whole gradient, checked as by check_ids. It may allocate.
   virtual GradientRows rows_for_step(const Check& check, std::string_view path, const Context& context) = 0;
-  /// Throws NonFiniteGradient unless each of those values, and its square, is finite.
+  /// Throws NonFiniteGradient unless each value in `rows`, and its square, is finite.
   virtual void check_finite(const Check& check, const GradientRows& rows) const = 0;
   /// Adding to the gradient is refused from now until it is zeroed or cleared.
   virtual void mark_used() = 0;
 
-  /// The weight goes on stepping, on zeros, if it had a gradient.
+  /// Sets the gradient to zeros of its current kind, so a weight that had one is still updated by the next step.
   void zero(ElementPass<>& pass) {
     reset(kind(), pass);
     if (zeros_ != GradientKind::none) cleared_ = false;
   }
+  /// Leaves the weight without a gradient, so the next step skips it.
   void clear(ElementPass<>& pass) {
     reset(GradientKind::none, pass);
     cleared_ = true;
@@ -56,7 +57,7 @@ class AnyGradient {
   /// Whether it was last emptied by clear(). A run that is saved just after a step will most likely do that again.
   [[nodiscard]] bool cleared() const { return cleared_; }
 
-  /// For a load, which says on which zeros the weight steps. Values that no step has used yet are kept.
+  /// For a load: sets which kind of zero gradient the weight has. Values that no step has used yet are kept.
   void restore(GradientKind zeros, bool cleared = false) {
     ElementPass pass(Context{.isa = Isa::portable});
     if (used_) reset(zeros, pass);
@@ -65,7 +66,7 @@ class AnyGradient {
     cleared_ = cleared;
   }
 
-  /// A share in the optimizer that steps the weight.
+  /// Expired unless a living optimizer updates this weight.
   std::weak_ptr<const void> optimizer;
 
  protected:
@@ -73,15 +74,16 @@ class AnyGradient {
 
   virtual void reset(GradientKind zeros, ElementPass<>& pass) = 0;
 
-  GradientKind zeros_ = GradientKind::none;  // what zero() has left
-  bool used_ = false, cleared_ = false;
+  GradientKind zeros_ = GradientKind::none;  // the kind of zero gradient that zero() has left
+  bool used_ = false;                        // by a step, since the last reset
+  bool cleared_ = false;
 };
 
 /// A dense and a sparse part, each made on first use, and pending rows. The whole gradient is their sum.
 template <class C>
 class Gradient final : public AnyGradient {
  public:
-  /// For a table whose ids are keys.
+  /// The row count of a hash table, whose ids are keys and so have no range to check.
   static constexpr Index any_rows = -1;
 
   Gradient(Index rows, Index cols) : rows_(rows), cols_(cols) {}
@@ -93,7 +95,7 @@ class Gradient final : public AnyGradient {
   [[nodiscard]] GradientKind usual_kind() const override {
     return sparse_ ? GradientKind::sparse : GradientKind::dense;
   }
-  /// Since the last reset.
+  /// Whether that part has been written since the last reset.
   [[nodiscard]] bool dense_written() const { return dense_written_ || (edit_outlived_reset_ && dense_has_nonzero()); }
   [[nodiscard]] bool sparse_written() const {
     return sparse_ && (!sparse_->pending.empty() || SparseGradientAccess::received(sparse_->merged));
@@ -106,12 +108,12 @@ class Gradient final : public AnyGradient {
   }
   void allocate_dense();
 
-  /// A write to the dense part is these two, of which only the first can fail.
+  /// To write to the dense part, call prepare_dense(), which can throw, and afterwards mark_dense_written().
   MatrixView<C> prepare_dense();
   void mark_dense_written() { dense_written_ = true; }
   [[nodiscard]] Edit<MatrixView<C>, false> edit_dense();
 
-  /// With the pending rows merged. The const one needs the part to be there.
+  /// The sparse part, with the pending rows merged into it. The const overload requires sparse_allocated().
   SparseGradient<C>& sparse();
   [[nodiscard]] const SparseGradient<C>& sparse() const;
   [[nodiscard]] bool sparse_allocated() const { return sparse_ != nullptr; }
@@ -152,11 +154,11 @@ class Gradient final : public AnyGradient {
   [[nodiscard]] bool dense_has_nonzero() const;
   /// What some elements of the sparse part add to the squared norm of the dense part.
   [[nodiscard]] double squares_beside_dense(Range elements) const;
-  /// sum = the dense part + the sparse part. It may be the dense part.
+  /// sum = the dense part + the sparse part. `sum` may be the dense part itself.
   void add_parts(C* sum, const Context& context) const;
 
   bool dense_allocated_ = false, dense_written_ = false;
-  bool edit_outlived_reset_ = false;  // so only the values can tell whether it has written since
+  bool edit_outlived_reset_ = false;  // an edit was open at the last reset, so only the values show later writes
   Index rows_, cols_;
   std::unique_ptr<Sparse> sparse_;
   Buffer<C> dense_;
@@ -206,7 +208,7 @@ void Gradient<C>::prepare_pending(std::size_t count) {
   sparse_->pending.reserve(sparse_->pending.size() + count);
 }
 
-/// That changes the gradient's form and not its value, so it is allowed after a step too.
+/// Merging changes the gradient's form and not its value, so it is allowed after a step too.
 template <class C>
 void Gradient<C>::merge_pending(const Context& context) const {
   if (!sparse_) return;
@@ -214,8 +216,12 @@ void Gradient<C>::merge_pending(const Context& context) const {
   std::vector<PendingRows>& pending = sparse_->pending;
   if (pending.empty()) return;
   SparseGradientAccess::set_used(sparse_->merged, false);
-  for (; !pending.empty(); pending.erase(pending.begin()))
-    pending.front().batch->add_to(const_cast<Gradient&>(*this), pending.front().table, context);
+  // Each entry is removed as soon as it is merged, so that an exception cannot make it count twice.
+  while (!pending.empty()) {
+    const PendingRows& oldest = pending.front();
+    oldest.batch->add_to(const_cast<Gradient&>(*this), oldest.table, context);
+    pending.erase(pending.begin());
+  }
   SparseGradientAccess::set_used(sparse_->merged, used_);
 }
 
@@ -319,7 +325,7 @@ void Gradient<C>::check_finite(const Check& check, const GradientRows& rows) con
   if (is_bad(largest_on_any_rank)) finite.refuse(largest_on_any_rank, " on another rank");
 }
 
-/// Zeros that nothing was added to cannot be counted twice.
+/// A gradient that nothing was added to is not marked: adding to its zeros later counts nothing twice.
 template <class C>
 void Gradient<C>::mark_used() {
   used_ = dense_written() || sparse_written();

@@ -1,6 +1,6 @@
 #pragma once
 
-// The kinds of member that a Module has beside its holders, and the list of all those in a tree.
+// The base classes of parameters and saved state, and the flat list of all that a tree of modules holds.
 
 #include <algorithm>
 #include <cstddef>
@@ -30,18 +30,18 @@ class Listing {
  public:
   struct ModuleEntry {
     std::string path;
-    std::shared_ptr<Module> module;  // a share, so that a walk survives a callback that removes modules
+    std::shared_ptr<Module> module;  // owning, so that a walk survives a callback that removes modules
   };
   struct TrainableEntry {
     std::string path;
     Trainable* trainable;
-    AnyParameter* parameter = nullptr;  // it is one of these two
+    AnyParameter* parameter = nullptr;  // the same object as `trainable`: exactly one of these two is set
     KeyedWeight* table = nullptr;
   };
   struct ParameterEntry {
     AnyParameter* parameter;
     Dtype dtype;
-    std::size_t trainable;  // its place among the trainables, which has its path
+    std::size_t trainable;  // the index of its entry in `trainables`, which has its path
   };
   struct StateEntry {
     std::string path;
@@ -51,15 +51,15 @@ class Listing {
   /// A further path to a module or a tied parameter that is listed already.
   struct Alias {
     std::string path, first_path;
-    Module* module = nullptr;  // one of these two
+    Module* module = nullptr;  // exactly one of these two is set
     AnyParameter* parameter = nullptr;
   };
 
-  /// The same object for as long as the tree stays as it is.
+  /// The listing of `root`. It is cached until the structure of the tree changes.
   template <class = void>  // so that trainkern::precompiled can hold it
   static std::shared_ptr<const Listing> of(const Module& root);
 
-  /// That of the module above `part` that no other holds.
+  /// The listing of the topmost module above `part`. Where a module has several parents, the first is followed.
   static std::shared_ptr<const Listing> of_whole(const Module& part);
 
   [[nodiscard]] const std::string& path_of(const ParameterEntry& entry) const {
@@ -78,10 +78,10 @@ class Listing {
  private:
   void add_module(std::string& path, std::shared_ptr<Module> module);
 
-  std::unordered_map<const void*, std::size_t> seen_;  // places among the modules or the trainables
+  std::unordered_map<const void*, std::size_t> seen_;  // from a module or a storage to its index in its list
 };
 
-/// A member that a checkpoint holds. The writer and the reader stand at its path.
+/// A member that a checkpoint holds. The writer and the reader already have its path as their prefix.
 class SavedMember : public Member {
  public:
   virtual void save(const StateWriter& writer) const = 0;
@@ -92,7 +92,7 @@ class SavedMember : public Member {
   ~SavedMember() = default;
 };
 
-/// What a Parameter is whatever its scalar type.
+/// The part of a Parameter that does not depend on its scalar type.
 class AnyParameter : public SavedMember, public Trainable {
  public:
   [[nodiscard]] virtual Shape shape() const = 0;

@@ -22,12 +22,14 @@ namespace detail {
 
 struct ModuleState;
 
+/// Such as "1,234,567".
 inline std::string with_thousands(Index count) {
   std::string digits = std::to_string(count);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
 }
 
+/// The text of Module::summary(). The count is aligned right, the columns before it left.
 inline std::string summarize(const Listing& listing) {
   constexpr std::size_t count_column = 3;
   std::vector<std::array<std::string, 5>> lines{{"path", "type", "shape", "count", ""}};
@@ -61,7 +63,7 @@ inline std::string summarize(const Listing& listing) {
 /// through them the whole tree. Optimizers and saves refuse a tree that has another Module as a plain member or behind
 /// a pointer.
 ///
-/// Walks go depth first in declaration order, and meet a shared module or a tied parameter once, under its
+/// Walks go depth first in declaration order, and visit a shared module or a tied parameter once, under its
 /// first path. They allocate nothing while the structure stays as it is.
 class Module : public detail::MemberOwner {
  public:
@@ -91,7 +93,7 @@ class Module : public detail::MemberOwner {
   /// Calls visit(path, weight) or visit(weight) with each Trainable: parameters and hash tables, frozen or not.
   template <class Visit>
   void for_each_trainable(Visit&& visit) {
-    census_.note_training();  // this is the walk of clear_grads, and of an optimizer of one's own
+    census_.note_training();  // clear_grads and user-written optimizers come through here
     const auto contents = listing();
     for (const auto& entry : contents->trainables) call(visit, entry.path, *entry.trainable);
   }
@@ -120,7 +122,7 @@ class Module : public detail::MemberOwner {
     for (const auto& entry : contents->parameters) entry.parameter->set_trainable(trainable);
   }
 
-  /// What set_trainable() last said, for a module that trains more than Parameters, such as a hash table.
+  /// The value last given to set_trainable(), for a module that trains more than Parameters, such as a hash table.
   [[nodiscard]] bool trainable() const { return trainable_; }
 
   /// Puts every module that the tree holds now into training, as it is at first, or into evaluation. What is later
@@ -161,7 +163,8 @@ class Module : public detail::MemberOwner {
  protected:
   /// For state that a Saved member cannot hold: sizes that depend on each other, or data too large to copy.
   virtual void save_state(StateWriter& /*writer*/) const {}
-  /// Reads what save_state() wrote. It must change nothing itself, and leave that to the reader's commit.
+  /// Reads what save_state() wrote. It must change nothing directly, but through the reader's read functions and
+  /// on_commit(), which run only if the whole load succeeds.
   virtual void load_state(StateReader& /*reader*/) {}
 
  private:
@@ -213,7 +216,7 @@ class Module : public detail::MemberOwner {
 
 namespace detail {
 
-/// The model of an optimizer, a save or a load: a reference to any Module, which notes its class for refuse_strays.
+/// The model argument of an optimizer, a save or a load. It takes any Module, and notes its class for refuse_strays.
 /// Base is Module or const Module.
 template <class Base>
 class AsModel {
@@ -235,7 +238,7 @@ TRAINKERN_DETAIL_NOINLINE std::shared_ptr<const Listing> Listing::of(const Modul
   const std::scoped_lock guard(root.contents_mutex_);
   if (root.contents_) return root.contents_;
   const auto listing = std::make_shared<Listing>();
-  // The root owns the listing, so the listing takes no share in the root.
+  // The root owns the listing, so an owning pointer back to the root would be a cycle.
   const std::shared_ptr<Module> unowned_root(std::shared_ptr<Module>(), const_cast<Module*>(&root));
   std::string path;
   listing->add_module(path, unowned_root);

@@ -39,7 +39,7 @@ class Parameter final : public detail::AnyParameter {
     is_vector_ = true;
   }
 
-  /// A matrix, with the same errors.
+  /// A matrix of rows x cols. Throws Error as the constructor of a vector does.
   Parameter(detail::Owner owner, std::string_view name, Index rows, Index cols);
 
   [[nodiscard]] Index rows() const { return storage_->rows; }
@@ -47,7 +47,9 @@ class Parameter final : public detail::AnyParameter {
   [[nodiscard]] Index size() const { return rows() * cols(); }
   [[nodiscard]] Shape shape() const override { return is_vector_ ? Shape{cols()} : Shape{rows(), cols()}; }
 
+  /// The weights, rows() x cols(), to read.
   [[nodiscard]] MatrixView<const T> value() const { return view_of(values()); }
+  /// The same, to write.
   [[nodiscard]] Edit edit() {
     Edit opened(view_of(values()), storage_->edits.open());
     ++storage_->changes;
@@ -59,7 +61,8 @@ class Parameter final : public detail::AnyParameter {
   /// Whether an edit is open, so that the value may change while the version stays.
   [[nodiscard]] bool is_being_edited() const { return storage_->edits.any(); }
 
-  /// The dense gradient, to read. It is allocated as zeros on first use, and the const one is absent until then.
+  /// The dense gradient, rows() x cols(), to read. It is allocated as zeros on first use; until then the const overload
+  /// returns an absent view.
   [[nodiscard]] MatrixView<const C> grad() {
     gradient().allocate_dense();
     return gradient().dense();
@@ -69,17 +72,19 @@ class Parameter final : public detail::AnyParameter {
   ///
   /// Throws Error if a step has used the gradient, and it has not been cleared since.
   [[nodiscard]] GradientEdit edit_grad() { return gradient().edit_dense(); }
+  /// Whether it has a dense gradient.
   [[nodiscard]] bool has_grad() const { return gradient().kind() == detail::GradientKind::dense; }
 
   /// The gradient of single rows, as lookups give it. The whole gradient is the sum of this and grad().
   ///
   /// Adding to it gives the parameter a sparse gradient until clear_grads, and throws as edit_grad() does.
   [[nodiscard]] SparseGradient<C>& sparse_grad() { return gradient().sparse(); }
-  /// Throws Error if the parameter has never had one.
+  /// Throws Error if the parameter has never had a sparse gradient.
   [[nodiscard]] const SparseGradient<C>& sparse_grad() const {
     if (!gradient().sparse_allocated()) detail::fail("Parameter::sparse_grad", "a const parameter has none yet");
     return std::as_const(gradient()).sparse();
   }
+  /// Whether it has a sparse gradient, with or without a dense one.
   [[nodiscard]] bool has_sparse_grad() const {
     return gradient().sparse_written() || gradient().kind() == detail::GradientKind::sparse;
   }
@@ -178,7 +183,7 @@ MatrixView<Compute<T>> prepare_grad(Parameter<T>& parameter) {
   return parameter.trainable() ? gradient_of(parameter).prepare_dense() : MatrixView<Compute<T>>{};
 }
 
-/// Follows a backward that has added to what prepare_grad gave. It cannot fail.
+/// Call it after a backward has added to the view from prepare_grad. It cannot fail.
 template <class T>
 void mark_gradient_received(Parameter<T>& parameter) {
   if (parameter.trainable()) gradient_of(parameter).mark_dense_written();

@@ -1,6 +1,6 @@
 #pragma once
 
-// Sparse gradients that stay as a backward left them, so that the optimizer's step is the fused update.
+// Sparse gradients that are kept unmerged, as a backward left them, so that the optimizer can run the fused update.
 
 #include <memory>
 #include <span>
@@ -20,11 +20,11 @@ struct PendingRows {
   Index table = 0;
 };
 
-/// A table's part in a step on such a gradient.
+/// What a step needs to update one table from its pending rows.
 struct PendingUpdate {
   const PendingRows* gradient;
   std::string_view path;
-  WeightUpdate weight;  ///< All but its own `gradient` and `place`.
+  WeightUpdate weight;  ///< Its fields `gradient` and `place` are not set.
 };
 
 /// One backward of many tables. Behind this interface, only a program that has such tables compiles their update.
@@ -33,7 +33,7 @@ class PendingBatch {
   /// Merges equal ids into the sparse part of a table's gradient.
   virtual void add_to(AnyGradient& gradient, Index table, const Context& context) const = 0;
 
-  /// All of a step that can fail, for some of its tables.
+  /// Does the checks and allocations of a step for some of the batch's tables, so that run_step cannot fail.
   virtual void prepare_step(std::span<const PendingUpdate> updates, const Check& check, bool check_finite,
                             const Context& context) = 0;
   virtual void run_step(AnyRule rule, const Context& context) const = 0;

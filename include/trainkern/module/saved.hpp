@@ -67,11 +67,11 @@ class Saved final : public detail::SavedMember {
     } else if constexpr (is_generator) {
       reader.read_generator("", value_);
     } else if constexpr (is_mask_cache) {
-      if (reader.contains("")) reader.read_generator("", value_.seeds());  // files from before 2.0 have none
+      if (reader.contains("")) reader.read_generator("", value_.seeds());  // a file may lack it
     } else if (const auto found = reader.find<detail::ScalarOf<T>>("", expected_shape())) {
       // Memory of another size is allocated before the commit, which must not fail.
       const Shape& shape = found->shape();
-      const auto resized = shape == current_shape() ? nullptr : make(shape);
+      const auto resized = shape == current_shape() ? nullptr : make_with_shape(shape);
       reader.on_commit([this, resized, tensor = *found] {
         if (resized) value_ = std::move(*resized);
         tensor.read_rows(0, tensor.rows(), value_.data());
@@ -87,6 +87,7 @@ class Saved final : public detail::SavedMember {
     }
   }
 
+  /// The shape that a file must have, with any_size where the type can be resized.
   [[nodiscard]] Shape expected_shape() const {
     static_assert(Eigen::Dynamic == any_size);
     if constexpr (is_matrix) {
@@ -98,7 +99,7 @@ class Saved final : public detail::SavedMember {
     }
   }
 
-  static std::shared_ptr<T> make(const Shape& shape) {
+  static std::shared_ptr<T> make_with_shape(const Shape& shape) {
     auto value = std::make_shared<T>();
     if constexpr (is_matrix) {
       value->resize(shape[0], shape[1]);

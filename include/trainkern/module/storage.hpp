@@ -14,10 +14,10 @@ namespace trainkern::detail {
 struct ParameterStorage {
   OpenEdits edits;
   std::int64_t own_updates = 0;      ///< Calls of update_rows on 16-bit weights, each of which rounds with new noise.
-  mutable RowTracker tracker;        ///< For the rows of the values and of their slots. A save starts a watch.
-  std::uint64_t marked_changes = 0;  ///< Those of `changes` whose rows the tracker was given.
+  mutable RowTracker tracker;        ///< Which rows of the values and of their slots have changed since a save.
+  std::uint64_t marked_changes = 0;  ///< How many of `changes` have had their rows marked in the tracker.
 
-  // A step reads what follows, and the start of the Gradient after it: in all, about bytes_for_a_step.
+  // A step reads the members below and the start of the Gradient after them, so it prefetches this many bytes.
   static constexpr Index bytes_for_a_step = 144;
   std::uint64_t changes = 0;  ///< Edits that were opened, steps, loads and ties.
   Dtype dtype = Dtype::f32;

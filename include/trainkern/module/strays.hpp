@@ -3,8 +3,11 @@
 // Finds strays: modules that a model has as plain members or behind pointers, and so would neither train nor save.
 //
 // A plain member is found by its address, and what a tracked module made in its constructor by the order of
-// construction. Both are certain. For the rest, the model's own bytes are compared with the addresses and the number of
-// the modules that nobody uses as a model. No pointer that is found there is ever followed.
+// construction. Both are certain. For the rest, the model's own bytes are searched for the address of a module that
+// nobody uses as a model, or for a container that is the right size to hold such modules. No pointer that is found
+// there is ever followed.
+//
+// The candidates come from the census: the list of living objects with state that no model holds.
 
 #include <algorithm>
 #include <cstddef>
@@ -25,8 +28,8 @@ namespace trainkern::detail {
 class StraySearch {
  public:
   TRAINKERN_DETAIL_COLD StraySearch(const Module& module, Moment model_trains_since,
-                                    std::span<const CensusRecord> loose)
-      : module_(module), loose_(loose), record_(census_of(module).record()) {
+                                    std::span<const CensusRecord> census)
+      : module_(module), census_(census), record_(census_of(module).record()) {
     if (record_.made < model_trains_since)
       record_.training_since = std::min(record_.training_since, model_trains_since);
     // A class that has never been seen has no tracked member, so it starts with a plain one or has none.
@@ -35,7 +38,7 @@ class StraySearch {
     look_for_containers();
   }
 
-  /// Whether `other` belongs to this module, and has something to lose.
+  /// Whether `other` belongs to this module, and has weights or state that training or a save would miss.
   [[nodiscard]] TRAINKERN_DETAIL_COLD bool is_stray(const CensusRecord& other) const {
     if (other.module == nullptr) {
       const bool changes_in_training = other.last_change >= record_.training_since;
@@ -64,19 +67,19 @@ class StraySearch {
     bool has_tensor = false, has_generator = false;
   };
 
-  /// On evidence that is enough by itself.
+  /// Whether `other` belongs to this module, on evidence that is enough by itself.
   [[nodiscard]] bool owns(const CensusRecord& other) const {
     if (is_plain(other.extent.begin) || made_in_constructor(other)) return true;
     return may_have_made(other) && (points_to(other) || (has_vector_of_all_ && is_from_this_thread(other)));
   }
 
-  /// On evidence that needs a gradient to bear it out.
+  /// The same on weaker evidence, which counts only if `other` also has a gradient.
   [[nodiscard]] bool may_own(const CensusRecord& other) const {
     if (other.is_model || !is_from_this_thread(other)) return false;
     return points_to(other) || (has_small_container_ && may_have_made(other));
   }
 
-  /// One from another thread may be at work there.
+  /// A module that another thread made may be in use there, so it is not safe to read.
   static bool is_from_this_thread(const CensusRecord& other) { return other.thread == CensusEntry::this_thread(); }
 
   /// Whether the address lies in a generator that this module's save_state writes, or that a plain sub-module saves.
@@ -85,7 +88,7 @@ class StraySearch {
     probe.address = address;
     const StateWriter writer(probe);
     ModuleState::save_own(module_, writer);
-    for (const CensusRecord& other : loose_) {
+    for (const CensusRecord& other : census_) {
       if (other.module != nullptr && is_plain(other.extent.begin))
         ModuleState::save_rest(*Listing::of(module_of(other)), writer);
     }
@@ -99,7 +102,7 @@ class StraySearch {
     return probe.has_tensor || !listing->parameters.empty();
   }
 
-  /// A model that this module is a part of does not count.
+  /// Whether `other` has a gradient that is not zero. A model that this module is a part of does not count.
   [[nodiscard]] bool has_unused_gradient(const Module& other) const {
     const auto listing = Listing::of(other);
     for (const auto& entry : listing->modules)
@@ -117,10 +120,10 @@ class StraySearch {
     return made_later(other) && other.made <= record_.finished;
   }
 
-  /// Another of the same class is taken for a twin.
+  /// A module of the same class is taken for a second copy of the model, not for a part of it.
   [[nodiscard]] TRAINKERN_DETAIL_COLD bool may_have_made(const CensusRecord& other) const {
-    const bool twin = other.type != nullptr && record_.type != nullptr && *other.type == *record_.type;
-    return made_later(other) && !other.is_model && !other.standalone && !other.on_stack && !twin;
+    const bool same_class = other.type != nullptr && record_.type != nullptr && *other.type == *record_.type;
+    return made_later(other) && !other.is_model && !other.standalone && !other.on_stack && !same_class;
   }
 
   /// Whether the address lies in this module, and in none of the parts that the library has put there.
@@ -139,6 +142,7 @@ class StraySearch {
     return false;
   }
 
+  /// Copies the module's bytes to words_, except those of the library's own parts.
   void read_plain_words() {
     constexpr std::size_t word = sizeof(std::uintptr_t);
     const void* const object = dynamic_cast<const void*>(&module_);
@@ -150,31 +154,32 @@ class StraySearch {
     }
   }
 
-  /// A standard container has a pointer, and then the end of its elements or their count.
+  /// Looks for two words that could be a standard container: a pointer, then the end or the count of its elements.
   void look_for_containers() {
     std::size_t modules = 0;
-    for (const CensusRecord& other : loose_) modules += may_have_made(other) ? 1U : 0U;
+    for (const CensusRecord& other : census_) modules += may_have_made(other) ? 1U : 0U;
     constexpr std::uintptr_t lowest_address = 1 << 16;
     constexpr std::size_t unique = sizeof(std::unique_ptr<Module>), shared = sizeof(std::shared_ptr<Module>);
+    constexpr std::size_t largest_element = sizeof(std::string) + shared;  // a name and a pointer
     for (Index i = 1; i < words_.size(); ++i) {
       const std::uintptr_t pointer = words_[i - 1], next = words_[i], bytes = next - pointer;
       if (pointer < lowest_address || pointer % alignof(void*) != 0 || next == 0 || bytes == 0) continue;
-      if (bytes <= modules * (sizeof(std::string) + shared) || next <= modules) has_small_container_ = true;
-      // Only at the first search, so that chance cannot cost a run its checkpoint.
+      if (bytes <= modules * largest_element || next <= modules) has_small_container_ = true;
+      // Only at the first search, so that a chance match cannot make a later save fail.
       if (!census_of(module_).searched && (bytes == modules * unique || bytes == modules * shared))
         has_vector_of_all_ = true;
     }
   }
 
   const Module& module_;
-  std::span<const CensusRecord> loose_;
+  std::span<const CensusRecord> census_;
   CensusRecord record_;
   Buffer<std::uintptr_t> words_;      // of the module, with zeros for all but its plain members
   bool has_small_container_ = false;  // with no more elements than there are modules that it may have made
   bool has_vector_of_all_ = false;    // of exactly so many pointers
 };
 
-/// `path` is that of the module that has it.
+/// `path` is that of the module that has the stray.
 [[noreturn]] TRAINKERN_DETAIL_COLD inline void refuse_stray(const FunctionName& function, const std::string& path,
                                                             const CensusRecord& stray) {
   std::string owner = "the model";
@@ -198,12 +203,12 @@ TRAINKERN_DETAIL_NOINLINE void refuse_strays(const FunctionName& function, const
     records.resize(records.size() + 1);
     records[records.size() - 1] = record;
   });
-  const std::span loose(records.data(), records.data() + records.size());
+  const std::span census(records.data(), records.data() + records.size());
   const Moment training_since = census_of(model).record().training_since;
   const auto listing = Listing::of(model);
   for (const auto& [path, module] : listing->modules) {
-    const StraySearch search(*module, training_since, loose);
-    for (const CensusRecord& other : loose)
+    const StraySearch search(*module, training_since, census);
+    for (const CensusRecord& other : census)
       if (search.is_stray(other)) refuse_stray(function, path, other);
     census_of(*module).searched = true;
     census_of(*module).note_training();

@@ -83,7 +83,7 @@ class Trainable {
     return detail::finish_squared_norm(pass);
   }
 
-  /// Throws Error, with nothing changed, unless the factor is finite.
+  /// Multiplies the whole gradient by `factor`. Throws Error, with nothing changed, unless the factor is finite.
   void scale_grad(double factor, const Context& context = {}) {
     detail::Check{"Trainable::scale_grad"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
     detail::ElementPass pass(model_context(context));
@@ -132,16 +132,16 @@ struct TrainableAccess {
   static AnyGradient& gradient(const Trainable& weight) { return weight.any_gradient(); }
 };
 
-/// A weight whose rows have their slots beside them, laid out for one rule.
+/// A hash table: each row has its optimizer slots beside it, laid out for one update rule.
 class KeyedWeight : public Trainable {
  public:
   [[nodiscard]] virtual std::string_view rule_name() const = 0;
   /// Whether each MPI rank has a part of it, and not a copy.
   [[nodiscard]] virtual bool is_shard() const = 0;
-  /// Absent while it is free to take any seed.
+  /// Its seed, or nothing while that may still be chosen.
   [[nodiscard]] virtual std::optional<std::uint64_t> settled_seed() const = 0;
 
-  /// All of a step under that rule that can fail. Of `step` it takes the two rates.
+  /// Does the checks and allocations of a step, so that run_step cannot fail. It reads only the two rates of `step`.
   virtual void prepare_step(const Check& check, std::string_view path, AnyRule rule, const RuleStep& step,
                             const Context& context) = 0;
   virtual void run_step(AnyRule rule, const Context& context) = 0;

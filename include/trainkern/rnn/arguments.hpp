@@ -23,7 +23,8 @@ enum class Backend { automatic, fused, standard };
 
 /// The options of a cell.
 struct RnnOptions {
-  Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
+  Activation activation = Activation::tanh;               ///< Of the candidate, and of an LSTM's output.
+  Activation recurrent_activation = Activation::sigmoid;  ///< Of the gates.
   bool reset_after = true;  ///< GRU: whether the reset gate acts after the recurrent product or before it.
   bool reverse = false;     ///< Runs from the last step to the first. Outputs stay aligned with inputs.
   PaddedOutput padded_output = PaddedOutput::zero;
@@ -103,18 +104,18 @@ struct RnnForward {
   RandomKey zoneout_key = {};                ///< A new one for each training call of a cell with zoneout.
 };
 
-/// The arguments of a backward pass, shaped like their forward partners. An absent input is zeros.
+/// The arguments of a backward pass, shaped like the forward arguments that they belong to. An absent input is zeros.
 ///
 /// d_h0 may be d_h and d_c0 may be d_c. Otherwise no output overlaps another argument.
 template <class T, class Memory = detail::HostMemory>
 struct RnnBackward {
-  detail::SequenceField<const T, Memory> d_y = {};
-  detail::SequenceField<T, Memory> d_x = {};  ///< Overwritten.
-  detail::MatrixField<const Compute<T>, Memory> d_h = {}, d_c = {};
-  detail::MatrixField<Compute<T>, Memory> d_h0 = {}, d_c0 = {};  ///< Overwritten.
+  detail::SequenceField<const T, Memory> d_y = {};                   ///< steps x batch x outputs
+  detail::SequenceField<T, Memory> d_x = {};                         ///< steps x batch x inputs, overwritten
+  detail::MatrixField<const Compute<T>, Memory> d_h = {}, d_c = {};  ///< Of the final state.
+  detail::MatrixField<Compute<T>, Memory> d_h0 = {}, d_c0 = {};      ///< Of the initial state, overwritten.
   RnnWeights<Compute<T>, Memory> d_weights = {};  ///< Added to. Wholly absent, or one for each weight that was set.
   std::span<const NamedWeight<Compute<T>>> d_named_weights = {};  ///< In place of d_weights, for any other names.
-  detail::MatrixField<const T, Memory> d_last = {};
+  detail::MatrixField<const T, Memory> d_last = {};               ///< batch x outputs
 };
 
 }  // namespace trainkern

@@ -43,7 +43,7 @@ class RecurrentCell {
   /// @}
   [[nodiscard]] const RnnOptions& options() const { return recipe_.options; }
 
-  /// The one that runs: fused or standard.
+  /// The backend that runs: fused or standard, never automatic.
   [[nodiscard]] Backend backend() const { return recipe_.wiring ? Backend::fused : Backend::standard; }
 
   /// What the equations declare: the matrices and then the vectors, each in the order of their names.
@@ -86,7 +86,7 @@ class RecurrentCell {
     evaluate(arguments, nullptr, context);
   }
 
-  /// Goes back through the call that filled the tape, and uses the tape up.
+  /// Backpropagates through the call that filled the tape, and leaves the tape empty.
   ///
   /// Throws Error, before anything is written, on arguments that break the rules of RnnBackward, and on a
   /// tape that is used up or that this cell has not filled since its last set_weights.
@@ -115,7 +115,8 @@ class RecurrentCell {
   void check_forward(const RnnForward<T>& arguments, bool training, const Context& context) const;
   void check_backward(const RnnBackward<T>& arguments, const RnnTape<T>& tape, const Context& context) const;
 
-  /// These check and allocate, and change nothing that shows. After them the same call's run cannot fail.
+  /// These check and allocate, and change nothing visible. After them, run_forward or run_backward with the same
+  /// arguments cannot fail.
   void prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
   void prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const;
 
@@ -129,7 +130,7 @@ class RecurrentCell {
   detail::CellBackward<T> backward_pass(const RnnBackward<T>& arguments, RnnTape<T>& tape,
                                         const Context& context) const;
 
-  detail::OwnSnapshot snapshot_;  // without a token until weights are set; first, since it may refuse a copy
+  detail::OwnSnapshot snapshot_;  // has no token until weights are set; declared first, since copying it may throw
   detail::CellRecipe<T> recipe_;
   detail::PackedWeights<T> weights_;
   detail::WeightsSet set_;
@@ -171,7 +172,7 @@ void RecurrentCell<T>::set_listed_weights(const detail::WeightList<const C>& wei
   check_weights(check, shape(), weights);
   std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
   if (!snapshot_.token) set_ = WeightsSet(shape());
-  // Only a packing for another context needs other memory, and the old one must outlast a failure to get it.
+  // New memory is needed only for another context. If allocating it throws, the old weights stay as they are.
   if (!snapshot_.token || !weights_.suit(context)) weights_ = PackedWeights<T>(recipe_, context);
   weights_.pack(weights, context);
   set_.assign(weights);
@@ -233,30 +234,30 @@ template <class T>
 void RecurrentCell<T>::prepare_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
   check_forward(arguments, arguments.training, context);
   if (!arguments.training && takes_small_loop(arguments)) return;
-  const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  forward_pass(arguments, arguments.training ? &tape.recording_ : nullptr, context).prepare(loan.workspace());
+  const detail::TapeScratch::Reservation reservation(tape.scratch_, context);
+  forward_pass(arguments, arguments.training ? &tape.recording_ : nullptr, context).prepare(reservation.workspace());
 }
 
 template <class T>
 void RecurrentCell<T>::prepare_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape,
                                         const Context& context) const {
   check_backward(arguments, tape, context);
-  const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  backward_pass(arguments, tape, context).prepare(loan.workspace());
+  const detail::TapeScratch::Reservation reservation(tape.scratch_, context);
+  backward_pass(arguments, tape, context).prepare(reservation.workspace());
 }
 
 template <class T>
 void RecurrentCell<T>::run_forward(const RnnForward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
   if (!arguments.training) return evaluate(arguments, &tape.scratch_, context);
-  const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  forward_pass(arguments, &tape.recording_, context).run(loan.workspace());
+  const detail::TapeScratch::Reservation reservation(tape.scratch_, context);
+  forward_pass(arguments, &tape.recording_, context).run(reservation.workspace());
   tape.recording_.weights = snapshot_;
 }
 
 template <class T>
 void RecurrentCell<T>::run_backward(const RnnBackward<T>& arguments, RnnTape<T>& tape, const Context& context) const {
-  const detail::TapeScratch::Loan loan(tape.scratch_, context);
-  backward_pass(arguments, tape, context).run(loan.workspace());
+  const detail::TapeScratch::Reservation reservation(tape.scratch_, context);
+  backward_pass(arguments, tape, context).run(reservation.workspace());
   tape.clear();
 }
 
@@ -266,8 +267,8 @@ void RecurrentCell<T>::evaluate(const RnnForward<T>& arguments, detail::TapeScra
                                 const Context& context) const {
   if (takes_small_loop(arguments)) return recipe_.evaluate_small(weights_.for_small_loop(), arguments, context);
   detail::TapeScratch own;
-  const detail::TapeScratch::Loan loan(scratch != nullptr ? *scratch : own, context);
-  forward_pass(arguments, nullptr, context).run(loan.workspace());
+  const detail::TapeScratch::Reservation reservation(scratch != nullptr ? *scratch : own, context);
+  forward_pass(arguments, nullptr, context).run(reservation.workspace());
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(class RecurrentCell<float>);

@@ -21,13 +21,13 @@ struct Initializer {
   /// Gives an element from its place and from a uniform draw in [0, 1).
   using Function = std::function<double(Index row, Index column, double draw)>;
 
-  /// What the members below make.
+  /// Which of the constructors or functions below made it.
   enum class Kind { automatic, constants, forget_gate, glorot_uniform, orthogonal, function };
 
   Initializer() = default;
   /// The same value everywhere.
   Initializer(double value) : Initializer({value}) {}
-  /// A value for each of some equal blocks of columns.
+  /// Cuts the columns into equal blocks, one for each value, and fills each block with its value.
   Initializer(std::initializer_list<double> values) : kind(Kind::constants), constants(values) {}
 
   /// Uniform within +-sqrt(6 / (rows + columns)).
@@ -36,6 +36,7 @@ struct Initializer {
   static Initializer orthogonal() { return of(Kind::orthogonal); }
 
   /// Zeros, but ones in block `gate` of `gates`, unless the layer's unit_forget_bias is false.
+  /// Throws Error unless `gate` lies in [0, gates).
   static Initializer forget_gate(int gate, int gates) {
     Initializer initializer = of(Kind::forget_gate);
     if (gate < 0 || gate >= gates) detail::fail("Initializer::forget_gate", "there is no gate ", gate, " of ", gates);
@@ -48,7 +49,7 @@ struct Initializer {
     return from_function([=](Index /*row*/, Index /*column*/, double draw) { return low + draw * (high - low); });
   }
 
-  /// Anything else, such as the identity.
+  /// Anything else, such as the identity. Throws Error if the function is empty.
   static Initializer from_function(Function function) {
     Initializer initializer = of(Kind::function);
     if (!function) detail::fail("Initializer::from_function", "the function is empty");
@@ -93,7 +94,7 @@ struct CellShape {
   std::vector<Index> input_masks = {}, recurrent_masks = {};  // their widths
   std::vector<ZoneoutMask> zoneout_masks = {};
 
-  /// Null if there is none.
+  /// The weight of that name, or null.
   [[nodiscard]] const CellWeight* weight(std::string_view name) const {
     for (const CellWeight& candidate : weights) {
       if (candidate.name == name) return &candidate;

@@ -33,7 +33,7 @@ void check_masks(const Check& check, const CellShape& shape, const Arguments& a)
   check_set("recurrent_masks", a.recurrent_masks, shape.recurrent_masks);
 }
 
-/// `prefix` comes before its name in a message.
+/// An absent view passes. `prefix` comes before the weight's name in a message.
 template <class T>
 void check_shape_of(const Check& check, std::string_view prefix, const CellWeight& weight, const MatrixView<T>& view) {
   if (!view.given() || (view.rows() == weight.rows && view.cols() == weight.cols)) return;
@@ -43,6 +43,7 @@ void check_shape_of(const Check& check, std::string_view prefix, const CellWeigh
        " x ", weight.cols);
 }
 
+/// Throws Error on a weight that the cell does not have, or that is listed twice.
 template <class T>
 void check_names(const Check& check, std::string_view prefix, const CellShape& shape, const WeightList<T>& list) {
   for (std::size_t i = 0; i < list.size(); ++i) {
@@ -67,7 +68,7 @@ TRAINKERN_DETAIL_NOINLINE void check_weights(const Check& check, const CellShape
   }
 }
 
-TRAINKERN_DETAIL_INLINE bool meet(Range p, Range q) { return p.begin < q.end && q.begin < p.end; }
+TRAINKERN_DETAIL_INLINE bool ranges_overlap(Range p, Range q) { return p.begin < q.end && q.begin < p.end; }
 
 /// Whether a call is one step of one sample, without padding or resets, that the checks below would pass. For a small
 /// cell the full checks take longer than the step.
@@ -91,12 +92,15 @@ bool is_plain_step(const CellShape& shape, const RnnForward<T>& a) {
   const Range x = bytes(a.x.data(), a.x.features()), y = bytes(a.y.data(), a.y.features());
   const Range h0 = bytes(a.h0.data(), a.h0.cols()), c0 = bytes(a.c0.data(), a.c0.cols());
   const Range h = bytes(a.h.data(), a.h.cols()), c = bytes(a.c.data(), a.c.cols());
-  if (meet(y, x) || meet(y, h0) || meet(y, c0)) return false;
-  if (meet(h, x) || meet(h, y) || meet(h, c0) || (h.begin != h0.begin && meet(h, h0))) return false;
-  return !(meet(c, x) || meet(c, y) || meet(c, h0) || meet(c, h) || (c.begin != c0.begin && meet(c, c0)));
+  if (ranges_overlap(y, x) || ranges_overlap(y, h0) || ranges_overlap(y, c0)) return false;
+  if (ranges_overlap(h, x) || ranges_overlap(h, y) || ranges_overlap(h, c0) ||
+      (h.begin != h0.begin && ranges_overlap(h, h0)))
+    return false;
+  return !(ranges_overlap(c, x) || ranges_overlap(c, y) || ranges_overlap(c, h0) || ranges_overlap(c, h) ||
+           (c.begin != c0.begin && ranges_overlap(c, c0)));
 }
 
-/// It reads no element.
+/// Checks shapes and overlaps. It reads no element, so the views may be of device memory.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const CellShape& shape,
                                                     const RnnForward<T>& a) {
@@ -127,7 +131,7 @@ TRAINKERN_DETAIL_NOINLINE void check_forward_shapes(const Check& check, const Ce
   fail(check.function, "lengths[", sample, "] is ", length, ", but must lie in [0, ", steps, "]");
 }
 
-/// All but the masks.
+/// Checks all arguments but the masks.
 template <class T>
 void check_forward(const Check& check, const CellShape& shape, const RnnForward<T>& a) {
   if (is_plain_step(shape, a)) return;
@@ -153,6 +157,7 @@ class WeightsSet {
   Buffer<bool> is_set_;
 };
 
+/// The gradients must be wholly absent, or have one of the right shape, in memory of its own, for each weight in `set`.
 template <class X, class T = Compute<X>>
 TRAINKERN_DETAIL_NOINLINE void check_weight_gradients(const Check& check, const CellShape& shape, const WeightsSet& set,
                                                       const RnnBackward<X>& a) {
@@ -188,7 +193,7 @@ TRAINKERN_DETAIL_NOINLINE void check_weight_gradients(const Check& check, const 
   }
 }
 
-/// Of the tape it takes the sizes.
+/// It reads only `steps` and `batch` of the tape, which may be the host's or the device's.
 template <class T, class Tape>
 void check_backward(const Check& check, const CellShape& shape, const Tape& tape, const RnnBackward<T>& a) {
   check.shape("d_y", a.d_y, tape.steps, tape.batch, shape.outputs);

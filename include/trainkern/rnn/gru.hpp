@@ -13,7 +13,7 @@ struct GruEquations {
   /// around_reset is the candidate's recurrent product, which r scales; or, without reset_after, its operand r * h.
   enum Block { update, reset, candidate, around_reset, previous_h, block_count };
 
-  /// Only backward uses the second: it holds the gradient of r * h between the two stages.
+  /// Only backward uses reset_h: it holds the gradient of r * h between the two stages.
   enum State { h, reset_h };
 
   /// Without reset_after, the candidate's product has to wait for r, which splits the step in two.

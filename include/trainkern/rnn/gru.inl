@@ -1,4 +1,4 @@
-// The GRU's equations, for the units that `at` stands on. σ is the recurrent activation and φ the activation.
+// The GRU's equations, for the units that `at` refers to. σ is the recurrent activation and φ the activation.
 //
 //   z, r = σ(their sums)    h' = z h + (1 - z) g
 //   g = φ(x W + b + r (h U + d)) with reset_after, and g = φ(x W + b + (r h) U) without

@@ -1,6 +1,7 @@
 #pragma once
 
-// How a hand-fused cell is wired. The GPU and the loop for small cells run this; the CPU's time loops, a Plan of it.
+// How a hand-fused cell is wired. The GPU and the loop for small cells use this directly. The CPU's time loops run a
+// Plan that is made from it.
 
 #include <array>
 #include <cstddef>
@@ -31,7 +32,7 @@ struct Gates {
 
 /// A part of a step: the recurrent products of some gates, which have one source, and then the cell's equations.
 struct Stage {
-  int id = 0;  // what the equations know it by
+  int id = 0;  // the `stage` argument of the cell's step functions
   Gates gates = {};
 };
 
@@ -57,7 +58,7 @@ const Mask* mask_of(std::span<const Mask> masks, int gate) {
   return &masks[masks.size() == 1 ? 0 : static_cast<std::size_t>(gate)];
 }
 
-/// How many of these gates, at a time, see their operand through the same mask.
+/// How many consecutive gates share a mask: all of them, or 1 if each has its own.
 template <class Mask>
 int gates_per_mask(Gates gates, std::span<const Mask> masks) {
   return masks.size() > 1 ? 1 : gates.size();

@@ -1,4 +1,4 @@
-// The LSTM's equations, for the units that `at` stands on. σ is the recurrent activation and φ the activation.
+// The LSTM's equations, for the units that `at` refers to. σ is the recurrent activation and φ the activation.
 //
 //   i, f, o = σ(their sums)    g = φ(its sum)    c' = f c + i g    h' = o φ(c')
 

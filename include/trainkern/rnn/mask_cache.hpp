@@ -54,7 +54,7 @@ class MaskCache {
     return Scope(*this);
   }
 
-  /// After these, the next request draws new masks.
+  /// After a reset, the next request draws new masks, even within a sequence.
   void reset_input_masks() { input_.drawn = false; }
   void reset_recurrent_masks() { recurrent_.drawn = false; }
   void reset() {
@@ -62,6 +62,7 @@ class MaskCache {
     reset_recurrent_masks();
   }
 
+  /// The generator that the masks take their keys from.
   [[nodiscard]] SeedGenerator& seeds() { return seeds_; }
   [[nodiscard]] const SeedGenerator& seeds() const { return seeds_; }
 
@@ -90,7 +91,8 @@ class MaskCache {
     for (Mask& mask : set.masks) access.reserve(mask, rows_for(batch), cols);
   }
 
-  /// `access` has the functions reserve and draw of MaskAccess.
+  /// Returns the set's masks, and first draws them if this sequence has not yet. `access` has the functions reserve
+  /// and draw of MaskAccess.
   template <class Access>
   TRAINKERN_DETAIL_NOINLINE std::span<const Mask> get(const Check& check, Masks& set, Index batch, Index cols,
                                                       const Access& access) {

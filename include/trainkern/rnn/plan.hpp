@@ -43,7 +43,7 @@ struct MaskUse {
 struct CallMasks {
   Masks input = {}, recurrent = {}, zoneout = {};
 
-  /// Those of `count` uses in a row.
+  /// The masks of `count` consecutive uses: none, one that they share, or one for each.
   [[nodiscard]] Masks of(MaskUse first, int count = 1) const {
     if (first.number < 0) return {};
     const Masks set = std::array{input, recurrent, zoneout}[static_cast<std::size_t>(first.kind)];
@@ -54,15 +54,15 @@ struct CallMasks {
 /// Where a gate's product goes in the record.
 struct GateSum {
   Index offset = 0;
-  bool accumulates = false;  // another product has been there before
+  bool accumulates = false;  // it adds to an earlier product's result
 };
 
 /// mask(operand) times a part of a weight matrix. The part's columns form gates, each of which may have its own mask.
 struct StepProduct {
   int weight = 0, bias = -1;              // in CellShape::weights; the bias gets the column sums of the gradient
   Index first_row = 0, first_column = 0;  // of the part
-  Index first_of_bias = 0;
-  Index depth = 0, units = 0;  // the shape of a gate
+  Index first_of_bias = 0;                // the element of the bias that goes with first_column
+  Index depth = 0, units = 0;             // the shape of a gate
   int gate_count = 1;
   MaskUse mask = {};  // that of the first gate
   Index operand = 0;  // in the record
@@ -87,7 +87,7 @@ struct Instruction {
 
 struct PlanStage {
   Range products = {};
-  int fused_id = -1;                                     // what hand-fused equations know it by
+  int fused_id = -1;                                     // the Stage::id of hand-fused equations, or -1
   std::vector<Instruction> forward = {}, backward = {};  // of a traced cell
 };
 
@@ -97,22 +97,24 @@ struct VectorPart {
   Index first = 0, size = 0, offset = 0;
 };
 
+/// A literal number of the equations, repeated `size` times among the constants.
 struct NumberRow {
   double value = 0;
   Index size = 0, offset = 0;
 };
 
+/// Sizes and offsets count elements.
 struct Plan {
   std::vector<StepProduct> products;
   std::vector<PlanStage> stages;
-  Index input_stages = 0;
+  Index input_stages = 0;  // how many of the first stages depend on the input alone
 
   Index record_size = 0;
   Index x_offset = 0;
-  Range saved_state;      // where a record keeps the start of the state
+  Range saved_state;      // where a record keeps the state from before its step
   Index d_x_offset = -1;  // where the equations leave their part of d_x, if they have one
 
-  Index c_offset = 0, output_offset = 0;  // h comes first
+  Index c_offset = 0, output_offset = 0;  // in a row of state, which starts with h
   Index state_size = 0;
   Index gradient_sums = 0;  // in the backward pass the state is followed by so many sums of vector_gradients
 

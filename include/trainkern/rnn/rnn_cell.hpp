@@ -31,6 +31,7 @@ class RnnCell : public RecurrentCell<T> {
   static constexpr const char* layer_name = has_c ? "Lstm" : "Gru";
   static constexpr bool can_fuse = std::is_same_v<Compute<T>, float>;
 
+  /// Why the fused backend cannot run with these options, as the end of a message. Empty if it can.
   static std::string_view obstacle_to_fusing(const RnnOptions& options);
   static detail::CellRecipe<T> recipe_of(Index inputs, Index units, const RnnOptions& options);
 };

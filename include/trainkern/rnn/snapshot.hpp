@@ -18,7 +18,7 @@ struct Snapshot {
 /// A layer, whose cell holds a copy of its weights.
 class WeightOwner {
  public:
-  /// Since the cell took its copy. Many threads may ask at once.
+  /// Whether they have changed since the cell took its copy. Many threads may ask at once.
   [[nodiscard]] virtual bool weights_changed() const = 0;
 
  protected:
@@ -44,7 +44,7 @@ class OwnSnapshot : public Snapshot {
     check.that(is_current(), "the weights of this cell's layer have changed: call the layer's cell() again");
   }
 
-  /// `recorded` is what a tape was filled under.
+  /// Throws Error unless a tape, which was filled under `recorded`, belongs to the current weights.
   void check_tape(const Check& check, const Snapshot& recorded) const {
     check.that(recorded.token != nullptr,
                "the tape is empty or used up: each backward needs a training call of forward");

@@ -49,7 +49,7 @@ class OwnMasks {
     for (std::size_t i = 0; i < masks.size(); ++i) reserve(i, masks[i].rows(), masks[i].cols());
   }
 
-  /// The first `count`, to be set.
+  /// Puts the first `count` masks in use, and returns them to be set. They must have been reserved.
   std::span<DropoutMask> resize(std::size_t count) {
     count_ = count;
     return {masks_.data(), count_};
@@ -74,7 +74,7 @@ struct Recording {
   OwnMasks zoneout_masks;  // they have a row for each step and sample
   Buffer<Visit> visits;
   Buffer<T> records;
-  Buffer<Index> group_edges;  // how the forward pass shared out the samples
+  Buffer<Index> group_edges;  // the first sample of each group of the forward pass, and then the batch size
 
   /// Keeps what it holds, and makes room for a batch without padding, so that other lengths need no more.
   template <class X>
@@ -88,7 +88,7 @@ struct Recording {
       zoneout_masks.reserve(i, visit_count, shape.zoneout_masks[i].width);
   }
 
-  /// After reserve().
+  /// Sizes the recording for a new call, copies its dropout masks and draws its zoneout masks. Call reserve() first.
   template <class X>
   void start(const CellShape& shape, Index stride, const RnnForward<X>& arguments, const Context& context) {
     steps = arguments.x.steps();
@@ -108,7 +108,7 @@ struct Recording {
   }
 
  private:
-  /// They take consecutive draws of one key.
+  /// The masks take consecutive draws of one key.
   void draw_zoneout_masks(const CellShape& shape, RandomKey key, const Context& context) {
     const std::span<DropoutMask> drawn = zoneout_masks.resize(shape.zoneout_masks.size());
     Index offset = 0;
@@ -121,7 +121,7 @@ struct Recording {
   }
 };
 
-/// A tape's scratch. Evaluation leaves the tape as it is, so threads may pass the same one: it serves one at a time.
+/// A tape's workspace. Several threads may evaluate with the same tape, but only one at a time gets this memory.
 class TapeScratch {
  public:
   TapeScratch() = default;
@@ -133,16 +133,16 @@ class TapeScratch {
   }
 
   /// The workspace of one call: the context's, or else the tape's, or a new one while that is in use.
-  class Loan {
+  class Reservation {
    public:
-    Loan(TapeScratch& scratch, const Context& context) : scratch_(scratch), workspace_(context.workspace) {
+    Reservation(TapeScratch& scratch, const Context& context) : scratch_(scratch), workspace_(context.workspace) {
       if (workspace_ != nullptr) return;
       const bool in_use = scratch.busy_.test_and_set(std::memory_order_acquire);
       workspace_ = in_use ? &spare_ : &scratch.workspace_;
     }
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
-    ~Loan() {
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation() {
       if (workspace_ == &scratch_.workspace_) scratch_.busy_.clear(std::memory_order_release);
     }
 
@@ -167,7 +167,7 @@ class TapeScratch {
 template <class T>
 class RnnTape {
  public:
-  /// Whether there is nothing to go back through: it was never filled, or is used up.
+  /// Whether backward has nothing to use: the tape was never filled, or a backward or clear() has emptied it.
   [[nodiscard]] bool empty() const { return recording_.weights.token == nullptr; }
 
   /// Makes it empty, and keeps its memory.
@@ -177,7 +177,7 @@ class RnnTape {
   [[nodiscard]] Index steps() const { return recording_.steps; }
   [[nodiscard]] Index batch() const { return recording_.batch; }
 
-  /// The memory held, apart from the masks' bit an element.
+  /// The memory held, not counting the masks, which take one bit for each element.
   [[nodiscard]] Index bytes() const {
     return recording_.visits.bytes() + recording_.records.bytes() + scratch_.bytes();
   }

@@ -12,7 +12,7 @@
 
 namespace trainkern::detail {
 
-/// It refers to the caller's list, whose elements may be const or not, or holds the four of an RnnWeights.
+/// Refers to the caller's list of NamedWeights, const or not, or holds the four fields of an RnnWeights.
 template <class T>
 class WeightList {
   using Mutable = std::remove_const_t<T>;
@@ -23,16 +23,16 @@ class WeightList {
       : shape_(&shape), readable_(named) {}
   WeightList(const CellShape& shape, const RnnWeights<T>& weights)
       : shape_(&shape),
-        usual_{{{"kernel", weights.kernel},
-                {"recurrent_kernel", weights.recurrent_kernel},
-                {"bias", as_row(weights.bias)},
-                {"recurrent_bias", as_row(weights.recurrent_bias)}}},
-        usual_count_(usual_.size()) {}
+        fields_{{{"kernel", weights.kernel},
+                 {"recurrent_kernel", weights.recurrent_kernel},
+                 {"bias", as_row(weights.bias)},
+                 {"recurrent_bias", as_row(weights.recurrent_bias)}}},
+        field_count_(fields_.size()) {}
 
-  /// Those that the call has listed, absent or not.
-  [[nodiscard]] std::size_t size() const { return usual_count_ + writable_.size() + readable_.size(); }
+  /// How many weights the call has listed, absent or not.
+  [[nodiscard]] std::size_t size() const { return field_count_ + writable_.size() + readable_.size(); }
   [[nodiscard]] NamedWeight<T> listed(std::size_t i) const {
-    if (usual_count_ > 0) return usual_[i];
+    if (field_count_ > 0) return fields_[i];
     if constexpr (std::is_const_v<T>) {
       if (!readable_.empty()) return readable_[i];
     }
@@ -55,7 +55,7 @@ class WeightList {
     return {};
   }
 
-  /// By its place in CellShape::weights. -1 is absent.
+  /// By its index in CellShape::weights. -1 gives an absent view.
   MatrixView<T> operator[](int weight) const {
     return weight < 0 ? MatrixView<T>() : find(shape_->weights[static_cast<std::size_t>(weight)].name);
   }
@@ -68,11 +68,11 @@ class WeightList {
   const CellShape* shape_;
   std::span<const NamedWeight<Mutable>> writable_;
   std::span<const NamedWeight<const Mutable>> readable_;
-  std::array<NamedWeight<T>, 4> usual_ = {};
-  std::size_t usual_count_ = 0;
+  std::array<NamedWeight<T>, 4> fields_ = {};
+  std::size_t field_count_ = 0;
 };
 
-/// Those of a backward pass.
+/// The weights' gradients of a backward pass, from d_named_weights or else from d_weights.
 template <class T>
 WeightList<Compute<T>> gradients_in(const CellShape& shape, const RnnBackward<T>& arguments) {
   if (arguments.d_named_weights.empty()) return {shape, arguments.d_weights};

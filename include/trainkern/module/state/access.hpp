@@ -1,6 +1,6 @@
 #pragma once
 
-// The library's own ways to the state of modules.
+// Internal access to the saved state of modules.
 
 #include <string_view>
 #include <vector>
@@ -9,7 +9,7 @@
 
 namespace trainkern::detail {
 
-/// What the library's own modules need of a StateWriter or StateReader beyond its public face. See LoadPlan.
+/// What the library's own modules need of a StateWriter or StateReader beyond its public members. See LoadPlan.
 struct StateAccess {
   static const Omissions& omissions(const StateWriter& writer) { return writer.sink_->omits; }
   static const LoadPlan& plan(const StateReader& reader) { return *reader.plan_; }
@@ -55,7 +55,7 @@ struct ModuleState {
     load_rest(*listing, reader);
   }
 
-  /// All but the parameters.
+  /// Saves all but the parameters: Saved members, and what save_state() adds.
   TRAINKERN_DETAIL_NOINLINE static void save_rest(const Listing& listing, const StateWriter& writer) {
     for (const auto& entry : listing.states) entry.member->save(writer.under(entry.path));
     for (const auto& entry : listing.modules) save_own(*entry.module, writer.under(entry.path));
@@ -66,6 +66,7 @@ struct ModuleState {
     for (const auto& entry : listing.modules) load_own(*entry.module, reader.under(entry.path));
   }
 
+  /// Calls the module's protected save_state().
   static void save_own(const Module& module, StateWriter writer) { module.save_state(writer); }
   static void load_own(Module& module, StateReader reader) { module.load_state(reader); }
 };

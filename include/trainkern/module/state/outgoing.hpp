@@ -15,7 +15,7 @@ class OutgoingTensors final : public TensorSink {
  public:
   void add(OutgoingTensor&& tensor) override { list.push_back(std::move(tensor)); }
 
-  /// Its unit is a byte, so that a long row needs no piece of its own size.
+  /// The tensor is filled by bytes, not by rows, so that a long row needs no buffer of its whole size.
   void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) override {
     const Index element_bytes = info_of(rows.dtype).bytes;
     const ByteRuns runs(shape, element_bytes, rows.row_stride);

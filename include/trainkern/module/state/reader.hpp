@@ -25,7 +25,7 @@ namespace detail {
 
 struct StateAccess;
 
-/// Two paths of one thing.
+/// A further path to a shared module or a tied parameter, and the path that it is listed under.
 struct SecondPath {
   std::string path, first_path;
 };
@@ -34,19 +34,19 @@ struct SecondPath {
 class LoadPlan {
  public:
   [[nodiscard]] virtual bool contains(const std::string& name) const = 0;
-  /// Claims a tensor. Null, with the fault noted, if it is missing or does not fit.
+  /// Marks a tensor as claimed by the model. Returns null, and notes the fault, if it is missing or does not fit.
   virtual const TensorInfo* find(const std::string& name, Dtype dtype, const Shape& shape) = 0;
   virtual void refuse(std::string_view name, std::string_view why) = 0;
   virtual void on_commit(std::function<void()> change) = 0;
   virtual void read_on_commit(const TensorInfo& tensor, const StridedRows<void>& out) = 0;
 
-  // The rest is for files. State that goes back to where it came from has nothing to skip or to move.
+  // The rest is for files. A StateSnapshot restores the model that it came from, so it keeps these defaults.
 
-  /// Claims all that lies under a path, and reads none of it.
+  /// Skips all tensors under a path: they count as claimed, but are not read.
   virtual void pass_over(const std::string& /*path*/) {}
   /// Whether this tensor is there, and is skipped for having another shape.
   [[nodiscard]] virtual bool is_mismatched(const std::string& /*name*/, const Shape& /*shape*/) const { return false; }
-  /// The same, and then it claims the tensor and reports it.
+  /// As is_mismatched, but it also claims such a tensor and reports it as skipped.
   virtual bool skips(const std::string& /*name*/, const Shape& /*shape*/) { return false; }
   /// What the file has under a second path is from now on found under the first. Both lie under `root`.
   virtual void merge_paths(const std::string& /*root*/, const std::vector<SecondPath>& /*paths*/) {}
@@ -64,6 +64,7 @@ class LoadPlan {
   ~LoadPlan() = default;
 };
 
+/// `expected` may hold any_size.
 inline bool has_shape(const TensorInfo& tensor, const Shape& expected) {
   const auto fits = [](Index wanted, Index size) { return wanted == any_size || wanted == size; };
   return std::equal(expected.begin(), expected.end(), tensor.shape.begin(), tensor.shape.end(), fits);
@@ -130,8 +131,8 @@ class StoredTensor {
 
 /// Gives a Module its saved state, by the names that it wrote.
 ///
-/// A load has two halves. First every module says what it wants, and changes nothing; faults are gathered, not thrown.
-/// If there were none, the reads and the on_commit() callbacks then run in the order of their calls.
+/// A load has two phases. First every module requests its tensors, and changes nothing; faults are gathered, not
+/// thrown. If there were none, the reads and the on_commit() callbacks then run in the order of their calls.
 class StateReader {
  public:
   explicit StateReader(detail::LoadPlan& plan, std::string path = {}) : plan_(&plan), path_(std::move(path)) {}
@@ -139,6 +140,7 @@ class StateReader {
   /// A reader whose names start with `name` and a dot.
   [[nodiscard]] StateReader under(std::string_view name) const { return StateReader(*plan_, full(name)); }
 
+  /// Whether the file has this tensor. A missing one is no fault here.
   [[nodiscard]] bool contains(std::string_view name) const { return plan_->contains(full(name)); }
 
   /// A tensor of this shape, in which `any_size` leaves a size to the file. If it is missing or does not fit,
@@ -157,21 +159,26 @@ class StateReader {
   /// Runs `change` if the whole load is good. It should not throw: check and reserve memory beforehand.
   TRAINKERN_DETAIL_COLD void on_commit(std::function<void()> change) const { plan_->on_commit(std::move(change)); }
 
+  /// Fills the matrix at the commit, so it must live until the load returns. The tensor must have the matrix's shape;
+  /// if it is missing or does not fit, the fault is noted as by find().
   template <class T>
   void read(std::string_view name, MatrixView<T> matrix) const {
     read_as(name, {matrix.rows(), matrix.cols()}, detail::strided_rows(matrix.data(), matrix.row_stride()));
   }
 
+  /// The same for a tensor of one dimension.
   template <class T>
   void read(std::string_view name, VectorView<T> vector) const {
     read_as(name, Shape{vector.size()}, detail::strided_rows(vector.data(), 1));
   }
 
+  /// The same for a scalar.
   template <class T>
   void read_value(std::string_view name, T& value) const {
     read_as(name, {}, detail::strided_rows(&value, 1));
   }
 
+  /// The same for what StateWriter::write_generator wrote.
   TRAINKERN_DETAIL_COLD void read_generator(std::string_view name, SeedGenerator& generator) const {
     if (plan_->omits.generators) return;
     const auto tensor = find<std::uint64_t>(name, {2});
@@ -179,7 +186,8 @@ class StateReader {
     std::array<std::uint64_t, 2> words{};
     tensor->read_rows(0, 2, words.data());
     RandomKey state{words[0], words[1]};
-    // One that was built with the file's seed is meant to be the same on those ranks.
+    // Ranks that read one file get different seeds, unless the generator was constructed with the file's seed: that one
+    // is meant to be the same on all of them.
     if (plan_->fork_generators && state.seed != generator.state().seed)
       state.seed = SeedGenerator(state.seed).fork(*plan_->fork_generators).state().seed;
     on_commit([state, &generator] { generator.resume(state); });

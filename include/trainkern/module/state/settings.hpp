@@ -23,7 +23,7 @@ TRAINKERN_DETAIL_COLD void write_setting(const StateWriter& writer, std::string_
   writer.write_value(name, static_cast<StoredNumber<T>>(value));
 }
 
-/// Reads a number now, not at the commit. It is left alone if the file lacks it.
+/// Reads a number now, not at the commit. `value` is left alone if the file lacks it.
 template <class T>
 TRAINKERN_DETAIL_COLD void read_setting(const StateReader& reader, std::string_view name, T& value) {
   if (const auto stored = reader.find<StoredNumber<T>>(name, {})) value = static_cast<T>(stored->value());
@@ -51,10 +51,10 @@ inline std::string read_text(const StateReader& reader, std::string_view name) {
   return text;
 }
 
-/// The rule of a file that names none.
+/// The update rule that a file implies when it stores no rule name.
 inline constexpr std::string_view unnamed_rule = "Adam";
 
-/// A rule's name stands beside its options.
+/// A rule's name is stored with its options.
 inline void write_rule_name(const StateWriter& options, std::string_view name) {
   if (name != unnamed_rule) write_text(options, "name", std::string(name));
 }

@@ -23,7 +23,7 @@ inline constexpr Index any_size = -1;
 
 namespace detail {
 
-/// A place in `dtypes`. The types that follow these there are only skipped or copied.
+/// An index into `dtypes`. The types there that have no enumerator are only skipped or copied.
 enum class Dtype : std::uint8_t { f16, bf16, f32, f64, boolean, u8, i8, u16, i16, u32, i32, u64, i64 };
 
 struct DtypeInfo {
@@ -146,7 +146,7 @@ struct OutgoingTensor {
 
 /// What a save or a load leaves out.
 struct Omissions {
-  bool slots = false;  ///< Of hash tables, and the state that a recurrent layer carries.
+  bool slots = false;  ///< The optimizer state of hash tables, and the state that a recurrent layer carries.
   bool generators = false;
 };
 

@@ -11,7 +11,7 @@ namespace trainkern::detail {
 struct ParameterStorage;
 class HashRecords;
 
-/// Stands for slots for as long as steps alone change them. A copy of the slots is not the same.
+/// Identifies an optimizer's slots for as long as only steps change them. Copying or assigning them drops the token.
 struct SlotIdentity {
   SlotIdentity() = default;
   SlotIdentity(const SlotIdentity& /*other*/) noexcept {}

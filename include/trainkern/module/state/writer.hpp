@@ -25,9 +25,9 @@ class TensorSink {
   virtual void add_view(const std::string& name, const Shape& shape, const StridedRows<const void>& rows) = 0;
   /// The memory has no gaps, and is copied now.
   virtual void add_copy(const std::string& name, const Shape& shape, Dtype dtype, const void* data) = 0;
-  /// Comes before the generator's tensor.
+  /// Called just before the generator's tensor is added.
   virtual void note_generator(const SeedGenerator& /*generator*/) {}
-  /// Comes after a tensor whose changed rows are known.
+  /// Called just after adding a tensor whose changed rows are known.
   virtual void track_last(const TrackedRows& /*rows*/) {}
 
   Omissions omits;
@@ -65,11 +65,13 @@ class StateWriter {
                 }});
   }
 
+  /// A tensor of rows x cols. The view is not copied, but read after save_state() has returned.
   template <class T>
   void write(std::string_view name, MatrixView<T> matrix) const {
     write_view(name, {matrix.rows(), matrix.cols()}, detail::strided_rows<const T>(matrix.data(), matrix.row_stride()));
   }
 
+  /// The same for a tensor of one dimension.
   template <class T>
   void write(std::string_view name, VectorView<T> vector) const {
     write_view(name, Shape{vector.size()}, detail::strided_rows<const T>(vector.data(), 1));

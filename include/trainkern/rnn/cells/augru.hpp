@@ -6,6 +6,7 @@ namespace trainkern::cells {
 
 /// The GRU with an attentional update gate, of "Deep Interest Evolution Network" (Zhou et al., 2019).
 /// The last column of the input is the step's attention score a, and its gradient is the last column of d_x.
+/// So the cell needs at least 2 inputs, or constructing it throws Error.
 ///
 ///     u  = σ(x W_u + h U_u + b_u)
 ///     r  = σ(x W_r + h U_r + b_r)

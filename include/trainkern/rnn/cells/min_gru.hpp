@@ -4,7 +4,7 @@
 
 namespace trainkern::cells {
 
-/// The minGRU of "Were RNNs All We Needed?" (Feng et al., 2024). Its one product leaves the time loop.
+/// The minGRU of "Were RNNs All We Needed?" (Feng et al., 2024). Its one product runs before the time loop.
 ///
 ///     z, g = x W + b
 ///     h' = (1 - σ(z)) h + σ(z) g

@@ -5,7 +5,7 @@
 namespace trainkern::cells {
 
 /// The LSTM with a projection (Sak, Senior and Beaufays, 2014), without peepholes, as nn.LSTM has it under proj_size.
-/// c has `units` columns, and h and the output have `projection`.
+/// c has `units` columns, and h and the output have `projection`. Throws Error if that is below 1.
 ///
 ///     i, f, g, o = x W + h U + b
 ///     c' = σ(f) c + σ(i) tanh(g)

@@ -13,6 +13,8 @@ namespace trainkern::cells {
 ///     n' = exp(log σ(f) + m - m') n + exp(i - m')
 ///     h' = σ(o) c' / n'
 ///
+/// `heads` must divide the units, or constructing the cell throws Error.
+///
 /// n' is at least 1 once an input gate has set m. Before that it can underflow, so the divisor is at least 1e-30.
 inline CellDefinition slstm(Index heads = 1) {
   return [heads](CellBuilder& cell) {

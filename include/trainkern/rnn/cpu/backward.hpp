@@ -38,7 +38,7 @@ struct BackwardLoop {
       for (; n >= 0 && chunk.count <= call.chunk && !ends_run; --n) {
         const Index t = call.step_at(n);
         const Index valid_samples = prepend_step(t, chunk);
-        if (valid_samples < samples.size()) pass_padding(t);
+        if (valid_samples < samples.size()) handle_padding(t);
         if (valid_samples > 0) run_step_stages(chunk.part(0, valid_samples));
         stop_at_resets(t);
         ends_run = n % longest_run == 0;
@@ -56,7 +56,7 @@ struct BackwardLoop {
  private:
   [[nodiscard]] Rows<C> d_outputs() const { return call.states.from(0, plan.output_offset); }
 
-  /// Unless one product gives all of it.
+  /// False if one product gives all of d_x.
   [[nodiscard]] bool has_several_terms_of_d_x() const {
     Index products = 0, columns = 0;
     for (const StepProduct& product : plan.products) {
@@ -78,7 +78,8 @@ struct BackwardLoop {
       const Visit& visit = tape.visit(t, b);
       if (!visit.valid) continue;
       first_record = visit.record;
-      chunk.places[-++count] = Place{.step = t, .sample = b};
+      ++count;
+      chunk.places[-count] = Place{.step = t, .sample = b};
     }
     if (count > 0)
       chunk = Records<C>{
@@ -87,7 +88,7 @@ struct BackwardLoop {
   }
 
   /// A padded step has d_x = 0. If it repeated an output, its d_y belongs to the state.
-  void pass_padding(Index t) const {
+  void handle_padding(Index t) const {
     for (Index b = samples.begin; b < samples.end; ++b) {
       const Visit& visit = tape.visit(t, b);
       if (visit.valid) continue;
@@ -174,7 +175,7 @@ struct BackwardLoop {
   /// Leaves in scratch.operands the sum, over some gates, of the records' d_sums times that gate's weights.
   void multiply_d_sums(Index i, const Records<C>& some, Gates gates) const {
     const StepProduct& product = plan.product(i);
-    const Ahead<C> step_before = call.records_ahead(tape, some, -some.count, i);
+    const PrefetchRange<C> step_before = call.records_ahead(tape, some, -some.count, i);
     const auto d_sums = [&](int g) { return some.at(product.sum(g).offset); };
     const auto words = [&](int g) { return scratch.words.from(0, g * call.room_for_words(product.units)); };
     if (call.rounds_operands()) {
@@ -250,7 +251,7 @@ class CellBackward {
     call_.masks = tape.masks();
   }
 
-  /// The gradients and the loops take turns in the workspace, which has room for either after this.
+  /// The time loops and then the weights' gradients use the same workspace. After this it has room for either.
   TRAINKERN_DETAIL_NOINLINE void prepare(Workspace& workspace) {
     WeightGradients<C>{call_.cell, tape_, d_weights_, context_}.prepare(workspace);
     Arena::allocate(workspace, [&](Arena& arena) { call_.allocate(arena, context_, arguments_.d_x.given()); });
@@ -275,7 +276,7 @@ class CellBackward {
   }
 
  private:
-  /// From the samples' sums, which are added up by halves.
+  /// Adds the samples' sums up pairwise, and then adds the total to the gradients of the vectors.
   void add_vector_gradients() const {
     const Plan& plan = call_.plan;
     if (plan.gradient_sums == 0 || tape_.visits.size() == 0 || d_weights_.empty()) return;

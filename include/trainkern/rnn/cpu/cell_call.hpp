@@ -42,26 +42,26 @@ class CellCall {
     const Index lanes = cell.multiplier.tiling().lanes, chunk_rows = first_row(groups, batch);
     const Index tasks =
         groups > 1 || context.executor == nullptr ? groups : std::max(1, context.executor->concurrency());
-    const Index sums = pass == Pass::backward ? 2 * plan.gradient_sums : 0;
+    const Index sums = pass == Pass::backward ? 2 * plan.gradient_sums : 0;  // of the current run of steps, and totals
     states = room_for<T>(arena, batch, spread_stride<T>(plan.state_size + sums + lanes));
-    scratch_.operands = room_for<T>(arena, chunk_rows, operand_stride<T>(cell.deepest));
+    scratch_.operands = room_for<T>(arena, chunk_rows, operand_stride<T>(cell.max_operand_width));
     scratch_.places = arena.take<Place>(chunk_rows);
     scratch_.tiles =
         room_for<T>(arena, tasks * cell.tile_rows, plan.scratch_size > 0 ? spread_stride<T>(plan.scratch_size) : 0);
 
     products_ = arena.take<CallProduct<T>>(plan.product_count());
-    Index most_words = 0;
+    Index max_words = 0;
     for (Index i = 0; i < plan.product_count(); ++i) {
       const StepProduct& shape = plan.product(i);
-      most_words = std::max(most_words, pass == Pass::forward ? room_for_words(shape.depth)
-                                                              : shape.gate_count * room_for_words(shape.units));
+      max_words = std::max(max_words, pass == Pass::forward ? room_for_words(shape.depth)
+                                                            : shape.gate_count * room_for_words(shape.units));
       const CallProduct<T> product = allocate_product(arena, i, context, with_d_x || !shape.reads_x());
       if (products_ != nullptr) std::construct_at(products_ + i, product);
     }
-    if (rounds_operands()) scratch_.words = room_for<T>(arena, chunk_rows, spread_stride<T>(most_words));
+    if (rounds_operands()) scratch_.words = room_for<T>(arena, chunk_rows, spread_stride<T>(max_words));
   }
 
-  /// Comes before the time loops.
+  /// Packs the weights that the batch's masks keep. Call it before the time loops.
   void pack_kept_weights(const Context& context) const {
     for (Index i = 0; i < plan.product_count(); ++i) products_[i].weights.pack_kept(context);
   }
@@ -96,11 +96,12 @@ class CellCall {
                                    .batch = batch});
   }
 
+  /// Whether the products take bfloat16 operands, two to a 32-bit word.
   [[nodiscard]] bool rounds_operands() const { return cell.multiplier.terms_per_word() > 1; }
   [[nodiscard]] Index room_for_words(Index terms) const {
     return round_up(cell.multiplier.words(terms), cache_line / size_of<T>);
   }
-  /// Where rounds_operands().
+  /// Only if rounds_operands().
   void round_operand(const Operand<T>& operand, Rows<T> words) const {
     cell.multiplier.kernels().pack_left(cell.multiplier.isa(), operand, words);
   }
@@ -119,16 +120,16 @@ class CellCall {
     if (c.given()) std::copy_n(states[sample] + plan.c_offset, c.cols(), row_data(c, sample));
   }
 
-  /// As many records of the tape as `some` has, from so many records away. The products of a step share that.
-  [[nodiscard]] Ahead<T> records_ahead(const Recording<T>& tape, const Records<T>& some, Index distance,
-                                       Index product) const {
+  /// What a product should prefetch: its part of as many records as `some` has, `distance` records away in the tape.
+  [[nodiscard]] PrefetchRange<T> records_ahead(const Recording<T>& tape, const Records<T>& some, Index distance,
+                                               Index product) const {
     const Index first = some.rows.data - tape.records.data() + distance * some.rows.stride;
     const Index size = some.count * some.rows.stride;
     const Index first_product = plan.stage(plan.input_stages).products.begin;
     if (product < first_product || first < 0 || first + size > tape.records.size() || !cell.weights_stay_cached())
       return {};
-    return Ahead<T>{tape.records.data() + first, size}.part(plan.product_count() - first_product,
-                                                            product - first_product);
+    return PrefetchRange<T>{tape.records.data() + first, size}.part(plan.product_count() - first_product,
+                                                                    product - first_product);
   }
 
   /// The step that is processed n-th.
@@ -140,7 +141,8 @@ class CellCall {
   const Plan& plan = cell.plan;
   Pass pass;
   Index steps, batch, groups;
-  Index chunk = std::clamp<Index>((steps - 1) * batch, 0, chunk_records - 1);  // it ends with the step that passes this
+  /// A chunk takes further steps until it has more records than this.
+  Index chunk = std::clamp<Index>((steps - 1) * batch, 0, chunk_records - 1);
   CallMasks masks;
   Rows<T> states;  // by sample
 

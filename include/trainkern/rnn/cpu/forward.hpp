@@ -71,7 +71,7 @@ struct ForwardLoop {
     return n;
   }
 
-  /// For all steps, which must first be given their records.
+  /// Runs the input products that go by sample, for all steps at once. It first gives each step its records.
   void multiply_inputs_by_sample() const {
     bool have_records = false;
     for (Index i = 0; i < plan.product_count(); ++i) {
@@ -85,7 +85,7 @@ struct ForwardLoop {
     }
   }
 
-  /// Notes what step t is to each sample. Returns the number of samples for which it is valid.
+  /// Notes each sample's Visit to step t. Returns the number of samples for which it is valid.
   [[nodiscard]] Index visit_step(Index t, Index recorded) const {
     const Index first_record = samples.begin * call.steps + recorded;
     Index valid_samples = 0;
@@ -142,7 +142,8 @@ struct ForwardLoop {
     const StepProduct& product = plan.product(i);
     const MaskedWeights<C>& weights = call.product(i).weights;
     const Index next_chunk = call.chunk + samples.size();
-    const Ahead<C> ahead = tape != nullptr ? call.records_ahead(*tape, some, next_chunk, i) : Ahead<C>{};
+    const PrefetchRange<C> ahead =
+        tape != nullptr ? call.records_ahead(*tape, some, next_chunk, i) : PrefetchRange<C>{};
     weights.for_each_mask([&](Gates gates) {
       const Rows<const C> a = operand(some, product, weights.masking(gates.begin), weights.terms(gates.begin));
       weights.multiply(gates, some.count, context, [&](int g) {
@@ -154,7 +155,7 @@ struct ForwardLoop {
     });
   }
 
-  /// The rows as a product of so many terms takes them: in scratch, unless they are that already.
+  /// A product's left operand: the records themselves, or a masked or rounded copy in the scratch.
   [[nodiscard]] Rows<const C> operand(const Records<C>& some, const StepProduct& product, const Masking& masking,
                                       Index terms) const {
     const bool is_masked = masking.mask.words != nullptr;
@@ -214,7 +215,7 @@ class CellForward {
     call_.masks = masks;
   }
 
-  /// Makes all the room, in the workspace and in the tape, and leaves what the tape holds alone.
+  /// Allocates all that run() needs, in the workspace and in the tape, and leaves what the tape holds alone.
   TRAINKERN_DETAIL_NOINLINE void prepare(Workspace& workspace) {
     Arena::allocate(workspace, [&](Arena& arena) {
       call_.allocate(arena, context_);

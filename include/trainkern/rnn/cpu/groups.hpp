@@ -14,11 +14,11 @@
 
 namespace trainkern::detail {
 
-/// It estimates the time of a step either way, in multiply-adds.
+/// The number of groups: 1 to keep the batch whole. It estimates the time of a step both ways, in multiply-adds.
 template <class T>
 Index group_count(const PackedCell<T>& cell, Index steps, Index batch, const Context& context) {
-  const Index least_records = ceil_div(product_task_size, std::max(cell.work_per_record, cell.plan.record_size));
-  const Index tasks = task_count(context, steps * batch, least_records);
+  const Index min_records = ceil_div(product_task_size, std::max(cell.work_per_record, cell.plan.record_size));
+  const Index tasks = task_count(context, steps * batch, min_records);
   if (tasks == 1) return 1;
 
   Index weights = 0, rounds = 0;
@@ -28,17 +28,19 @@ Index group_count(const PackedCell<T>& cell, Index steps, Index batch, const Con
     for (Index i = products.begin; i < products.end; ++i)
       weights += cell.plan.product(i).depth * cell.plan.product(i).gate_count * cell.plan.product(i).units;
   }
-  // Fetching a weight takes as long as multiplying so many rows by it, from the second-level cache and from beyond.
+  // The time to multiply `rows` rows by `count` weights. Fetching a weight costs as much as a few rows do.
   const auto rows_time = [](Index rows, Index count) {
-    const Index fetch_in_rows = count * size_of<T> <= level2_bytes() / 2 ? 3 : 12;
+    constexpr Index fetch_from_level2 = 3, fetch_from_beyond = 12;
+    const Index fetch_in_rows = count * size_of<T> <= level2_bytes() / 2 ? fetch_from_level2 : fetch_from_beyond;
     return std::max(rows, fetch_in_rows) * count;
   };
-  constexpr Index round_time = Index{1} << 18;
+  constexpr Index round_time = Index{1} << 18;  // to start the threads and to wait for them, once
   const Index groups = std::clamp<Index>(batch, 1, tasks);
   const Index inputs_time = cell.work_per_record - weights;
   const Index in_groups = rows_time(ceil_div(batch, groups), weights) + ceil_div(batch, groups) * inputs_time;
   const Index whole = rows_time(batch, weights / tasks) + batch * inputs_time / tasks + rounds * round_time;
-  return whole + whole / 8 < in_groups ? 1 : groups;  // shares of columns are seldom even
+  const Index imbalance = whole / 8;  // shares of columns are seldom even
+  return whole + imbalance < in_groups ? 1 : groups;
 }
 
 /// Cuts the samples into groups with nearly equal numbers of valid steps: group i is [edges[i], edges[i + 1]).

@@ -31,28 +31,28 @@ struct PackedCell {
   Plan plan;
   EquationKernels<T> equations;
   Multiplier<T> multiplier;
-  bool always_skips = false;  // for tests: also where it does not pay
+  bool always_skips = false;  // for tests: skips dropped terms even where that is slower
 
   std::vector<PackedProduct<T>> products;
   Buffer<T> constants;
   Index work_per_record = 0;  // the multiply-adds of one valid step of one sample
   Index tile_rows = 0;
-  Index deepest = 0;  // among the operands of its products
+  Index max_operand_width = 0;  // among its products
 
-  /// Comes once, after the members above `products` are set.
+  /// Allocates the packed weights. Call it once, after setting the members above `products`.
   TRAINKERN_DETAIL_COLD void make_room() {
     for (const StepProduct& product : plan.products) {
       PackedProduct<T>& packed = products.emplace_back();
       packed.plain.reserve(product, multiplier);
       packed.transposed.reserve(product, multiplier);
       work_per_record += product.depth * product.gate_count * packed.plain.panels().layout.padded_cols();
-      deepest = std::max(deepest, product.depth);
+      max_operand_width = std::max(max_operand_width, product.depth);
     }
     tile_rows = tile_rows_for<T>(plan);
     constants.resize_for_overwrite(plan.constants_size);
   }
 
-  /// It cannot fail.
+  /// Copies the weights into the memory from make_room(). It cannot fail.
   TRAINKERN_DETAIL_NOINLINE void pack(const WeightList<const T>& weights, const Context& context) {
     constants.zero();
     for (const NumberRow& row : plan.numbers)
@@ -62,11 +62,11 @@ struct PackedCell {
       if (vector.given()) add_elements(&constants[part.offset], vector.data() + part.first, part.size);
     }
 
-    constexpr Index least_weights = Index{1} << 16;
-    const Index tasks = tasks_of_a_round(context, work_per_record, least_weights);
+    constexpr Index min_weights = Index{1} << 16;
+    const Index tasks = tasks_for_work(context, work_per_record, min_weights);
     run_tasks(context, tasks, [&](Index task) {
-      Index turn =
-          task;  // it goes round, so that gates of fewer panels than there are tasks do not all go to the first
+      // The share rotates by gate, so that gates with fewer panels than tasks do not all go to the same tasks.
+      Index turn = task;
       for (Index i = 0; i < plan.product_count(); ++i) {
         const StepProduct& product = plan.product(i);
         const Rows<const T> part = rows_in(weights[product.weight]).from(product.first_row, product.first_column);
@@ -85,7 +85,7 @@ struct PackedCell {
 
   [[nodiscard]] Index record_stride() const { return spread_stride<T>(plan.record_size); }
 
-  /// Then the products need not prefetch them, and the time goes to the tape instead.
+  /// If so, the products need not prefetch the weights, and prefetch the tape instead.
   [[nodiscard]] bool weights_stay_cached() const { return work_per_record * size_of<T> <= level2_bytes(); }
 
   /// `masks` are the product's own.

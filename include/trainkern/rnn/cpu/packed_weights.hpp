@@ -47,7 +47,7 @@ class PackedWeights {
  public:
   PackedWeights() = default;
 
-  /// Makes the room.
+  /// Allocates the memory, which pack() fills.
   TRAINKERN_DETAIL_NOINLINE PackedWeights(const CellRecipe<T>& recipe, const Context& context)
       : isa_(context.isa), permits_bf16_(permits_bf16(context)), emulation_(context.emulation) {
     const CellShape& shape = recipe.graph->shape;
@@ -74,11 +74,12 @@ class PackedWeights {
     if (recipe.can_join_gates) make(joined_, FusedPlanner::plan(layout, shape, lanes, GateLayout::joined));
   }
 
+  /// Whether they were packed for this context's instruction set and precision.
   [[nodiscard]] bool suit(const Context& context) const {
     return context.isa == isa_ && permits_bf16(context) == permits_bf16_ && context.emulation == emulation_;
   }
 
-  /// For a context that they do not suit.
+  /// Throws the Error for a context that they do not suit.
   [[noreturn]] void refuse(const Check& check, const Context& context) const {
     check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
                name_of(isa_));
@@ -101,7 +102,7 @@ class PackedWeights {
   [[nodiscard]] const SmallWeights<C>& for_small_loop() const { return small_; }
 
  private:
-  /// A cell of bfloat16 has the permission unless the context takes it away.
+  /// Whether products may round their operands to bfloat16. A bfloat16 cell does unless the context says otherwise.
   static bool permits_bf16(const Context& context) {
     return context.precision == Precision::bf16 || (SixteenBit<T> && context.precision == Precision::inherit);
   }

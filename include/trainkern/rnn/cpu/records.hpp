@@ -12,7 +12,7 @@
 
 namespace trainkern::detail {
 
-/// Whose record a row is.
+/// The step and the sample that a record belongs to.
 struct Place {
   Index step = 0, sample = 0;
 };
@@ -40,21 +40,21 @@ Rows<T> room_for(Arena& arena, Index rows, Index stride) {
   return {.data = arena.take<T>(checked_product("Workspace", rows, stride)), .stride = stride};
 }
 
-/// How many tasks to cut some work into, when `least` repays a round of tasks. A round costs the same for any number
-/// of tasks, so once there is one they may be much smaller.
-inline Index tasks_of_a_round(const Context& context, Index work, Index least) {
-  constexpr Index finest = 16;
-  return work < least ? 1 : task_count(context, work, least / finest);
+/// How many tasks to cut some work into, where `min_work` is enough to repay waking the threads. That costs the same
+/// for any number of tasks, so from there on each task may be much smaller.
+inline Index tasks_for_work(const Context& context, Index work, Index min_work) {
+  constexpr Index tasks_in_min_work = 16;
+  return work < min_work ? 1 : task_count(context, work, min_work / tasks_in_min_work);
 }
 
 /// The number of tasks for a pass over so many rows of `width` elements.
 inline Index row_tasks(const Context& context, Index rows, Index width) {
-  constexpr Index least_elements = Index{1} << 14;
+  constexpr Index min_elements = Index{1} << 14;
   if (context.executor == nullptr) return 1;
-  return std::clamp<Index>(rows, 1, tasks_of_a_round(context, rows * width, least_elements));
+  return std::clamp<Index>(rows, 1, tasks_for_work(context, rows * width, min_elements));
 }
 
-/// Calls work(share) for shares of so many rows.
+/// Splits `rows` rows of `width` elements among the threads, and calls work(share) for each part.
 template <class Work>
 TRAINKERN_DETAIL_INLINE void share_records(const Context& context, Index rows, Index width, const Work& work) {
   const Index tasks = row_tasks(context, rows, width);
@@ -65,22 +65,23 @@ TRAINKERN_DETAIL_INLINE void share_records(const Context& context, Index rows, I
   });
 }
 
-inline constexpr Index most_tile_rows = 16;
+inline constexpr Index max_records_per_tile = 16;
 
 /// As many records as fill half of the first-level cache, with their states and their scratch.
 template <class T>
 Index tile_rows_for(const Plan& plan) {
   const Index row_size = plan.record_size + plan.state_size + plan.gradient_sums + plan.scratch_size;
-  return std::clamp<Index>(level1_bytes() / 2 / (row_size * size_of<T>), 1, most_tile_rows);
+  return std::clamp<Index>(level1_bytes() / 2 / (row_size * size_of<T>), 1, max_records_per_tile);
 }
 
 /// Memory that a product starts to fetch while it computes, which is when the memory is otherwise idle.
 template <class T>
-struct Ahead {
+struct PrefetchRange {
   const T* data = nullptr;
   Index size = 0;
 
-  [[nodiscard]] Ahead part(Index parts, Index i) const { return {data + size / parts * i, size / parts}; }
+  /// The i-th of `parts` equal parts.
+  [[nodiscard]] PrefetchRange part(Index parts, Index i) const { return {data + size / parts * i, size / parts}; }
 };
 
 /// One stage of a cell's equations, for some records.

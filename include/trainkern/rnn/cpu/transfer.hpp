@@ -25,7 +25,7 @@ struct RowsFor {
     return data + r * record_stride + place.step * step_stride + place.sample * sample_stride;
   }
 
-  /// In bytes, to a row that is likely to come soon. Rows lie too far apart for the CPU to see that.
+  /// In bytes, to a row that is likely to come soon. Rows lie too far apart for the hardware prefetcher.
   [[nodiscard]] Index prefetch_distance() const { return 2 * (record_stride + sample_stride) * size_of<T>; }
 };
 
@@ -43,7 +43,7 @@ struct Transfer {
   Index size = 0;
   Masking masking = {};
   bool accumulate = false;
-  bool to_has_room = false;  // for whole vectors, whose last lanes get zeros, or have them added. That is faster
+  bool to_has_room = false;  // for whole vectors, which is faster; the lanes past `size` get zeros, or have them added
 };
 
 /// Makes a product's left operand from `size` elements of each record. `to` has rows of operand_stride(size).

@@ -10,7 +10,7 @@ TRAINKERN_DETAIL_INLINE void for_each_expanded(const MaskRows& mask, Index sampl
   });
 }
 
-/// Makes one row of a left operand. Starts to fetch the row so many bytes on.
+/// Makes one row of a left operand. Prefetches the memory `bytes_ahead` past the row.
 template <class T>
 TRAINKERN_DETAIL_INLINE void make_operand_row(const Masking& masking, Index sample, const T* row, Index bytes_ahead,
                                               Index size, Compute<T>* to) {

@@ -171,7 +171,7 @@ class CellBuilder {
   }
 
   /// In training, each element is `previous` with the chance `rate` and otherwise `next`, drawn anew at every step.
-  /// In evaluation it is the mean of that.
+  /// In evaluation it is the mean: rate * previous + (1 - rate) * next. The widths must be equal, and `rate` in [0, 1].
   [[nodiscard]] TRAINKERN_DETAIL_COLD CellValue zoneout(const CellValue& previous, const CellValue& next, double rate) {
     const Slice before = tracer().slice_of(previous), after = tracer().slice_of(next);
     detail::Check{"CellBuilder"}.rate("the rate of zoneout", rate);
@@ -182,7 +182,8 @@ class CellBuilder {
     return rate == 0 ? next : blend(previous, next, zoneout_mask(after.width, rate));
   }
 
-  /// What the cell's options say. A cell refuses another value than the default for one that it never asks for.
+  /// The cell's RnnOptions of these names. Constructing a cell throws Error if one of them differs from its default but
+  /// the definition never calls it.
   /// @{
   [[nodiscard]] CellValue activation(const CellValue& value) {
     graph().uses_activation = true;
@@ -260,7 +261,7 @@ class CellBuilder {
   }
 
   /// A product takes over its operand's mask, so that it can skip what that drops. The parts of a concatenation become
-  /// products of their own, so that those of the input leave the time loop.
+  /// products of their own, so that those of the input can run before the time loop.
   TRAINKERN_DETAIL_COLD void add_terms(Terms& terms, Slice operand, detail::SumTerm term) {
     detail::Graph& trace = graph();
     const std::vector<Slice> parts = trace.node(operand.node).operands;
@@ -275,6 +276,7 @@ class CellBuilder {
       term.mask = trace.node(operand.node).mask;
       return terms.add(parts[0], term);
     }
+    // a * dropout(b) is dropout(a * b).
     for (std::size_t i = 0; i < 2 && trace.is(operand, Operation::multiply); ++i) {
       if (!trace.is(parts[i], Operation::dropout)) continue;
       term.mask = trace.node(parts[i].node).mask;

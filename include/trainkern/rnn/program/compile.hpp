@@ -14,7 +14,7 @@
 
 namespace trainkern::detail {
 
-/// A number is a whole row of itself, so that every operand of an instruction is read alike.
+/// A number is stored once for each column, so that every operand of an instruction is read alike.
 TRAINKERN_DETAIL_COLD inline Index offset_of_number(Program& program, double value, Index width) {
   Plan& plan = program.plan;
   for (const NumberRow& row : plan.numbers) {
@@ -35,7 +35,7 @@ TRAINKERN_DETAIL_COLD inline void lay_out_constants(Program& program) {
   }
 }
 
-/// For vectors of so many lanes.
+/// `lanes` is the number of elements in a SIMD vector.
 TRAINKERN_DETAIL_COLD inline Plan compile(const Graph& traced, Index lanes) {
   Program program{.graph = Simplifier(traced).run(), .lanes = lanes};
   Scheduler(program).run();

@@ -2,21 +2,45 @@
 
 // Names a value in a message, by the expression that made it.
 
+#include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "trainkern/rnn/program/graph.hpp"
 
 namespace trainkern::detail {
 
-/// As a definition writes it. Leaves and gradients have none.
+/// An operation as a definition writes it. Empty for leaves and for the operations that only the compiler makes.
 constexpr std::string_view spelling_of(Operation operation) {
-  constexpr std::string_view from_copy_on[]{"copy",         "+",         "-",       "*",         "/",
-                                            "max",          "min",       "tanh",    "sigmoid",   "relu",
-                                            "hard_sigmoid", "exp",       "log",     "sqrt",      "softplus",
-                                            "concatenate",  "broadcast", "row_sum", "normalize", "normalize",
-                                            "dropout",      "zoneout"};
-  return from_copy_on[static_cast<int>(operation) - static_cast<int>(Operation::copy)];
+  constexpr std::pair<Operation, std::string_view> spellings[]{
+      {Operation::copy, "copy"},
+      {Operation::add, "+"},
+      {Operation::subtract, "-"},
+      {Operation::multiply, "*"},
+      {Operation::divide, "/"},
+      {Operation::max, "max"},
+      {Operation::min, "min"},
+      {Operation::tanh, "tanh"},
+      {Operation::sigmoid, "sigmoid"},
+      {Operation::relu, "relu"},
+      {Operation::hard_sigmoid, "hard_sigmoid"},
+      {Operation::exp, "exp"},
+      {Operation::log, "log"},
+      {Operation::sqrt, "sqrt"},
+      {Operation::softplus, "softplus"},
+      {Operation::concatenate, "concatenate"},
+      {Operation::broadcast, "broadcast"},
+      {Operation::row_sum, "row_sum"},
+      {Operation::layer_norm, "normalize"},
+      {Operation::rms_norm, "normalize"},
+      {Operation::dropout, "dropout"},
+      {Operation::zoneout_mask, "zoneout"},
+  };
+  for (const auto& [candidate, spelling] : spellings) {
+    if (candidate == operation) return spelling;
+  }
+  return {};
 }
 
 class Description {
@@ -26,14 +50,14 @@ class Description {
   std::string text;
 
  private:
-  static constexpr int deepest = 3;
+  static constexpr int max_nesting = 3;  // operands that are nested deeper are shown as "..."
 
   TRAINKERN_DETAIL_COLD void add(Slice value, int depth) {
     const Node& node = graph_.node(value.node);
     const bool is_part = !graph_.is_whole(value);
     if (is_leaf(node.operation)) {
       add_leaf(node);
-    } else if (depth == deepest) {
+    } else if (depth == max_nesting) {
       text += "...";
     } else if (spelling_of(node.operation).size() == 1) {
       add_arithmetic(node, depth, /*in_brackets=*/depth > 0 || is_part);
@@ -52,7 +76,7 @@ class Description {
     if (node.operation == Operation::vector) text += graph_.weight(node.index).name;
     if (node.operation == Operation::number) MessagePart(node.number).append_to(text);
     if (node.operation == Operation::sum)
-      text.append("product(").append(graph_.weight(node.terms[0].weight).name) += ')';
+      text.append("product(").append(graph_.weight(node.terms[0].weight).name).append(")");
   }
 
   void add_arithmetic(const Node& node, int depth, bool in_brackets) {
@@ -64,10 +88,10 @@ class Description {
   }
 
   void add_call(const Node& node, int depth) {
-    text.append(spelling_of(node.operation)) += '(';
-    for (const Slice& operand : node.operands) {
-      if (&operand != node.operands.data()) text += ", ";
-      add(operand, depth + 1);
+    text.append(spelling_of(node.operation)).append("(");
+    for (std::size_t k = 0; k < node.operands.size(); ++k) {
+      if (k > 0) text += ", ";
+      add(node.operands[k], depth + 1);
     }
     text += ')';
   }

@@ -62,6 +62,7 @@ class Differentiator {
     for (const Store& result : results)
       contribute(result.value, make(Operation::copy, {gradient_at(result.to, result.value.width)}));
     if (results.size() == graph_.states.size()) return;
+    // The output is no state, so no earlier step may see its gradient.
     const Store& output = results.back();
     program_.add_store({.value = graph_.add_number(0, output.value.width), .to = output.to, .phase = phase_});
   }
@@ -73,8 +74,9 @@ class Differentiator {
       end = graph_.node(node).width;
       for (const Contribution& term : contributions_) {
         if (term.to.node != node) continue;
-        for (const Index edge : {term.to.first, term.to.first + term.to.width})
-          end = edge > begin ? std::min(end, edge) : end;
+        for (const Index edge : {term.to.first, term.to.first + term.to.width}) {
+          if (edge > begin) end = std::min(end, edge);
+        }
       }
       Slice sum;
       for (const Contribution& term : contributions_) {
@@ -113,7 +115,7 @@ class Differentiator {
   TRAINKERN_DETAIL_COLD void apply_chain_rule(const Node& node, Slice y, Slice d) {
     using enum Operation;
     const Slice a = node.operands.front(), b = node.operands.back();
-    const auto like_the_node = [&](Slice made) {
+    const auto with_epsilon_and_mask = [&](Slice made) {
       graph_.node(made.node).number = node.number;
       graph_.node(made.node).mask = node.mask;
       return made;
@@ -160,11 +162,11 @@ class Differentiator {
       case row_sum:
         return contribute(a, make(broadcast, {d}, a.width));
       case layer_norm:
-        return contribute(a, like_the_node(make(layer_norm_backward, {d, a})));
+        return contribute(a, with_epsilon_and_mask(make(layer_norm_backward, {d, a})));
       case rms_norm:
-        return contribute(a, like_the_node(make(rms_norm_backward, {d, a})));
+        return contribute(a, with_epsilon_and_mask(make(rms_norm_backward, {d, a})));
       case dropout:
-        return contribute(a, like_the_node(make(dropout, {d})));
+        return contribute(a, with_epsilon_and_mask(make(dropout, {d})));
       default:  // a concatenation, or a copy
         Index first = 0;
         for (const Slice part : node.operands) {
@@ -174,7 +176,8 @@ class Differentiator {
     }
   }
 
-  /// The time loops multiply it by the weights. They take the gradients of x and of states to their places themselves.
+  /// Stores the gradient of a sum, which the time loops multiply by the weights. Where an operand is x or a state, they
+  /// also add the result to its gradient.
   void store_d_sum(int i, const Node& sum) {
     program_.add_store({.value = total(i), .to = program_.home_of(graph_.whole(i)), .phase = phase_});
     for (std::size_t k = 0; k < sum.terms.size(); ++k) {
@@ -195,16 +198,20 @@ class Differentiator {
     }
   }
 
+  /// The part of d_x that comes from the equations, if any, is stored in the last phase that contributes to it.
   void store_d_x(int i) {
     phase_ = any_phase;
-    for (const Contribution& term : contributions_) phase_ = term.to.node == i ? std::max(phase_, term.phase) : phase_;
+    for (const Contribution& term : contributions_) {
+      if (term.to.node == i) phase_ = std::max(phase_, term.phase);
+    }
     if (phase_ == any_phase) return;
     const Location place = program_.take_from_record(graph_.node(i).width);
     plan_.d_x_offset = place.offset;
     program_.add_store({.value = total(i), .to = place, .phase = phase_});
   }
 
-  /// Each sample sums each contribution by itself, from its last step to its first, so threads change no bit.
+  /// Each sample keeps its own sum of each contribution, from its last step to its first, so the result does not depend
+  /// on the number of threads.
   void add_to_vector_gradients(int i) {
     if (graph_.node(i).is_bias_of_a_sum) return;
     for (const Contribution& term : contributions_) {

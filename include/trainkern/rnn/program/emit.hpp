@@ -3,10 +3,11 @@
 // Turns one phase of a program into instructions.
 //
 // A value is computed straight into the place where it must end up, unless that would overwrite what is yet to be
-// read. Other values take turns in the scratch, which keeps a tile small enough for the first-level cache.
+// read. Other values reuse the space of the scratch, which keeps a tile small enough for the first-level cache.
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "trainkern/rnn/program/program.hpp"
@@ -27,10 +28,10 @@ class Emitter {
     }
     for (const Store& store : program_.stores) {
       if (store.phase != phase_) continue;
-      const Location from = place_of(store.value);
       if (!store.accumulates) {
         emit_copy(store.value, store.to, instructions);
       } else {
+        const Location from = place_of(store.value);
         instructions.push_back(
             {.operation = Operation::add, .width = store.value.width, .out = store.to, .in = {store.to, from}});
       }
@@ -44,7 +45,7 @@ class Emitter {
     Range columns = {};  // that are needed
     Location place = {};
     int host = -1;  // the concatenation in the scratch that it is a part of; then `place` counts from there
-    int first_use = -1, last_use = -1;  // of one in the scratch, with its parts
+    int first_use = -1, last_use = -1;  // the nodes between which it, or a part of it, is live in the scratch
   };
 
   Value& value(int node) { return values_[static_cast<std::size_t>(node)]; }
@@ -93,9 +94,9 @@ class Emitter {
       for (const Slice operand : graph_.node(i).operands) {
         if (value(operand.node).is_computed) continue;
         const Location read = program_.home_of(operand);
-        const bool meet = read.offset < place.offset + slice.width && place.offset < read.offset + operand.width;
+        const bool overlaps = read.offset < place.offset + slice.width && place.offset < read.offset + operand.width;
         const bool is_replaced = i == slice.node && read == place && is_by_column(graph_.node(i).operation);
-        if (read.area == place.area && meet && !is_replaced) return true;
+        if (read.area == place.area && overlaps && !is_replaced) return true;
       }
     }
     return false;
@@ -155,18 +156,23 @@ class Emitter {
     return value(node).place.offset + round_up(graph_.node(node).width, program_.lanes);
   }
 
-  /// Clear of the earlier values that live at the same time.
+  /// The lowest offset in the scratch at which a node overlaps no earlier value that is live at the same time.
   Index lowest_free_offset(int node) {
-    const Value& own = value(node);
     Index offset = 0;
+    while (const std::optional<int> other = first_conflict(node, offset)) offset = end_in_scratch(*other);
+    return offset;
+  }
+
+  /// The first earlier value that is live together with a node, and that the node would overlap at this offset.
+  std::optional<int> first_conflict(int node, Index offset) {
+    const Value& own = value(node);
     for (int i = 0; i < node; ++i) {
       const Value& other = value(i);
-      const bool lives_too = other.first_use >= 0 && other.first_use <= own.last_use && own.first_use <= other.last_use;
-      if (!lives_too || end_in_scratch(i) <= offset || offset + graph_.node(node).width <= other.place.offset) continue;
-      offset = end_in_scratch(i);
-      i = -1;  // the new offset may meet one that has been passed
+      const bool is_live = other.first_use >= 0 && other.first_use <= own.last_use && own.first_use <= other.last_use;
+      const bool overlaps = offset < end_in_scratch(i) && other.place.offset < offset + graph_.node(node).width;
+      if (is_live && overlaps) return i;
     }
-    return offset;
+    return std::nullopt;
   }
 
   TRAINKERN_DETAIL_COLD void emit_copy(Slice from, Location to, std::vector<Instruction>& instructions) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Each instruction is a pass over a tile. So an addition takes in a multiplication or a negation that only it needs.
+// Each instruction is a pass over a tile, so fewer are faster. a * b + c becomes one multiply_add, and c + (0 - b)
+// becomes c - b, where nothing else uses the inner value.
 
 #include <cstddef>
 

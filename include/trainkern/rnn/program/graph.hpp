@@ -47,7 +47,7 @@ struct Node {
   bool is_bias_of_a_sum = false;
 
   int phase = 0;                      // when it is computed: a stage forward, or after those a stage backward
-  std::optional<Location> home = {};  // for a leaf, and for a node that outlasts its phase
+  std::optional<Location> home = {};  // where it is stored: set for a leaf, and for a node that outlasts its phase
 };
 
 struct StateOfGraph {
@@ -131,7 +131,7 @@ class ByNode {
   std::vector<Index> values_;
 };
 
-/// Adds how often the nodes that have uses need each other node, directly or not.
+/// Given the direct uses of some nodes, adds one use to each operand of every node that is used, directly or not.
 TRAINKERN_DETAIL_COLD inline void count_uses_through_operands(const Graph& graph, ByNode& uses) {
   for (int i = graph.size() - 1; i >= 0; --i) {
     if (uses[i] == 0) continue;

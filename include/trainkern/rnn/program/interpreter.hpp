@@ -13,12 +13,13 @@
 
 namespace trainkern::detail {
 
+/// The records that the instructions are running over, with their states, scratch and constants.
 template <class T>
 struct ProgramTile {
   const EquationJob<T>& job;
   Index count = 0;
-  std::array<std::array<T*, most_tile_rows>, 4> rows;  // by Area and record
-  std::array<Place, most_tile_rows> places;
+  std::array<std::array<T*, max_records_per_tile>, 4> rows;  // by Area and record
+  std::array<Place, max_records_per_tile> places;
 
   /// Where a location lies for each record.
   struct Column {
@@ -34,6 +35,7 @@ struct ProgramTile {
     }
   }
 
+  /// Appends a record of the job, unless its sample belongs to another task.
   void add(Index record) {
     const Place place = job.records.places[record];
     if (place.sample < job.samples.begin || place.sample >= job.samples.end) return;
@@ -58,7 +60,7 @@ struct ProgramTile {
 
 namespace trainkern::detail {
 
-/// The operations that a program may have. A program with an LSTM or a GRU alone compiles only the first.
+/// Which operations the interpreter is compiled with: `of_gates` has just those that an LSTM or a GRU needs.
 enum class Repertoire { of_gates, whole };
 
 /// The backward pass takes the records from the last to the first, as it takes the steps.

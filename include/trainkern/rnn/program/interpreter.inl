@@ -49,7 +49,7 @@ TRAINKERN_DETAIL_INLINE void expand_zoneout_mask(const ProgramTile<T>& tile, con
   });
 }
 
-/// What an LSTM or a GRU can have. Returns false for any other instruction.
+/// Runs an instruction that an LSTM or a GRU can have. Returns false for any other.
 template <class T>
 bool run_gate_instruction(Target /*target*/, const ProgramTile<T>& tile, const Instruction& instruction) {
   using V = Vec<T>;
@@ -186,7 +186,7 @@ void run_other_instruction(Target /*target*/, const ProgramTile<T>& tile, const 
     case Operation::rms_norm:
       return write_rows(tile, instruction,
                         [&](Index r, T* out) { normalize_row(norm_of<T>(instruction), first[r], width, out); });
-    default:
+    default:  // layer_norm_backward and rms_norm_backward
       return write_rows(tile, instruction, [&](Index r, T* out) {
         normalize_row_backward(norm_of<T>(instruction), first[r], second[r], width, out);
       });

@@ -30,7 +30,7 @@ class ActivationKeeper {
   Slice& claim(int node) { return claims_[static_cast<std::size_t>(node)]; }
   [[nodiscard]] bool is_forward(int node) const { return !program_.is_backward(graph_.node(node).phase); }
 
-  static bool meet(Slice a, Slice b) {
+  static bool overlap(Slice a, Slice b) {
     return a.node == b.node && a.first < b.first + b.width && b.first < a.first + a.width;
   }
 
@@ -45,10 +45,11 @@ class ActivationKeeper {
 
   /// Columns of a sum that reach this value through a few additions, and that the activation may overwrite.
   TRAINKERN_DETAIL_COLD Slice free_columns_under(Slice value, int activation, int depth) {
-    constexpr int deepest = 4;
+    constexpr int max_additions = 4;
     const Node& node = graph_.node(value.node);
     if (node.operation == Operation::sum) return is_free(value, activation) ? value : Slice{};
-    if ((node.operation != Operation::add && node.operation != Operation::multiply_add) || depth == deepest) return {};
+    if ((node.operation != Operation::add && node.operation != Operation::multiply_add) || depth == max_additions)
+      return {};
     for (const Slice operand : node.operands) {
       const Slice found = free_columns_under(operand.part(value.first, value.width), activation, depth + 1);
       if (found.exists()) return found;
@@ -56,19 +57,21 @@ class ActivationKeeper {
     return {};
   }
 
+  /// Whether an activation may overwrite these columns of a sum: no other claims them, and nothing reads them later.
   bool is_free(Slice columns, int activation) {
     const int phase = graph_.node(activation).phase;
     bool is_taken = is_ruled_out_[columns.node] != 0 || graph_.node(columns.node).phase != phase;
-    for (const Store& store : program_.stores) is_taken = is_taken || meet(store.value, columns);
+    for (const Store& store : program_.stores) is_taken = is_taken || overlap(store.value, columns);
     for (int i = 0; i < graph_.size(); ++i) {
-      is_taken = is_taken || meet(claim(i), columns);
+      is_taken = is_taken || overlap(claim(i), columns);
       const bool comes_later = graph_.node(i).phase > phase || i > activation;
       if (!is_forward(i) || !comes_later) continue;
-      for (const Slice operand : graph_.node(i).operands) is_taken = is_taken || meet(operand, columns);
+      for (const Slice operand : graph_.node(i).operands) is_taken = is_taken || overlap(operand, columns);
     }
     return !is_taken;
   }
 
+  /// Returns false if the backward pass needs none of the sums that are claimed.
   bool rule_out_a_needed_sum() {
     ByNode is_needed(graph_, 0);
     for (const Store& store : program_.stores) {

@@ -1,6 +1,9 @@
 #pragma once
 
-// A traced step on its way to a Plan.
+// A traced step on its way to a Plan: what the passes of compile() share.
+//
+// A phase is one run of equations. Phases 0 to last_stage are the stages going forward, and the phases after them are
+// the same stages going backward, last stage first.
 
 #include <cstddef>
 #include <vector>
@@ -32,7 +35,7 @@ struct Program {
     return {Area::state, state_offsets[static_cast<std::size_t>(index)]};
   }
 
-  /// Makes an area longer by so many columns, and returns where they start.
+  /// Makes an area longer by `width` columns, rounded up to whole vectors, and returns where they start.
   Index take(Index& area_size, Index width) const {
     const Index offset = area_size;
     area_size += round_up(width, lanes);

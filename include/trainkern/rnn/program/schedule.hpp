@@ -17,23 +17,24 @@ class Scheduler {
   explicit Scheduler(Program& program) : program_(program), graph_(program.graph), plan_(program.plan) {}
 
   TRAINKERN_DETAIL_COLD void run() {
-    const int last_input_stage = time_products(/*state_is_ready=*/0, /*all=*/false);
+    const int last_input_stage = schedule_products(/*state_stage=*/0, /*all=*/false);
     plan_.input_stages = last_input_stage + 1;
-    program_.last_stage = time_products(last_input_stage + 1, /*all=*/true);
-    time_equations();
+    program_.last_stage = schedule_products(last_input_stage + 1, /*all=*/true);
+    schedule_equations();
     lay_out_state();
     lay_out_record();
     list_products();
   }
 
  private:
-  /// Returns the last stage that has a product, among all or among those that read no state.
-  int time_products(int state_is_ready, bool all) {
+  /// Gives each product the earliest stage that its operand allows, if the states can be read from `state_stage` on.
+  /// Returns the last stage that has a product: among all of them, or without `all` among those that read no state.
+  int schedule_products(int state_stage, bool all) {
     ByNode ready(graph_, 0);
-    int last = state_is_ready;
+    int last = state_stage;
     for (int i = 0; i < graph_.size(); ++i) {
       Node& node = graph_.node(i);
-      if (node.operation == Operation::state) ready[i] = state_is_ready;
+      if (node.operation == Operation::state) ready[i] = state_stage;
       for (std::size_t k = 0; k < node.operands.size(); ++k) {
         const int operand = node.operands[k].node;
         const auto stage = static_cast<int>(ready[operand] + (node.terms.empty() ? 0 : 1));
@@ -51,7 +52,8 @@ class Scheduler {
     return node.terms.empty() ? node.phase : node.terms[k].stage - 1;
   }
 
-  void time_equations() {
+  /// Gives each node the latest stage that its readers allow.
+  void schedule_equations() {
     for (Node& node : graph_.nodes) node.phase = program_.last_stage;
     for (int i = graph_.size() - 1; i >= 0; --i) {
       const Node& node = graph_.node(i);
@@ -96,13 +98,14 @@ class Scheduler {
       node.home = program_.take_from_record(last_block.begin + round_up(last_block.size(), program_.lanes));
     }
     for (const Node& node : graph_.nodes) {
-      for (const Slice operand : node.operands) keep_unless(operand, node.terms.empty() ? node.phase : -1);
+      for (const Slice operand : node.operands) keep_unless_computed_in(operand, node.terms.empty() ? node.phase : -1);
     }
-    graph_.for_each_result([&](Slice result) { keep_unless(result, program_.last_stage); });
+    graph_.for_each_result([&](Slice result) { keep_unless_computed_in(result, program_.last_stage); });
   }
 
-  /// Gives a place in the record to a value that is computed in another phase.
-  void keep_unless(Slice value, int phase) {
+  /// Gives a value a place in the record, unless it is computed in `phase`, where it is read. Products pass -1: they
+  /// always read from the record.
+  void keep_unless_computed_in(Slice value, int phase) {
     const Node& node = graph_.node(value.node);
     if (!is_leaf(node.operation) && node.phase != phase) program_.keep(value.node);
   }
@@ -116,7 +119,8 @@ class Scheduler {
         for (std::size_t k = 0; k < sum.terms.size(); ++k) {
           if (sum.terms[k].stage != stage) continue;
           const bool is_dense = sum.terms[k].columns.size() == sum.width;
-          add_product(i, k, /*accumulates=*/is_dense && has_been_written[i]++ > 0);
+          add_product(i, k, /*accumulates=*/is_dense && has_been_written[i] != 0);
+          if (is_dense) has_been_written[i] = 1;
         }
       }
       plan_.stages.emplace_back().products = Range{first, plan_.product_count()};

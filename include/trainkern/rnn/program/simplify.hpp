@@ -48,7 +48,8 @@ class Simplifier {
       const int vector = std::max(within(vector_within, node.operands[0]), within(vector_within, node.operands[1]));
       if (left != none && right != none) move_terms(old_.node(right), old_.node(left));
       sum_within[i] = sum;
-      if (sum == none || vector == none || !take_as_bias(old_.node(vector), old_.node(sum))) vector_within[i] = vector;
+      const bool became_bias = sum != none && vector != none && take_as_bias(old_.node(vector), old_.node(sum));
+      if (!became_bias) vector_within[i] = vector;
     }
   }
 
@@ -88,7 +89,7 @@ class Simplifier {
     return result_.whole(result_.size() - 1);
   }
 
-  /// An operand must lie in the record until the weights' gradients are done. A sum gives way to its gradient sooner.
+  /// An operand must lie in the record until the weights' gradients are done. A sum is overwritten sooner.
   [[nodiscard]] bool can_be_multiplied(Slice operand) const {
     const Operation operation = result_.node(operand.node).operation;
     return !is_leaf(operation) || operation == Operation::input || operation == Operation::state;

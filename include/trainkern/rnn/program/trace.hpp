@@ -49,15 +49,15 @@ class Trace {
 
     CellShape& shape = graph_.shape;
     shape.outputs = graph_.output.width;
-    for (const StateOfGraph& state : graph_.states)
-      (&state == graph_.states.data() ? shape.h_size : shape.c_size) += state.before.width;
+    if (!graph_.states.empty()) shape.h_size = graph_.states[0].before.width;
+    for (std::size_t i = 1; i < graph_.states.size(); ++i) shape.c_size += graph_.states[i].before.width;
   }
 
+  /// The other states keep their order.
   void put_h_first() {
     std::vector<StateOfGraph>& states = graph_.states;
-    for (std::size_t i = states.size(); i-- > 1;) {
-      if (states[i].name == "h") std::swap(states[i], states[i - 1]);
-    }
+    const auto h = std::find_if(states.begin(), states.end(), [](const StateOfGraph& s) { return s.name == "h"; });
+    if (h != states.end()) std::rotate(states.begin(), h, h + 1);
     for (std::size_t i = 0; i < states.size(); ++i) graph_.node(states[i].before.node).index = static_cast<int>(i);
   }
 
@@ -72,7 +72,8 @@ class Trace {
       StateOfGraph& state = graph_.states[i];
       const double rate = i == 0 ? options.zoneout : options.zoneout_c;
       if (rate == 0) continue;
-      if (i <= 1 || mask.width() != state.before.width) mask = builder_.zoneout_mask(state.before.width, rate);
+      const bool shares_previous_mask = i > 1 && mask.width() == state.before.width;
+      if (!shares_previous_mask) mask = builder_.zoneout_mask(state.before.width, rate);
       const Slice zoned =
           tracer.slice_of(CellBuilder::blend(tracer.value_of(state.before), tracer.value_of(state.after), mask));
       if (graph_.output == state.after) graph_.output = zoned;
@@ -129,14 +130,21 @@ class Trace {
     }
   }
 
-  /// Compilers differ in the order in which they evaluate operands, and so declare weights. A seed's weights must not.
+  /// Matrices come before vectors, and each in the order of their names.
+  static bool comes_before(const CellWeight& a, const CellWeight& b) {
+    if (a.is_vector != b.is_vector) return b.is_vector;
+    return a.name < b.name;
+  }
+
+  /// The order of declaration depends on how a compiler evaluates operands, and the weights that a seed gives must not.
   void sort_weights() {
     const std::vector<CellWeight> declared = graph_.shape.weights;
     const auto rank_of = [&](int i) {
       const CellWeight& own = declared[static_cast<std::size_t>(i)];
       int rank = 0;
-      for (const CellWeight& other : declared)
-        rank += (other.is_vector == own.is_vector ? other.name < own.name : own.is_vector) ? 1 : 0;
+      for (const CellWeight& other : declared) {
+        if (comes_before(other, own)) ++rank;
+      }
       return rank;
     };
     for (int i = 0; i < std::ssize(declared); ++i) graph_.weight(rank_of(i)) = declared[static_cast<std::size_t>(i)];

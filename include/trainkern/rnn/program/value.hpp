@@ -116,7 +116,7 @@ TRAINKERN_DETAIL_COLD inline CellValue trace(Operation operation, const CellValu
   return tracer.value_of(result);
 }
 
-/// At least one is a value.
+/// Records an operation of two operands, at least one of which is a value.
 TRAINKERN_DETAIL_COLD inline CellValue trace_pair(Operation operation, CellOperand a, CellOperand b) {
   const Tracer tracer(a.value != nullptr ? *a.value : *b.value);
   const auto width_of = [](CellOperand operand) { return operand.value != nullptr ? operand.value->width() : 1; };
@@ -189,7 +189,7 @@ inline CellValue min(const CellValue& a, double b) { return detail::trace_pair(d
 inline CellValue min(double a, const CellValue& b) { return min(b, a); }
 /// @}
 
-/// Functions of each element. softplus is log(1 + exp(a)), and silu is a sigmoid(a).
+/// Functions of each element. softplus is log(1 + exp(a)), and silu is a * sigmoid(a).
 /// @{
 inline CellValue tanh(const CellValue& a) { return detail::trace(detail::Operation::tanh, a); }
 inline CellValue sigmoid(const CellValue& a) { return detail::trace(detail::Operation::sigmoid, a); }
@@ -227,7 +227,7 @@ TRAINKERN_DETAIL_COLD inline CellValue activate(Activation activation, const Cel
   return a;
 }
 
-/// The layer or RMS norm of each row, without a gain or a bias. Throws Error on a negative epsilon.
+/// The layer or RMS norm of each row, without a gain or a bias. Throws Error if epsilon is negative or not finite.
 TRAINKERN_DETAIL_COLD inline CellValue normalize(const CellValue& a, CellNorm norm = {}) {
   using detail::Operation;
   detail::Check{"CellBuilder"}.finite_and_not_negative("the epsilon of normalize", norm.epsilon);

@@ -49,7 +49,7 @@ TRAINKERN_DETAIL_INLINE void run_part(int stage, const GateLanes<Count>& at, Ind
   if constexpr (part == GatePart::gates) step_forward(Equations{}, stage, at);
   if constexpr (part == GatePart::output) step_output(Equations{}, stage, at);
   if constexpr (part == GatePart::backward) {
-    // The records are out of the first-level cache, and their blocks are too short for the CPU to see them coming.
+    // The records are out of the first-level cache, and their blocks are too short for the hardware prefetcher.
     TRAINKERN_DETAIL_UNROLL
     for (int block = 0; block < Equations::block_count; ++block)
       prefetch(at.start_of(block), record_stride * size_of<float>);

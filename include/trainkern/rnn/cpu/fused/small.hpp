@@ -16,15 +16,15 @@
 
 namespace trainkern::detail {
 
-/// The general loop fetches a weight once for all samples, and the kernel once for many steps. That wins as soon as
-/// those fetches take longer than its calls.
+/// Whether the small loop is the faster one. It reads every weight again for each sample and step, while the general
+/// loop reads them once for all samples, and the input weights once for many steps.
 template <class T>
 bool suits_small_loop(const SmallWeights<T>& cell, Index steps, Index batch) {
-  constexpr Index most_weights_fetched_again = Index{1} << 13;
+  constexpr Index max_weights_fetched_again = Index{1} << 13;
   const Layout& layout = cell.layout;
   if (cell.strips.size() == 0) return false;
-  if (batch > 1) return cell.work_per_record() <= most_weights_fetched_again / batch;
-  return steps == 1 || layout.inputs * cell.padded_columns <= most_weights_fetched_again;
+  if (batch > 1) return cell.work_per_record() <= max_weights_fetched_again / batch;
+  return steps == 1 || layout.inputs * cell.padded_columns <= max_weights_fetched_again;
 }
 
 template <class Equations, class T>

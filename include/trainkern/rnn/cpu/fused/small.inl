@@ -1,15 +1,15 @@
 /// A sample's record and state. Their blocks lie a constant apart, so that the compiler can keep them in registers.
 template <Wiring wiring>
 struct SmallSample {
-  alignas(cache_line) float record[wiring.block_count][most_small_units];
-  alignas(cache_line) float state[2][most_small_units];
+  alignas(cache_line) float record[wiring.block_count][max_small_units];
+  alignas(cache_line) float state[2][max_small_units];
 };
 
 /// Calls body(u, count) as for_each_vector does. It is unrolled, or a copy would become a call of memcpy.
 template <class Body>
 TRAINKERN_DETAIL_INLINE void for_each_small_vector(Index units, const Body& body) {
   TRAINKERN_DETAIL_UNROLL
-  for (Index u = 0; u < most_small_units; u += lanes<float>) {
+  for (Index u = 0; u < max_small_units; u += lanes<float>) {
     if (units - u < lanes<float>) break;
     body(u, Whole{});
   }
@@ -33,9 +33,9 @@ struct SmallStep {
  private:
   static constexpr Index row_size = wiring.gate_count * lanes<float>;
   static constexpr BlockOffsets offsets = [] {
-    BlockOffsets all{.record = {}, .biases = {}, .c = most_small_units};
+    BlockOffsets all{.record = {}, .biases = {}, .c = max_small_units};
     for (std::size_t block = 0; block < max_blocks; ++block) {
-      all.record[block] = static_cast<Index>(block) * most_small_units;
+      all.record[block] = static_cast<Index>(block) * max_small_units;
       all.biases[block] = static_cast<Index>(block) * lanes<float>;
     }
     return all;
@@ -108,7 +108,7 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const SmallWeights<Compute<X>>
   SmallSample<wiring> sample;
   [[maybe_unused]] float converted_x[std::is_same_v<X, float> ? 1 : max_block_depth];
   const auto clear = [&] {
-    for_each_small_vector(most_small_units, [&](Index u, auto /*count*/) {
+    for_each_small_vector(max_small_units, [&](Index u, auto /*count*/) {
       store(sample.state[0] + u, splat(0.0F));
       store(sample.state[1] + u, splat(0.0F));
     });
@@ -136,7 +136,7 @@ TRAINKERN_DETAIL_NOINLINE void evaluate_sample_of(const SmallWeights<Compute<X>>
         convert_elements(&arguments.x(t, b, 0), layout.inputs, converted_x);
         x = converted_x;
       }
-      for_each_small_vector(most_small_units, [&](Index u, auto /*count*/) {
+      for_each_small_vector(max_small_units, [&](Index u, auto /*count*/) {
         store(sample.record[wiring.previous_h] + u, load(sample.state[0] + u));
       });
       step.template run_stage<wiring.stage(0)>(x, sample);

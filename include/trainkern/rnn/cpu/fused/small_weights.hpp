@@ -7,16 +7,16 @@
 
 namespace trainkern::detail {
 
-/// A small cell's record fits the stack, and each of its sums is one block.
-inline constexpr Index most_small_units = 64;
+/// A small cell's record fits on the stack, and each of its products has at most one block of terms.
+inline constexpr Index max_small_units = 64;
 inline bool is_small(const Layout& layout) {
-  return layout.units <= most_small_units && layout.inputs <= max_block_depth;
+  return layout.units <= max_small_units && layout.inputs <= max_block_depth;
 }
 
 /// A small cell's weights in the order in which one sample's step reads them.
 ///
-/// Each vector's length of units has a strip: a vector for each block of biases, and then, for each row of the kernel
-/// and of the recurrent kernel, one for each gate.
+/// The units are cut into SIMD vectors, and each has a strip: a vector for each block of biases, and then, for each row
+/// of the kernel and of the recurrent kernel, one for each gate.
 template <class T>
 struct SmallWeights {
   Layout layout;

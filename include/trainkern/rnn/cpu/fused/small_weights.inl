@@ -1,3 +1,4 @@
+/// Writes the strips that SmallWeights describes. `kernels` are the kernel and the recurrent kernel.
 template <class T>
 void pack_strips(Target /*target*/, const Layout& layout, const std::array<MatrixView<const T>, 2>& kernels,
                  Rows<const T> biases, T* to) {

@@ -23,18 +23,18 @@ struct BatchGradients {
   const StepProduct& shape = *gradients[0].product;
   GradientColumns columns{gradients, tape.visits.size(), context};
   GradientProducts<T> products{cell, columns.tasks()};
-  Index most_cols = 0;
+  Index max_cols = 0;
   Term<T>* terms = nullptr;
   std::array<Rows<T>, 2> operand_room = {};  // by gradient and task
   std::array<KeptLists, 2> kept = {};        // by gradient and gate
 
   void allocate(Arena& arena) {
-    const Index most_terms = std::min(tape.visits.size(), terms_per_block());
-    most_cols = std::min(columns.per_gate(), block_cols<T>(cell.multiplier.words(most_terms), products.tiling()));
+    const Index max_terms = std::min(tape.visits.size(), terms_per_block());
+    max_cols = std::min(columns.per_gate(), block_cols<T>(cell.multiplier.words(max_terms), products.tiling()));
     terms = arena.take<Term<T>>(tape.visits.size());
-    products.allocate(arena, most_terms, most_cols);
+    products.allocate(arena, max_terms, max_cols);
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      operand_room[i] = room_for<T>(arena, columns.tasks(), products.operand_size(most_terms, gradients[i].rows()));
+      operand_room[i] = room_for<T>(arena, columns.tasks(), products.operand_size(max_terms, gradients[i].rows()));
       if (gradients[i].skips()) kept[i] = KeptLists(arena, shape.gate_count, gradients[i].rows());
     }
   }
@@ -65,14 +65,16 @@ struct BatchGradients {
     return cell.work_per_record <= few_weights ? short_block : max_block_depth * cell.multiplier.terms_per_word();
   }
 
-  /// To prefetch, if they lie together and the cache has room for them.
-  [[nodiscard]] Ahead<T> records_of(std::span<const Term<T>> block) const {
+  /// A block's records, to prefetch, if they lie together and the cache has room for them.
+  [[nodiscard]] PrefetchRange<T> records_of(std::span<const Term<T>> block) const {
     const Index size = std::ssize(block) * tape.record_stride;
-    if (block.empty() || size * size_of < T >> level2_bytes() / 2) return {};
+    const Index bytes = size * size_of<T>;
+    if (block.empty() || bytes > level2_bytes() / 2) return {};
     const auto [first, last] = std::minmax(block.front().record, block.back().record);
-    return last - first <= size ? Ahead<T>{first, size} : Ahead<T>{};
+    return last - first <= size ? PrefetchRange<T>{first, size} : PrefetchRange<T>{};
   }
 
+  /// Fills `terms` with the valid steps, and returns their number.
   [[nodiscard]] Index list_terms() const {
     const Rows<T> records = tape.rows();
     Index count = 0;
@@ -83,7 +85,7 @@ struct BatchGradients {
     return count;
   }
 
-  void add_block(std::span<const Term<T>> block, Share cols, Ahead<T> ahead) const {
+  void add_block(std::span<const Term<T>> block, Share cols, PrefetchRange<T> ahead) const {
     const std::size_t largest = gradients.front().rows() >= gradients.back().rows() ? 0 : gradients.size() - 1;
     const auto operands = [&](std::size_t i, int g) {
       const Index rows = gradients[i].skips() ? std::ssize(kept[i][g]) : gradients[i].rows();
@@ -97,13 +99,13 @@ struct BatchGradients {
       }
       is_first_gate = false;
 
-      for (Index u = units.begin; u < units.end; u += most_cols) {
-        const Range some_units{u, std::min(units.end, u + most_cols)};
+      for (Index u = units.begin; u < units.end; u += max_cols) {
+        const Range some_units{u, std::min(units.end, u + max_cols)};
         products.for_each_gradient(
             gradients, g, some_units, block, cols.task, [&](std::size_t i, const Panels<T>& d_sums) {
               const Rows<T> out = gradients[i].d_weights.from(0, g * shape.units + u);
               products.add(operands(i, g), d_sums, out, gradients[i].skips() ? kept[i][g].data() : nullptr,
-                           i == largest && u == units.begin ? ahead.part(shape.gate_count, g) : Ahead<T>{});
+                           i == largest && u == units.begin ? ahead.part(shape.gate_count, g) : PrefetchRange<T>{});
             });
       }
     });

@@ -81,14 +81,17 @@ template <class T>
 class GradientProducts {
  public:
   GradientProducts(const PackedCell<T>& cell, Index tasks)
-      : multiplier_(cell.multiplier), tiling_(multiplier_.tiling()), deepest_(cell.deepest), tasks_(tasks) {}
+      : multiplier_(cell.multiplier),
+        tiling_(multiplier_.tiling()),
+        max_operand_width_(cell.max_operand_width),
+        tasks_(tasks) {}
 
   [[nodiscard]] const Tiling& tiling() const { return tiling_; }
 
   /// Makes room for products of so many terms and columns.
   void allocate(Arena& arena, Index terms, Index cols) {
     d_sums_ = room_for<T>(arena, tasks_, right_panels(nullptr, terms, cols).size());
-    staged_ = room_for<T>(arena, tasks_ * staged_terms, operand_stride<T>(deepest_));
+    staged_ = room_for<T>(arena, tasks_ * staged_terms, operand_stride<T>(max_operand_width_));
     T* const ones = arena.take<T>(terms + 1);
     T* const words = arena.take<T>(multiplier_.left_room(1, terms + 1));
     if (ones == nullptr) return;
@@ -143,7 +146,7 @@ class GradientProducts {
 
   /// out += operand^T * d_sums, in the rows that are listed, or in all.
   void add(const GradientOperand<T>& a, const Panels<T>& d_sums, Rows<T> out, const Index* out_rows,
-           Ahead<T> ahead = {}) const {
+           PrefetchRange<T> ahead = {}) const {
     multiplier_.multiply({.a = in_words() ? left_words(a) : Rows<T>{.data = a.data, .stride = left_panels(a).stride()},
                           .a_layout = in_words() ? LeftLayout::plain : LeftLayout::packed,
                           .rows = a.rows,
@@ -186,7 +189,7 @@ class GradientProducts {
 
   const Multiplier<T>& multiplier_;
   Tiling tiling_;
-  Index deepest_, tasks_;
+  Index max_operand_width_, tasks_;
   Rows<T> d_sums_, staged_;  // by task
   const T* ones_ = nullptr;
 };

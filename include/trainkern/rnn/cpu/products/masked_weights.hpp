@@ -55,15 +55,15 @@ class MaskedWeights {
   /// The room does not depend on what the masks keep.
   void allocate(Arena& arena, const Context& context) {
     if (skipping_ != Skipping::by_batch) return;
-    constexpr Index least_weights = Index{1} << 17;
+    constexpr Index min_weights = Index{1} << 17;
     room_per_gate_ = whole_.panels().layout.largest_size();
-    tasks_ = tasks_of_a_round(context, gates_.size() * room_per_gate_, least_weights);
+    tasks_ = tasks_for_work(context, gates_.size() * room_per_gate_, min_weights);
     kept_ = arena.take<T>(gates_.size() * room_per_gate_);
     lists_ = KeptLists(arena, std::ssize(masks_), whole_.rows());
     staged_ = room_for<T>(arena, tasks_, operand_stride<T>(whole_.rows()));
   }
 
-  /// Comes before the products.
+  /// Packs the rows that the masks keep, if it skips by batch. Call it before the products.
   TRAINKERN_DETAIL_NOINLINE void pack_kept(const Context& context) {
     if (skipping_ != Skipping::by_batch) return;
     for (std::size_t i = 0; i < masks_.size(); ++i) {
@@ -99,7 +99,7 @@ class MaskedWeights {
     const KeptPacking<T> job{.from_layout = from.layout,
                              .from = from.gate(gate),
                              .to_layout = to.layout,
-                             .to = kept_ + (to.gate(gate) - kept_),
+                             .to = kept_ + (to.gate(gate) - kept_),  // the same address, but writable
                              .rows = split(to.layout.depth(), tasks_, task)};
     const std::span<const Index> kept = lists_[mask_number(gate)];
     dispatch(from.layout.isa(), [&](auto target) {

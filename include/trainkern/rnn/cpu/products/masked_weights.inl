@@ -1,4 +1,4 @@
-/// The rows of a packing are short pieces, which the CPU does not see coming. They are fetched so many ahead.
+/// The rows of a packing are short pieces, which the hardware prefetcher misses. They are fetched this many ahead.
 inline constexpr Index kept_rows_ahead = 4;
 
 template <class T>

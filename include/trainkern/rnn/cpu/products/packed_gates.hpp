@@ -15,7 +15,7 @@ struct GateProduct {
   Rows<const T> a = {};
   Rows<T> out = {};
   bool accumulate = false;
-  Ahead<T> ahead = {};
+  PrefetchRange<T> ahead = {};
 };
 
 /// The right operands of some gates, packed alike and one after the other, which is how a step reads them.
@@ -50,7 +50,7 @@ struct GatePanels {
     // With few rows, the time goes to fetching the weights.
     constexpr Index fetch_in_rows = 12;
     const Index work = gates * std::max(rows, fetch_in_rows) * layout.depth() * layout.cols();
-    const Index tasks = tasks_of_a_round(context, work, 2 * product_task_size);
+    const Index tasks = tasks_for_work(context, work, 2 * product_task_size);
     const Grid whole{.rows = rows,
                      .cols = layout.padded_cols(),
                      .row_grain = ceil_div(multiplier.strip_rows(), 2),
@@ -90,7 +90,7 @@ class PackedGates {
     data_.resize_for_overwrite(gate_count_ * packed_.size());
   }
 
-  /// Packs one of so many shares of a gate. `weights` starts at the first gate.
+  /// Packs part number `share` of a gate that is cut into `shares` parts. `weights` starts at the first gate.
   TRAINKERN_DETAIL_NOINLINE void pack(int gate, Rows<const T> weights, Index shares, Index share) {
     const Range cols = split(packed_.cols(), shares, share, packed_.tiling().cols);
     const Operand<T> operand{.elements = weights.from(0, gate * units_),
@@ -104,7 +104,7 @@ class PackedGates {
     return {.layout = packed_, .data = data_.data(), .first_gate = 0, .multiplier = multiplier_};
   }
 
-  /// That of a gate, if the matrix had so many rows.
+  /// The layout that a gate would have if the matrix had `rows` rows.
   [[nodiscard]] PackedLayout<T> layout_for(Index rows) const {
     return transposed_ ? multiplier_.layout(units_, rows) : multiplier_.layout(rows, units_);
   }

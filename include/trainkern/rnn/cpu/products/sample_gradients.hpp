@@ -34,7 +34,7 @@ struct SampleGradients {
   const StepProduct& shape = *gradients[0].product;
   GradientColumns columns{gradients, tape.visits.size(), context};
   GradientProducts<T> products{cell, columns.tasks()};
-  Index longest_run = block_depth(tape.steps), most_cols = 0;
+  Index steps_per_run = block_depth(tape.steps), max_cols = 0;
   Term<T>* terms = nullptr;
   Run* runs = nullptr;
   std::array<Scratch, 2> scratch = {};
@@ -43,17 +43,17 @@ struct SampleGradients {
     Index all_rows = 0;
     for (const MatrixGradient<T>& gradient : gradients) all_rows += gradient.rows();
     const Index panel = products.tiling().cols, panels_in_cache = level2_bytes() / 2 / (all_rows * panel * size_of<T>);
-    most_cols = std::clamp(panels_in_cache * panel, panel, columns.per_gate());
+    max_cols = std::clamp(panels_in_cache * panel, panel, columns.per_gate());
 
-    const Index most_runs = tape.batch * ceil_div(tape.steps, longest_run);
+    const Index max_runs = tape.batch * ceil_div(tape.steps, steps_per_run);
     terms = arena.take<Term<T>>(tape.visits.size());
-    runs = arena.take<Run>(most_runs);
-    products.allocate(arena, longest_run, most_cols);
+    runs = arena.take<Run>(max_runs);
+    products.allocate(arena, steps_per_run, max_cols);
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       const Index rows = gradients[i].rows();
       scratch[i] = Scratch{.kept = KeptLists(arena, tape.batch, rows),
-                           .operands = room_for<T>(arena, most_runs, products.operand_size(longest_run, rows)),
-                           .sums = room_for<T>(arena, columns.tasks() * rows, most_cols)};
+                           .operands = room_for<T>(arena, max_runs, products.operand_size(steps_per_run, rows)),
+                           .sums = room_for<T>(arena, columns.tasks() * rows, max_cols)};
     }
   }
 
@@ -67,14 +67,15 @@ struct SampleGradients {
       for_each_share(context, columns.sharing(gates), [&](Share cols) {
         const FlushSubnormals flush;
         columns.for_each_gate(gates, cols, [&](int g, Range units) {
-          for (Index u = units.begin; u < units.end; u += most_cols)
-            add_columns(run_count, g, {u, std::min(units.end, u + most_cols)}, cols.task);
+          for (Index u = units.begin; u < units.end; u += max_cols)
+            add_columns(run_count, g, {u, std::min(units.end, u + max_cols)}, cols.task);
         });
       });
     }
   }
 
  private:
+  /// Fills `terms` and `runs`, and returns the number of runs.
   [[nodiscard]] Index list_runs() const {
     const Rows<T> records = tape.rows();
     Index run_count = 0, end = 0;
@@ -83,12 +84,13 @@ struct SampleGradients {
       for (Index t = 0; t < tape.steps; ++t) {
         if (tape.visit(t, b).valid) terms[end++] = Term<T>{.record = records[tape.visit(t, b).record], .sample = b};
       }
-      for (Index k = begin; k < end; k += longest_run)
-        runs[run_count++] = {terms + k, terms + std::min(end, k + longest_run)};
+      for (Index k = begin; k < end; k += steps_per_run)
+        runs[run_count++] = {terms + k, terms + std::min(end, k + steps_per_run)};
     }
     return run_count;
   }
 
+  /// Gate `first`, and the gates after it that have the same operands.
   [[nodiscard]] Gates gates_with_the_operands_of(int first) const {
     const auto is_new = [&](int g) {
       return std::any_of(gradients.begin(), gradients.end(),
@@ -122,7 +124,7 @@ struct SampleGradients {
 
   void add_columns(Index run_count, int g, Range units, Index task) const {
     for (std::size_t i = 0; i < gradients.size(); ++i)
-      fill_elements(sums(i, task).data, gradients[i].rows() * most_cols, T{0});
+      fill_elements(sums(i, task).data, gradients[i].rows() * max_cols, T{0});
     for (Index run = 0; run < run_count; ++run) {
       products.for_each_gradient(gradients, g, units, runs[run], task, [&](std::size_t i, Panels<T> d_sums) {
         d_sums.count = round_up(d_sums.count, products.tiling().lanes);  // the sums have room for whole vectors

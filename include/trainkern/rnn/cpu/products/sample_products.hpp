@@ -32,7 +32,7 @@ struct ListedDots {
 
 namespace trainkern::detail {
 
-/// Groups of samples may use it side by side. Each part of the weights meets all of a group while it is cached.
+/// Groups of samples may use it side by side. Each part of the weights serves a whole group while it is cached.
 template <class T>
 class SampleProducts {
  public:
@@ -50,12 +50,10 @@ class SampleProducts {
 
   /// What propagate() needs besides.
   void allocate_blocks(Arena& arena, Index groups, const Context& context) {
-    // The operands of a tile must fit the first-level cache together. This sets the order of the sums.
-    constexpr Index most_depth = 640, least_rows = 32, least_rows_of_a_task = 8;
-    block_.stride = spread_stride<T>(std::min(most_depth, product_.gate_count * gate_width()));
-    most_depth_ = most_depth;
-    block_rows_ = std::min(product_.depth, std::max(least_rows, level2_bytes() / 2 / (block_.stride * size_of<T>)));
-    if (groups == 1) row_tasks_ = task_count(context, product_.depth, least_rows_of_a_task);
+    constexpr Index min_rows = 32, min_rows_per_task = 8;
+    block_.stride = spread_stride<T>(std::min(max_dot_depth, product_.gate_count * gate_width()));
+    block_rows_ = std::min(product_.depth, std::max(min_rows, level2_bytes() / 2 / (block_.stride * size_of<T>)));
+    if (groups == 1) row_tasks_ = task_count(context, product_.depth, min_rows_per_task);
     block_.data = arena.take<T>(groups * row_tasks_ * block_rows_ * block_.stride);
   }
 
@@ -120,6 +118,9 @@ class SampleProducts {
   }
 
  private:
+  /// The operands of a tile must fit the first-level cache together. This sets the order of the sums.
+  static constexpr Index max_dot_depth = 640;
+
   [[nodiscard]] Index gate_width() const { return weights_.panels().layout.padded_cols(); }
 
   template <class Work>
@@ -129,7 +130,7 @@ class SampleProducts {
     });
   }
 
-  /// Returns the number of valid steps.
+  /// Lists each sample's valid steps, and returns their total number.
   [[nodiscard]] Index list_steps(Recording<T>& tape, Range samples) const {
     Index total = 0;
     for (Index b = samples.begin; b < samples.end; ++b) {
@@ -183,7 +184,7 @@ class SampleProducts {
   void propagate_to(Range inputs, Gates gates, Rows<const T> records, Range samples, Rows<T> block) const {
     const Isa isa = weights_.panels().layout.isa();
     const Range all_cols{gates.begin * gate_width(), gates.end * gate_width()};
-    const Index row_parts = ceil_div(inputs.size(), block_rows_), col_parts = ceil_div(all_cols.size(), most_depth_);
+    const Index row_parts = ceil_div(inputs.size(), block_rows_), col_parts = ceil_div(all_cols.size(), max_dot_depth);
     for (Index part = 0; part < row_parts * col_parts; ++part) {
       const Range rows = shifted(split(inputs.size(), row_parts, part / col_parts), inputs.begin);
       const Range cols =
@@ -219,7 +220,7 @@ class SampleProducts {
   T* compact_ = nullptr;
 
   Rows<T> block_;  // block_rows_ for each task
-  Index block_rows_ = 0, most_depth_ = 0, row_tasks_ = 1;
+  Index block_rows_ = 0, row_tasks_ = 1;
 };
 
 }  // namespace trainkern::detail

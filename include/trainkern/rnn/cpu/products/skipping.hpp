@@ -22,7 +22,7 @@ struct MaskedProducts {
   Masks masks;
   Index steps, batch;
   Index columns;  // of the weights, that go with one mask
-  bool paired;
+  bool paired;    // the products take bfloat16 terms, two to a word
 
   /// The way that these masks allow.
   [[nodiscard]] Skipping possible_skipping() const {
@@ -30,10 +30,10 @@ struct MaskedProducts {
     return is_shared() ? Skipping::by_batch : by_sample();
   }
 
-  /// The way that pays. It goes by shape and rate alone, so threads and lengths change no bit.
+  /// The fastest way. It depends on shape and rate alone, so results do not vary with the threads or the lengths.
   [[nodiscard]] Skipping best_skipping() const {
-    constexpr Index least_terms = 32;
-    if (possible_skipping() == Skipping::none || masks[0].cols() < least_terms) return Skipping::none;
+    constexpr Index min_terms = 32;
+    if (possible_skipping() == Skipping::none || masks[0].cols() < min_terms) return Skipping::none;
     double rate = 1;
     for (const DropoutMask& mask : masks) rate = std::min(rate, MaskAccess::rate(mask));
 

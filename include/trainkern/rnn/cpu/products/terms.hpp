@@ -24,8 +24,8 @@ struct Terms {
 
   const T* operator[](Index k) const { return terms[k].record + offset; }
 
-  /// What to fetch while term k is packed. Records lie too far apart for the CPU to see the next one coming.
-  [[nodiscard]] const T* coming(Index k) const {
+  /// What to fetch while term k is packed. Records lie too far apart for the hardware prefetcher.
+  [[nodiscard]] const T* to_prefetch(Index k) const {
     constexpr Index distance = 8;
     return (*this)[std::min(k + distance, count - 1)];
   }

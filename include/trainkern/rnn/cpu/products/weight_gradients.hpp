@@ -21,14 +21,14 @@ struct WeightGradients {
   const Context& context;
 
   /// After this, accumulate() cannot fail in that workspace.
-  void prepare(Workspace& workspace) const { for_each_pair(workspace, /*runs=*/false); }
-  void accumulate(Workspace& workspace) const { for_each_pair(workspace, /*runs=*/true); }
+  void prepare(Workspace& workspace) const { for_each_pair(workspace, /*accumulates=*/false); }
+  void accumulate(Workspace& workspace) const { for_each_pair(workspace, /*accumulates=*/true); }
 
  private:
-  TRAINKERN_DETAIL_NOINLINE void for_each_pair(Workspace& workspace, bool runs) const {
+  TRAINKERN_DETAIL_NOINLINE void for_each_pair(Workspace& workspace, bool accumulates) const {
     if (tape.visits.size() == 0 || d_weights.empty()) return;
     for (Index i = 0; i < cell.plan.product_count(); ++i) {
-      if (place_in_sum(i) % 2 == 1) continue;
+      if (place_in_sum(i) % 2 == 1) continue;  // it was the partner of an earlier one
       const Index partner = next_in_sum(i);
       std::array matrices{gradient_of(i), gradient_of(partner < 0 ? i : partner)};
       const std::span all = std::span(matrices).first(partner < 0 ? 1 : 2);
@@ -38,15 +38,16 @@ struct WeightGradients {
       if (all.size() == 2 && by_sample(0) && !by_sample(1)) std::swap(all[0], all[1]);
       std::size_t by_batch = 0;
       while (by_batch < all.size() && !by_sample(by_batch)) ++by_batch;
-      if (by_batch > 0) run(BatchGradients<T>{cell, tape, all.first(by_batch), context}, workspace, runs);
-      if (by_batch < all.size()) run(SampleGradients<T>{cell, tape, all.subspan(by_batch), context}, workspace, runs);
+      if (by_batch > 0) run(BatchGradients<T>{cell, tape, all.first(by_batch), context}, workspace, accumulates);
+      if (by_batch < all.size())
+        run(SampleGradients<T>{cell, tape, all.subspan(by_batch), context}, workspace, accumulates);
     }
   }
 
   template <class Gradients>
-  static void run(Gradients gradients, Workspace& workspace, bool runs) {
+  static void run(Gradients gradients, Workspace& workspace, bool accumulates) {
     Arena::allocate(workspace, [&](Arena& arena) { gradients.allocate(arena); });
-    if (runs) gradients.accumulate();
+    if (accumulates) gradients.accumulate();
   }
 
   /// Threads share out the columns of both, so a matrix that serves both must give them the same columns.
@@ -56,13 +57,14 @@ struct WeightGradients {
     return are_alike && a.sum(0).offset == b.sum(0).offset;
   }
 
+  /// How many earlier products share product i's sum.
   [[nodiscard]] Index place_in_sum(Index i) const {
     Index earlier = 0;
     for (Index k = 0; k < i; ++k) earlier += share_a_sum(i, k) ? 1 : 0;
     return earlier;
   }
 
-  /// -1 if there is none.
+  /// The next product that shares product i's sum, or -1.
   [[nodiscard]] Index next_in_sum(Index i) const {
     for (Index k = i + 1; k < cell.plan.product_count(); ++k) {
       if (share_a_sum(i, k)) return k;
