@@ -26,7 +26,7 @@ struct ParameterState {
   ParameterState(const std::shared_ptr<ParameterStorage>& storage, const RuleKind& rule)
       : slots(rule, storage->rows, storage->cols, storage->type->compute_bytes), parameter(storage) {}
 
-  /// What a dense step reads, from the start of the object.
+  /// How many bytes at the start of this object a dense step reads, and so prefetches.
   static constexpr Index bytes_for_a_step = 80;
 
   void start_afresh() {
@@ -36,7 +36,7 @@ struct ParameterState {
   }
 
   std::int64_t step_count = 0;
-  bool lazy = false;  ///< Of the last step.
+  bool lazy = false;  ///< Whether the last step was lazy.
   Slots slots;
   std::weak_ptr<const ParameterStorage> parameter;  ///< It also keeps the address from being reused.
   mutable SlotIdentity identity;                    ///< Whatever writes the slots, other than a step, resets it.
@@ -90,7 +90,7 @@ class AnyOptimizer {
   /// A Binding for each weight of one listing. They point into their optimizer, so a copy or a move drops them.
   struct Bindings {
     std::weak_ptr<const Listing> listing;
-    std::shared_ptr<const void> claim;  // the weights that it steps watch this
+    std::shared_ptr<const void> claim;  // each weight that it has stepped has a weak_ptr to this
     Buffer<Binding> weights;
     bool have_groups = false;
 
@@ -117,13 +117,13 @@ class AnyOptimizer {
   /// Reads the options, checks them within these groups, and sets them at the commit.
   virtual void load_options(const StateReader& reader, const Groups& groups) = 0;
 
-  /// In the order of the module's walk.
+  /// One for each weight, in the order of the listing. They are made anew if the listing has changed.
   template <class = void>
   Buffer<Binding>& bindings(const Check& check, const std::shared_ptr<const Listing>& listing);
   template <class = void>
   void bind(const Check& check, const std::shared_ptr<const Listing>& listing);
 
-  /// A parameter without any gets a state that holds nothing yet.
+  /// A parameter's state. An empty one is made if it has none.
   TRAINKERN_DETAIL_COLD ParameterState& state_of(const AnyParameter& parameter) {
     const auto& storage = storage_of(parameter);
     return states_.try_emplace(storage.get(), storage, *kind_).first->second;
@@ -168,7 +168,7 @@ Buffer<Binding>& AnyOptimizer::bindings(const Check& check, const std::shared_pt
     for (Index i = 0; i < weights.size(); ++i) weights[i].group = group_of(groups_, weights[i].path);
     bindings_.have_groups = true;
   }
-  // A state outlasts its parameter's removal, in case that comes back, but not the parameter.
+  // The state of a removed parameter is kept, in case it is added again, until the parameter is destroyed.
   if (states_.size() > listing->parameters.size())
     std::erase_if(states_, [](const auto& entry) { return entry.second.parameter.expired(); });
   return weights;
@@ -183,15 +183,14 @@ TRAINKERN_DETAIL_COLD void AnyOptimizer::bind(const Check& check, const std::sha
   bindings_.drop();
   bindings_.claim = std::make_shared<char>();
   bindings_.weights.resize_for_overwrite(std::ssize(listing->trainables));
-  Binding* binding = bindings_.weights.data();
-  for (const auto& entry : listing->trainables) {
-    new (binding)
+  for (std::size_t i = 0; i < listing->trainables.size(); ++i) {
+    const auto& entry = listing->trainables[i];
+    Binding* const binding = new (bindings_.weights.data() + i)
         Binding{.path = entry.path, .table = entry.table, .gradient = &TrainableAccess::gradient(*entry.trainable)};
     if (entry.parameter != nullptr) {
       binding->storage = storage_of(*entry.parameter).get();
       binding->state = &state_of(*entry.parameter);
     }
-    ++binding;
   }
   bindings_.have_groups = false;
   bindings_.listing = listing;

@@ -21,7 +21,7 @@ namespace trainkern {
 struct GradientCheckOptions {
   std::optional<double> step = {};       ///< The first that is tried, times max(1, |weight|): 1e-2, or 1e-5 for double.
   std::optional<double> tolerance = {};  ///< The largest error that passes: 1e-2, or 1e-6 for double.
-  Index max_elements = 100;              ///< Of a larger weight, up to so many are sampled.
+  Index max_elements = 100;              ///< In a larger weight, up to this many are sampled.
 };
 
 /// The element whose gradient is furthest from its finite difference.
@@ -59,7 +59,7 @@ class GradientChecker {
     list_weights();
     step_ = options.step.value_or(all_double_ ? 1e-5 : 1e-2);
     tolerance_ = options.tolerance.value_or(all_double_ ? 1e-6 : 1e-2);
-    unmoved_loss_ = first;
+    base_loss_ = first;
     noise_ = rounding_error_of(first);
 
     GradientCheck worst{.error = -1};
@@ -73,8 +73,8 @@ class GradientChecker {
     return worst;
   }
 
-  /// Also after a run that has thrown.
-  void put_back() {
+  /// Restores the model's weights and saved state. It also works after a run that has thrown.
+  void restore_model() {
     for (const Weight& weight : weights_) weight.write({0, weight.values.size()}, weight.values.data());
     before_.restore();
     clear_grads(model_);
@@ -122,7 +122,7 @@ class GradientChecker {
     });
   }
 
-  /// Null if it is frozen.
+  /// Returns null for a frozen weight.
   template <class T>
   Weight* add_weight(const std::string& path, bool trainable, MatrixView<const T> values, const Write& write) {
     all_double_ = all_double_ && std::is_same_v<T, double>;
@@ -169,7 +169,8 @@ class GradientChecker {
     }
   }
 
-  /// Each weight's share of the loss is rounded too, which matters where the shares cancel.
+  /// Estimates the rounding error of the loss, and sets each weight's largest_gradient. Each element's share of the
+  /// loss is rounded too, which matters where the shares cancel.
   double rounding_error_of(double loss) {
     double squared_shares = 0;
     for (Weight& weight : weights_) {
@@ -184,7 +185,7 @@ class GradientChecker {
     return 2 * epsilon * (std::abs(loss) + std::sqrt(squared_shares));
   }
 
-  /// A sample of those that have a gradient, and the ones that a search points to.
+  /// All elements of a small weight. Of a large one, a sample of those with a gradient, and two found by bisection.
   std::vector<Index> elements_to_compare(const Weight& weight, Index most) {
     const bool takes_all = weight.values.size() <= most;
     std::vector<Index> candidates, chosen;
@@ -198,27 +199,27 @@ class GradientChecker {
       const std::size_t offset = hash_key(static_cast<std::int64_t>(first)) % stride;
       chosen.push_back(candidates[std::min(first + offset, candidates.size() - 1)]);
     }
-    for (const bool only_without_gradient : {true, false}) chosen.push_back(search(weight, only_without_gradient));
+    for (const bool only_without_gradient : {true, false}) chosen.push_back(bisect(weight, only_without_gradient));
     return chosen;
   }
 
   /// Finds a single bad element among many: moves each half at once, and goes on in the one that is predicted worse.
-  Index search(const Weight& weight, bool only_without_gradient) {
-    const auto surprise = [&](Range half) {
-      const Change change = move(weight, half, step_ / 4, only_without_gradient);
+  Index bisect(const Weight& weight, bool only_without_gradient) {
+    const auto mismatch = [&](Range half) {
+      const Change change = perturb(weight, half, step_ / 4, only_without_gradient);
       return std::abs(change.measured - change.predicted);
     };
     Range range{0, weight.values.size()};
     while (range.size() > 1) {
       const Range lower{range.begin, range.begin + range.size() / 2}, upper{lower.end, range.end};
-      const double in_lower = surprise(lower);
-      range = surprise(upper) > in_lower ? upper : lower;
+      const double in_lower = mismatch(lower);
+      range = mismatch(upper) > in_lower ? upper : lower;
     }
     return range.begin;
   }
 
   /// A central difference. The elements move by unequal amounts, so that their errors do not cancel.
-  Change move(const Weight& weight, Range range, double step, bool only_without_gradient = false) {
+  Change perturb(const Weight& weight, Range range, double step, bool only_without_gradient = false) {
     const double* const original = weight.values.data() + range.begin;
     std::vector<double> moved(original, original + range.size());
     Change change;
@@ -236,14 +237,15 @@ class GradientChecker {
       weight.write(range, moved.data());
       const double loss = evaluate();
       change.measured += sign * loss;
-      change.second_difference += loss - unmoved_loss_;
+      change.second_difference += loss - base_loss_;
     }
     weight.write(range, original);
     return change;
   }
 
-  /// If the first step fails, shorter ones stay clear of bends and kinks. The last is the shortest that still resolves
-  /// the gradient, and its difference from the one before it tells how far it may be off.
+  /// Compares one element's gradient with a finite difference. If they disagree, curvature or a kink may be the cause,
+  /// so it tries shorter steps, down to the shortest that still resolves the gradient. The change between the last two
+  /// steps estimates the uncertainty of the finite difference, which is deducted from the error.
   GradientCheck compare(const Weight& weight, Index element) {
     const double analytic = weight.gradient[element];
     // Gradients below this floor are lost in the rounding of the loss, or beside the others of their weight.
@@ -255,20 +257,20 @@ class GradientChecker {
 
     const Range one{element, element + 1};
     const bool is_masked = std::isinf(weight.values[element]);
-    Change change = is_masked ? Change{.distance = 1} : move(weight, one, step_);
+    Change change = is_masked ? Change{.distance = 1} : perturb(weight, one, step_);
     double error = std::abs(analytic - change.slope()) / scale_with(change);
-    double doubt = 0;
+    double uncertainty = 0;
     for (const double share : {0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-10, 0x1p-12}) {
       if (error <= tolerance_) break;
-      const Change longer = std::exchange(change, move(weight, one, share * step_));
+      const Change longer = std::exchange(change, perturb(weight, one, share * step_));
       const double kink = 2 * std::abs(change.bend() - longer.bend() / 4);  // a smooth bend shrinks with the step
-      doubt = std::abs(change.slope() - longer.slope()) + kink;
+      uncertainty = std::abs(change.slope() - longer.slope()) + kink;
       error = std::abs(analytic - change.slope()) / scale_with(change);
       if (resolution / share > tolerance_ * scale_with(change)) break;
     }
-    // The limit keeps a loss that is rough everywhere from excusing every gradient.
-    const double excused = std::min(doubt, weight.largest_gradient / 4);
-    if (error > tolerance_) error = std::max(error - excused / scale_with(change), 0.0);
+    // Without the cap, a loss that is rough everywhere would let every gradient pass.
+    const double allowance = std::min(uncertainty, weight.largest_gradient / 4);
+    if (error > tolerance_) error = std::max(error - allowance / scale_with(change), 0.0);
 
     const Index row = element / weight.cols;
     return GradientCheck{.passed = error <= tolerance_,
@@ -283,11 +285,12 @@ class GradientChecker {
   Check check_{"check_gradients"};
   Module& model_;
   Loss& loss_;
+  // void_t<Loss> makes the type dependent, so that only a program that checks gradients compiles it.
   StateSnapshot<std::void_t<Loss>> before_;
   std::optional<StateSnapshot<std::void_t<Loss>>> start_;  // of each evaluation
   std::vector<Weight> weights_;
   bool all_double_ = !std::is_same_v<std::invoke_result_t<Loss&>, float>;
-  double step_ = 0, tolerance_ = 0, unmoved_loss_ = 0, noise_ = 0;
+  double step_ = 0, tolerance_ = 0, base_loss_ = 0, noise_ = 0;
 };
 
 }  // namespace detail
@@ -311,10 +314,10 @@ template <class Loss>
   detail::GradientChecker<std::remove_reference_t<Loss>> checker(model, loss);
   try {
     GradientCheck result = checker.run(options);
-    checker.put_back();
+    checker.restore_model();
     return result;
   } catch (...) {
-    checker.put_back();
+    checker.restore_model();
     throw;
   }
 }

@@ -29,22 +29,22 @@ void for_each_gradient(const Module& model, const Visit& visit) {
   }
 }
 
-/// Calls change(gradient, pass) for each.
+/// Calls change(gradient, pass) for each weight, and finishes the ElementPass that those calls fill.
 template <class Change>
-void pass_over_gradients(Module& model, const Context& context, const Change& change) {
+void apply_to_gradients(Module& model, const Context& context, const Change& change) {
   ElementPass pass(model.effective_context(context));
   census_of(model).note_training();
   for_each_gradient(model, [&](const auto& /*entry*/, AnyGradient& gradient) { change(gradient, pass); });
   pass.finish();
 }
 
-/// The same, once all that can fail has been done for all.
+/// The same, after checking the ids of every sparse gradient, so that an Error leaves all gradients unchanged.
 template <class Change>
-void change_gradients(const Check& check, Module& model, const Context& context, const Change& change) {
+void check_and_apply_to_gradients(const Check& check, Module& model, const Context& context, const Change& change) {
   const Context effective = model.effective_context(context);
   for_each_gradient(
       model, [&](const auto& entry, AnyGradient& gradient) { gradient.check_ids(check, entry.path, effective); });
-  pass_over_gradients(model, effective, change);
+  apply_to_gradients(model, effective, change);
 }
 
 }  // namespace detail
@@ -63,8 +63,8 @@ inline double squared_grad_norm(const Module& model, const Context& context = {}
 /// Multiplies every gradient by `factor`. Throws Error, with nothing changed, unless that is finite.
 inline void scale_grads(Module& model, double factor, const Context& context = {}) {
   detail::Check{"scale_grads"}.that(std::isfinite(factor), "factor is ", factor, ", but must be finite");
-  detail::change_gradients({"scale_grads"}, model, context,
-                           [&](auto& gradient, auto& pass) { gradient.scale(factor, pass); });
+  detail::check_and_apply_to_gradients({"scale_grads"}, model, context,
+                                       [&](auto& gradient, auto& pass) { gradient.scale(factor, pass); });
 }
 
 /// Clamps each element of every gradient to [-limit, limit]. NaN stays NaN.
@@ -74,19 +74,20 @@ inline void scale_grads(Module& model, double factor, const Context& context = {
 inline void clip_grad_value(Module& model, double limit, const Context& context = {}) {
   const detail::Check check{"clip_grad_value"};
   check.that(limit >= 0, "limit is ", limit, ", but must not be negative");
-  detail::change_gradients(check, model, context, [&](auto& gradient, auto& pass) { gradient.clamp(limit, pass); });
+  detail::check_and_apply_to_gradients(check, model, context,
+                                       [&](auto& gradient, auto& pass) { gradient.clamp(limit, pass); });
 }
 
 /// Empties all gradients, frozen or not, and keeps their memory. Call it once for each step.
 ///
 /// Steps then skip each weight until it gets a gradient, as after PyTorch's zero_grad().
 inline void clear_grads(Module& model, const Context& context = {}) {
-  detail::pass_over_gradients(model, context, [](auto& gradient, auto& pass) { gradient.clear(pass); });
+  detail::apply_to_gradients(model, context, [](auto& gradient, auto& pass) { gradient.clear(pass); });
 }
 
 /// The same, but a weight that had a gradient goes on stepping, on zeros: PyTorch's zero_grad(set_to_none=False).
 inline void zero_grads(Module& model, const Context& context = {}) {
-  detail::pass_over_gradients(model, context, [](auto& gradient, auto& pass) { gradient.zero(pass); });
+  detail::apply_to_gradients(model, context, [](auto& gradient, auto& pass) { gradient.zero(pass); });
 }
 
 namespace detail {

@@ -67,7 +67,7 @@ TRAINKERN_DETAIL_NOINLINE inline bool matches_glob(std::string_view pattern, std
   return pattern.find_first_not_of('*') == pattern.npos;
 }
 
-/// The pattern that matches this text alone.
+/// The pattern that matches only this text.
 inline std::string glob_for(std::string_view text) {
   std::string pattern;
   for (const char character : text) {

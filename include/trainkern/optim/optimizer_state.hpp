@@ -31,23 +31,23 @@ inline void save_groups(const Groups& groups, const std::string& module_path, co
   }
 }
 
-/// Patterns fit the paths of the module that they were set for. For another part of the model, each weight gets a
-/// group of its own, with the options that it had.
+/// Patterns are relative to the module that the saved optimizer had. For an optimizer of another part of the model,
+/// each weight gets a group of its own, with the options that it had.
 inline Groups regroup(const Groups& saved, std::string_view saved_path, const Module& model,
                       std::string_view module_path) {
   Groups groups;
   model.for_each_trainable([&](const std::string& path, const Trainable& /*weight*/) {
     const std::string path_in_file = join_path(module_path, path);
     if (!lies_under(path_in_file, saved_path)) return;
-    std::string_view path_then = std::string_view(path_in_file).substr(saved_path.size());
-    if (path_then.starts_with('.')) path_then.remove_prefix(1);
-    const GroupOptions options = group_of(saved, path_then);
+    std::string_view path_when_saved = std::string_view(path_in_file).substr(saved_path.size());
+    if (path_when_saved.starts_with('.')) path_when_saved.remove_prefix(1);
+    const GroupOptions options = group_of(saved, path_when_saved);
     if (options != GroupOptions{}) groups.push_back({.pattern = glob_for(path), .options = options});
   });
   return groups;
 }
 
-/// They are not yet checked.
+/// The groups in a file. Their options are not yet checked.
 inline Groups load_groups(const Module& module, const std::string& module_path, const StateReader& reader) {
   Groups groups;
   if (!reader.contains("module")) return groups;
@@ -66,10 +66,10 @@ inline Groups load_groups(const Module& module, const std::string& module_path, 
 struct StoredSettings {
   StateReader options;
   Groups groups;
-  std::vector<std::string> never_stepped = {};  ///< The paths of parameters that the file need have no count for.
+  std::vector<std::string> never_stepped = {};  ///< The paths of parameters whose step count may be missing.
 };
 
-/// The `slots` of these functions stand at the optimizer's module.
+/// Saves and loads an optimizer. The `slots` writer or reader is positioned at the path of the optimizer's module.
 struct OptimizerState {
   static void save(const AnyOptimizer& optimizer, const StateWriter& settings, const StateWriter& slots,
                    const std::string& module_path) {
@@ -82,13 +82,14 @@ struct OptimizerState {
       const bool has_stepped = entry.table != nullptr || save_state(optimizer, *entry.parameter, own) > 0;
       const AnyGradient& gradient = TrainableAccess::gradient(*entry.trainable);
       const bool has_gradient = gradient.kind() != GradientKind::none;
+      // By default, a load gives a zero gradient to exactly the weights that have stepped. Only exceptions are written.
       if (has_gradient == has_stepped && !gradient.cleared()) continue;
       write_setting(own, "gradient_received", has_gradient && !gradient.cleared());
       write_setting(own, "gradient_cleared", gradient.cleared());
     }
   }
 
-  /// Nothing, with the fault noted, if they are of another rule.
+  /// Returns nullopt, and reports the mismatch to the reader, if the file has the settings of another rule.
   static std::optional<StoredSettings> find_settings(const AnyOptimizer& optimizer, const StateReader& settings,
                                                      const std::string& module_path) {
     // A partial load may find no optimizer at all.
@@ -112,23 +113,24 @@ struct OptimizerState {
     StateAccess::merge_paths(slots, *listing);
     for (const auto& entry : listing->trainables) {
       const StateReader own = slots.under(entry.path);
-      GradientKind zeros = GradientKind::sparse;
-      if (std::count(settings.never_stepped.begin(), settings.never_stepped.end(), entry.path) > 0 &&
-          !own.contains("step_count")) {
+      GradientKind gradient_kind = GradientKind::sparse;  // as for a hash table
+      const bool never_stepped =
+          std::count(settings.never_stepped.begin(), settings.never_stepped.end(), entry.path) > 0;
+      if (never_stepped && !own.contains("step_count")) {
         own.on_commit([&state = optimizer.state_of(*entry.parameter)] { state.start_afresh(); });
-        zeros = GradientKind::none;
+        gradient_kind = GradientKind::none;
       } else if (entry.parameter != nullptr) {
         const bool skipped =
             StateAccess::plan(slots).is_mismatched(join_path(module_path, entry.path), entry.parameter->shape());
-        zeros = load_state(optimizer, *entry.parameter, own, skipped);
+        gradient_kind = load_state(optimizer, *entry.parameter, own, skipped);
       }
       AnyGradient& gradient = TrainableAccess::gradient(*entry.trainable);
       std::optional<bool> has_gradient, cleared;
       read_setting(own, "gradient_received", has_gradient);
       read_setting(own, "gradient_cleared", cleared);
-      if (has_gradient == false) zeros = GradientKind::none;
-      if (has_gradient == true && zeros == GradientKind::none) zeros = gradient.usual_kind();
-      own.on_commit([&gradient, zeros, cleared] { gradient.restore(zeros, cleared.value_or(false)); });
+      if (has_gradient == false) gradient_kind = GradientKind::none;
+      if (has_gradient == true && gradient_kind == GradientKind::none) gradient_kind = gradient.usual_kind();
+      own.on_commit([&gradient, gradient_kind, cleared] { gradient.restore(gradient_kind, cleared.value_or(false)); });
     }
   }
 
@@ -160,7 +162,7 @@ struct OptimizerState {
         track_last(values.data(), values.row_stride());
       }
     });
-    // Row counts stand for a lazy step, unless a mark says otherwise.
+    // Row counts imply that the last step was lazy, and their absence that it was dense. Only exceptions are written.
     const bool has_row_counts = slots.row_counts().size() > 0;
     if (has_row_counts) {
       writer.write("row_counts", slots.row_counts());
@@ -178,7 +180,7 @@ struct OptimizerState {
     const RuleKind& kind = *optimizer.kind_;
     ParameterState& state = optimizer.state_of(parameter);
     const ParameterStorage& storage = *storage_of(parameter);
-    // A tied weight may stand under another path, and then only its slots tell.
+    // A tied weight may be stored under another path. Then only the shape of its slots shows a mismatch.
     if (weight_is_skipped ||
         StateAccess::skips(reader, kind.slot_names[0], {storage.rows, kind.slot_cols(storage.cols)})) {
       StateAccess::pass_over(reader, "");

@@ -64,7 +64,7 @@ class OptimizerStep {
   }
 
  private:
-  /// In the workspace, which has room for an element for each weight.
+  /// A list in the workspace, with room for one element per weight.
   template <class Element>
   struct List {
     Element* room = nullptr;
@@ -92,7 +92,7 @@ class OptimizerStep {
 
   [[nodiscard]] bool checks_finite() const { return rule_.options().check_finite; }
 
-  /// The rates of a weight that is to be stepped.
+  /// The step for a weight, with its group's options. Throws Error if another optimizer has it, or on too much decay.
   [[nodiscard]] RuleStep step_for(const Binding& binding, std::int64_t number) const {
     if (!binding.claimed) check_no_other_optimizer(check_, binding.path, *binding.gradient);
     const RuleStep step = in_group(step_of(rule_, number), binding.group);
@@ -153,7 +153,7 @@ class OptimizerStep {
     for (std::int64_t& count : binding.state->slots.row_counts()) count = next_count(count);
   }
 
-  /// For the next incremental save. Without an update, the gradient is pending rows.
+  /// Marks the rows that changed, for the next incremental save. `update` is null if the gradient is PendingRows.
   static void mark_rows(const Binding& binding, const WeightUpdate* update) {
     ParameterStorage& storage = *binding.storage;
     ++storage.marked_changes;
@@ -162,7 +162,8 @@ class OptimizerStep {
     pending.batch->mark_rows(pending.table, storage.tracker);
   }
 
-  /// Calls visit(batch, its updates). They follow each other, unless a tie has put a table elsewhere in the walk.
+  /// Calls visit(batch, its updates) for each batch. It first moves them together, since a tied table may come at
+  /// another place in the listing than the rest of its batch.
   template <class Visit>
   void for_each_batch(const Visit& visit) const {
     for (std::span<PendingUpdate> rest = pending_.all(); !rest.empty();) {
@@ -176,7 +177,7 @@ class OptimizerStep {
     }
   }
 
-  /// Only if the quick pass over all gradients has found a fault are they read again.
+  /// Reads the gradients again to throw NonFiniteGradient with the path and the row, once the quick check has failed.
   TRAINKERN_DETAIL_COLD void name_bad_gradient() const {
     for (const auto& [binding, lazy, update] : stepped_.all()) {
       if (update == nullptr) continue;

@@ -45,7 +45,7 @@ class AdagradRule {
   [[nodiscard]] static std::size_t slot_count() { return 1; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE static bool counts_rows() { return false; }
 
-  /// The size of a step does not follow that of the gradient.
+  /// No limit: the rule normalises the gradient, so a large one does not make a large step.
   [[nodiscard]] static double gradient_limit(const RuleStep& /*step*/, double /*largest_weight*/) { return HUGE_VAL; }
 
   /// Calls visit(name, field) for each option that a checkpoint holds, under its name there.

@@ -1,4 +1,4 @@
-// The equations of element-wise Adagrad, for the weights that `at` stands on.
+// The equations of element-wise Adagrad, for the vector of weights that `at` gives access to.
 //
 //   g += decay w    s += g^2    w -= lr / (1 + (t - 1) lr_decay) g / (sqrt(initial + s) + epsilon)
 

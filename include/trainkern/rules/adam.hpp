@@ -102,7 +102,7 @@ class AdamRule {
     return {.t = t, .first = first_(power), .root_of_second = std::sqrt(second_(power))};
   }
 
-  /// The size of a step does not follow that of the gradient.
+  /// No limit: the rule normalises the gradient, so a large one does not make a large step.
   [[nodiscard]] static double gradient_limit(const RuleStep& /*step*/, double /*largest_weight*/) { return HUGE_VAL; }
 
   /// Calls visit(name, field) for each option that a checkpoint holds, under its name there.

@@ -1,4 +1,4 @@
-// Adam's equations, for the weights that `at` stands on.
+// Adam's equations, for the vector of weights that `at` gives access to.
 //
 //   m = b1 m + (1 - b1) g    v = b2 v + (1 - b2) g^2
 //   w = (1 - lr decay) w - lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
@@ -14,7 +14,7 @@ class Equations<AdamRule, C> {
         beta2_(splat_as<C>(rule.options().beta2)),
         gain2_(splat_as<C>(1 - rule.options().beta2)),
         rule_(rule),
-        lost_root_(std::sqrt(Limits<C>::smallest_normal / (1 - rule.options().beta2))) {}
+        underflow_gradient_(std::sqrt(Limits<C>::smallest_normal / (1 - rule.options().beta2))) {}
 
   /// The rows that follow are of this step.
   TRAINKERN_DETAIL_INLINE void start(const RuleStep& step) {
@@ -44,11 +44,11 @@ class Equations<AdamRule, C> {
   }
 
  private:
-  /// v underflows long before m does, which shows once epsilon is too small to hide it. What sqrt(v) has lost is then
-  /// taken to be what it is for a steady gradient, which holds the step to about the learning rate.
+  /// A floor for sqrt(v). v underflows long before m does, and with a tiny epsilon m / sqrt(v) would then be huge. The
+  /// floor is what sqrt(v) would be for a constant gradient, which holds the step to about the learning rate.
   [[nodiscard]] TRAINKERN_DETAIL_INLINE V root_from_momentum(V m) const {
     const V steady_root = magnitude<C>(m) * splat_as<C>(bias_.root_of_second / bias_.first);
-    return smaller(steady_root, splat_as<C>(lost_root_));
+    return smaller(steady_root, splat_as<C>(underflow_gradient_));
   }
 
   TRAINKERN_DETAIL_INLINE void correct_bias(std::int64_t t) {
@@ -58,13 +58,13 @@ class Equations<AdamRule, C> {
     if (rule_.options().epsilon_mode == EpsilonMode::torch_adam) epsilon *= bias_.root_of_second;
     // It stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
     epsilon_ = splat(max_of(static_cast<C>(epsilon), Limits<C>::smallest_normal));
-    epsilon_is_tiny_ = epsilon * Limits<C>::epsilon < lost_root_;
+    epsilon_is_tiny_ = epsilon * Limits<C>::epsilon < underflow_gradient_;
   }
 
   V beta1_, gain1_, beta2_, gain2_, decay_{}, descent_{}, epsilon_{};
   const AdamRule& rule_;
   AdamRule::BiasFactors bias_;
   double learning_rate_ = 0;
-  double lost_root_;  // the largest gradient whose share in v underflows
+  double underflow_gradient_;  // the largest gradient whose share in v underflows
   bool per_row_ = false, epsilon_is_tiny_ = false;
 };

@@ -10,7 +10,7 @@
 
 namespace trainkern {
 
-/// Adagrad with one accumulator for each row. Only without decay is it FBGEMM's EXACT_ROWWISE_ADAGRAD.
+/// Adagrad with one accumulator for each row. It equals FBGEMM's EXACT_ROWWISE_ADAGRAD only if weight_decay is 0.
 struct RowwiseAdagradOptions {
   double learning_rate = 0.01;      ///< In [0, 10].
   double epsilon = 1e-8;            ///< In (0, 1].
@@ -43,7 +43,7 @@ class RowwiseAdagradRule {
   [[nodiscard]] static std::size_t slot_count() { return 1; }
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE static bool counts_rows() { return false; }
 
-  /// The size of a step does not follow that of the gradient.
+  /// No limit: the rule normalises the gradient, so a large one does not make a large step.
   [[nodiscard]] static double gradient_limit(const RuleStep& /*step*/, double /*largest_weight*/) { return HUGE_VAL; }
 
   /// Calls visit(name, field) for each option that a checkpoint holds, under its name there.

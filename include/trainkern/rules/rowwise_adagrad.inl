@@ -1,4 +1,4 @@
-// The equations of row-wise Adagrad: one accumulator for a row, and then the weights that `at` stands on.
+// The equations of row-wise Adagrad: accumulate() runs once for a row, and then new_weights() for each vector of it.
 //
 //   s += mean(g^2)    w = (1 - lr decay) w - lr g / (sqrt(s) + epsilon)
 
@@ -7,7 +7,8 @@ class Equations<RowwiseAdagradRule, C> {
   using V = Vec<C>;
 
  public:
-  // Epsilon stays a normal number, since a flushed one would give 0 / 0 for a zero gradient.
+  // Epsilon stays a normal number, since a flushed one would give 0 / 0 for a zero gradient. The factor 16 keeps
+  // learning_rate / epsilon finite, for rates up to 10.
   TRAINKERN_DETAIL_INLINE explicit Equations(const RowwiseAdagradRule& rule)
       : epsilon_(max_of(static_cast<C>(rule.options().epsilon), 16 * Limits<C>::smallest_normal)),
         epsilon_is_tiny_(epsilon_ * Limits<C>::epsilon < std::sqrt(Limits<C>::smallest_normal)) {}
@@ -17,6 +18,7 @@ class Equations<RowwiseAdagradRule, C> {
     decay_ = splat_as<C>(1 - step.learning_rate * step.weight_decay);
   }
 
+  /// It counts slots with a value for each weight, which the accumulator is not.
   [[nodiscard]] TRAINKERN_DETAIL_INLINE static std::size_t slot_count() { return 0; }
   TRAINKERN_DETAIL_INLINE static void set_row_count(std::int64_t /*count*/) {}
 
@@ -42,7 +44,7 @@ class Equations<RowwiseAdagradRule, C> {
   }
 
  private:
-  /// The root of the gradient's mean square, without its underflow. That shows once epsilon is too small to hide it.
+  /// The root of the gradient's mean square, scaled so that the squares do not underflow. Only a tiny epsilon needs it.
   template <class Row>
   TRAINKERN_DETAIL_COLD static C root_mean_square(const Row gradient) {
     const C largest = gradient.largest_magnitude();

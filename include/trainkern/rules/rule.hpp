@@ -29,7 +29,7 @@ struct RuleKind {
   bool has_row_counts = false;
 
   [[nodiscard]] constexpr Index slot_cols(Index cols) const { return slots_are_per_row ? 1 : cols; }
-  /// Weights and slots.
+  /// Of the weights and the slots together.
   [[nodiscard]] constexpr Index elements_per_row(Index cols) const {
     return cols + static_cast<Index>(most_slots) * slot_cols(cols);
   }
@@ -62,7 +62,7 @@ Rule checked_rule(const Check& check, const typename Rule::Options& options) {
   return Rule(options);
 }
 
-/// One step of one table or parameter. A group of an optimizer may change the two rates.
+/// One step of one table or parameter. An optimizer's group may change the learning rate and the decay.
 struct RuleStep {
   double learning_rate = 0, weight_decay = 0;
   std::int64_t number = 0;  ///< From 1.
@@ -88,8 +88,8 @@ struct TableRow {
   std::int64_t* count = nullptr;  ///< Null where the row's updates are not counted.
 };
 
-/// Counts are the caller's to write, and checking them first would cost a pass of cache misses. So a negative
-/// one counts as 0, and the largest stays.
+/// count + 1, for any count: a negative one is taken as 0, and the largest saturates. Callers may write row counts, and
+/// checking them first would cost a pass of cache misses.
 TRAINKERN_DETAIL_HOST_DEVICE constexpr std::int64_t next_count(std::int64_t count) {
   return min_of(max_of<std::int64_t>(count, 0), Limits<std::int64_t>::largest - 1) + 1;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The options and the step count of all that steps weights on the host.
+// The options and the step count of every class that updates weights on the host.
 
 #include <cstdint>
 
@@ -44,7 +44,7 @@ class RuleOwner {
   }
 };
 
-/// The same for a kernel, which has one count for all its rows.
+/// The same with one step count, for an owner that steps all its weights together.
 template <class Owner, class Options>
 class CountingRuleOwner : public RuleOwner<Owner, Options> {
  public:

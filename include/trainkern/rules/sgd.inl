@@ -1,4 +1,4 @@
-// The equations of gradient descent, for the weights that `at` stands on.
+// The equations of gradient descent, for the vector of weights that `at` gives access to.
 //
 //   g += decay w    m = momentum m + g    w -= lr m, or with Nesterov's momentum, w -= lr (g + momentum m)
 

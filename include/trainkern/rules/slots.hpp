@@ -45,7 +45,8 @@ class Slots {
   Slots(const Slots&) = default;
   Slots& operator=(const Slots&) = default;
 
-  /// A rule has none of its slots or all, so none is ever lost here. Throws Error if the memory cannot be had.
+  /// Allocates `count` slots unless it has them. A rule keeps all its slots or none, so this never discards values.
+  /// Throws Error if the memory cannot be had.
   void reserve(std::size_t count, SlotLayout layout) {
     if (count > count_) allocate(count, layout);
   }
@@ -106,7 +107,7 @@ class Slots {
   bool by_row_ = false;
   std::size_t count_ = 0;
   Index rows_ = 0, cols_ = 0, element_bytes_ = 0;
-  // As for a view, it is for the owner to say who may write.
+  // The const accessors return writable views. The owner of the slots decides who may write.
   mutable Buffer<std::byte> values_;
   mutable Buffer<std::int64_t> row_counts_;
 };

@@ -8,14 +8,14 @@
 
 namespace trainkern {
 
-/// How the rows of a bag become one. Id -1 and the padding row count for none of them.
+/// How the rows of a bag become one. Id -1 and the padding row are skipped, and do not count towards a mean.
 enum class Pooling { sum, mean, max };
 
-/// C is the table's Compute type.
+/// The options of a pooled lookup and its backward. C is the table's Compute type.
 template <class C>
 struct PoolOptions {
   Pooling pooling = Pooling::sum;
-  VectorView<const C> weights = {};  ///< One an id, for a sum only.
+  VectorView<const C> weights = {};  ///< One for each id. Only with Pooling::sum.
   VectorView<C> d_weights = {};      ///< Overwritten by the backward, if given.
   Index padding_row = -1;            ///< An id that is skipped as -1 is, like PyTorch's padding_idx. -1 is none.
 };
@@ -35,7 +35,7 @@ struct Bags {
   VectorView<const C> weights = {};
   Pooling pooling = Pooling::sum;
   Index padding_row = no_row;
-  Index first_position = 0;  ///< Without offsets: that of bag 0.
+  Index first_position = 0;  ///< Without offsets, the position of the id of bag 0.
 
   [[nodiscard]] TRAINKERN_DETAIL_HOST_DEVICE Index size() const {
     return offsets.given() ? offsets.size() - 1 : ids.size() - first_position;
@@ -70,17 +70,18 @@ struct Bags {
 
   [[nodiscard]] bool have_one_id_each() const {
     if (!offsets.given()) return true;
-    const auto is_empty = [first = offsets.data()](Index bag) {
+    // There are as many ids as bags, and no bag is empty.
+    const auto size_minus_one = [first = offsets.data()](Index bag) {
       return static_cast<std::uint64_t>(first[bag + 1] - first[bag] - 1);
     };
-    return positions().size() == size() && none_negative(size(), is_empty);
+    return positions().size() == size() && none_negative(size(), size_minus_one);
   }
 
   /// Whether each bag's result is the row of its one id, as it stands.
   [[nodiscard]] bool are_single_rows() const { return !weights.given() && padding_row == no_row && have_one_id_each(); }
 
-  /// Whether one of these bags has more positions. Each look passes all the bags that end within `size` positions.
-  [[nodiscard]] bool has_longer_than(Index size, Range bags) const {
+  /// Whether any of `bags` has more than `size` ids. Each binary search skips all the bags that end within `size` ids.
+  [[nodiscard]] bool has_bag_longer_than(Index size, Range bags) const {
     if (!offsets.given()) return false;
     const Offset* const last = offsets.data() + bags.end;
     for (const Offset* first = offsets.data() + bags.begin; *last - *first > size;) {
@@ -145,6 +146,7 @@ struct Bags {
   }
 
   static bool ascends_to(VectorView<const Offset> values, Index last) {
+    // The sign bit is set if the next value is negative, or below this one.
     const auto descent = [values](Index i) {
       const auto next = static_cast<std::uint64_t>(values[i + 1]);
       return next | (next - static_cast<std::uint64_t>(values[i]));

@@ -81,7 +81,7 @@ class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>
   [[nodiscard]] MatrixView<const C> slot(Index table, std::string_view slot_name) const {
     return at(table).slot(slot_name);
   }
-  /// Empty but under BiasCorrection::per_row.
+  /// The updates that each row has had. It is empty unless the options have asked for BiasCorrection::per_row.
   [[nodiscard]] VectorView<std::int64_t> row_counts(Index table) { return at(table).slots.row_counts(); }
   [[nodiscard]] VectorView<const std::int64_t> row_counts(Index table) const { return at(table).slots.row_counts(); }
 
@@ -108,7 +108,7 @@ class EmbeddingBags : public detail::CountingRuleOwner<EmbeddingBags<T, Options>
     }
   };
 
-  /// For the functions that this class shares with its layer.
+  /// The tables, in the form that the functions of table_bags.hpp take.
   struct Weights {
     const std::vector<Table>& tables;
 

@@ -27,7 +27,7 @@ class HashLoad;
 template <class T, class Options>
 class HashWeight;
 
-/// The scratch of a step.
+/// A step that has been checked and not yet run. Its arrays lie in the table's workspace.
 template <class C>
 struct PlannedStep {
   SparseBatch<C> batch;
@@ -43,7 +43,8 @@ TRAINKERN_DETAIL_PRECOMPILED(void gather_all(const KeyedWeights<float>&, MatrixV
 
 /// An embedding table that maps any 64-bit key to a row, and grows together with the slots of its rule.
 ///
-/// Options chooses the rule: AdamOptions, with HashEmbeddingOptions, or else with HashTableOptions<Options>.
+/// Options chooses the rule: AdamOptions, AdagradOptions, RowwiseAdagradOptions or SgdOptions. The constructor takes
+/// HashEmbeddingOptions for Adam, and HashTableOptions<Options> for the others.
 ///
 /// Lookups and steps go by key, so a gradient cannot reach another key that took over a row. Initial weights
 /// and rounding depend on the seed and the key alone. Keys are integers of 32 or 64 bits, signed or not.
@@ -122,15 +123,16 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   /// and NonFiniteGradient if the sum for any key, or its square, is not finite.
   template <class Keys = detail::Absent, class Grads = detail::Absent>
   void step(const Keys& keys, const Grads& grads, const Context& context = {}) {
-    own_step(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false, context);
+    step_with_own_rule(detail::read_keys(keys), detail::view_of<MatrixView<const C>>(grads), /*unique_keys=*/false,
+                       context);
   }
 
-  /// For a gradient that was filled by accumulate_keys.
+  /// The same, on a gradient that was filled by accumulate_keys.
   void step(const SparseGradient<C>& gradient, const Context& context = {}) {
-    own_step(gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
+    step_with_own_rule(gradient.ids(), gradient.values(), /*unique_keys=*/true, context);
   }
 
-  /// Whether the key was there. Its row goes to a later key.
+  /// Returns whether the key was there. A later key reuses its row.
   bool erase(std::int64_t key) { return records_.erase(key); }
 
   /// Erases every key and the counts for admission, and keeps the memory and the step count.
@@ -186,18 +188,22 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     if (rows.step_count) imported_step_count_ = rows.step_count;
   }
 
-  /// The keys grow older or younger by the difference, unless the table takes over the count of rows that it has just
-  /// imported: then it goes on where their table stood. Throws Error if the count is negative.
+  /// Throws Error if the count is negative.
+  ///
+  /// Each key keeps its last_touched, so its age changes with the count. The exception is a resume: if the count is the
+  /// step_count of the rows just imported, last_touched is shifted too, so that each key keeps its age.
   void set_step_count(std::int64_t count) {
     const std::int64_t earlier = step_count_;
     Base::set_step_count(count);
-    if (std::exchange(imported_step_count_, std::nullopt) != count || count == earlier) return;
+    const bool resumes_import = imported_step_count_ == count;
+    imported_step_count_.reset();
+    if (!resumes_import || count == earlier) return;
     for (Index row = 0; row < row_limit(); ++row) {
       if (has_row(row)) records_.touch(row, detail::shifted_step(records_.at(row)->last_touched, earlier, count));
     }
   }
 
-  /// Makes room for `rows` keys in all. Throws Error if that passes max_rows or cannot be allocated.
+  /// Makes room for `rows` keys in all. Throws Error if that exceeds max_rows or cannot be allocated.
   void reserve(Index rows) {
     if (rows > size()) make_room({"HashEmbedding::reserve"}, rows - size());
   }
@@ -221,13 +227,15 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] VectorView<const C> momentum(Index row) const { return slot(row, "momentum"); }
   [[nodiscard]] VectorView<const C> velocity(Index row) const { return slot(row, "velocity"); }
   [[nodiscard]] std::int64_t key(Index row) const { return head(row)->key; }
+  /// The number of updates that the row has had.
   [[nodiscard]] std::int64_t row_count(Index row) const { return head(row)->count; }
   /// The step count after the row's last update, or at its insertion. Under evict_when_full, also at a
   /// lookup_or_insert.
   [[nodiscard]] std::int64_t last_touched(Index row) const { return head(row)->last_touched; }
 
   /// Throws Error on a value out of range. max_rows must not be below size(), the padding key must not have a row,
-  /// and a table that was made without momentum cannot gain it. Counts of another size or width start from zero.
+  /// and a table that was made without momentum cannot gain it. The counts for admission restart from
+  /// zero if their memory changes in size, or if the new admit_after needs counters of another width.
   void set_options(const TableOptions& options) {
     const detail::Check check{"HashEmbedding::set_options"};
     detail::checked_for<T>(check, options);
@@ -250,7 +258,8 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   [[nodiscard]] Index bytes() const { return records_.bytes() + sightings_.bytes() + workspace_.bytes(); }
 
  private:
-  // A layer's optimizer, its checkpoint and its ranks each come between a plan, which can fail, and its commit.
+  // An insert or a step has two halves: a plan, which can fail, and a commit, which cannot. These classes use the
+  // halves separately, so that a change to several tables or ranks happens to all of them or to none.
   friend class detail::HashWeight<T, Options>;
   friend class detail::HashLoad<T, Options>;
   friend class ShardedEmbedding<T, Options>;
@@ -262,12 +271,12 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   static constexpr const char* name = "HashEmbedding";
 
   void prepare_for(const detail::Check& check, const Rule& rule) {
-    check_own_step(check);
+    check_not_in_layer(check);
     check_rule(check, rule);
     options_ = detail::with_rule_options(options_, rule.options());
   }
 
-  void check_own_step(const detail::Check& check) const {
+  void check_not_in_layer(const detail::Check& check) const {
     check.that(!belongs_to_layer_, "the table is a layer's, so an optimizer steps it and has its options");
   }
 
@@ -318,7 +327,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     return {.padding_key = options_.padding_key, .threshold = options_.admit_after, .times = times};
   }
 
-  /// All of a batch insert that can fail. It changes no key.
+  /// The half of a batch insert that can fail. It changes no key.
   template <class Key>
   Batch plan_inserts(const detail::Check& check, VectorView<const Key> keys, const detail::Admission& admission,
                      const Context& context) {
@@ -326,10 +335,11 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
       sightings_ = detail::Sightings(options_.admit_after, options_.admission_bytes);
     const Batch batch(records_, records_.weight_bytes(), sightings_, admission, keys,
                       detail::row_sharing(context, keys.size(), cols()), workspace_, context);
-    const Index excess = excess_of(batch);
+    const Index excess = keys_over_limit(batch);
     if (!options_.evict_when_full || excess <= 0) {
       make_room(check, batch.new_keys());
     } else if (excess <= size() - batch.size() || excess <= size() - batch.count_found_rows()) {
+      // Enough keys outside the batch can be evicted. The first test is a cheap bound that saves the exact count.
       records_.reserve(options_.max_rows);
     } else {
       detail::fail(check.function, "the batch needs ", batch.count_found_rows() + batch.new_keys(),
@@ -338,11 +348,13 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     return batch;
   }
 
-  /// By how many keys the batch would pass max_rows.
-  [[nodiscard]] Index excess_of(const Batch& batch) const { return size() + batch.new_keys() - options_.max_rows; }
+  /// By how many keys the batch would exceed max_rows.
+  [[nodiscard]] Index keys_over_limit(const Batch& batch) const {
+    return size() + batch.new_keys() - options_.max_rows;
+  }
 
   void insert(const Batch& batch) {
-    if (options_.evict_when_full) batch.evict_others(records_, excess_of(batch), step_count_);
+    if (options_.evict_when_full) batch.evict_others(records_, keys_over_limit(batch), step_count_);
     batch.commit(records_, sightings_, step_count_);
   }
 
@@ -357,7 +369,8 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     detail::gather_all(detail::KeyedWeights<T>{.records = &records_, .rows = batch.rows()}, out, context);
   }
 
-  /// All of a step that can fail. It changes no key. The rule and the two rates may be an optimizer's.
+  /// The half of a step that can fail. It changes no key. The rule, the learning rate and the decay may be an
+  /// optimizer's.
   template <class Key>
   detail::PlannedStep<C> prepare_step(const detail::FiniteCheck& finite, const Rule& rule, detail::RuleStep step,
                                       VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
@@ -368,7 +381,7 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     step.rounding_seed = options_.seed;
     step.counts_rows = rule_.counts_rows();
     if (check_finite) detail::check_decay(check, step.learning_rate, step.weight_decay);
-    if (step.number <= records_.age_bounds().latest_step()) bound_ages(keys, step.number);
+    if (step.number <= records_.age_bounds().latest_step()) lower_age_bounds(keys, step.number);
     detail::PlannedStep<C> planned;
     planned.key_count = keys.size();
     detail::Arena::allocate(workspace_, [&](detail::Arena& arena) {
@@ -380,13 +393,14 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
     return planned;
   }
 
-  /// A step makes keys older only if the count has been set back, or if they were imported with later steps.
+  /// Keeps the eviction bounds true when a step moves last_touched backwards. That happens only if the step count has
+  /// been set back, or if keys were imported with later steps.
   template <class Key>
-  TRAINKERN_DETAIL_COLD void bound_ages(VectorView<const Key> keys, std::int64_t step) {
+  TRAINKERN_DETAIL_COLD void lower_age_bounds(VectorView<const Key> keys, std::int64_t step) {
     for (const Key given : keys) {
-      const auto its_key = static_cast<std::int64_t>(given);
-      if (const Index row = find(its_key); row != detail::no_row)
-        records_.bound_age(row, {.step = step, .key = its_key});
+      const auto wide_key = static_cast<std::int64_t>(given);
+      if (const Index row = find(wide_key); row != detail::no_row)
+        records_.bound_age(row, {.step = step, .key = wide_key});
     }
   }
 
@@ -405,9 +419,10 @@ class HashEmbedding : public detail::CountingRuleOwner<HashEmbedding<T, Options>
   }
 
   template <class Key>
-  void own_step(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys, const Context& context) {
+  void step_with_own_rule(VectorView<const Key> keys, MatrixView<const C> grads, bool unique_keys,
+                          const Context& context) {
     const detail::Check check{name, "step"};
-    check_own_step(check);
+    check_not_in_layer(check);
     detail::check_context(check.function, context);
     check.given("keys", keys);
     check.required("grads", grads, keys.size(), cols());

@@ -16,7 +16,7 @@ namespace trainkern::detail {
 struct Admission {
   std::optional<std::int64_t> padding_key = {};
   std::int64_t threshold = 1;
-  const std::int64_t* times = nullptr;  ///< How often each position of the batch counts. Without it, once.
+  const std::int64_t* times = nullptr;  ///< The occurrences that each position stands for. Null means 1 each.
 };
 
 /// The rows of a batch of keys, and its positions that have none yet, grouped by key. It lives in scratch.
@@ -24,7 +24,7 @@ class PlannedInserts {
  public:
   PlannedInserts() = default;
 
-  /// It changes neither the records nor the counts. `row_bytes` of each row that is found are fetched.
+  /// It changes neither the records nor the counts. It prefetches `row_bytes` of each row that it finds.
   template <class Key>
   PlannedInserts(const HashRecords& records, Index row_bytes, const Sightings& sightings, const Admission& admission,
                  VectorView<const Key> keys, const Sharing& sharing, Workspace& scratch, const Context& context)
@@ -33,7 +33,7 @@ class PlannedInserts {
       rows_ = arena.take<Index>(keys.size());
       missing_positions_ = arena.take<Index>(keys.size());
       missing_.allocate(arena, keys.size());
-      spare_ = arena.take<std::int64_t>(keys.size());
+      temporary_ = arena.take<std::int64_t>(keys.size());
       counts_ = arena.take<std::int64_t>(threshold_ > 1 ? keys.size() : 0);
     });
     for_each_share(context, sharing, [&](Range share) {
@@ -43,29 +43,29 @@ class PlannedInserts {
     for (Index i = 0; i < keys.size(); ++i) {
       const auto key = static_cast<std::int64_t>(keys[i]);
       if (rows_[i] != no_row || admission.padding_key == key) continue;
-      spare_[count] = key;
+      temporary_[count] = key;
       missing_positions_[count++] = i;
     }
-    missing_.group(spare_, count);
+    missing_.group(temporary_, count);
     new_keys_ = threshold_ > 1 ? count_occurrences(sightings, admission.times) : missing_.size();
   }
 
-  /// The positions of the batch.
+  /// The number of positions in the batch.
   [[nodiscard]] Index size() const { return size_; }
-  /// The keys that get a row.
+  /// The number of keys that get a row.
   [[nodiscard]] Index new_keys() const { return new_keys_; }
   /// The row of each position, or no_row.
   [[nodiscard]] const Index* rows() const { return rows_; }
-  /// The distinct keys that had none.
+  /// The number of distinct keys that had no row, admitted or not.
   [[nodiscard]] Index missing() const { return missing_.size(); }
   [[nodiscard]] Index row_of_missing(Index group) const { return rows_[missing_positions_[missing_.first(group)]]; }
 
   /// How many different rows the batch has found. It sorts a copy of them, so it is for rare cases.
   template <class = void>
   [[nodiscard]] Index count_found_rows() const {
-    std::int64_t* const end = std::remove_copy(rows_, rows_ + size_, spare_, no_row);
-    std::sort(spare_, end);
-    return std::unique(spare_, end) - spare_;
+    std::int64_t* const end = std::remove_copy(rows_, rows_ + size_, temporary_, no_row);
+    std::sort(temporary_, end);
+    return std::unique(temporary_, end) - temporary_;
   }
 
   /// Notes that the rows which the batch has found are in use at `step`, and erases `count` others, the oldest.
@@ -75,7 +75,7 @@ class PlannedInserts {
       if (records.at(row)->last_touched != step) records.touch(row, step);
     });
     if (count <= 0) return;
-    // Other keys may have that step too, so for the moment those of the batch have the last of all.
+    // Other keys may have that step too. So that the batch's keys are not evicted, they count as the newest meanwhile.
     for_each_found_row([&](Index row) { records.at(row)->last_touched = AgeBounds::last_step; });
     Eviction<>(records).erase_oldest(count);
     for_each_found_row([&](Index row) {
@@ -98,7 +98,7 @@ class PlannedInserts {
 
   [[nodiscard]] bool is_not_admitted(Index group) const { return threshold_ > 1 && counts_[group] < threshold_; }
 
-  /// For each position that has one, so a row may come several times.
+  /// Calls visit(row) for each position that has a row, so a row may come several times.
   template <class Visit>
   void for_each_found_row(const Visit& visit) const {
     for (Index i = 0; i < size_; ++i) {
@@ -106,7 +106,8 @@ class PlannedInserts {
     }
   }
 
-  /// Ageing is meant for earlier counts, so those of the batch that it has lowered are raised again.
+  /// Stores the counts of the keys that were not admitted. Storing one can halve others (see Sightings). That is meant
+  /// for earlier batches, so a second pass restores the counts of this one.
   void raise_counts(Sightings& sightings) const {
     bool aged = false;
     for_each_not_admitted(sightings,
@@ -140,7 +141,7 @@ class PlannedInserts {
 
   std::int64_t threshold_ = 1;
   Index size_ = 0, new_keys_ = 0;
-  std::int64_t* spare_ = nullptr;  // a number for each position, for one call
+  std::int64_t* temporary_ = nullptr;  // an element for each position; no call leaves anything in it for the next
   Index* rows_ = nullptr;
   Index* missing_positions_ = nullptr;
   IdGroups missing_;

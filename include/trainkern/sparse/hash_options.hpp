@@ -17,7 +17,7 @@ namespace trainkern {
 struct HashEmbeddingOptions {
   std::uint64_t seed = 0;       ///< With a key, it gives the key's initial weights and its rounding.
   double initial_range = 0.05;  ///< New weights are uniform within plus and minus this.
-  Index max_rows = std::numeric_limits<Index>::max();  ///< A call that would pass it throws, or evicts.
+  Index max_rows = std::numeric_limits<Index>::max();  ///< A call that needs more throws, or evicts.
   double learning_rate = AdamOptions{}.learning_rate;
   double beta1 = AdamOptions{}.beta1;
   double beta2 = AdamOptions{}.beta2;
@@ -51,7 +51,7 @@ struct HashTableOptions {
 
 namespace detail {
 
-/// The options of a hash table whose rule has these.
+/// The type of a hash table's options, given the type of its rule's.
 template <class Options>
 using HashOptionsFor =
     std::conditional_t<std::is_same_v<Options, AdamOptions>, HashEmbeddingOptions, HashTableOptions<Options>>;
@@ -75,7 +75,7 @@ inline AdamOptions rule_options_of(const HashEmbeddingOptions& options) {
           .check_finite = options.check_finite};
 }
 
-/// The rounding seed is not taken over.
+/// A table's options, with those of its rule replaced, except for the rounding seed.
 template <class Options>
 HashTableOptions<Options> with_rule_options(HashTableOptions<Options> table, Options rule) {
   rule.rounding_seed = table.update.rounding_seed;
@@ -95,7 +95,8 @@ inline HashEmbeddingOptions with_rule_options(HashEmbeddingOptions table, const 
   return table;
 }
 
-/// The table of a layer has a seed, and says which count its bias correction takes. The rest is the optimizer's.
+/// Throws Error unless all options but the seed and the bias correction have their defaults. For a layer's table, the
+/// others belong to the optimizer.
 template <class Options>
 void check_no_update_options(const Check& check, const Options& options) {
   Options untouched{.rounding_seed = options.rounding_seed};
@@ -105,7 +106,7 @@ void check_no_update_options(const Check& check, const Options& options) {
              "group of that");
 }
 
-/// For a table of T.
+/// Returns the options. Throws Error if one that is not the rule's is out of range for a table of T.
 template <class T, class TableOptions>
 TableOptions checked_for(const Check& check, const TableOptions& options) {
   const double widest_range = std::min(largest_value<T>(), largest_value<float>());

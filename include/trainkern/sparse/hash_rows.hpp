@@ -19,8 +19,8 @@ namespace trainkern {
 
 /// Rows of a HashEmbedding with all their state. weights and the moments are keys x cols, row by row.
 ///
-/// Slots that the table does not keep are empty. For an import, all but keys and weights may be: zero slots, count 0,
-/// touched at the present step.
+/// Slots that the table does not keep are empty. For an import, only keys and weights are required. An empty slot then
+/// means zeros, empty counts mean 0, and an empty last_touched means the present step.
 template <class T>
 struct HashRows {
   std::vector<std::int64_t> keys = {};
@@ -28,7 +28,8 @@ struct HashRows {
   std::vector<Compute<T>> momentum = {}, velocity = {};
   std::vector<std::int64_t> counts = {}, last_touched = {};
   std::vector<Compute<T>> accumulator = {};  ///< Of Adagrad: keys x cols, or one a key if it is row-wise.
-  /// Of the table that they come from, so that each keeps its age. Without it, last_touched is taken as it stands.
+  /// The step count of the table that the rows come from, so that each keeps its age. Without it, last_touched is
+  /// imported unchanged.
   std::optional<std::int64_t> step_count = {};
 };
 
@@ -36,7 +37,7 @@ namespace detail {
 
 inline constexpr std::array<std::string_view, 3> hash_slot_names{"momentum", "velocity", "accumulator"};
 
-/// The field of some HashRows for a slot.
+/// The member of a HashRows that holds the named slot.
 template <class Rows>
 auto& slot_field(Rows& rows, std::string_view name) {
   if (name == "momentum") return rows.momentum;
@@ -47,7 +48,7 @@ inline void check_count(const Check& check, std::int64_t count) {
   check.that(count >= 0, "a count is ", count, ", but must not be negative");
 }
 
-/// The step that lies as far from `to` as `step` does from `from`, or the nearest that there is. Both are not negative.
+/// step + (to - from), saturated at the limits of int64. `from` and `to` are not negative.
 inline std::int64_t shifted_step(std::int64_t step, std::int64_t from, std::int64_t to) {
   using Limits = std::numeric_limits<std::int64_t>;
   const std::int64_t shift = to - from;
@@ -94,17 +95,17 @@ void check_hash_rows(const Check& check, const HashRows<T>& rows, const TypedRec
                      Workspace& scratch) {
   const auto count = static_cast<Index>(rows.keys.size());
   const Index elements = checked_product(check.function, count, records.cols());
-  const auto absent_or = [&](std::string_view name, const auto& values, Index size) {
+  const auto check_size_unless_empty = [&](std::string_view name, const auto& values, Index size) {
     if (!values.empty()) check.shape(name, read_vector(values), size);
   };
   check.shape("weights", read_vector(rows.weights), elements);
   for (const std::string_view name : hash_slot_names) {
     const bool kept = rule.find_slot(name) < records.slot_count();
     check.that(kept || slot_field(rows, name).empty(), name, " is given, but the table keeps no such slot");
-    absent_or(name, slot_field(rows, name), count * records.slot_cols());
+    check_size_unless_empty(name, slot_field(rows, name), count * records.slot_cols());
   }
-  absent_or("counts", rows.counts, count);
-  absent_or("last_touched", rows.last_touched, count);
+  check_size_unless_empty("counts", rows.counts, count);
+  check_size_unless_empty("last_touched", rows.last_touched, count);
   for (const std::int64_t row_count : rows.counts) check_count(check, row_count);
   check.that(rows.step_count.value_or(0) >= 0, "step_count is ", rows.step_count.value_or(0),
              ", but must not be negative");
@@ -135,7 +136,7 @@ HashRows<T> copy_hash_rows(const TypedRecords<T>& records, const RuleKind& rule,
   return out;
 }
 
-/// Writes the i-th of some checked rows to its record.
+/// Writes row i of `rows`, which have been checked, to a record. `step` is the step count of the receiving table.
 template <class T>
 void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std::int64_t step, TypedRecords<T>& records,
                     Index row_number) {
@@ -150,10 +151,11 @@ void write_hash_row(const HashRows<T>& rows, Index i, const RuleKind& rule, std:
       std::copy_n(values.begin() + i * records.slot_cols(), records.slot_cols(), row.slots[slot]);
     }
   }
-  head->count = rows.counts.empty() ? 0 : rows.counts.begin()[i];
-  const bool has_age = !rows.last_touched.empty();
-  records.touch(row_number,
-                has_age ? shifted_step(rows.last_touched.begin()[i], rows.step_count.value_or(step), step) : step);
+  const auto entry = static_cast<std::size_t>(i);
+  head->count = rows.counts.empty() ? 0 : rows.counts[entry];
+  const std::int64_t last_touched =
+      rows.last_touched.empty() ? step : shifted_step(rows.last_touched[entry], rows.step_count.value_or(step), step);
+  records.touch(row_number, last_touched);
 }
 
 }  // namespace detail

@@ -10,11 +10,11 @@
 
 namespace trainkern {
 
-/// The rest of what lazy_adam_step needs.
+/// The step number, options and optional state for one call of lazy_adam_step.
 struct LazyAdamStep {
   std::int64_t step = 0;  ///< t: 1 for the first step. Required.
   AdamOptions options = {};
-  VectorView<std::int64_t> row_counts = {};          ///< One a row. Required for per_row, else left alone.
+  VectorView<std::int64_t> row_counts = {};          ///< One for each row. Required for per_row, else unused.
   VectorView<const std::int64_t> padding_rows = {};  ///< Rows to skip, in ascending order.
   /// A promise that no id but -1 comes twice, which saves the merging. It is not checked; a row that does
   /// come twice may be written by two threads at once.

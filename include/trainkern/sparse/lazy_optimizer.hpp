@@ -43,6 +43,7 @@ class LazyOptimizer : public detail::CountingRuleOwner<LazyOptimizer<T, Options>
     run(table, detail::read_ids(ids), detail::view_of<MatrixView<const C>>(grads), /*unique_ids=*/false, context);
   }
 
+  /// The same, on a gradient whose equal ids have been merged already.
   void step(MatrixView<T> table, const SparseGradient<C>& gradient, const Context& context = {}) {
     run(table, gradient.ids(), gradient.values(), /*unique_ids=*/true, context);
   }

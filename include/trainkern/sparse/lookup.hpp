@@ -124,7 +124,7 @@ void pooled_lookup(const Table& table, const Ids& ids, const Offsets& offsets, O
 
 /// Adds the table's gradient to d_table, a row for each distinct id, and overwrites options.d_weights.
 ///
-/// d_out is bags x cols; the rest is as in pooled_lookup. d_weights needs weights, has an element an id and
+/// d_out is bags x cols; the rest is as in pooled_lookup. d_weights needs weights, has one element per id and
 /// must overlap no input. A max needs the table as it was in the forward, and scratch from the context's workspace.
 /// Throws Error as pooled_lookup does, with nothing changed.
 template <class Table = detail::Absent, class Ids = detail::Absent, class Offsets = detail::Absent,

@@ -53,7 +53,7 @@ inline std::string place_of_id(Index table, Index position) {
   return " (table " + std::to_string(table) + ", position " + std::to_string(position) + ")";
 }
 
-/// Checks a call on many tables, but for the values of its ids and offsets, so it reads no element.
+/// Checks a call on many tables, except for the values of its ids and offsets. So it reads no element.
 ///
 /// `rows` is its out or d_out, and `name` says which.
 template <class Tables, class Id, class Offset, class C, class U>
@@ -81,7 +81,7 @@ TableBags<C, Id, Offset> well_shaped_bags(const Check& check, const Tables& tabl
   return bags;
 }
 
-/// The same with those values, on the host.
+/// The same, and then checks the values of the ids and offsets, which must be in host memory.
 template <class Tables, class Id, class Offset, class C, class U>
 TableBags<C, Id, Offset> checked_table_bags(const Check& check, const Tables& tables, VectorView<const Id> ids,
                                             VectorView<const Offset> offsets, const char* name, MatrixView<U> rows,
@@ -125,8 +125,8 @@ TableBags<C, Id, Offset> checked_for_gradients(const Check& check, const Tables&
 
 /// Calls work(table, a range of its bags, its columns) for all bags, on the context's threads.
 ///
-/// The tables lie end to end, each as long as its cost. A thread takes a stretch of them at a time, and there are
-/// several for each, since a table that fits the cache costs less than its size says.
+/// The tables are laid end to end, each as long as its estimated cost, and that line is cut into equal stretches. There
+/// are several stretches for each thread, since a table that fits the cache costs less than the estimate.
 template <class Tables, class AnyTableBags, class Work>
 void for_all_table_bags(const Tables& tables, const AnyTableBags& bags, const Context& context, const Work& work) {
   const auto row_cost = [&](Index table) { return tables[table].cols() + row_miss_cost; };

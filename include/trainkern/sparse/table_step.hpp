@@ -11,7 +11,7 @@
 
 namespace trainkern::detail {
 
-/// The rows of a table that the entries of a part name.
+/// The rows of a table that the ids of an IdPart name. update_batch describes touch() and peek().
 template <class T>
 struct NamedTableRows {
   SlottedTable<T> table;
@@ -27,7 +27,7 @@ struct NamedTableRows {
   }
 };
 
-/// For update_batch.
+/// The `tables` argument of update_batch, for ids that are row numbers.
 template <class T>
 struct SlottedTables {
   const SlottedTable<T>* tables;
@@ -60,7 +60,7 @@ struct TableStep {
   bool unique_ids = false;
 };
 
-/// `count` is that of the ids.
+/// grads must have `count` rows, one for each id, and none of the arrays may overlap.
 template <class T>
 void check_grads(const Check& check, const RuleKind& kind, const SlottedTable<T>& table, Index count,
                  MatrixView<const Compute<T>> grads) {

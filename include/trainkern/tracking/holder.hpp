@@ -15,7 +15,8 @@
 
 namespace trainkern::detail {
 
-/// What a holder of T returns. A value that may hold pointers is const, or it could change unseen.
+/// What a holder of T returns. A value that may hold pointers is const, or they could change without the ledger's
+/// knowledge.
 template <class T>
 using Element = std::conditional_t<is_object<T> || is_holder<T>, T, const T>;
 
@@ -208,6 +209,7 @@ class Holder : public Member {
     slots().swap(fresh);
   }
 
+  /// Tells the ledger that the paths of its objects may have changed.
   void reordered() const {
     if (ledger_) ledger_->changed();
   }

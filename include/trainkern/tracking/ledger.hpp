@@ -18,8 +18,8 @@ namespace trainkern::detail {
 
 class MemberOwner;
 
-/// The books of a Tracker or Module: who is held how often, and in which stores. Holders share it, so that
-/// they may outlive its owner.
+/// The objects that a Tracker or Module holds, each with its number of references and its stores. Holders share the
+/// ledger, so that they may outlive its owner.
 class Ledger {
  public:
   using Objects = std::list<const AnyObject*>;
@@ -40,7 +40,7 @@ class Ledger {
     AnyObject object;
     std::vector<Place> places = {};
     std::size_t references = 0;
-    std::size_t direct = 0;                 // those of the references that Tracker::track took, and no container
+    std::size_t direct = 0;                 // how many of the references are from Tracker::track
     std::size_t arriving = 0, leaving = 0;  // zero outside a Change
 
     [[nodiscard]] bool in(std::string_view store) const {
@@ -53,7 +53,7 @@ class Ledger {
 
   std::list<Store> stores;
   std::optional<std::string> lock;
-  const MemberOwner* owner = nullptr;  ///< Null for a Tracker's, and once the Module has ended.
+  const MemberOwner* owner = nullptr;  ///< Null for a Tracker's, and once the Module is destroyed.
 
   virtual ~Ledger() = default;
 
@@ -71,11 +71,11 @@ class Ledger {
     if (--entry.references > 0) return;
     for (const Place& place : entry.places) place.store->objects.erase(place.position);
     left(entry.object);
-    const AnyObject last_share = std::move(entry.object);  // its destructor may come back here
+    const AnyObject last_share = std::move(entry.object);  // its destructor may call release() again
     entries_.erase(found);
   }
 
-  // What a Module adds to the books that it keeps of its children.
+  // Hooks, which a Module's ledger overrides to keep the links to its children.
   virtual void changed() const {}
   virtual void left(const AnyObject& /*object*/) {}
 
@@ -83,7 +83,7 @@ class Ledger {
   virtual void entered(const AnyObject& /*object*/) {}
   /// Throws Error to keep a new object out.
   virtual void admit(std::string_view /*function*/, const AnyObject& /*object*/) {}
-  /// That of the lock that applies, or null.
+  /// The message of the lock that applies, or null.
   [[nodiscard]] virtual const std::string* lock_message() const { return lock ? &*lock : nullptr; }
 
   std::unordered_map<Identity, Entry, Identity::Hash> entries_;
@@ -127,7 +127,7 @@ class Ledger::Change {
     const auto holds_it = [&](const std::string& other) { return entry.in(other); };
     if (std::any_of(store->excludes.begin(), store->excludes.end(), holds_it)) return;
     entry.places.reserve(entry.places.size() + 1);
-    const auto position = waiting_.insert(waiting_.end(), &entry.object);
+    const auto position = uncommitted_.insert(uncommitted_.end(), &entry.object);
     arrivals_.push_back({&entry, store->objects.end()});
     entry.places.push_back({store, position});
   }
@@ -160,7 +160,7 @@ class Ledger::Change {
   void commit() {
     for (const Arrival& arrival : std::exchange(arrivals_, {})) {
       const Place& place = arrival.entry->places.back();
-      place.store->objects.splice(arrival.before, waiting_, place.position);
+      place.store->objects.splice(arrival.before, uncommitted_, place.position);
     }
     for (Entry* entry : std::exchange(added_, {})) {
       entry->arriving = 0;
@@ -172,7 +172,7 @@ class Ledger::Change {
   }
 
  private:
-  /// An object whose last Place still lies in waiting_.
+  /// An object whose last Place still lies in uncommitted_.
   struct Arrival {
     Entry* entry;
     Objects::iterator before;
@@ -188,7 +188,7 @@ class Ledger::Change {
   std::string_view function_;
   std::vector<Entry*> added_, removed_;
   std::vector<Arrival> arrivals_;
-  Objects waiting_;
+  Objects uncommitted_;
 };
 
 }  // namespace trainkern::detail

@@ -28,7 +28,7 @@ namespace trainkern::detail {
 class Listing;
 class StraySearch;
 
-/// A base of the library's own layers, whose plain members need no search.
+/// A base of the library's own layers. The search for untracked modules (strays.hpp) skips their plain members.
 struct LibraryLayer {};
 
 /// The most owners on one path from a root. Walks and destructors recurse, and paths grow, with the depth.
@@ -66,7 +66,7 @@ class Member {
   Member() = default;
   /// Throws Error on a name that is empty, taken or has a dot, or a locked owner.
   Member(std::string_view function, MemberOwner& owner, std::string_view name);
-  /// One without a name, which stands at its owner's own path.
+  /// A member without a name, whose path is its owner's.
   explicit Member(MemberOwner& owner);
   ~Member();
 
@@ -131,7 +131,9 @@ class MemberOwner : public Trackable {
 
   /// A part that is in evaluation already stays as it is, with all that it holds.
   void enter_evaluation() {
-    if (!std::exchange(training_, false) || !ledger_) return;
+    if (!training_) return;
+    training_ = false;
+    if (!ledger_) return;
     for (const AnyObject* child : ledger_->stores.front().objects) child->get<MemberOwner>()->enter_evaluation();
   }
 
@@ -151,17 +153,18 @@ class MemberOwner : public Trackable {
     for (const AnyObject* child : ledger_->stores.front().objects) child->get<MemberOwner>()->update_context();
   }
 
-  /// That of the nearest lock at or above this owner, or null.
+  /// The message of the nearest lock at or above this owner, or null.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE const std::string* lock_message() const {
     const std::string* message = nullptr;
-    climb([&](const MemberOwner& above) {
+    visit_upwards([&](const MemberOwner& above) {
       if (message == nullptr && above.lock_) message = &*above.lock_;
     });
     return message;
   }
 
-  /// Commits and destructors call this, so its queue runs through the owners themselves and allocates nothing.
-  TRAINKERN_DETAIL_NOINLINE void drop_contents() const {
+  /// Drops the cached listings of this owner and of all that hold it. Commits and destructors call this, so it must not
+  /// allocate: its queue is linked through the owners themselves.
+  TRAINKERN_DETAIL_NOINLINE void drop_listings() const {
     const MemberOwner* last = this;
     for (const MemberOwner* owner = this; owner != nullptr; owner = owner->next_in_queue_) {
       for (const MemberOwner* parent : owner->parents_) {
@@ -177,7 +180,7 @@ class MemberOwner : public Trackable {
 
   /// Visits this owner and all that hold it, nearest first. Returns the number of owners on the longest way up.
   template <class Visit>
-  std::size_t climb(const Visit& visit) const {
+  std::size_t visit_upwards(const Visit& visit) const {
     const MemberOwner* owner = this;
     std::size_t levels = 0;
     for (; owner->parents_.size() <= 1; owner = owner->parents_.front()) {
@@ -191,7 +194,8 @@ class MemberOwner : public Trackable {
     });
   }
 
-  /// Goes out from this owner level by level, as expand(owner, next level) leads, and returns the number of levels.
+  /// A breadth-first walk from this owner, which returns the number of levels. expand(owner, next level) appends that
+  /// owner's neighbours.
   template <class Expand>
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE std::size_t count_levels(const Expand& expand) const {
     std::size_t levels = 0;
@@ -215,7 +219,7 @@ class MemberOwner : public Trackable {
   Member *first_member_ = nullptr, *last_member_ = nullptr;
   std::unordered_set<std::string_view> names_;  // of the members
   Owners parents_;
-  mutable const MemberOwner* next_in_queue_ = nullptr;  // null outside drop_contents()
+  mutable const MemberOwner* next_in_queue_ = nullptr;  // null outside drop_listings()
   std::shared_ptr<Ledger> ledger_;                      // made for the first holder
   std::optional<std::string> lock_;
   mutable std::mutex contents_mutex_;                // const walks may run on several threads
@@ -261,16 +265,17 @@ class MemberOwner::Children final : public Ledger {
  private:
   [[nodiscard]] const std::string* lock_message() const override { return owner ? owner->lock_message() : nullptr; }
   void changed() const override {
-    if (owner) owner->drop_contents();
+    if (owner) owner->drop_listings();
   }
 
   void admit(std::string_view function, const AnyObject& object) override {
     auto* const child = object.get<MemberOwner>();
     if (child == nullptr) return;
-    const std::size_t levels_above = owner->climb([&](const MemberOwner& above) {
+    const std::size_t levels_above = owner->visit_upwards([&](const MemberOwner& above) {
       if (&above == child) fail(function, "the module would hold itself, which is a cycle");
     });
     if (levels_above + levels_from(*child) > max_nesting) refuse_nesting(function);
+    // entered() must not fail, so the room for the new parent is made here.
     auto& parents = child->parents_;
     if (parents.size() == parents.capacity()) parents.reserve(2 * parents.size() + 1);
   }
@@ -336,7 +341,7 @@ inline Context Member::owners_context(const Context& call) const {
 }
 
 inline void Member::structure_changed() const {
-  if (owner_ != nullptr) owner_->drop_contents();
+  if (owner_ != nullptr) owner_->drop_listings();
 }
 
 }  // namespace trainkern::detail

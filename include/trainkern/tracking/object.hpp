@@ -22,7 +22,7 @@ class Trackable {
 
 namespace detail {
 
-/// The type tells an object from its first member, which has the same address.
+/// What identifies an object: its address, and a type that tells it from its first member, which has the same address.
 struct Identity {
   const void* address = nullptr;
   const std::type_info* type = nullptr;
@@ -42,7 +42,7 @@ struct Identity {
   };
 };
 
-/// A share in an object of any type.
+/// A type-erased shared_ptr.
 class AnyObject {
  public:
   template <class T>

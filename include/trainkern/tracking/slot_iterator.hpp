@@ -10,8 +10,8 @@
 
 namespace trainkern::detail {
 
-/// Runs over the slots of a tracked container as `Base` does, and shows an Item of each: its element, or
-/// for a map a pair of its key and its element. It never shows a slot, so nothing can be replaced through it.
+/// Iterates over the slots of a tracked container as `Base` does, and yields an Item for each: its element, or for a
+/// map a pair of its key and its element. It never exposes a slot, so nothing can be replaced through it.
 template <class Base, class Item>
 class SlotIterator {
   static constexpr bool random_access = std::random_access_iterator<Base>;

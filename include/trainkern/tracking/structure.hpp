@@ -87,6 +87,7 @@ TRAINKERN_DETAIL_NOINLINE inline std::string join_path(std::string_view prefix, 
   return path;
 }
 
+/// Whether `path` is `prefix` or a path below it. Every path lies under the empty one.
 inline bool lies_under(std::string_view path, std::string_view prefix) {
   if (prefix.empty()) return true;
   return path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '.');
@@ -107,7 +108,7 @@ std::string path_part(std::string_view function, const Key& key) {
   }
 }
 
-/// The way into holders, for the code that walks and binds them.
+/// Access to holders' private members, for the code that walks and binds them.
 struct HolderAccess {
   static auto& slots(auto& holder) { return holder.slots_; }
   static auto& ledger(auto& holder) { return holder.ledger_; }
@@ -131,7 +132,7 @@ template <class Visit>
 struct LeafWalk {
   Visit visit;
   std::string* path = nullptr;            // if given, it holds the leaf's path during each visit
-  std::string_view checks_keys_for = {};  // if given, this function throws on a key that no path could have
+  std::string_view checks_keys_for = {};  // if given, an invalid key throws Error in this function's name
   bool counted_only = false;              // skips what went into a holder under DoNotTrack
 
   template <class Value>

@@ -58,6 +58,7 @@ class Tracked final : public detail::Holder<Tracked<T>> {
     return *this;
   }
 
+  /// Replaces the object with one made from `arguments`, and returns that.
   template <class... Arguments>
   detail::Element<T>& emplace(Arguments&&... arguments) {
     put(Slot::make(std::forward<Arguments>(arguments)...));
@@ -75,7 +76,7 @@ class Tracked final : public detail::Holder<Tracked<T>> {
   detail::Element<T>* operator->() { return std::addressof(**this); }
   const T* operator->() const { return std::addressof(**this); }
 
-  /// Null if it is empty.
+  /// The shared_ptr to the object, or null if it is empty.
   [[nodiscard]] Held share() const { return slots_ ? slots_->stored() : Held(); }
 
  private:

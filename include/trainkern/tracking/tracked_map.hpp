@@ -17,13 +17,13 @@
 namespace trainkern {
 namespace detail {
 
-/// A slot of a map, with the pairs that its iterators show. They are kept, so that `auto& [key, item]` binds.
+/// A slot of a map, with the pairs that its iterators yield. They are kept, so that `auto& [key, item]` binds.
 template <class Key, class T>
 struct MapSlot : Slot<T> {
   std::optional<std::pair<const Key&, Element<T>&>> item = {};
   std::optional<std::pair<const Key&, const T&>> const_item = {};
 
-  void show(const Key& key) {
+  void make_pairs(const Key& key) {
     item.emplace(key, this->element());
     const_item.emplace(key, this->element());
   }
@@ -32,7 +32,7 @@ struct MapSlot : Slot<T> {
 }  // namespace detail
 
 /// A map, sorted by key, whose Module or Tracker sees every change. Its elements are as in TrackedVector, and
-/// its iterators show pairs of a key and a reference.
+/// its iterators yield pairs of a key and a reference.
 ///
 /// In a Module a key is part of a path: an integer, an enumerator, or a string that is not empty and has no dot. A call
 /// throws Error, and changes nothing, on another key, a null pointer, a cycle, or a new object under a lock.
@@ -84,7 +84,8 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
   [[nodiscard]] Held share(const Key& key) const { return slot(key).stored(); }
   const T& operator[](const Key& key) const { return at(key); }
 
-  /// The same, except that an absent nested container is made: a misspelt key must not make a new module.
+  /// As at(), except that an absent nested container is created. An object never is, so that a misspelt key cannot make
+  /// a new module.
   detail::Element<T>& operator[](const Key& key) {
     if constexpr (detail::is_holder<T>) try_emplace(key);
     return at(key);
@@ -106,7 +107,7 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
     Slot& present = found->second;
     this->exchange(function, std::span(&present, 1), std::span(&fresh, 1));
     std::swap(present, fresh);
-    found->second.show(found->first);
+    found->second.make_pairs(found->first);
     return {iterator(found), false};
   }
   void set(const Key& key, const Held& value) { insert_or_assign(key, value); }
@@ -182,7 +183,7 @@ class TrackedMap final : public detail::Holder<TrackedMap<Key, T>> {
 
   static void add(Slots& slots, const Key& key, Slot slot) {
     const auto node = slots.try_emplace(slots.end(), key, detail::MapSlot<Key, T>{std::move(slot)});
-    node->second.show(node->first);
+    node->second.make_pairs(node->first);
   }
 
   template <class From>

@@ -64,7 +64,7 @@ class TrackedSet final : public detail::Holder<TrackedSet<T>> {
   [[nodiscard]] const_iterator end() const { return const_iterator(slots_.end()); }
   [[nodiscard]] const_iterator find(const Held& object) const { return const_iterator(locate(object)); }
 
-  /// Throws Error at the end.
+  /// The shared_ptr at a position. Throws Error if that is end().
   [[nodiscard]] Held share(const_iterator position) const {
     if (position == end()) detail::fail("TrackedSet", "the position is the end");
     return position.base()->stored();

@@ -67,6 +67,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   [[nodiscard]] const T& front() const { return (*this)[0]; }
   reference back() { return (*this)[last()]; }
   [[nodiscard]] const T& back() const { return (*this)[last()]; }
+  /// Element i in the form that push_back takes: for an object, its shared_ptr.
   [[nodiscard]] Held share(size_type i) const { return slot(i).stored(); }
 
   iterator begin() { return iterator(slots_.cbegin()); }
@@ -83,7 +84,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
 
   /// Replaces element i, which is allowed under a lock.
   void set(size_type i, const Held& value) {
-    static_cast<void>(slot(i));
+    check_index(i);
     splice("TrackedVector::set", i, i + 1, single(Slot("TrackedVector::set", value)));
   }
 
@@ -125,7 +126,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
   }
 
   iterator erase(size_type i) {
-    static_cast<void>(slot(i));
+    check_index(i);
     return splice("TrackedVector::erase", i, i + 1, {});
   }
   iterator erase(const_iterator position) { return erase(index(position)); }
@@ -167,8 +168,12 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
  private:
   friend struct detail::HolderAccess;
 
-  [[nodiscard]] const Slot& slot(size_type i) const {
+  void check_index(size_type i) const {
     if (i >= size()) detail::fail("TrackedVector", "the index is ", i, ", but the size is ", size());
+  }
+
+  [[nodiscard]] const Slot& slot(size_type i) const {
+    check_index(i);
     return slots_[i];
   }
 
@@ -202,6 +207,7 @@ class TrackedVector final : public detail::Holder<TrackedVector<T>> {
       detail::fail(function, "the range is [", first, ", ", last, "), but the size is ", size());
     const auto place = [this](size_type i) { return slots_.begin() + static_cast<std::ptrdiff_t>(i); };
     const size_type new_size = size() - (last - first) + entering.size();
+    // Nothing may fail after the exchange, so all memory is reserved before it.
     Slots leaving;  // destroyed last, when the vector is whole again
     leaving.reserve(last - first);
     Slots larger;

@@ -106,7 +106,7 @@ struct ScaleToNorm {
 namespace cuda {
 
 /// Scales the gradients so that their norm is at most max_norm. `norm` has one element or is {}, and gets the norm
-/// that they had, whatever it is.
+/// that they had, even one that is not finite.
 ///
 /// Throws Error if max_norm is negative or NaN, or if two of them overlap. A norm that is not finite stops the call.
 inline void clip_grad_norm(std::span<const GradientRef> gradients, double max_norm, VectorView<double> norm = {},

@@ -81,13 +81,15 @@ namespace cuda {
 
 /// Gives a DenseAdam or a LazyAdam the moments and counts that the host's Adam has for a parameter, and waits.
 ///
-/// The options and the weights are the caller's to copy. Throws Error if the shapes differ.
+/// The options and the weights are the caller's to copy. Throws Error if the shapes differ or T is double.
 template <class T, class DeviceAdam>
 void upload_state(const Adam& from, const Parameter<T>& parameter, DeviceAdam& to, const Context& context = {}) {
   detail::SlotTransfer::upload(from, parameter, to, context);
 }
 
-/// The other way. It also throws what synchronize does, and then changes nothing.
+/// Gives the host's Adam the moments and counts of a DenseAdam or a LazyAdam for a parameter, and waits.
+///
+/// Throws Error if the shapes differ, and whatever synchronize throws. Then nothing has changed.
 template <class T, class DeviceAdam>
 void download_state(const DeviceAdam& from, Adam& to, const Parameter<T>& parameter, const Context& context = {}) {
   detail::SlotTransfer::download(from, to, parameter, context);

@@ -1,4 +1,4 @@
-// The way of 16-bit weights through an update rule.
+// 16-bit weights are converted to float for an update, and then rounded back stochastically.
 
 /// Some columns of a 16-bit row as float, so that an update rule is compiled for float alone.
 class StagedWeights {

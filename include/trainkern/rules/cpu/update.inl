@@ -18,13 +18,13 @@ struct RowLanes {
   TRAINKERN_DETAIL_INLINE void set_slot(std::size_t i, Vec<C> value) const { store(row.slots[i] + c, value, count); }
 };
 
-/// What they see of the gradient of a whole row.
+/// What a rule's equations see of the gradient of a whole row.
 template <class C>
 struct GradientRow {
   const C* values;
   Index cols;
 
-  /// Adds up the lanes of what sum = add(sum, vector) leaves. Lanes past the end are zeros.
+  /// Runs total = add(total, vector) along the row, and returns the sum of its lanes. Lanes past the end are zeros.
   template <class Add>
   [[nodiscard]] TRAINKERN_DETAIL_INLINE C sum(Add add) const {
     Vec<C> total = splat(C{0});
@@ -39,7 +39,7 @@ struct GradientRow {
   }
 };
 
-/// For rows whose Compute type is C.
+/// Applies a rule to rows whose Compute type is C: start() for a step, then accumulate() and apply() for each row.
 template <class Rule, class C>
 class RowUpdate {
  public:

@@ -55,9 +55,9 @@ struct WeightUpdate {
   RuleStep step;
   std::array<void*, max_slots> slots = {};
   Index slot_stride = 0;
-  std::int64_t* row_counts = nullptr;  ///< Null unless the rule counts.
+  std::int64_t* row_counts = nullptr;  ///< Null unless the rule counts each row's updates.
   bool whole_rows = false;             ///< The rule needs a row's gradient in one piece.
-  Range place;                         ///< Among the costs of all updates.
+  Range place;                         ///< Where its pieces lie, with all updates end to end.
 
   static constexpr Index dense_piece = 1024;
 
@@ -68,8 +68,8 @@ struct WeightUpdate {
   /// In elements. Scattered rows come from memory at half the pace of consecutive ones.
   [[nodiscard]] Index piece_cost() const { return (piece_cols() + row_miss_cost) * (gradient.dense ? 1 : 2); }
 
-  /// Puts the pieces after those that end at `start`. A dense weight becomes one row if nothing depends on its
-  /// rows, as the rounding of 16-bit weights does.
+  /// Puts the pieces after those that end at `start`. A dense weight is flattened to one row where that changes
+  /// nothing. It would for 16-bit weights, whose rounding noise depends on the row.
   void lay_out(Index start) {
     if (cuts_rows() && slot_stride == cols && !type->sixteen_bit) {
       cols *= gradient.count;
@@ -123,7 +123,7 @@ struct WeightUpdate {
     }
   }
 
-  /// Before lay_out.
+  /// Call it before lay_out, which may change `cols`.
   template <class T>
   [[nodiscard]] SlottedTable<T> slotted() const {
     SlottedTable<T> table{.weights = {static_cast<T*>(weights), rows, cols}};

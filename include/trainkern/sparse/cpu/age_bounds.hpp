@@ -18,7 +18,7 @@ struct Age {
   std::int64_t step, key;
 
   bool operator==(const Age&) const = default;
-  /// Without a branch, which the CPU could not predict.
+  /// Compares (step, key) lexicographically, without a branch, which the CPU could not predict.
   bool operator<(const Age& other) const {
     return static_cast<int>(step < other.step) +
                static_cast<int>(step <= other.step) * static_cast<int>(key < other.key) >
@@ -26,7 +26,7 @@ struct Age {
   }
 };
 
-/// For each group of 16 rows, an Age that none of its keys comes before, in a tree of minima.
+/// For each group of 16 rows, a lower bound on the Ages of its keys, in a tree of minima.
 ///
 /// A step moves keys later in the order, so it leaves the bounds true and need not know of them. An eviction takes the
 /// groups with the least bounds, reads their rows, and puts them back with exact ones.
@@ -74,7 +74,8 @@ class AgeBounds {
   /// Takes the groups with the least bounds, as many as fit, and returns their number. `taken` has 1 to most_taken
   /// places. The bound of a group that is taken is `none` until lower() is called.
   ///
-  /// They lie below as many least nodes of each level. So it goes down a level at a time, and its cache misses overlap.
+  /// The k least groups lie below the k least nodes of each level. So it goes down a level at a time, and the cache
+  /// misses of a level overlap.
   template <class = void>
   std::size_t take_least(std::span<Index> taken) {
     if (least() == none) return 0;
@@ -124,7 +125,7 @@ class AgeBounds {
   [[nodiscard]] Index groups() const { return nodes_.size() > 0 ? (top_ == 0 ? 1 : starts_[1]) : 0; }
   Age& node(std::size_t level, Index number) { return nodes_[starts_[level] + number]; }
 
-  /// Two passes, neither of which needs a branch.
+  /// Sets a node to the least of its children, in two passes, neither of which needs a branch.
   void refresh(std::size_t level, Index number) {
     const std::span<const Age, fan_out> children(&node(level - 1, number * fan_out), fan_out);
     Age least = none;

@@ -60,7 +60,7 @@ double copy_bag_rows(MatrixView<const D> d_out, std::span<const TableColumns<C>>
 TRAINKERN_DETAIL_PRECOMPILED(double copy_bag_rows(MatrixView<const float>, std::span<const TableColumns<float>>,
                                                   const Context&));
 
-/// Whether gradients outlive the call that gives their d_out.
+/// Whether gradients point into d_out, or have a copy of it so that they can outlive the call.
 enum class GradientRowsAre { borrowed, copied };
 
 /// The backward of a lookup in many tables, on checked arguments. Only the constructor can fail.
@@ -81,10 +81,10 @@ class BagsBackward {
   /// One for each table. That of a table that does not train is empty.
   [[nodiscard]] const BagGradient<C>* gradients() const { return gradients_; }
 
-  /// Writes the gradients. Their bound stays 0 unless it is wanted or comes for nothing.
+  /// Writes the gradients. Their `largest` stays 0 unless it is wanted, or the copy of d_out yields it anyway.
   void run(bool wants_bound, const Context& context) const {
     for_all_table_bags(tables_, bags_, context, [&](Index table, Range range, Range /*cols*/) {
-      if (tables_.trains(table)) trace(table, range);
+      if (tables_.trains(table)) index_positions(table, range);
     });
     double largest = copies_ ? copy_bag_rows<C>(d_out_, {copied_, copied_count_}, context) : 0;
     if constexpr (std::is_same_v<D, C>) {
@@ -135,8 +135,8 @@ class BagsBackward {
     }
   }
 
-  /// Writes what leads from the positions of some bags back to their rows.
-  void trace(Index table, Range range) const {
+  /// For the bags of `range`, writes the id, the bag and the factor of each position, and the winners of a max.
+  void index_positions(Index table, Range range) const {
     const auto bags = bags_.of(table);
     const BagGradient<C>& gradient = gradients_[table];
     const Index first = bags.start(0);

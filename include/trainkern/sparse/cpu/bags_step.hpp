@@ -17,7 +17,8 @@ struct BagUpdate {
   RuleStep step;
 };
 
-/// It lives in a workspace. Only the constructor and check_sums can fail, and they change nothing.
+/// One step of many tables. Its arrays lie in a workspace. Only the constructor and check_sums can fail, and they
+/// change no table.
 template <class T>
 class BagsStep {
   using C = Compute<T>;
@@ -45,7 +46,7 @@ class BagsStep {
       batch_.table(table).step = update.step;
     }
     const auto ids_of = [this](Index table) { return gradients_[table].ids.data(); };
-    batch_.deal(
+    batch_.partition(
         ids_of, [](std::int64_t id) { return id != no_row; }, context);
   }
 

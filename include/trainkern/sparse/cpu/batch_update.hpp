@@ -56,7 +56,7 @@ void fill_batch(const SparseBatch<C>& batch, const Id* ids, const Keep& keep, Ma
                 const RuleStep& step, const FiniteCheck* finite, const Context& context) {
   batch.table(0).step = step;
   batch.table(0).gradients = PositionGradients<C>{.rows = grads, .in_id_order = true};
-  batch.deal([ids](Index /*table*/) { return ids; }, keep, context);
+  batch.partition([ids](Index /*table*/) { return ids; }, keep, context);
   if (finite != nullptr && !sums_are_safe(*finite, largest_magnitude_in(grads, context), grads.rows()))
     check_each_sum(*finite, batch, 0);
 }

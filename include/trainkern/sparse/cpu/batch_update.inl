@@ -24,7 +24,7 @@ void update_part(Target /*target*/, const Rule& rule, const RuleStep& step, cons
 
   // The CPU fetches the groups' first gradients by itself if it meets most rows, in order.
   const bool meets_gradients_in_order = gradients.in_id_order && part.size >= gradients.rows.rows() * 3 / 4;
-  // A slot for the whole row ends a long chain of latencies. Those of more rows overlap in a loop of their own.
+  // A per-row slot needs a sum, a root and a division in sequence. A block of rows lets those latencies overlap.
   constexpr Index block = Rule::kind.slots_are_per_row ? update_block : 1;
   static_assert(row_burst % block == 0);
   TableRow<T> touched[block];

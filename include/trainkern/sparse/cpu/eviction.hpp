@@ -12,8 +12,8 @@ namespace trainkern::detail {
 
 /// Erases the oldest keys of some records. It reads only the groups of rows that AgeBounds points to.
 ///
-/// A group is read either for a key that goes, or because a key has been touched since the group was last read. Groups
-/// go through in rounds, so that their cache misses overlap.
+/// A group is read either for a key that is evicted, or because a key has been touched since the group was last read.
+/// Groups go through in rounds, so that their cache misses overlap.
 template <class = void>  // so that only a program with a hash table compiles it
 class Eviction {
  public:
@@ -60,7 +60,7 @@ class Eviction {
     }
   }
 
-  /// The work so far.
+  /// For tests: how many groups it has read so far.
   [[nodiscard]] Index groups_read() const { return groups_read_; }
 
  private:
@@ -76,12 +76,12 @@ class Eviction {
     });
   }
 
-  template <class Goes>
-  void find_victims(const Goes& goes) {
+  template <class IsVictim>
+  void find_victims(const IsVictim& is_victim) {
     victim_count_ = 0;
     for (const Index group : taken_groups()) {
       records_.for_each_head(rows_of(group), [&](const RecordHead* head) {
-        if (!goes(head->age())) return;
+        if (!is_victim(head->age())) return;
         victims_[victim_count_++] = head->age();
         records_.prefetch_slot(head->key);
       });
@@ -89,13 +89,13 @@ class Eviction {
     groups_read_ += static_cast<Index>(group_count_);
   }
 
-  /// Their slots have been prefetched.
+  /// The victims' slots in the index should have been prefetched.
   void erase(std::span<const Age> victims) {
     for (const Age& victim : victims) records_.prefetch_neighbours(victim.key);
     for (const Age& victim : victims) records_.erase(victim.key);
   }
 
-  /// Erases the victims, and gives the groups back.
+  /// Erases the victims, and gives the taken groups their exact bounds.
   void finish_round() {
     erase({victims_.data(), victim_count_});
     for (const Index group : taken_groups()) {

@@ -11,7 +11,7 @@ TRAINKERN_DETAIL_INLINE void add_gradient(C* to, const PositionGradients<C>& gra
   }
 }
 
-/// As spread_rows, for gradients that have been traced to their positions.
+/// Adds the gradient of each position i to the row places[i] of `sums`, for the places in `owned`.
 template <class C>
 void spread_positions(Target /*target*/, const PositionGradients<C> gradients, const VectorView<const Index> places,
                       const OwnedRows owned, const MatrixView<C> sums) {
@@ -96,7 +96,7 @@ TRAINKERN_DETAIL_INLINE const C* group_sum(const GroupedGradients<C>& grouped, P
   return scratch;
 }
 
-/// Writes the sum of each group's gradients to the row of `sums` that its positions have for their place.
+/// Writes the sum of each group's gradients to the row places[its first position] of `sums`.
 template <class C>
 void sum_groups(Target /*target*/, const MatrixView<const C> rows, const IdGroups groups, const Range range,
                 const Index* places, const MatrixView<C> sums, C* scratch) {

@@ -19,7 +19,7 @@ namespace trainkern::detail {
 
 /// The head of a row's record. Its weights and its slots follow, so that a key costs one run of memory.
 struct RecordHead {
-  std::int64_t count;         ///< Of updates.
+  std::int64_t count;         ///< The number of updates that the row has had.
   std::int64_t last_touched;  ///< In a free record, the next free row.
   std::int64_t key;
 
@@ -49,12 +49,13 @@ class HashRecords {
   [[nodiscard]] Index row_limit() const { return row_limit_; }
   [[nodiscard]] bool live(Index row) const { return row >= 0 && row < row_limit_ && live_.contains(row); }
   [[nodiscard]] const RowSet& live_rows() const { return live_; }
-  /// Those whose weights a caller may still have a writable view of.
+  /// The rows whose weights a caller may still have a writable view of.
   [[nodiscard]] const RowSet& exposed_rows() const { return exposed_; }
   /// Several threads may call it at once.
   void expose(Index row) { exposed_.insert_atomically(row); }
 
-  /// The calls of this class mark their own changes. A save starts a watch, so it is writable in const records.
+  /// The changed rows, for incremental saves. The methods of this class mark their own changes. It is writable in const
+  /// records, since a save starts a watch.
   [[nodiscard]] RowTracker& tracker() const { return tracker_; }
   [[nodiscard]] AgeBounds& age_bounds() { return bounds_; }
 
@@ -131,12 +132,12 @@ class HashRecords {
   /// The memory of that many records, without an index for them.
   void reserve_records(Index rows) {
     if (rows > capacity()) add_slab(rows - capacity());
-    if (rows <= described_rows_) return;
-    const Index room = std::max(rows, described_rows_ + described_rows_ / 4);
+    if (rows <= metadata_capacity_) return;
+    const Index room = std::max(rows, metadata_capacity_ + metadata_capacity_ / 4);
     live_.reserve(room);
     exposed_.reserve(room);
     bounds_.reserve(room);
-    described_rows_ = room;
+    metadata_capacity_ = room;
   }
 
   /// After clear(): starts the record of a row that adopt() will take.
@@ -169,7 +170,7 @@ class HashRecords {
     return row;
   }
 
-  /// For any change of a row's last step but that of update_batch.
+  /// Sets a row's last_touched, and keeps the age bounds and the tracker up to date. update_batch does not use it.
   void touch(Index row, std::int64_t step) {
     if (std::exchange(at(row)->last_touched, step) > step) bound_age(row, at(row)->age());
     tracker_.mark(row);
@@ -178,7 +179,8 @@ class HashRecords {
   /// Lets an eviction find the row if it has that age, or a later one.
   void bound_age(Index row, const Age& age) { bounds_.lower(row / AgeBounds::group_rows, age); }
 
-  /// What erase(key) reads. The second follows once the first has arrived.
+  /// These prefetch what erase(key) reads. prefetch_neighbours reads the slot, so call it some time after
+  /// prefetch_slot.
   void prefetch_slot(std::int64_t key) const { prefetch(index().home(key)); }
   void prefetch_neighbours(std::int64_t key) const {
     index().for_each_neighbour(key, [this](Index row) { prefetch(&at(row)->key); });
@@ -258,7 +260,7 @@ class HashRecords {
     slabs_.swap(other.slabs_);
     blocks_.swap(other.blocks_);
     slots_.swap(other.slots_);
-    std::swap(described_rows_, other.described_rows_);
+    std::swap(metadata_capacity_, other.metadata_capacity_);
     std::swap(live_, other.live_);
     std::swap(exposed_, other.exposed_);
     std::swap(bounds_, other.bounds_);
@@ -266,12 +268,12 @@ class HashRecords {
   }
 
   Index record_bytes_;
-  int block_shift_;
+  int block_shift_;  // a block has 2^this records, which take up to 128 KiB unless one alone is larger
   Index size_ = 0, row_limit_ = 0, first_free_ = no_row;
   std::vector<Buffer<std::byte>> slabs_;
   Buffer<Block> blocks_;
   Buffer<std::uint64_t> slots_;
-  Index described_rows_ = 0;  // the next three have room for these
+  Index metadata_capacity_ = 0;  // the rows that live_, exposed_ and bounds_ have room for
   RowSet live_, exposed_;
   AgeBounds bounds_;
   mutable RowTracker tracker_;

@@ -49,12 +49,12 @@ class IdChains {
 
   IdChains() = default;
 
-  /// `links` and `firsts` have an element for each id. Either link() or leave_apart() comes next.
+  /// `links` and `firsts` have an element for each id. Either link() or make_singletons() comes next.
   IdChains(const std::int64_t* ids, Index count, Position* links, Position* firsts)
       : ids_(ids), count_(count), links_(links), firsts_(firsts) {}
 
-  /// For ids that are known to differ.
-  void leave_apart() {
+  /// Makes each entry a group of its own, for ids that are known to differ.
+  void make_singletons() {
     fill_elements(links_, count_, end);
     std::iota(firsts_, firsts_ + count_, Position{0});
     groups_ = count_;

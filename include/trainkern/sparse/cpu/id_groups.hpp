@@ -7,7 +7,7 @@
 
 namespace trainkern::detail {
 
-/// The positions of a batch, grouped by id, in scratch memory: for callers that go over the groups more than once.
+/// The positions of a batch, grouped by id, in scratch memory: for callers that visit the groups more than once.
 ///
 /// Group g has the id id(g). Groups stand in order of their first positions.
 class IdGroups {

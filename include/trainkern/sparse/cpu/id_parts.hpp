@@ -19,11 +19,11 @@ struct IdPart {
   Index offset = 0;  ///< The entries of the parts before it.
 };
 
-/// A batch's ids, dealt out by their hash. So each part has one owner, which merges and updates without a lock, and a
+/// A batch's ids, partitioned by their hash. So each part has one owner, which merges and updates without a lock, and a
 /// sum runs in input order however many parts there are.
 ///
-/// The batch is read in as many chunks as there are parts. Threads may count the chunks, then one calls place(), and
-/// then threads may deal them.
+/// It is a counting sort, which reads the batch in as many chunks as there are parts: count_chunk() on any threads,
+/// then counts_to_offsets() on one, then scatter_chunk() on any.
 class IdParts {
  public:
   static constexpr Index most_parts = 256;
@@ -44,7 +44,7 @@ class IdParts {
 
   [[nodiscard]] Index parts() const { return parts_; }
   [[nodiscard]] bool unique() const { return unique_; }
-  /// Otherwise there is nothing to count or to place.
+  /// If false, each chunk is a part, and only scatter_chunk() has work to do.
   [[nodiscard]] bool by_hash() const { return parts_ > 1 && !unique_; }
 
   /// The batch is the ids for which keep(id) holds.
@@ -62,7 +62,7 @@ class IdParts {
   }
 
   /// Turns the counts into the places where each chunk's entries go.
-  void place() const {
+  void counts_to_offsets() const {
     if (!by_hash()) return;
     Position next = 0;
     for (Index part = 0; part < parts_; ++part) {
@@ -73,7 +73,7 @@ class IdParts {
   }
 
   template <class Id, class Keep>
-  void deal_chunk(Index chunk, const Id* ids, Keep keep) const {
+  void scatter_chunk(Index chunk, const Id* ids, Keep keep) const {
     const Range range = split(count_, parts_, chunk);
     if (by_hash()) {
       const auto parts = static_cast<std::uint64_t>(parts_);
@@ -98,6 +98,7 @@ class IdParts {
   }
 
  private:
+  /// Scales bits 24 to 39 of the hash to [0, parts).
   static std::uint64_t part_of(std::int64_t id, std::uint64_t parts) {
     return (merge_hash(id) >> 24 & 0xFFFF) * parts >> 16;
   }

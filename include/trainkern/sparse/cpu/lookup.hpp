@@ -13,11 +13,11 @@
 
 namespace trainkern::detail {
 
-/// The loops of a pooled lookup. A long sum gives the bits of a sum for bags of up to longest_run ids.
+/// The loops of a pooled lookup. long_sum adds in runs of longest_run ids, so up to that length it has the bits of sum.
 enum class Pool { sum, long_sum, max };
 
-/// How a gather writes. The CPU fetches the lines of rows in order by itself, those far apart are prefetched, and
-/// streamed ones go round the caches.
+/// How a gather writes its rows: in order, which the CPU prefetches by itself; far apart, with explicit prefetches; or
+/// streamed, which bypasses the caches.
 enum class RowStores { in_order, far_apart, streamed };
 
 }  // namespace trainkern::detail
@@ -74,7 +74,7 @@ void for_all_bags(const Bags& bags, Index cols, const Context& context, const Wo
 /// out.row(b) = the pooled rows of bag b, for the bags of `range`.
 template <class T, class Out, class Bags>
 void pool_range(MatrixView<const T> table, const Bags& bags, Range range, MatrixView<Out> out, Isa isa) {
-  const bool has_long_bag = bags.has_longer_than(longest_run, range);
+  const bool has_long_bag = bags.has_bag_longer_than(longest_run, range);
   dispatch(isa, [&](auto target) {
     if (bags.pooling == Pooling::max) {
       pool_bags<Pool::max>(target, table, bags, range, out);
@@ -119,7 +119,7 @@ void find_winners(MatrixView<const T> table, const Bags& bags, Range range, Matr
 template <class C, class D, class Id, class Offset>
 void add_bag_gradients(const Bags<C, Id, Offset>& bags, MatrixView<const D> d_out, MatrixView<const Index> winners,
                        Index table_rows, SparseGradient<C>& d_table, const Context& context) {
-  // Room for the worst case makes allocation depend on shapes alone. For bags it would be a row an id.
+  // Room for the worst case makes allocation depend on shapes alone. For bags that would be too much: a row per id.
   if (!bags.offsets.given()) SparseGradientAccess::reserve(d_table, std::min(bags.ids.size(), table_rows));
   SparseGradientAccess::add(
       d_table, bags.ids, bags.padding_row, context, [&](const Index* places, OwnedRows owned, auto sums) {

@@ -7,8 +7,8 @@ struct Lookahead {
 
 /// Pools `vectors` vectors of the columns from c on, for some positions of one bag. Returns how many were not skipped.
 ///
-/// The fewer instructions a position takes, the more rows the CPU waits for at once. So all that it can is done before
-/// the loop.
+/// The fewer instructions a position takes, the more rows the CPU waits for at once. So as much as possible is done
+/// before the loop.
 template <bool takes_max, Index vectors, class T, class Bags, class Count, class V>
 TRAINKERN_DETAIL_INLINE Index pool_run(const MatrixView<const T>& table, const Bags& bags, Range bag, Lookahead ahead,
                                        Index c, Count count, V* pooled) {

@@ -36,6 +36,7 @@ bool none_negative(Index count, const BitsOf& bits_of) {
 /// The first of `positions` whose id is neither -1 nor a row, or no_row.
 template <class Id>
 TRAINKERN_DETAIL_NOINLINE Index find_bad_id(const Id* ids, Range positions, Index rows) {
+  // The sign bit is set if id + 1 is negative, or above `rows`.
   const auto outside = [first = ids + positions.begin, rows](Index i) {
     const std::uint64_t above_no_row = static_cast<std::uint64_t>(first[i]) + 1;
     return above_no_row | (static_cast<std::uint64_t>(rows) - above_no_row);

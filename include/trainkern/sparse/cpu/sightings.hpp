@@ -58,12 +58,13 @@ class Sightings {
     return true;
   }
 
-  /// For another threshold with this layout.
+  /// The new threshold must need the same layout.
   void set_threshold(std::int64_t threshold) {
     if (std::exchange(high_, high_for(threshold)) != high_for(threshold)) age_crowded_blocks();
   }
 
-  /// Follows merge(). Returns whether there were any, as in a file of release 1.1, which never aged its counts.
+  /// Halves the cells of each crowded block, and returns whether there was one. Call it after merge(): merged counts
+  /// can be crowded, and so can a file of release 1.1.
   bool age_crowded_blocks() {
     bool any = false;
     for (Index first = 0; first < words_.size(); first += block_words) any = age_if_crowded(first) || any;

@@ -50,7 +50,7 @@ struct MergeScratch {
   [[nodiscard]] IdChains chains_of(const IdPart& part, bool unique) const {
     IdChains chains(part.ids, part.size, part.links, part.firsts);
     if (unique) {
-      chains.leave_apart();
+      chains.make_singletons();
     } else {
       chains.link(buckets, std::min(bucket_count, IdChains::buckets_for(part.size)));
     }
@@ -66,7 +66,8 @@ struct BatchShape {
   [[nodiscard]] Index cost() const { return ids * (cols + row_miss_cost); }
 };
 
-/// It lives in scratch. Each part of each table is a job, and threads take jobs until none is left.
+/// The ids and gradients of one step, in scratch memory. Each part of each table is a job, and threads take jobs until
+/// none is left.
 template <class C>
 class SparseBatch {
  public:
@@ -113,18 +114,18 @@ class SparseBatch {
         .sum = sums_ + task * sum_stride_, .buckets = buckets_ + task * bucket_count_, .bucket_count = bucket_count_};
   }
 
-  /// Deals out those of each table's ids, at ids_of(table), for which keep(id) holds.
+  /// Splits each table's ids, at ids_of(table), into its parts. It drops those for which keep(id) is false.
   template <class IdsOf, class Keep>
-  void deal(const IdsOf& ids_of, const Keep& keep, const Context& context) const {
+  void partition(const IdsOf& ids_of, const Keep& keep, const Context& context) const {
     const auto by_hash = [](const TableBatch<C>& batch) { return batch.ids.by_hash(); };
     if (std::any_of(tables_, tables_ + table_count_, by_hash)) {
       for_each_job(context, [&](Job job, Index /*task*/) {
         tables_[job.table].ids.count_chunk(job.part, ids_of(job.table), keep);
       });
-      for (Index table = 0; table < table_count_; ++table) tables_[table].ids.place();
+      for (Index table = 0; table < table_count_; ++table) tables_[table].ids.counts_to_offsets();
     }
     for_each_job(context, [&](Job job, Index /*task*/) {
-      tables_[job.table].ids.deal_chunk(job.part, ids_of(job.table), keep);
+      tables_[job.table].ids.scatter_chunk(job.part, ids_of(job.table), keep);
     });
   }
 
@@ -135,7 +136,7 @@ class SparseBatch {
   }
 
  private:
-  /// Down to one for each id, fewer buckets cost less than buckets that miss the cache.
+  /// Collisions cost less than cache misses, so the buckets shrink to fit the cache, but not below one for each id.
   static Index buckets_for(Index ids) {
     const auto one_for_each = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(ids)));
     return std::min(IdChains::buckets_for(ids), std::max(IdChains::buckets_that_fit_cache(), one_for_each));

@@ -30,7 +30,7 @@ class TypedRecords : public HashRecords {
     return size_of<RecordHead> + weight_bytes() + static_cast<Index>(slot) * slot_cols_ * size_of<C>;
   }
 
-  /// A slot that is not kept must not be followed.
+  /// The pointer for a slot that is not kept must not be dereferenced.
   [[nodiscard]] TableRow<T> parts(RecordHead* head) const {
     auto* const weights = reinterpret_cast<std::byte*>(head + 1);
     auto* const first_slot = reinterpret_cast<C*>(weights + weight_bytes());
@@ -79,7 +79,7 @@ struct KeyedWeights {
 
 /// The rows of a step's keys, for update_batch. A guess is confirmed only once its record has been fetched.
 ///
-/// Afterwards each row that was updated is among the guesses.
+/// After the step, `guesses` holds the number of each row that was updated.
 template <class T>
 struct KeyedSlots {
   const TypedRecords<T>* records;

@@ -136,7 +136,7 @@ class EmbeddingBags : public detail::gpu::RuleOwner<EmbeddingBags<T, Options>, T
   [[nodiscard]] MatrixView<const float> slot(Index table, std::string_view slot_name) const {
     return at(table).slots.named({name}, slot_name);
   }
-  /// Absent but under BiasCorrection::per_row.
+  /// The updates that each row has had. It is absent unless the options have asked for BiasCorrection::per_row.
   [[nodiscard]] VectorView<std::int64_t> row_counts(Index table) { return at(table).slots.row_counts(); }
   [[nodiscard]] VectorView<const std::int64_t> row_counts(Index table) const { return at(table).slots.row_counts(); }
 

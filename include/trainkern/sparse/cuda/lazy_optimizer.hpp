@@ -53,13 +53,16 @@ class LazyOptimizer : public detail::gpu::Optimizer<T, detail::RuleFor<Options>>
     if (Rule::kind.has_row_counts) this->slots_.reserve_row_counts();
   }
 
-  /// Updates the rows that ids name, as on the host. A bad id, or a row's sum that is not finite, stops the call.
+  /// Updates the rows that ids name, as on the host. table is rows x cols, and grads is ids x cols.
+  ///
+  /// Throws Error on a bad shape or an overlap. A bad id, or a row's sum that is not finite, stops the call.
   template <class Id>
   void step(MatrixView<T> table, VectorView<Id> ids, MatrixView<const float> grads, const Context& context = {}) {
     using namespace detail::gpu;
     run({{name, "step"}, context}, table, input_ids(ids), unwrap(grads), /*unique_ids=*/false);
   }
 
+  /// The same, on a gradient whose equal ids have been merged already.
   void step(MatrixView<T> table, const SparseGradient& gradient, const Context& context = {}) {
     using namespace detail::gpu;
     run({{name, "step"}, context}, table, unwrap(gradient.ids()), unwrap(gradient.values()), /*unique_ids=*/true);

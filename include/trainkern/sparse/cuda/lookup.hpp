@@ -40,7 +40,7 @@ Bags<float, Scalar<Id>> checked_ids(const Check& check, cuda::MatrixView<T> tabl
   return {.ids = input_ids(ids)};
 }
 
-/// All but the values of the ids and the offsets.
+/// Checks everything except the values of the ids and the offsets, which lie on the device.
 template <class T, class Id, class Offset>
 auto checked_bags(const Check& check, cuda::MatrixView<T> table, cuda::VectorView<Id> ids,
                   cuda::VectorView<Offset> offsets, const cuda::PoolOptions& options) {
@@ -77,6 +77,9 @@ void run_lookup_backward(Call& call, MatrixView<const T> table, const Bags& bags
 namespace cuda {
 
 /// out.row(i) = table.row(ids[i]), or zeros for id -1.
+///
+/// table is rows x cols, and out is ids x cols. Throws Error on a bad shape or if out overlaps an input. A bad id stops
+/// the call.
 template <class T, class Id, class Out>
 void gather(MatrixView<T> table, VectorView<Id> ids, MatrixView<Out> out, const Context& context = {}) {
   using namespace detail::gpu;
@@ -90,6 +93,8 @@ void gather(MatrixView<T> table, VectorView<Id> ids, MatrixView<Out> out, const 
 }
 
 /// Adds d_out.row(i) to the gradient of row ids[i]. Of the table only the shape is used.
+///
+/// d_out is ids x cols. Throws Error on a bad shape. A bad id stops the call.
 template <class T, class Id, class D>
 void gather_backward(MatrixView<T> table, VectorView<Id> ids, MatrixView<D> d_out, SparseGradient& d_table,
                      const Context& context = {}) {
@@ -100,6 +105,9 @@ void gather_backward(MatrixView<T> table, VectorView<Id> ids, MatrixView<D> d_ou
 
 /// out.row(b) = the sum, mean or max of the rows ids[offsets[b]], ..., ids[offsets[b + 1] - 1]. Offsets of {} mean
 /// one id in each bag.
+///
+/// offsets has bags + 1 elements, and out is bags x cols. Throws Error on a bad shape, on weights without a sum, or if
+/// out overlaps an input. A bad id or offset stops the call.
 template <class T, class Id, class Offset = std::int64_t, class Out>
 void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<Out> out,
                    const PoolOptions& options = {}, const Context& context = {}) {
@@ -112,6 +120,8 @@ void pooled_lookup(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> o
 }
 
 /// Adds the table's gradient to d_table, and overwrites options.d_weights.
+///
+/// d_out is bags x cols, and d_weights has one element per id. The other shapes and the errors are pooled_lookup's.
 template <class T, class Id, class Offset = std::int64_t, class D>
 void pooled_lookup_backward(MatrixView<T> table, VectorView<Id> ids, VectorView<Offset> offsets, MatrixView<D> d_out,
                             SparseGradient& d_table, const PoolOptions& options = {}, const Context& context = {}) {

@@ -20,7 +20,7 @@ struct GatherRow {
   }
 };
 
-/// The sum, mean or max of a fragment of some rows. A long sum goes in runs, so that it keeps its later terms.
+/// The sum, mean or max of a fragment of some rows. A long sum goes in runs, so rounding does not lose later terms.
 class Pool {
  public:
   __device__ explicit Pool(Pooling pooling) : pooling_(pooling) {}
@@ -68,7 +68,7 @@ struct PoolBag {
     store(out, in_out(tables, at), pooled);
   }
 
-  /// A row is a miss of the caches. So it asks for a group of rows before it waits for the first.
+  /// Each row misses the caches, so it issues the loads of a group of rows before it uses the first.
   template <Access access, int group, class T>
   [[nodiscard]] __device__ Fragment pool(const MatrixView<T> table, Place at) const {
     Pool pool(bags.pooling);

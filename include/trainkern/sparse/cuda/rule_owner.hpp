@@ -1,6 +1,6 @@
 #pragma once
 
-// The options and the step count of all that steps weights on the device.
+// The options and the step count of every class that updates weights on the device.
 
 #include <cstdint>
 #include <type_traits>

@@ -15,8 +15,8 @@ namespace cuda {
 
 /// The gradient of a table, held for its touched rows only. It moves but does not copy.
 ///
-/// The host cannot know how many ids are distinct without waiting. So there is an entry for every id that has arrived:
-/// an id's first holds its sum, and the others have the id -1 and values that mean nothing.
+/// The host cannot know how many ids are distinct without waiting. So there is an entry for every id that has arrived.
+/// Duplicates are merged into the first entry, and the rest are marked -1 and hold unspecified values.
 class SparseGradient {
  public:
   /// Throws Error if cols is negative.

@@ -18,7 +18,7 @@ struct Table {
   MatrixView<float> slots[max_slots] = {};
   std::int64_t* counts = nullptr;
 
-  // Among many:
+  // These are set only for one of ManyTables.
   Index number = -1;
   Index first_key = 0;
   Index first_col = 0;              // in out and d_out
