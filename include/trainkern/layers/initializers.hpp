@@ -25,8 +25,8 @@ void fill_random(MatrixView<T> matrix, RandomKey key, Value value) {
 
 /// out = a * b^T if transposed, and otherwise out += a * b.
 ///
-/// It packs b for any number of rows, since another order of sums would change the weights that a seed gives. The cells
-/// do the same, so a program with a recurrent layer compiles no further product for its initialiser.
+/// It packs b however few rows a has, since another order of sums would change the weights that a seed gives. The cells
+/// use the same product, so a program with a recurrent layer compiles no further one for its initialiser.
 template <class T>
 TRAINKERN_DETAIL_COLD void multiply_packed(Rows<const T> a, MatrixView<const T> b, bool transposed, MatrixView<T> out,
                                            Buffer<T>& packed) {
@@ -91,7 +91,7 @@ inline void check_key(std::string_view function, RandomKey key) {
 
 }  // namespace detail
 
-/// Draws a parameter uniformly within +-sqrt(6 / (rows + cols)). Throws Error if key is none.
+/// Draws a parameter uniformly within +-sqrt(6 / (rows + cols)). Throws Error if key is RandomKey{}.
 template <class T>
 void glorot_uniform(Parameter<T>& parameter, RandomKey key) {
   detail::check_key("glorot_uniform", key);
@@ -101,7 +101,7 @@ void glorot_uniform(Parameter<T>& parameter, RandomKey key) {
   detail::fill_random(value, key, [&](auto words) { return limit * (2 * detail::unit_interval(words[0]) - 1); });
 }
 
-/// Draws a parameter with orthonormal rows, or columns if it has fewer of those. Throws Error if key is none.
+/// Draws a parameter with orthonormal rows, or columns if it has fewer of those. Throws Error if key is RandomKey{}.
 template <class T>
 void orthogonal(Parameter<T>& parameter, RandomKey key) {
   detail::check_key("orthogonal", key);

@@ -9,7 +9,7 @@
 
 namespace trainkern::detail {
 
-/// Throws Error if there is none.
+/// The value of an optional parameter. Throws Error if the layer's options leave it out.
 template <class Optional>
 auto& present(Optional& parameter, std::string_view layer, std::string_view name) {
   if (!parameter) fail(layer, "with these options the layer has no ", name);

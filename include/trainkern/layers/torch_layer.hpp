@@ -1,7 +1,7 @@
 #pragma once
 
-// How a layer tells save_torch and load_torch what PyTorch calls its weights. It says no more than that, so a program
-// that exchanges no files compiles next to nothing for it.
+// How a layer tells save_torch and load_torch what PyTorch calls its weights. Layers give only names and layouts, so a
+// program that exchanges no files with PyTorch compiles next to nothing for it.
 
 #include <cstddef>
 #include <string_view>
@@ -10,7 +10,7 @@
 
 namespace trainkern::detail {
 
-/// Where a recurrent layer stands in PyTorch's module, which ends the names of its weights: "_l1_reverse".
+/// Where a layer stands in PyTorch's module. layer and reverse give the suffix of a recurrent weight: "_l1_reverse".
 struct TorchPlace {
   std::size_t layer = 0;
   bool reverse = false;
@@ -25,6 +25,7 @@ struct TorchLayout {
   bool operator==(const TorchLayout&) const = default;
 };
 
+/// One parameter as PyTorch knows it.
 struct TorchWeight {
   std::string_view name;
   std::string_view addend = {};       ///< A second tensor, if the parameter stands for the sum of two.

@@ -77,7 +77,7 @@ void activate_backward(Activation activation, const X& x, const DOut& d_out, DX&
                                       write_matrix(std::forward<DX>(d_x)), context);
 }
 
-/// The same from the result of the forward, as after one in place or in a matmul.
+/// activate_backward from the forward's result, for when x is gone: the forward ran in place, or inside a matmul.
 ///
 /// It also throws Error for gelu, gelu_tanh and silu, whose slopes do not follow from their values.
 template <class Out, class DOut, class DX>

@@ -8,7 +8,7 @@
 namespace trainkern {
 namespace detail {
 
-/// The label that is ignored, as a Y holds it. Without ignore_index, no target may be that.
+/// The label that is ignored, rounded to Y. Without ignore_index it is -1, which check_binary_targets then refuses.
 template <class Y>
 Compute<Y> ignored_label(const CrossEntropyOptions& options) {
   return static_cast<Y>(static_cast<Compute<Y>>(ignored_class(options)));
@@ -52,7 +52,8 @@ double run_binary_cross_entropy(MatrixView<const T> logits, MatrixView<const Y> 
                {"class_weights", options.class_weights},
                {"row_weights", options.row_weights},
                {"positive_weights", options.positive_weights}});
-  const LossScales scales(options, static_cast<double>(check_binary_targets(check, targets, options)));
+  const Index counted = check_binary_targets(check, targets, options);
+  const LossScales scales(options, static_cast<double>(counted));
 
   const ElementLossJob<T, Y, D> job{.predictions = logits,
                                     .targets = targets,

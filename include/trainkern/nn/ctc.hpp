@@ -24,8 +24,8 @@ TRAINKERN_DETAIL_PRECOMPILED(double run_ctc_loss(const CtcLoss<float>&, const Ct
 
 }  // namespace detail
 
-/// Connectionist temporal classification: minus the logarithm of the chance that each sample's steps spell its labels,
-/// reduced to one loss, and that loss's gradient. It takes the softmax of the logits itself.
+/// Connectionist temporal classification: the negative log-likelihood of each sample's labels, reduced to one loss, and
+/// that loss's gradient. It takes the softmax of the logits itself.
 ///
 /// A logit of minus infinity masks its class, and steps past a length are not read. Scratch comes from the context's
 /// workspace, or is allocated if there is none. Throws Error on a shape mismatch, an overlap, a bad length or option,
@@ -38,14 +38,14 @@ double ctc_loss(const CtcLoss<T>& arguments, const CtcOptions& options = {}, con
 /// The options of ctc_greedy_decode.
 struct CtcDecodeOptions {
   Index blank = 0;                ///< The class that stands for no label.
-  detail::IdVector lengths = {};  ///< The steps of each sample. Without it, each has them all.
+  detail::IdVector lengths = {};  ///< The number of steps of each sample. If absent, all steps count.
 };
 
 /// Takes each step's likeliest class, merges its repeats, and drops the blanks.
 ///
-/// logits is steps x batch x classes. labels is batch x steps, and gets each sample's labels and then -1; label_lengths
-/// gets their numbers. Both are int32 or int64. Classes rank as in top_k. Throws Error on a shape mismatch, an overlap,
-/// or a bad length or blank, before anything is written.
+/// logits is steps x batch x classes. labels is batch x steps, and gets each sample's labels, padded with -1.
+/// label_lengths has batch elements, and gets each sample's number of labels. Both are int32 or int64. Classes rank as
+/// in top_k. Throws Error on a shape mismatch, an overlap, or a bad length or blank, before anything is written.
 template <class T, class Labels, class LabelLengths>
 void ctc_greedy_decode(SequenceView<T> logits, Labels&& labels, LabelLengths&& label_lengths,
                        const CtcDecodeOptions& options = {}, const Context& context = {}) {

@@ -41,9 +41,9 @@ class IdMatrix {
 /// logits, label_lengths and one of labels and padded_labels are required. d_logits may be logits.
 template <class T>
 struct CtcLoss {
-  SequenceView<const T> logits = {};    ///< steps x batch x classes. Logarithms of chances serve as well.
-  detail::IdVector lengths = {};        ///< The steps of each sample. Without it, each has them all.
-  detail::IdVector labels = {};         ///< Those of all samples, one after another.
+  SequenceView<const T> logits = {};    ///< steps x batch x classes. Log-probabilities work too.
+  detail::IdVector lengths = {};        ///< The number of steps of each sample. If absent, all steps count.
+  detail::IdVector labels = {};         ///< The labels of all samples, one after another.
   detail::IdMatrix padded_labels = {};  ///< A row for each sample. What follows its labels is not read.
   detail::IdVector label_lengths = {};  ///< The number of each sample's labels, which may be 0.
   SequenceView<T> d_logits = {};        ///< Overwritten, with zeros past a sample's length.
@@ -67,7 +67,7 @@ inline Index length_of(const IdVector& lengths, Index sample, Index steps) {
   return lengths.given() ? lengths[sample] : steps;
 }
 
-/// What the loss and the decoder share.
+/// The checks that the loss and the decoder share.
 template <class T>
 void check_ctc_input(const Check& check, SequenceView<const T> logits, const IdVector& lengths, Index blank) {
   check.given("logits", logits);

@@ -7,7 +7,7 @@
 
 namespace trainkern {
 
-/// The columns of dot_interaction's result for so many vectors: one for each pair.
+/// The number of columns in dot_interaction's result: one for each pair of vectors.
 constexpr Index interaction_count(Index vectors) { return vectors * (vectors - 1) / 2; }
 
 namespace detail {
@@ -69,7 +69,10 @@ void dot_interaction(const Features& features, Index width, Out&& out, const Con
   run_dot_interaction(read_matrix(features), width, write_matrix(std::forward<Out>(out)), context);
 }
 
-/// Overwrites d_features, which has the shape of features and memory of its own. Otherwise as dot_interaction.
+/// The gradient of dot_interaction's features. d_out has the shape of out.
+///
+/// d_features has the shape of features, is overwritten, and overlaps no other argument. Throws Error as the forward
+/// does.
 template <class Features, class DOut, class DFeatures>
 void dot_interaction_backward(const Features& features, Index width, const DOut& d_out, DFeatures&& d_features,
                               const Context& context = {}) {

@@ -17,8 +17,8 @@ struct LinearCrossEntropy {
   VectorView<const T> bias = {};    ///< classes; minus infinity masks a class
   /// Classes of a table, of int32 or int64. If given, the softmax is over these and the targets alone, each once.
   detail::IdVector sampled = {};
-  /// classes. They are added as the bias is. `sampled` needs them: minus the logarithm of each class's chance to take
-  /// part, as a sample or as a target.
+  /// One for each class, added to the logits as the bias is. `sampled` needs them: each is minus the logarithm of the
+  /// probability that its class takes part, as a sample or as a target.
   VectorView<const T> offsets = {};
 
   MatrixView<T> d_x = {};                     ///< Overwritten.
@@ -81,7 +81,8 @@ Index check_linear_arguments(const Check& check, const LinearCrossEntropy<T>& a,
   check_sampling(check, a);
   check_softmax_options<T>(check, options, rows, classes);
   const MatrixView<T> sparse_values = a.d_rows != nullptr ? a.d_rows->values() : MatrixView<T>();
-  const VectorView<const std::int64_t> sparse_ids = a.d_rows != nullptr ? a.d_rows->ids() : decltype(sparse_ids)();
+  const VectorView<const std::int64_t> sparse_ids =
+      a.d_rows != nullptr ? a.d_rows->ids() : VectorView<const std::int64_t>();
   check.apart({{.name = "d_x", .bytes = a.d_x, .may_be = {"x"}},
                {"d_table", a.d_table},
                {"d_kernel", a.d_kernel},

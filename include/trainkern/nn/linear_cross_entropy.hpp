@@ -20,8 +20,7 @@ TRAINKERN_DETAIL_PRECOMPILED(double run_linear_cross_entropy(const Check&, const
 
 }  // namespace detail
 
-/// softmax_cross_entropy of x * kernel + bias, or of x * table transposed + bias, with the gradients that are asked
-/// for.
+/// softmax_cross_entropy of x * kernel + bias, or of x * transpose(table) + bias, and the gradients that are given.
 ///
 /// It holds the logits of a few rows at a time, and does no work for a row that is ignored. Scratch comes from the
 /// context's workspace, or is allocated if there is none. Throws Error on a shape mismatch, an overlap, a target or

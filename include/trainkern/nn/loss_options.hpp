@@ -19,7 +19,7 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   double grad_scale = 1;               ///< Multiplies the gradients, and not the loss.
   VectorView<double> row_losses = {};  ///< If given, gets the loss of each row: 0 for one that is ignored.
-  /// The target that is ignored, which may be a valid one. If unset, that is the class -1, and no binary label.
+  /// The target that is ignored, which may be a valid one. If unset, a softmax ignores -1, and the binary loss nothing.
   std::optional<std::int64_t> ignore_index = {};
   /// One for each class. As in PyTorch, the mean of a softmax then divides by the sum of its targets' weights. For the
   /// binary loss a class is a column, and the mean stays one over the elements.
@@ -34,7 +34,7 @@ namespace detail {
 
 inline std::int64_t ignored_class(const CrossEntropyOptions& options) { return options.ignore_index.value_or(-1); }
 
-/// What the losses and their gradients are multiplied by, once the targets have been counted.
+/// The divisor of the summed losses and the factor of their gradients, once the targets have been counted.
 struct LossScales {
   double divisor = 1, gradient = 1;
 
@@ -44,7 +44,7 @@ struct LossScales {
         gradient(options.grad_scale / divisor) {}
 };
 
-/// The options that every loss has. C is the type that it computes in.
+/// Checks the options that every loss has. C is the type that it computes in.
 template <class C, class Options>
 void check_reduction(const Check& check, const Options& options, Index rows) {
   check.that(std::isfinite(options.grad_scale), "grad_scale is ", options.grad_scale, ", but must be finite");
@@ -89,7 +89,7 @@ inline Index check_targets(const Check& check, const IdVector& targets, Index ro
   return counted;
 }
 
-/// For `counted` targets of a softmax that are checked, and not ignored.
+/// The scales of a softmax's loss. The targets have been checked, and `counted` of them are not ignored.
 inline LossScales softmax_scales(const CrossEntropyOptions& options, const IdVector& targets, Index counted) {
   if (!options.class_weights.given()) return {options, static_cast<double>(counted)};
   double total = 0;

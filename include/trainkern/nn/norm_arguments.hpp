@@ -1,6 +1,6 @@
 #pragma once
 
-// The options of the norms, and the way from their arguments to jobs for the CPU or the GPU.
+// The options of the norms, and the checks that turn their arguments into jobs for the CPU or the GPU.
 
 #include <concepts>
 
@@ -8,14 +8,17 @@
 
 namespace trainkern {
 
-/// Of each row:  layer: (x - mean(x)) / sqrt(variance(x) + epsilon)    rms: x / sqrt(mean(x^2) + epsilon)
-enum class Norm { layer, rms };
+/// How each row x is normalised.
+enum class Norm {
+  layer,  ///< (x - mean(x)) / sqrt(variance(x) + epsilon)
+  rms     ///< x / sqrt(mean(x^2) + epsilon)
+};
 
 /// Describes a norm. C is the Compute type of the rows, and each vector has an element for each column.
 template <class C>
 struct NormOptions {
   Norm kind = Norm::layer;
-  VectorView<const C> gamma = {}, beta = {};  ///< Multiplies the result, and is added to it. Either may be {}.
+  VectorView<const C> gamma = {}, beta = {};  ///< out = gamma * normalised x + beta. Either may be {}.
   double epsilon = 1e-5;
   VectorView<C> d_gamma = {}, d_beta = {};  ///< The backward adds to those that are given.
 };
@@ -44,11 +47,11 @@ struct NormBackward {
   MatrixView<const DOut> d_out;
   MatrixView<const X> x;
   MatrixView<DX> d_x;
-  MatrixView<const DX> addend = {};  // to d_x
+  MatrixView<const DX> addend = {};  // added to d_x, if given
   NormOptions<Compute<X>> norm;
 };
 
-/// Returns the dropout's part. It writes the sum, or `out` where there is none.
+/// Checks bias_dropout_add_norm's arguments. Returns the dropout's job, which writes to `out` if `sum` is absent.
 template <class X, class Bias, class Residual, class Sum, class Out>
 DropoutForward<X, Bias, Residual, Sum> checked_dropout_norm(const Check& check, MatrixView<const X> x,
                                                             VectorView<const Bias> bias,
@@ -72,7 +75,7 @@ DropoutForward<X, Bias, Residual, Sum> checked_dropout_norm(const Check& check, 
       .x = x, .bias = bias, .residual = residual, .out = sum, .rule = mask_rule(check, dropout, x.rows(), x.cols())};
 }
 
-/// `job` is the norm's part, whose x is the sum, and whose d_x is the residual's gradient. Returns the dropout's part.
+/// The same for the backward. `job` is the norm's: its x is the sum, and its d_x is the residual's gradient.
 template <class DOut, class Sum, class DResidual, class DX, class DBias>
 DropoutBackward<DResidual, DX> checked_dropout_norm_backward(const Check& check,
                                                              const NormBackward<DOut, Sum, DResidual>& job,

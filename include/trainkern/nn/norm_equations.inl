@@ -2,7 +2,8 @@
 //
 //   out = gamma n + beta      d_x = (g - mean(g) - n mean(g n)) / deviation, where the RMS norm has no mean(g)
 //
-// These are for ordinary rows. Each class tells whether its row is one; rescaled_norm.inl takes the others.
+// These are for ordinary rows: those whose sums neither overflow nor lose their precision. is_ordinary() tells whether
+// a row is one; rescaled_norm.inl takes the others.
 
 /// Turns a row into n. The mean is in two parts, so that a large one costs no precision.
 template <class C>
@@ -10,14 +11,15 @@ class RowScaling {
  public:
   /// From the sum of the row, which the RMS norm does not need.
   TRAINKERN_DETAIL_INLINE RowScaling(const NormOptions<C>& norm, Index cols, double sum)
-      : share_(1 / static_cast<double>(cols)), rough_mean_(splat_as<C>(norm.kind == Norm::layer ? share_ * sum : 0)) {}
+      : inverse_cols_(1 / static_cast<double>(cols)),
+        rough_mean_(splat_as<C>(norm.kind == Norm::layer ? inverse_cols_ * sum : 0)) {}
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> offset(Vec<C> x) const { return x - rough_mean_; }
 
-  /// From the sums of the row's offsets and of their squares. The functions below need it.
+  /// From the sums of the row's offsets and of their squares. Call it before the functions below.
   TRAINKERN_DETAIL_INLINE void refine(const NormOptions<C>& norm, double offsets, double squares) {
-    const double rest_of_mean = norm.kind == Norm::layer ? share_ * offsets : 0;
-    const double variance = max_of(share_ * squares - rest_of_mean * rest_of_mean, 0.0);
+    const double rest_of_mean = norm.kind == Norm::layer ? inverse_cols_ * offsets : 0;
+    const double variance = max_of(inverse_cols_ * squares - rest_of_mean * rest_of_mean, 0.0);
     const double squared_deviation = variance + norm.epsilon;
     rest_of_mean_ = splat_as<C>(rest_of_mean);
     inverse_deviation_ = splat_as<C>(1 / std::sqrt(squared_deviation));
@@ -33,10 +35,10 @@ class RowScaling {
     return (offset(x) - rest_of_mean_) * inverse_deviation_;
   }
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> inverse_deviation() const { return inverse_deviation_; }
-  [[nodiscard]] TRAINKERN_DETAIL_INLINE double mean_of(double sum) const { return share_ * sum; }
+  [[nodiscard]] TRAINKERN_DETAIL_INLINE double mean_of(double sum) const { return inverse_cols_ * sum; }
 
  private:
-  double share_;
+  double inverse_cols_;
   Vec<C> rough_mean_, rest_of_mean_{}, inverse_deviation_{};
   bool is_ordinary_ = false;
 };
@@ -53,7 +55,7 @@ class RowGradient {
         negative_mean_gn_(splat_as<C>(-scaling.mean_of(sum_of_gn))),
         is_ordinary_(scaling.is_ordinary() && sum_of_g * sum_of_g + sum_of_gn * sum_of_gn <= Limits<C>::largest) {}
 
-  /// The sums are then too small to make any finite g overflow.
+  /// If true, the sums are too small to make any finite g overflow.
   [[nodiscard]] TRAINKERN_DETAIL_INLINE bool is_ordinary() const { return is_ordinary_; }
 
   [[nodiscard]] TRAINKERN_DETAIL_INLINE Vec<C> d_x(Vec<C> x, Vec<C> d_out, Vec<C> gamma, Vec<C> addend) const {

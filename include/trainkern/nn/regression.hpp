@@ -9,8 +9,8 @@ namespace trainkern {
 
 /// The options of squared_loss, absolute_loss and huber_loss.
 ///
-/// An element's weight is that of its row times that of its column, and one of 0 hides the element, NaN too. Weights
-/// are float, or double for a call in double.
+/// An element's weight is that of its row times that of its column. An element of weight 0 is ignored, even if it is
+/// NaN. Weights are float, or double for a call in double.
 struct RegressionOptions {
   /// As in PyTorch, a mean divides by the sum of the elements' weights, but that of huber_loss by their number.
   Reduction reduction = Reduction::mean;

@@ -1,9 +1,11 @@
 // The norms of the rare rows whose squares or sums would overflow or underflow.
 //
-// They are worked out an element at a time, in double, and in units of a power of two, which costs no precision. The
-// CPU and the GPU each bring a Team that shares a row, for_own_columns, and read and write for an element.
+// They are worked out an element at a time, in double, and in units of a power of two, which costs no precision.
+//
+// The file that includes this one defines Team (the threads that share a row), for_own_columns (a thread's part of the
+// row), and read and write for one element.
 
-/// That of the power of two at or below |x|. Zero's is below any other.
+/// The exponent of the power of two at or below |x|. Zero's is below any other.
 TRAINKERN_DETAIL_INLINE int exponent_of(double x) {
   constexpr int of_zero = -10'000;
   if (x == 0) return of_zero;
@@ -13,7 +15,7 @@ TRAINKERN_DETAIL_INLINE int exponent_of(double x) {
 /// The largest exponent_at(column) of a row.
 template <class ExponentAt>
 TRAINKERN_DETAIL_INLINE int largest_exponent(const Team& team, Index cols, ExponentAt exponent_at) {
-  int own = 2 * exponent_of(0);
+  int own = 2 * exponent_of(0);  // exponent_at may add two exponents
   for_own_columns(team, cols, [&](Index c) { own = max_of(own, exponent_at(c)); });
   return team.largest(own);
 }

@@ -8,7 +8,7 @@
 namespace trainkern {
 namespace detail {
 
-/// All but the values of the targets.
+/// Checks all but the values of the targets, which the CPU and the GPU check in their own ways.
 template <class T, class D>
 void check_cross_entropy(const Check& check, MatrixView<const T> logits, const IdVector& targets,
                          MatrixView<D> d_logits, const CrossEntropyOptions& options) {

@@ -15,12 +15,15 @@
 
 namespace trainkern::detail {
 
-/// Of some classes of a row. Logits are taken from the largest, so that nothing overflows.
+/// The sums over some classes of a row. The largest logit is subtracted from each, so that nothing overflows.
 struct SoftmaxSums {
   double largest = Limits<double>::lowest;
-  double exponentials = 0;
-  // For smoothing: the count, the sum of w, and that of w * shortfall_scale * (largest - z).
-  double unmasked = 0, weight = 0, shortfall = 0;
+  double exponentials = 0;  // the sum of e^(z - largest)
+
+  // Only smoothing needs the rest. They are over the classes that are not masked.
+  double unmasked = 0;   // the number of those classes
+  double weight = 0;     // the sum of w
+  double shortfall = 0;  // the sum of w * shortfall_scale * (largest - z)
 };
 
 /// A power of two, so that it costs no precision, and so small that the shortfalls of finite logits have a finite sum.
@@ -28,11 +31,12 @@ inline double shortfall_scale(Index classes) {
   return 0.25 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(classes)));
 }
 
-/// Of one row.
+/// The weight of one row, and that of its target's class.
 struct SoftmaxWeights {
   double row = 1, target = 1;
 };
 
+/// Turns a row's sums into its loss and the terms of its gradient.
 struct SoftmaxLoss {
   double smoothing = 0, gradient_scale = 1;
   double scale_of_shortfalls = 1;

@@ -22,7 +22,7 @@ class Embedding : public Module, public detail::TorchLayer {
   Embedding(Index rows, Index cols, SeedGenerator seeds) : embeddings(*this, "embeddings", rows, cols) {
     const auto weights = embeddings.edit();
     detail::fill_as_embedding(weights.data(), weights.size(), seeds.next());
-    static_cast<void>(embeddings.sparse_grad());
+    static_cast<void>(embeddings.sparse_grad());  // allocates it, so that a const layer has one too
   }
 
   [[nodiscard]] Index rows() const { return embeddings.rows(); }
@@ -36,13 +36,17 @@ class Embedding : public Module, public detail::TorchLayer {
     padding_row_ = row;
   }
 
-  /// gather on this table: out is ids x cols, and id -1 gives zeros.
+  /// out.row(i) = the table's row ids[i], or zeros for id -1.
+  ///
+  /// out is ids x cols. Throws Error as gather does: on a bad shape or id, or an overlap.
   template <class Ids = detail::Absent, class Out = detail::Absent>
   void forward(const Ids& ids, Out&& out, const Context& context = {}) const {
     gather(embeddings.value(), ids, std::forward<Out>(out), effective_context(context));
   }
 
-  /// gather_backward into the table's gradient, with the ids of the forward. Does nothing while frozen.
+  /// Adds d_out.row(i) to the gradient of row ids[i], with the ids of the forward. Does nothing while frozen.
+  ///
+  /// d_out is ids x cols. Throws Error as gather_backward does: on a bad shape or id, with nothing changed.
   template <class Ids = detail::Absent, class DOut = detail::Absent>
   void backward(const Ids& ids, const DOut& d_out, const Context& context = {}) {
     if (!embeddings.trainable()) return;

@@ -50,7 +50,7 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
       Parameter<T>& table = tables_.emplace_back(*this, std::to_string(tables_.size()), rows, cols);
       const auto weights = table.edit();
       detail::fill_as_embedding(weights.data(), weights.size(), seeds.next());
-      static_cast<void>(table.sparse_grad());
+      static_cast<void>(table.sparse_grad());  // allocates it, so that a const table has one too
     }
   }
   EmbeddingBagsLayer(std::initializer_list<TableShape> shapes, SeedGenerator seeds, const BagOptions& options = {})
@@ -62,10 +62,13 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
   [[nodiscard]] const Parameter<T>& table(Index table) const {
     return tables_[detail::checked_table({name}, table, tables())];
   }
-  /// The columns of all tables.
+  /// The sum of all tables' columns.
   [[nodiscard]] Index cols() const { return detail::total_cols(Weights{tables_}); }
 
-  /// EmbeddingBags::lookup.
+  /// out.row(b) = the pooled rows of bag b of each table, side by side.
+  ///
+  /// out is bags x cols(). offsets has tables x bags + 1 elements, or is {} for one id in each bag. Types and errors
+  /// are those of EmbeddingBags::lookup.
   template <class Ids = detail::Absent, class Offsets = detail::Absent, class Out = detail::Absent>
   void forward(const Ids& ids, const Offsets& offsets, Out&& out, const BagWeights<C>& weights = {},
                const Context& context = {}) const {
@@ -73,7 +76,7 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
                             detail::write_matrix<T>(std::forward<Out>(out)), pool_with(weights),
                             effective_context(context));
     std::atomic<bool>& seen = weights.weights.given() ? had_weights_ : had_no_weights_;
-    if (!seen) seen = true;
+    if (!seen) seen = true;  // writes only once, so that threads that share the layer do not contend
   }
 
   /// Adds to the gradient of each table that is not frozen. d_out is as out, and may be reused at once.
@@ -99,7 +102,7 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
     [[nodiscard]] bool trains(Index table) const { return tables[static_cast<std::size_t>(table)].trainable(); }
   };
 
-  /// Those of an nn.ModuleList of nn.EmbeddingBag.
+  /// The names of an nn.ModuleList of nn.EmbeddingBag.
   void name_for_torch(detail::TorchNames& names, const detail::TorchPlace& /*place*/) override {
     for (std::size_t i = 0; i < tables_.size(); ++i) names.add(tables_[i], {.name = std::to_string(i) + ".weight"});
   }
@@ -118,7 +121,8 @@ class EmbeddingBagsLayer : public Module, public detail::TorchLayer {
     const Check check{name, "backward"};
     const Weights values{tables_};
     const auto bags = checked_for_gradients<T>(check, values, ids, offsets, d_out, pool_with(weights), context);
-    if (had_weights_ != had_no_weights_)
+    const bool all_forwards_agree = had_weights_ != had_no_weights_;
+    if (all_forwards_agree)
       check.that(weights.weights.given() == had_weights_, "it must have the weights of the forward, or both have none");
     for (const Parameter<T>& table : tables_) {
       // Tables that are tied get several gradients in one.

@@ -21,13 +21,15 @@ class HashEmbeddingLayer : public detail::HashModule<T, Options> {
   explicit HashEmbeddingLayer(Index cols, const detail::HashOptionsFor<Options>& options = {})
       : detail::HashModule<T, Options>(cols, options, std::nullopt) {}
 
-  /// For training: HashEmbedding::lookup_or_insert. out is keys x cols.
+  /// out.row(i) = the weights of keys[i]. New keys get a row, unless the layer is frozen or in evaluation.
+  ///
+  /// out is keys x cols. Throws Error as HashEmbedding::lookup_or_insert does.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void forward(const Keys& keys, Out&& out, const Context& context = {}) {
     this->look_up(this->inserts(), keys, std::forward<Out>(out), this->effective_context(context));
   }
 
-  /// For evaluation: HashEmbedding::lookup, which gives zeros for a key that is not there.
+  /// The same, but it never inserts: a key that is not there gives zeros. Throws Error as HashEmbedding::lookup does.
   template <class Keys = detail::Absent, class Out = detail::Absent>
   void lookup(const Keys& keys, Out&& out, const Context& context = {}) const {
     this->table().lookup(keys, std::forward<Out>(out), this->effective_context(context));

@@ -1,7 +1,7 @@
 #pragma once
 
-// A HashEmbedding on its way out of a checkpoint. Its keys and their index are made ready beside the live table. The
-// rows then go in pieces into the table's own memory, so there is never a second copy of them.
+// Loads a HashEmbedding from a checkpoint. Its keys and their index are prepared beside the live table. The rows then
+// go in pieces into the table's own memory, so there is never a second copy of them.
 
 #include <algorithm>
 #include <array>
@@ -36,12 +36,12 @@ class HashLoad {
   /// Does all that can fail. False, with the faults noted, if there is nothing to commit.
   bool prepare(const StateReader& reader) {
     const bool skipped = StateAccess::skips(reader, "weights", {any_size, cols_});
-    const bool file_has_slots =
-        std::any_of(slot_names.begin(), slot_names.end(), [&](const char* name) { return reader.contains(name); });
+    const bool file_has_slots = std::any_of(training_state.begin(), training_state.end(),
+                                            [&](const char* name) { return reader.contains(name); });
     with_slots_ = file_has_slots && !skipped && !StateAccess::plan(reader).omits.slots;
     const bool refused = with_slots_ && !read_settings(reader);
     if (!with_slots_ || refused) {
-      for (const char* name : slot_names) StateAccess::pass_over(reader, name);
+      for (const char* name : training_state) StateAccess::pass_over(reader, name);
     }
     if (skipped || refused) {
       for (const char* name : {"keys", "weights", shard_mark}) StateAccess::pass_over(reader, name);
@@ -70,7 +70,7 @@ class HashLoad {
     return true;
   }
 
-  /// Should the file turn out to have changed, the table is left empty.
+  /// Replaces the table's rows. If the file has changed since prepare() and a read fails, the table is left empty.
   void commit() {
     records().clear();
     table_.sightings_ = std::move(sightings_);
@@ -90,7 +90,9 @@ class HashLoad {
     records().adopt(row, std::move(index_));
   }
 
-  /// Follows the wish for the commit. A table that is put together from shards, or cut out of one, is like no file.
+  /// Starts tracking which rows change from the file's. Call it after requesting the commit.
+  ///
+  /// A table that is joined from several files, or takes only a part of one, matches no file and is not tracked.
   void track(const StateReader& reader) const {
     if (keys_.files.size() != 1 || keys_.keys.size() != std::ssize(keys_.files.front().taken)) return;
     const TypedRecords<T>& table = table_.records_;
@@ -106,11 +108,11 @@ class HashLoad {
   }
 
  private:
-  /// What a file of weights alone lacks.
-  static constexpr std::array slot_names{"momentum",     "velocity",   "accumulator", "row_counts",
-                                         "last_touched", "step_count", "options",     "sightings"};
+  /// The names that a file has only if it was saved with the slots.
+  static constexpr std::array training_state{"momentum",     "velocity",   "accumulator", "row_counts",
+                                             "last_touched", "step_count", "options",     "sightings"};
 
-  /// One file's. All but the weights are absent without slots.
+  /// The tensors of one file. All but the weights are absent without slots.
   struct StoredRows {
     std::optional<StoredTensor<T>> weights = {};
     std::array<std::optional<StoredTensor<C>>, max_slots> slots = {};
@@ -119,7 +121,7 @@ class HashLoad {
 
   TypedRecords<T>& records() { return table_.records_; }
 
-  /// All but max_rows. A padding key or an admission that the file lacks stays the table's.
+  /// Reads all options but max_rows. If the file has no padding key or no admission options, the table keeps its own.
   bool read_settings(const StateReader& reader) {
     const std::string rule = read_rule_name(reader.under("options"));
     if (rule != Rule::kind.name) {
@@ -143,7 +145,7 @@ class HashLoad {
     return true;
   }
 
-  /// Each key was counted on one rank, so the larger of two cells serves the keys of both.
+  /// Merges the files' admission counts. Each key was counted on one rank, so the larger of two cells serves both.
   bool read_sightings() {
     const Index words = with_sightings_ ? Sightings::words_for(options_.admit_after, options_.admission_bytes) : 0;
     std::vector<StoredTensor<std::uint64_t>> stored;
@@ -169,7 +171,7 @@ class HashLoad {
     return true;
   }
 
-  /// Those that the table keeps, unless the rule can do without and the file has none.
+  /// The number of slots to read: as many as the table has, or 0 if they are optional and the file has none.
   [[nodiscard]] std::size_t slots_in(const StateReader& reader) const {
     if (Rule::kind.slots_are_optional && !reader.contains(Rule::kind.slot_names[0])) return 0;
     return table_.records_.slot_count();
@@ -207,7 +209,7 @@ class HashLoad {
     return rows;
   }
 
-  /// They stay in the second-level cache. Without slots, those of the slots stay zeros.
+  /// Buffers for as many rows as stay in the second-level cache. Those of slots that the file lacks stay zeros.
   void allocate_pieces() {
     Index most_rows = 1;
     for (const StoredKeys::File& file : keys_.files) most_rows = std::max(most_rows, std::ssize(file.taken));
@@ -241,7 +243,7 @@ class HashLoad {
     read(rows.last_touched, last_touched_);
   }
 
-  /// From row i of the pieces.
+  /// Fills the table's record `row` from row i of the buffers.
   void write_record(Index row, Index i) {
     constexpr Index ahead = 8;
     if (row + ahead < keys_.keys.size())

@@ -16,21 +16,25 @@
 
 namespace trainkern::detail {
 
-/// The seed for a table that was given none: the first of a fixed list that the model's other tables leave to it.
+/// The seed for a table that was given none, from the list hash_key(0), hash_key(1), and so on.
+///
+/// It skips the seeds that the model's tables have settled on, and leaves one for each earlier table that has not.
 TRAINKERN_DETAIL_COLD inline std::uint64_t free_seed(const Listing& model, const KeyedWeight& table) {
   std::vector<std::uint64_t> taken;
   Index unsettled_before = 0;
-  bool passed = false;
+  bool reached_table = false;
   for (const auto& entry : model.trainables) {
     if (entry.table == nullptr) continue;
-    passed = passed || entry.table == &table;
+    reached_table = reached_table || entry.table == &table;
     const std::optional<std::uint64_t> seed = entry.table->settled_seed();
     if (seed) taken.push_back(*seed);
-    if (!seed && !passed) ++unsettled_before;
+    if (!seed && !reached_table) ++unsettled_before;
   }
   for (std::int64_t number = 0;; ++number) {
-    const bool is_free = std::find(taken.begin(), taken.end(), hash_key(number)) == taken.end();
-    if (is_free && unsettled_before-- == 0) return hash_key(number);
+    const std::uint64_t seed = hash_key(number);
+    if (std::find(taken.begin(), taken.end(), seed) != taken.end()) continue;
+    if (unsettled_before == 0) return seed;
+    --unsettled_before;
   }
 }
 
@@ -44,14 +48,14 @@ class HashWeight final : public Member, public KeyedWeight {
  public:
   HashWeight(Module& owner, Index cols, const TableOptions& options, const std::optional<Shard>& place)
       : Member(owner), table(cols, options), gradient(Gradient<C>::any_rows, cols), shard(place), owner_(owner) {
-    gradient.sparse();
+    gradient.sparse();  // allocates it, so that a const layer has one too
     check_no_update_options({"HashEmbeddingLayer"}, rule_options_of(options));
     table.belongs_to_layer_ = true;
   }
 
   [[nodiscard]] bool trainable() const override { return owner_.trainable(); }
 
-  /// A model may still be under construction until it trains, so only then is the choice `final`.
+  /// Chooses a seed if the table has none. The model may gain tables until it first runs, so only then is it `final`.
   void choose_seed(bool final) {
     if (settled_seed()) return;
     TableOptions options = table.options();
@@ -124,11 +128,13 @@ class HashWeight final : public Member, public KeyedWeight {
 template <class T, class Options>
 class HashModule : public Module, public LibraryLayer {
  public:
+  /// The table itself, to evict or export.
   [[nodiscard]] HashEmbedding<T, Options>& table() {
     weight_.choose_seed(/*final=*/false);
     return weight_.table;
   }
   [[nodiscard]] const HashEmbedding<T, Options>& table() const { return weight_.table; }
+  /// What the backward calls have collected, by key.
   [[nodiscard]] const SparseGradient<Compute<T>>& gradient() const { return weight_.gradient.sparse(); }
   [[nodiscard]] Index cols() const { return weight_.table.cols(); }
 

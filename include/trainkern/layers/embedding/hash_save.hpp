@@ -1,6 +1,6 @@
 #pragma once
 
-// A HashEmbedding on its way into a checkpoint. It goes in pieces, so there is never a second copy of the table.
+// Saves a HashEmbedding to a checkpoint. It goes in pieces, so there is never a second copy of the table.
 
 #include <algorithm>
 #include <array>
@@ -14,12 +14,12 @@
 
 namespace trainkern::detail {
 
-/// A shard says which it is, so that no load takes it for the whole table.
+/// A shard also writes its rank and the number of ranks, so that no load mistakes it for the whole table.
 template <class T, class Options>
 void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<T>& records, const Sightings& sightings,
                      const Shard& shard, const StateWriter& writer) {
   using Rule = RuleFor<Options>;
-  // A row's elements of the tensor lie `offset` bytes into its record.
+  // Writes one tensor of U, with a row for each live record. That row lies `offset` bytes into the record.
   const auto write = [&]<class U>(std::string_view name, const Shape& shape, U /*element*/, Index offset) {
     const Index width = row_size_of(shape);
     const auto part_of = [offset](const RecordHead* head) {
@@ -67,14 +67,14 @@ void save_hash_table(const HashEmbedding<T, Options>& table, const TypedRecords<
           {.tracker = &sightings.tracker(), .array = sightings.words().data(), .stride_bytes = size_of<std::uint64_t>});
     }
   }
-  const Shape numbers{table.size()}, vectors{table.size(), table.cols()};
-  write("keys", numbers, std::int64_t{}, offsetof(RecordHead, key));
-  write("weights", vectors, T{}, size_of<RecordHead>);
+  const Shape one_per_key{table.size()};
+  write("keys", one_per_key, std::int64_t{}, offsetof(RecordHead, key));
+  write("weights", {table.size(), table.cols()}, T{}, size_of<RecordHead>);
   if (!with_slots) return;
   for (std::size_t which = 0; which < records.slot_count(); ++which)
     write(Rule::kind.slot_names[which], {table.size(), records.slot_cols()}, Compute<T>{}, records.slot_offset(which));
-  write("row_counts", numbers, std::int64_t{}, offsetof(RecordHead, count));
-  write("last_touched", numbers, std::int64_t{}, offsetof(RecordHead, last_touched));
+  write("row_counts", one_per_key, std::int64_t{}, offsetof(RecordHead, count));
+  write("last_touched", one_per_key, std::int64_t{}, offsetof(RecordHead, last_touched));
 }
 
 TRAINKERN_DETAIL_PRECOMPILED(void save_hash_table(const HashEmbedding<float>&, const TypedRecords<float>&,

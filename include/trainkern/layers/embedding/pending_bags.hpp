@@ -46,7 +46,8 @@ void PendingBags<T>::prepare_step(std::span<const PendingUpdate> updates, const 
         .gradient = gradients + rows->table, .table = weight.template slotted<T>(), .step = weight.step};
   };
   step_ = BagsStep<T>(std::ssize(updates), update_of, scratch_, context);
-  for (Index i = 0; check_finite && i < std::ssize(updates); ++i) {
+  if (!check_finite) return;
+  for (Index i = 0; i < std::ssize(updates); ++i) {
     const PendingUpdate& update = updates[static_cast<std::size_t>(i)];
     const FiniteCheck finite{.function = check.function, .path = update.path, .limit = update.weight.gradient_limit};
     if (!step_.is_safe(i, finite)) step_.check_sums(i, finite);

@@ -17,7 +17,7 @@
 
 namespace trainkern::detail {
 
-/// The tensor by which a shard says which it is: its rank, and the number of ranks.
+/// The name of the tensor that marks a table as a shard. It holds the shard's rank, and the number of ranks.
 inline constexpr const char* shard_mark = "__shard__";
 
 /// The keys that one table takes from a checkpoint, file by file, in the order of their rows there.
@@ -25,9 +25,9 @@ class StoredKeys {
  public:
   struct File {
     StateReader reader;
-    std::vector<bool> taken = {};  ///< For each of its rows.
-    std::optional<Shard> mark = {};
-    std::uint64_t least_share = UINT64_MAX, greatest_share = 0;
+    std::vector<bool> taken = {};                                ///< For each of its rows, whether this table takes it.
+    std::optional<Shard> mark = {};                              ///< From its shard_mark, if it has one.
+    std::uint64_t least_share = UINT64_MAX, greatest_share = 0;  ///< The range of share_of over all its keys.
 
     [[nodiscard]] bool keys_lie_in(const Shard& shard) const {
       return taken.empty() || (owner_of_share(least_share, shard.ranks) == shard.rank &&
@@ -36,7 +36,7 @@ class StoredKeys {
   };
 
   /// `shard` is absent for a table that is not spread over ranks.
-  explicit StoredKeys(const std::optional<Shard>& shard) : own_(shard.value_or(Shard{})), sharded_(shard) {}
+  explicit StoredKeys(const std::optional<Shard>& shard) : own_(shard.value_or(Shard{})), sharded_(shard.has_value()) {}
 
   /// False, with the fault noted, if a file has no keys, or if keys would be lost.
   bool read(const StateReader& reader) {
@@ -57,8 +57,10 @@ class StoredKeys {
   Buffer<std::int64_t> keys;
 
  private:
-  /// A set holds shards, and may also hold a table that each rank has for itself. Only shards are joined. Release 1.0
-  /// did not mark them, so there the keys tell.
+  /// Adds the other files of a set from save_sharded that have keys of ours.
+  ///
+  /// A set may also hold a table that each rank has for itself, and only shards are joined. Files of release 1.0 have
+  /// no marks, so a shard there is recognised by its keys.
   bool add_other_ranks(const Shard& first) {
     const auto is_shard = [&](const File& file, int rank) {
       return file.mark || sharded_ || file.keys_lie_in({.rank = rank, .ranks = first.ranks});
@@ -88,10 +90,14 @@ class StoredKeys {
     return !is_unmarked_shard(file);
   }
 
-  /// The keys of a whole table fall all over the shares, but for a chance below 2^-120. A partial load may take a part.
+  /// Whether a file without a mark is evidently a shard. A load that is not strict may take one.
+  ///
+  /// A shard's keys lie within half of the 2^32 shares. For 128 keys of a whole table, that chance is below 2^-120.
   [[nodiscard]] bool is_unmarked_shard(const File& file) const {
-    const bool in_one_half = file.taken.size() >= 128 && file.greatest_share - file.least_share < std::uint64_t{1}
-                                                                                                      << 31;
+    constexpr std::size_t least_keys = 128;
+    constexpr std::uint64_t half_of_the_shares = std::uint64_t{1} << 31;
+    const bool in_one_half =
+        file.taken.size() >= least_keys && file.greatest_share - file.least_share < half_of_the_shares;
     const bool may_be_own = own_.ranks > 1 && keys.size() > 0;
     return in_one_half && !may_be_own && StateAccess::plan(file.reader).strict;
   }

@@ -52,7 +52,9 @@ class ClassSampler {
     // Old counts fade, so that the offsets follow targets whose frequencies drift. This waits until one count is small
     // beside the draws, which also makes the pass over all classes rare.
     constexpr double negligible = 1.0 / 32;
-    if (batch_targets_ == 0 || batch_targets_ / total_ > negligible * draws_per_class()) return;
+    if (batch_targets_ == 0) return;
+    const double expected_per_count = batch_targets_ / total_;  // what one count adds to `expected` in set_offset
+    if (expected_per_count > negligible * draws_per_class()) return;
     for (Index c = 0; c < counts_.size(); ++c) counts_[c] /= 2;
     total_ /= 2;
   }
@@ -77,7 +79,7 @@ class ClassSampler {
     return static_cast<double>(sampled_.size()) / static_cast<double>(counts_.size());
   }
 
-  /// A class that is expected so many times in a call comes at least once with the chance 1 - e^-expected.
+  /// A class that comes `expected` times a call on average comes at least once with the probability 1 - e^-expected.
   void set_offset(std::int64_t c) {
     const double frequency = total_ > 0 ? counts_[c] / total_ : 0;
     const double expected = draws_per_class() + frequency * batch_targets_;
@@ -86,7 +88,7 @@ class ClassSampler {
 
   SeedGenerator seeds_;
   Buffer<double> counts_;  // of each class as a target
-  double total_ = 0;
+  double total_ = 0;       // the sum of the counts
 
   // Of the call at hand. Only the classes that take part have their offsets set.
   Buffer<T> offsets_;

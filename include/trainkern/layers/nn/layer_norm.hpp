@@ -38,7 +38,7 @@ class LayerNorm : public Module, public detail::TorchLayer {
 
   [[nodiscard]] Index cols() const { return gamma_.size(); }
 
-  /// beta throws Error where the options leave it out.
+  /// Each has cols elements. beta() throws Error for an RMS norm, or if use_bias is false.
   [[nodiscard]] Parameter<C>& gamma() { return gamma_; }
   [[nodiscard]] Parameter<C>& beta() { return detail::present(beta_, "LayerNorm", "beta"); }
   [[nodiscard]] const Parameter<C>& gamma() const { return gamma_; }

@@ -50,7 +50,7 @@ class Linear : public Module, public detail::TorchLayer {
   [[nodiscard]] Index inputs() const { return kernel_.rows(); }
   [[nodiscard]] Index outputs() const { return kernel_.cols(); }
 
-  /// inputs x outputs, and outputs. The bias throws Error where the options leave it out.
+  /// The kernel is inputs x outputs, and the bias has outputs elements. bias() throws Error if use_bias is false.
   [[nodiscard]] Parameter<T>& kernel() { return kernel_; }
   [[nodiscard]] Parameter<T>& bias() { return detail::present(bias_, "Linear", "bias"); }
   [[nodiscard]] const Parameter<T>& kernel() const { return kernel_; }
@@ -64,7 +64,8 @@ class Linear : public Module, public detail::TorchLayer {
 
   /// Adds to the gradients of the parameters that are not frozen, and overwrites d_x, which may be x or {}.
   ///
-  /// x is that of the forward. Throws Error on a wrong shape or any other overlap, with nothing changed.
+  /// x is that of the forward, d_x has its shape, and d_out is rows x outputs. Throws Error on a wrong shape or any
+  /// other overlap, with nothing changed.
   void backward(MatrixView<const T> x, MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
     using namespace detail;
     const Check check{"Linear", "backward"};

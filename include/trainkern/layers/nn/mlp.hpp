@@ -38,7 +38,8 @@ class Mlp : public Module, public detail::TorchLayer {
  public:
   using Tape = MlpTape<T>;
 
-  /// sizes has the inputs, and then each layer's outputs. Each starts as a Linear does, from a fork of the generator.
+  /// sizes has the number of inputs, and then each layer's number of outputs. Each layer is initialised as a Linear is,
+  /// from a fork of the generator.
   ///
   /// Throws Error on fewer than two sizes, one below 1, or a bad option.
   Mlp(const std::vector<Index>& sizes, SeedGenerator seeds, const MlpOptions& options = {});
@@ -55,7 +56,7 @@ class Mlp : public Module, public detail::TorchLayer {
   [[nodiscard]] Index depth() const { return std::ssize(layers_); }
   [[nodiscard]] const MlpOptions& options() const { return options_; }
 
-  /// For its weights, or to freeze it. Throws Error if there is no such layer.
+  /// Layer i, to reach its weights or to freeze it. Throws Error if there is no such layer.
   /// @{
   [[nodiscard]] Linear<T>& layer(Index i) { return layers_[checked_layer(i)]; }
   [[nodiscard]] const Linear<T>& layer(Index i) const { return layers_[checked_layer(i)]; }
@@ -86,6 +87,8 @@ class Mlp : public Module, public detail::TorchLayer {
   }
 
   /// A forward without dropout or a tape, in either mode. Its scratch does not grow past that of a few thousand rows.
+  ///
+  /// Shapes and errors are those of forward.
   void evaluate(MatrixView<const T> x, MatrixView<T> out, const Context& context = {}) {
     check_forward({"Mlp", "evaluate"}, x, out, context);
     run_evaluation(x, out, context);
@@ -93,8 +96,9 @@ class Mlp : public Module, public detail::TorchLayer {
 
   /// Adds to the gradients of the parameters that are not frozen, overwrites d_x, and uses up the tape.
   ///
-  /// d_x may be {}, or the forward's x. Throws Error, with nothing changed, on a wrong shape, an overlap, a tape that
-  /// holds no training forward of this Mlp, or weights that have changed since that forward.
+  /// d_out is rows x outputs. d_x is rows x inputs, and may be {} or the forward's x. Throws Error, with nothing
+  /// changed, on a wrong shape, an overlap, a tape that holds no training forward of this Mlp, or weights that have
+  /// changed since that forward.
   void backward(MatrixView<const T> d_out, MatrixView<T> d_x, const Context& context = {}) {
     backward(d_out, d_x, tape_, context);
   }
@@ -127,12 +131,13 @@ class Mlp : public Module, public detail::TorchLayer {
     return sum;
   }
 
-  /// The first layer that a backward must reach.
+  /// The first layer that a backward must reach, or depth() if there is none.
   [[nodiscard]] Index first_to_differentiate(MatrixView<T> d_x) const {
+    if (d_x.given()) return 0;
     const auto trains = [](const Linear<T>& each) {
       return each.kernel_.trainable() || (each.bias_ && each.bias_->trainable());
     };
-    return d_x.given() ? 0 : std::find_if(layers_.begin(), layers_.end(), trains) - layers_.begin();
+    return std::find_if(layers_.begin(), layers_.end(), trains) - layers_.begin();
   }
 
   void check_forward(const detail::Check& check, MatrixView<const T> x, MatrixView<T> out, const Context& context);
@@ -157,7 +162,7 @@ class Mlp : public Module, public detail::TorchLayer {
   MlpOptions options_;
   SeedGenerator seeds_;
   detail::MlpLayout<T> layout_;
-  std::shared_ptr<const char> token_ = std::make_shared<const char>();  // by which its tapes know it
+  std::shared_ptr<const char> token_ = std::make_shared<const char>();  // identifies this Mlp in its tapes
   Tape tape_;
 
   detail::Buffer<T> scratch_;
@@ -182,12 +187,12 @@ Mlp<T>::Mlp(const std::vector<Index>& sizes, SeedGenerator seeds, const MlpOptio
   for (Index i = 0; !is_last(i); ++i) {
     layout_.add({.cols = layer(i).outputs(),
                  .activation = options.activation,
-                 .tapes_slopes = drops(i) || detail::is_self_gated(options.activation)});
+                 .keeps_slopes = drops(i) || detail::is_self_gated(options.activation)});
   }
   layout_.add({.cols = outputs(),
                .activation = options.last_activation,
-               .tapes_values = false,
-               .tapes_slopes = options.last_activation != Activation::linear});
+               .keeps_values = false,
+               .keeps_slopes = options.last_activation != Activation::linear});
 }
 
 template <class T>
@@ -217,7 +222,7 @@ detail::DenseForward<T> Mlp<T>::training_step(Index i, MatrixView<T> out, Tape& 
   return {input.values, layer(i).kernel_.value(), value_of(layer(i).bias_), output};
 }
 
-/// The tape may move, but keeps what it holds.
+/// Does all that can fail. The tape's memory may move, but keeps what it holds.
 template <class T>
 void Mlp<T>::prepare_training(const detail::Check& check, MatrixView<const T> x, MatrixView<T> out, Tape& tape,
                               const Context& context) {
@@ -237,6 +242,7 @@ void Mlp<T>::run_training(MatrixView<const T> x, MatrixView<T> out, Tape& tape, 
   const FlushSubnormals flush;
   const Index rows = x.rows();
   tape.memory_.resize_for_overwrite(layout_.tape_size(rows));
+  // The linear activation copies x to the tape, on the context's threads.
   run_activate(Activation::linear, x, layout_.in_tape(tape.memory_.data(), rows, 0).values, context_of(0, context));
   for (Index i = 0; i < depth(); ++i) {
     const Context its_context = context_of(i, context);
@@ -264,7 +270,8 @@ detail::DenseForward<T> Mlp<T>::evaluation_step(Index i, MatrixView<const T> x, 
 template <class T>
 void Mlp<T>::run_evaluation(MatrixView<const T> x, MatrixView<T> out, const Context& context) {
   using namespace detail;
-  constexpr Index most_rows = 4096;  // which repay packing the weights again, on many threads too
+  // Each block packs the weights again. This many rows repay that, on many threads too.
+  constexpr Index most_rows = 4096;
   const Index blocks = ceil_div(x.rows(), most_rows);
   const auto for_each_step = [&](const auto& visit) {
     for (Index block = 0; block < blocks; ++block) {
@@ -280,7 +287,7 @@ void Mlp<T>::run_evaluation(MatrixView<const T> x, MatrixView<T> out, const Cont
   for_each_step([](const DenseForward<T>& step, const Context& its_context) { step.run(its_context); });
 }
 
-/// It may throw only the first time that a backward asks.
+/// The arguments of layer i's backward. It may throw in prepare_backward, and then no more in run_backward.
 template <class T>
 detail::DenseGradients<T> Mlp<T>::gradients_of(Index i, MatrixView<const T> d_out, MatrixView<T> d_x, Tape& tape) {
   const auto between = [&](Index level) { return layout_.in_scratch(scratch_.data(), tape.rows_, level); };

@@ -18,7 +18,7 @@ class Mlp;
 template <class T>
 class MlpTape {
  public:
-  /// Whether it holds no forward, or that one has had its backward.
+  /// True until a training forward fills it, and again once a backward has used it up.
   [[nodiscard]] bool empty() const { return filled_under_.token == nullptr; }
   /// Forgets the forward.
   void clear() { filled_under_.token.reset(); }
@@ -29,9 +29,9 @@ class MlpTape {
   friend Mlp<T>;
 
   detail::Buffer<T> memory_;
-  detail::Snapshot filled_under_;
+  detail::Snapshot filled_under_;  // which Mlp filled it, with which version of its weights
   Index rows_ = 0;
-  bool evaluated_since_ = false;
+  bool evaluated_since_ = false;  // whether the last forward with this tape was an evaluation
 };
 
 namespace detail {
@@ -43,15 +43,15 @@ class MlpLayout {
   struct Level {
     Index cols = 0;
     Activation activation = Activation::linear;
-    bool tapes_values = true, tapes_slopes = false;
+    bool keeps_values = true, keeps_slopes = false;  // in the tape
   };
 
   void add(const Level& level) {
     const Index stride = level.cols * size_of<T> > cache_line ? spread_stride<T>(level.cols) : level.cols;
     places_.push_back({.level = level, .stride = stride, .start = tape_width_});
-    tape_width_ += (level.tapes_values ? stride : 0) + (level.tapes_slopes ? stride : 0);
-    const bool is_between = places_.size() > 1 && (level.tapes_values || level.tapes_slopes);
-    if (is_between) scratch_width_ = std::max(scratch_width_, stride);
+    tape_width_ += (level.keeps_values ? stride : 0) + (level.keeps_slopes ? stride : 0);
+    const bool needs_scratch = places_.size() > 1 && (level.keeps_values || level.keeps_slopes);
+    if (needs_scratch) scratch_width_ = std::max(scratch_width_, stride);
   }
 
   [[nodiscard]] Index tape_size(Index rows) const { return checked_product("Mlp", padded(rows), tape_width_); }
@@ -61,14 +61,14 @@ class MlpLayout {
 
   [[nodiscard]] DenseOutput<T> in_tape(T* tape, Index rows, Index i) const {
     const Place& place = place_of(i);
-    const Index slopes_start = place.start + (place.level.tapes_values ? place.stride : 0);
+    const Index slopes_start = place.start + (place.level.keeps_values ? place.stride : 0);
     DenseOutput<T> output{.activation = place.level.activation};
-    if (place.level.tapes_values) output.values = matrix(place, tape + padded(rows) * place.start, rows);
-    if (place.level.tapes_slopes) output.slopes = matrix(place, tape + padded(rows) * slopes_start, rows);
+    if (place.level.keeps_values) output.values = matrix(place, tape + padded(rows) * place.start, rows);
+    if (place.level.keeps_slopes) output.slopes = matrix(place, tape + padded(rows) * slopes_start, rows);
     return output;
   }
 
-  /// Neighbouring levels take turns in the two halves. They hold values in an evaluation, and else gradients.
+  /// Neighbouring levels take turns in the two halves. They hold values in an evaluation, and gradients in a backward.
   [[nodiscard]] MatrixView<T> in_scratch(T* scratch, Index rows, Index i) const {
     return matrix(place_of(i), scratch + i % 2 * padded(rows) * scratch_width_, rows);
   }

@@ -17,7 +17,7 @@ struct ResidualForward {
   MatrixView<const T> x = {}, residual = {};
   MatrixView<T> out = {};
   LayerNorm<T>* norm = nullptr;  ///< If given, out is this norm of the sum, from the same pass.
-  MatrixView<T> sum = {};        ///< What the norm was given. A backward needs it, unchanged, and so training does.
+  MatrixView<T> sum = {};        ///< Gets the norm's input. Required in training: backward needs it, unchanged.
   bool training = true;          ///< False: no dropout.
 };
 
@@ -31,7 +31,7 @@ struct ResidualBackward {
   MatrixView<T> d_residual = {};   ///< Required with a norm. Without one the residual's gradient is d_out itself.
   LayerNorm<T>* norm = nullptr;    ///< That of the forward. Its parameters' gradients are added to.
   MatrixView<const T> sum = {};    ///< That of the forward, with a norm.
-  MatrixView<const T> d_sum = {};  ///< A gradient that reaches the sum around the norm.
+  MatrixView<const T> d_sum = {};  ///< A gradient that reaches the sum without passing through the norm.
 };
 
 /// out = residual + dropout(x), or a norm of that. It owns the generator of its masks, which a checkpoint holds.

@@ -35,7 +35,7 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
     glorot_uniform(table_, seeds.next());
   }
 
-  /// With the embedding's table, tied.
+  /// Shares its table with the embedding (tied weights).
   explicit SoftmaxHead(Embedding<T>& tied, const LinearOptions& options = {})
       : SoftmaxHead(tied.cols(), tied.rows(), options) {
     table_.tie(tied.embeddings);
@@ -44,14 +44,15 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
   [[nodiscard]] Index inputs() const { return table_.cols(); }
   [[nodiscard]] Index classes() const { return table_.rows(); }
 
-  /// classes x inputs, and classes. The bias throws Error where the options leave it out.
+  /// The table is classes x inputs, and the bias has classes elements. bias() throws Error if use_bias is false.
   [[nodiscard]] Parameter<T>& table() { return table_; }
   [[nodiscard]] Parameter<T>& bias() { return detail::present(bias_, "SoftmaxHead", "bias"); }
   [[nodiscard]] const Parameter<T>& table() const { return table_; }
   [[nodiscard]] const Parameter<T>& bias() const { return detail::present(bias_, "SoftmaxHead", "bias"); }
 
-  /// In training, each loss is then over its targets and so many random classes, corrected for their chances to take
-  /// part. 0 draws mean all classes. A checkpoint holds the sampler's state, so call this before a load.
+  /// Turns on sampled softmax: each training loss is then over its targets and `draws` random classes, corrected for
+  /// their probabilities of taking part. 0 turns it off. A checkpoint holds the sampler's state, so call this before a
+  /// load.
   ///
   /// Throws Error on a negative number.
   void set_sampling(Index draws, SeedGenerator seeds) {

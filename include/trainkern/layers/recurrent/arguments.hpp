@@ -6,19 +6,19 @@
 
 namespace trainkern {
 
-/// The fields of RnnDropout and RnnOptions, then the layer's own.
+/// The options of a recurrent layer: those of RnnDropout and RnnOptions, and the layer's own.
 struct RecurrentOptions {
-  double dropout = 0, recurrent_dropout = 0;
-  int mask_count = 1;
+  double dropout = 0, recurrent_dropout = 0;  ///< The rates for the input and for the recurrent input.
+  int mask_count = 1;                         ///< 1 for a mask that all gates share, or the number of gates.
   Activation activation = Activation::tanh, recurrent_activation = Activation::sigmoid;
-  bool reset_after = true;
-  bool reverse = false;
+  bool reset_after = true;  ///< GRU: whether the reset gate acts after the recurrent product or before it.
+  bool reverse = false;     ///< Runs from the last step to the first. Outputs stay aligned with inputs.
   PaddedOutput padded_output = PaddedOutput::zero;
   Backend backend = Backend::automatic;
   bool use_bias = true;
   bool unit_forget_bias = true;       ///< An LSTM's forget gate starts with a bias of 1.
   bool stateful = false;              ///< Each call starts from the final state of the one before.
-  bool shared_by_batch = false;       ///< As in RnnDropout.
+  bool shared_by_batch = false;       ///< All samples drop the same units.
   double zoneout = 0, zoneout_c = 0;  ///< As in RnnOptions.
 };
 

@@ -44,7 +44,7 @@ class Bidirectional
   using Tape = detail::BidirectionalTape<Layer>;
 
   /// Each direction has weights and masks of its own, from a fork of the generator.
-  /// `more` goes on to the layers' constructors. Throws Error as Layer does, or if options.reverse is set.
+  /// `more` is passed on to the layers' constructors. Throws Error as Layer does, or if options.reverse is set.
   template <class... More>
   Bidirectional(Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
                 Merge merge = Merge::concatenate, const More&... more)
@@ -63,7 +63,7 @@ class Bidirectional
         backward_(*this, "backward_layer", CellDefinition(definition), inputs, units, seeds.fork("backward"),
                   directed(options, true)),
         merge_(merge) {
-    seeds.next();
+    seeds.next();  // as above
   }
 
   /// Makes a stateful layer's next call start from zeros, with any batch size.

@@ -15,7 +15,7 @@ namespace detail {
 ///
 /// A layer's prepare_forward and prepare_backward check and allocate for all its parts, and then its run_forward and
 /// run_backward cannot fail. So a call that throws has written no output, drawn no mask, carried no state and left the
-/// tape as it was. The layer of each cell completes the context itself, since it may have one of its own.
+/// tape as it was. The context is passed on as it came: each RecurrentLayer completes it, since it may have its own.
 template <class Layer, class T, class Tape>
 class RecurrentCalls {
  public:
@@ -41,6 +41,7 @@ class RecurrentCalls {
     backward(arguments, tape_, context);
   }
 
+  /// The same with the caller's tape.
   void backward(const RecurrentBackward<T>& arguments, Tape& tape, const Context& context = {}) {
     layer().prepare_backward(arguments, tape, context);
     layer().run_backward(arguments, tape, context);

@@ -39,8 +39,10 @@ class CarriedState {
     memory_.reserve_exactly(checked_product(check.function, a.x.batch(), width()));
   }
 
-  /// A sample whose final state is not finite loses this call alone, and goes on from the state before it. If its input
-  /// was finite, that state has overflowed and would again, so it goes on from zeros.
+  /// Stores the final state of a call, but not a sample's that is not finite.
+  ///
+  /// If that sample's input was not finite either, the input is to blame, and the sample keeps its earlier state.
+  /// Otherwise the state itself has overflowed and would again, so the sample goes on from zeros.
   void keep(MatrixView<const C> state, const SequenceView<const T>& x) {
     if (state.rows() != batch_) {
       batch_ = state.rows();
@@ -109,8 +111,9 @@ class CarriedState {
   }
 
   Index h_size_, c_size_, batch_ = 0;
-  bool just_loaded_ = false;  // a file's state is for a run that resumes, and gives way to a call of another batch
-  Buffer<C> memory_, incoming_;
+  bool just_loaded_ = false;  // if so, a call with another batch size starts from zeros instead of throwing
+  Buffer<C> memory_;
+  Buffer<C> incoming_;  // the state that a load has read, until it commits
 };
 
 }  // namespace trainkern::detail

@@ -36,7 +36,7 @@ class CellParameters {
 
   [[nodiscard]] std::span<Parameter<T>* const> all() const { return parameters_; }
 
-  /// Throws Error if there is none.
+  /// The parameter of this name. Throws Error if there is none.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Parameter<T>& named(std::string_view layer, std::string_view name) const {
     for (const Entry& entry : entries_) {
       if (entry.weight->name == name) return *entry.parameter;
@@ -106,9 +106,12 @@ class CellParameters {
         return initializer.function(place / weight.cols, place % weight.cols, unit_interval(words[0]));
       });
     } else if (!initializer.constants.empty()) {
-      const Index block = weight.cols / std::ssize(initializer.constants);
-      for (Index i = 0; i < value.size(); ++i)
-        value.data()[i] = static_cast<T>(initializer.constants[static_cast<std::size_t>(i % weight.cols / block)]);
+      // Each constant fills an equal block of the columns.
+      const Index block_cols = weight.cols / std::ssize(initializer.constants);
+      for (Index i = 0; i < value.size(); ++i) {
+        const Index col = i % weight.cols;
+        value.data()[i] = static_cast<T>(initializer.constants[static_cast<std::size_t>(col / block_cols)]);
+      }
     }
   }
 

@@ -52,6 +52,7 @@ class LayerMasks {
   SeedGenerator seeds;
 
  private:
+  /// The masks of the input, or those of the recurrent input.
   struct Set {
     Set(const Check& check, std::string_view name, double its_rate, std::span<const Index> uses, bool one_for_all)
         : rate(its_rate) {

@@ -23,7 +23,7 @@ class Merger {
     return stored(side, out);
   }
 
-  /// The same for a product that backward may need, whether or not there is an out.
+  /// The same for Merge::multiply in training. The backward needs both factors, whether or not there is an out.
   SequenceView<T> factor(std::size_t side, Index steps, Index batch, Index units) {
     return parts_[side].sequence(steps, batch, units);
   }
@@ -50,6 +50,7 @@ class Merger {
       map_elements(std::multiplies<>(), scratch.like(d_out), d_out, stored(1 - side, d_out));
   }
 
+  /// A side's columns, where each side has `size` of them.
   static Range half(std::size_t side, Index size) { return side == 0 ? Range{0, size} : Range{size, 2 * size}; }
 
  private:

@@ -10,9 +10,10 @@
 
 namespace trainkern::detail {
 
-/// Which values of a layer's parameters its cell holds.
+/// Tells whether a layer's parameters have changed since they were packed into its cell.
 ///
-/// Their versions tell, unless an edit was open when they were packed. Then only a copy of them can.
+/// It compares their versions. But if an edit was open during the packing, the values may change under one version, so
+/// it then keeps a copy of them and compares that.
 template <class T>
 class PackedVersion {
  public:

@@ -24,6 +24,7 @@ class RecurrentLayer
       private detail::WeightOwner {
   using T = typename Cell::Scalar;
   using C = Compute<T>;
+  /// Whether the cell comes from a CellDefinition, and is not the built-in LSTM or GRU.
   static constexpr bool is_traced = std::same_as<Cell, RecurrentCell<T>>;
 
  public:
@@ -56,7 +57,7 @@ class RecurrentLayer
   /// Once the weights change, its calls throw Error until this or forward has packed them again.
   [[nodiscard]] const Cell& cell(const Context& context = {}) { return packed_cell(effective_context(context)); }
 
-  /// By the name of its weight. Throws Error if there is none, as for a bias that the options leave out.
+  /// The parameter of this name. Throws Error if there is none, as for a bias that the options leave out.
   /// @{
   [[nodiscard]] Parameter<C>& parameter(std::string_view name) { return parameters_.named(layer_name, name); }
   [[nodiscard]] const Parameter<C>& parameter(std::string_view name) const {
@@ -124,7 +125,7 @@ class RecurrentLayer
   detail::PackedVersion<C> packed_;
 
   detail::CarriedState<T> carried_;
-  detail::ViewBuffer<C> final_state_;  // of a stateful layer, which needs it in two places
+  detail::ViewBuffer<C> final_state_;  // a stateful layer copies it to the caller's h and c, and to carried_
   detail::ViewBuffer<bool> resets_;
 };
 
@@ -168,7 +169,7 @@ RnnOptions RecurrentLayer<Cell>::cell_options(const RecurrentOptions& options) {
           .zoneout_c = options.zoneout_c};
 }
 
-/// Those that neither the cell nor the masks check.
+/// Checks the options that neither the cell nor the masks check.
 template <class Cell>
 void RecurrentLayer<Cell>::check_options() const {
   const detail::Check check{layer_name};
@@ -194,7 +195,9 @@ void RecurrentLayer<Cell>::check_options() const {
 template <class Cell>
 const Cell& RecurrentLayer<Cell>::packed_cell(const Context& context) {
   const auto all = parameters_.all();
-  if (core().weights_.suit(context) && packed_.has_version_of(all) && core().snapshot_.is_current()) return cell_;
+  const bool is_up_to_date =
+      core().weights_.suit(context) && packed_.has_version_of(all) && core().snapshot_.is_current();
+  if (is_up_to_date) return cell_;
   packed_.update(all, [&] { core().set_weights(parameters_.values(), context); });
   return cell_;
 }
@@ -241,7 +244,7 @@ void RecurrentLayer<Cell>::run_backward(const RecurrentBackward<T>& a, Tape& tap
   for (Parameter<C>* weight : parameters_.all()) detail::mark_gradient_received(*weight);
 }
 
-/// Without the masks.
+/// The cell's arguments for a forward of the layer. LayerMasks adds the masks.
 template <class Cell>
 RnnForward<typename Cell::Scalar> RecurrentLayer<Cell>::cell_call(const RecurrentForward<T>& a) {
   RnnForward<T> call{.x = a.x,
@@ -277,7 +280,7 @@ RnnBackward<typename Cell::Scalar> RecurrentLayer<Cell>::cell_call(const Recurre
           .d_last = a.d_last};
 }
 
-/// Read backwards, a sequence begins one step before the next one starts.
+/// The steps at which the cell resets its state. In reverse that is a sequence's last step: the one before a start.
 template <class Cell>
 SequenceView<const bool> RecurrentLayer<Cell>::resets_for(const SequenceView<const bool>& starts) {
   if (!options_.reverse || !starts.given()) return starts;

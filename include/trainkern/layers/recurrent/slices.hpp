@@ -36,8 +36,9 @@ class ViewBuffer {
   Buffer<T> memory_;
 };
 
-// In the two functions below, an absent view gives an absent view.
+// In the three functions below, an absent view gives an absent view.
 
+/// A matrix as a sequence of one step.
 template <class T>
 SequenceView<T> one_step(const MatrixView<T>& view) {
   if (!view.given()) return {};
@@ -51,6 +52,7 @@ SequenceView<T> columns_of(const SequenceView<T>& view, Range range) {
   return {data, view.steps(), view.batch(), range.size(), view.step_stride(), view.batch_stride()};
 }
 
+/// The inverse of one_step.
 template <class T>
 MatrixView<T> only_step(const SequenceView<T>& view) {
   return view.given() ? view.step(0) : MatrixView<T>();

@@ -51,9 +51,10 @@ class Stacked : public Module,
   /// No layers yet: add them to `layers`.
   Stacked() = default;
 
-  /// `depth` layers of `units` each. `options` go on to each layer's constructor, which may throw Error.
+  /// `depth` layers of `units` each. `options` and `more` are passed on to each layer's constructor.
   ///
-  /// Each layer has weights and masks of its own, from a fork of the generator.
+  /// Each layer has weights and masks of its own, from a fork of the generator. Throws Error as Layer does, or on a
+  /// depth below 1.
   template <class... More>
   Stacked(Index depth, Index inputs, Index units, SeedGenerator seeds, const RecurrentOptions& options = {},
           const More&... more) {
@@ -93,7 +94,7 @@ class Stacked : public Module,
     for (Index i = 0; i < depth; ++i) add_layer(i == 0 ? inputs : outputs(), i);
   }
 
-  /// No columns, just past those of the last layer.
+  /// Empty ranges that start just past the last layer's state columns.
   [[nodiscard]] detail::StateColumns past_all_states() const {
     detail::StateColumns last;
     for (const Layer& layer : layers) last = last.then(layer);
@@ -182,6 +183,7 @@ class Stacked : public Module,
     detail::name_stack_for_torch(names, layers);
   }
 
+  /// The sequences between layers, or their gradients. A layer reads one and writes the other.
   std::array<detail::ViewBuffer<Scalar>, 2> between_;
 };
 

@@ -18,24 +18,26 @@ double binary_cross_entropy_run(Target /*target*/, const ElementRun<T, Y, D> run
     const Vec<T> z = load(run.predictions + i, count);
     const Vec<T> distance = magnitude<C>(z);
     const Vec<T> e = exp_of_negative(zero - distance);
-    // Both are in terms of the side that z is not on, so that a sure and right answer cancels nothing.
+    // Both are probabilities of the class that z votes against, so a confident right answer suffers no cancellation.
     Vec<T> wanted = where_less(z, zero, y, one - y), predicted = e / (one + e);
-    Vec<T> counts = magnitude<C>(target - ignored), shared = log1p_of_fraction(e), loss;
+    Vec<T> is_counted = magnitude<C>(target - ignored);  // positive in the lanes that count, and else zero
+    const Vec<T> log_term = log1p_of_fraction(e);
+    Vec<T> loss;
     if constexpr (weighted) {
       const Vec<T> weight = load(run.weights + i, count), negative = weight * (one - y);
       const Vec<T> positive = weight * (run.factors == nullptr ? y : y * load(run.factors + i, count));
       const Vec<T> both = positive + negative;
-      counts = smaller(counts, both);
+      is_counted = smaller(is_counted, both);
       wanted = where_less(z, zero, positive, negative);
       predicted = predicted * both;
       loss = mul_add(wanted, where_less(zero, wanted, distance, zero) / C{loss_headroom},
-                     shared * both / C{loss_headroom});
+                     log_term * both / C{loss_headroom});
     } else {
-      loss = (where_less(zero, wanted, wanted * distance, zero) + shared) / C{loss_headroom};
+      loss = (where_less(zero, wanted, wanted * distance, zero) + log_term) / C{loss_headroom};
     }
     const Vec<T> gradient = where_less(z, zero, predicted - wanted, wanted - predicted) * gradient_scale;
-    if (run.gradient != nullptr) store(run.gradient + i, where_less(zero, counts, gradient, zero), count);
-    return where_less(zero, counts, loss, zero);
+    if (run.gradient != nullptr) store(run.gradient + i, where_less(zero, is_counted, gradient, zero), count);
+    return where_less(zero, is_counted, loss, zero);
   });
   return scaled_sum * loss_headroom;
 }

@@ -33,20 +33,26 @@ struct CtcSample {
   const T* logits = nullptr;
   T* d_logits = nullptr;
   Index logits_stride = 0, d_logits_stride = 0;
-  Index steps = 0, classes = 0, blank = 0, count = 0;
+  Index steps = 0, classes = 0, blank = 0;
+  Index count = 0;  // of labels
   double gradient_scale = 1;
 
   Index* labels = nullptr;
   SoftmaxSums* sums = nullptr;  // of each step
-  T* numbers = nullptr;
+  T* numbers = nullptr;         // arrays of stride() elements: repeats, label_logits, and then sets of CtcStates
+
+  static constexpr Index leading_arrays = 2;     // repeats and label_logits
+  static constexpr Index arrays_per_set = 4;     // the mantissas and the exponents, of the blanks and of the labels
+  static constexpr Index first_forward_set = 2;  // after backward_states and posteriors
 
   /// Any vector that starts at a blank, or at the label after it, lies within this.
   static Index stride_for(Index labels) {
     return round_up(labels + 2, cache_line / size_of<T>) + cache_line / size_of<T>;
   }
-  /// In elements: a few arrays, and the states of the backward pass, of its product, and of the forward pass.
+  /// The size of `numbers`. The forward pass keeps the states before the first step, and those after each kept step.
   static Index room_for(Index labels, Index steps_kept) {
-    return checked_product("ctc_loss", stride_for(labels), 2 + 4 * (3 + steps_kept));
+    const Index sets = first_forward_set + 1 + steps_kept;
+    return checked_product("ctc_loss", stride_for(labels), leading_arrays + arrays_per_set * sets);
   }
 
   [[nodiscard]] Index stride() const { return stride_for(count); }
@@ -56,14 +62,14 @@ struct CtcSample {
   [[nodiscard]] T* label_logits() const { return numbers + stride(); }
   [[nodiscard]] CtcStates<T> backward_states() const { return states(0); }
   [[nodiscard]] CtcStates<T> posteriors() const { return states(1); }
-  /// After so many steps. Without a gradient, two take turns.
+  /// The states after `done` steps. Without a gradient only the last are needed, so two sets take turns.
   [[nodiscard]] CtcStates<T> forward_states(Index done) const {
-    return states(2 + (d_logits != nullptr ? done : done % 2));
+    return states(first_forward_set + (d_logits != nullptr ? done : done % 2));
   }
 
  private:
   [[nodiscard]] CtcStates<T> states(Index number) const {
-    T* const first = numbers + (2 + 4 * number) * stride();
+    T* const first = numbers + (leading_arrays + arrays_per_set * number) * stride();
     return {.blanks = {first, first + stride()}, .labels = {first + 2 * stride(), first + 3 * stride()}};
   }
 };
@@ -75,6 +81,7 @@ struct CtcSample {
 
 namespace trainkern::detail {
 
+/// One call of ctc_loss, once its arguments are checked. A task takes one whole sample at a time.
 template <class T>
 class CtcPass {
  public:
@@ -100,8 +107,11 @@ class CtcPass {
   }
 
   double run() {
-    for (Index sample = 0, first = 0; sample < batch_; first += a_.label_lengths[sample++])
+    Index first = 0;
+    for (Index sample = 0; sample < batch_; ++sample) {
       first_labels_[sample] = first;
+      first += a_.label_lengths[sample];
+    }
     share_jobs(context_, tasks_, batch_, [&](Index sample, Index task) {
       const FlushSubnormals flush;
       losses_[sample] = loss_of(sample, task);
@@ -161,7 +171,7 @@ class CtcPass {
   const CtcOptions& options_;
   Context context_;
   Index batch_, tasks_ = 1, most_labels_ = 0, most_numbers_ = 0;
-  Index* first_labels_ = nullptr;
+  Index* first_labels_ = nullptr;  // for each sample, the number of labels in the samples before it
   double* losses_ = nullptr;
   Index* labels_ = nullptr;  // these three have a part for each task
   SoftmaxSums* sums_ = nullptr;

@@ -118,8 +118,8 @@ TRAINKERN_DETAIL_INLINE Vec<T> ctc_step_backward(const CtcSample<T>& sample, Ind
   return largest_of_lanes(top);
 }
 
-/// d_logits = softmax - the share of the paths that emit each class. Each step takes those shares of its own total, in
-/// which the rounding errors of the steps around it cancel.
+/// d_logits = softmax - the share of the paths that emit each class. Each step divides by its own total of the paths,
+/// and not by the forward's, so that the rounding errors of the other steps cancel.
 template <class T>
 void ctc_backward(const CtcSample<T>& sample) {
   const CtcStates<T> through = sample.posteriors();
@@ -154,7 +154,7 @@ void ctc_backward(const CtcSample<T>& sample) {
   }
 }
 
-/// Returns the loss. Unless that is infinite, it writes the gradient of the sample's steps, of which there are some.
+/// Returns the loss of a sample that has at least one step. Unless that is infinite, it writes those steps' gradient.
 template <class T>
 double ctc_of_sample(Target /*target*/, const CtcSample<T>& sample) {
   std::fill_n(sample.label_logits(), sample.stride(), -Limits<T>::infinity);

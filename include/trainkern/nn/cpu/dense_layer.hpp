@@ -4,7 +4,8 @@
 //
 //   out = dropout(activation(x kernel + bias))     d_kernel += x' d, d_bias += sum(d)     d_x = (d kernel') * slopes
 //
-// d is the gradient of the layer's sums, and d_x that of the sums of the layer before, whose slopes those are.
+// A layer's sums are x kernel + bias, and d is their gradient. The slopes are those of the previous layer's activation
+// and dropout, so d_x is the previous layer's d.
 
 #include <algorithm>
 #include <array>
@@ -58,10 +59,11 @@ template <class T>
 struct DenseOutput {
   Activation activation = Activation::linear;
   MatrixView<T> values = {};
-  MatrixView<T> slopes = {};  // with the mask in them; absent if they follow from the values, or are not needed
+  MatrixView<T> slopes = {};  // times the dropout mask; absent if they follow from the values, or are not needed
   MaskRows mask = {};
 };
 
+/// One layer's forward. It is its own product's epilogue, which applies the activation and the dropout.
 template <class T>
 class DenseForward final : private Epilogue<T> {
  public:
@@ -102,17 +104,19 @@ struct DenseGradients {
   MatrixView<T> d_kernel = {}, d_bias = {}, d_x = {};
 };
 
+/// One layer's backward. As a BlockReader it sums d_bias during the product for d_kernel, and as an Epilogue it
+/// multiplies d_x by the slopes.
 template <class T>
 class DenseBackward final : private Epilogue<T>, private BlockReader {
  public:
   explicit DenseBackward(const DenseGradients<T>& a)
       : a_(a),
-        of_kernel_{
+        d_kernel_product_{
             .job = {.a = a.before.values, .b = a.d_sums, .out = a.d_kernel, .transpose_a = true, .accumulate = true},
             .side = SparseSide::b},
-        of_x_{.job = {.a = a.d_sums, .b = a.kernel, .out = a.d_x, .transpose_b = true}, .side = SparseSide::a} {
-    if (a.d_bias.given()) of_kernel_.job.b_reader = this;
-    if (a.before.activation != Activation::linear || a.before.slopes.given()) of_x_.job.epilogue = this;
+        d_x_product_{.job = {.a = a.d_sums, .b = a.kernel, .out = a.d_x, .transpose_b = true}, .side = SparseSide::a} {
+    if (a.d_bias.given()) d_kernel_product_.job.b_reader = this;
+    if (a.before.activation != Activation::linear || a.before.slopes.given()) d_x_product_.job.epilogue = this;
   }
   DenseBackward(const DenseBackward&) = delete;
   DenseBackward& operator=(const DenseBackward&) = delete;
@@ -120,14 +124,15 @@ class DenseBackward final : private Epilogue<T>, private BlockReader {
 
   /// After this, run cannot fail. The context has a workspace.
   void allocate(const Context& context) const {
-    of_kernel_.allocate(context);
-    of_x_.allocate(context);
+    d_kernel_product_.allocate(context);
+    d_x_product_.allocate(context);
   }
 
   void run(const Context& context) const {
-    of_kernel_.run(context);
-    if (!of_kernel_.is_blocked(context)) column_sums_pass(a_.d_sums, VectorView<T>(a_.d_bias), context);
-    of_x_.run(context);
+    d_kernel_product_.run(context);
+    // Only a blocked product calls read().
+    if (!d_kernel_product_.is_blocked(context)) column_sums_pass(a_.d_sums, VectorView<T>(a_.d_bias), context);
+    d_x_product_.run(context);
   }
 
  private:
@@ -157,7 +162,7 @@ class DenseBackward final : private Epilogue<T>, private BlockReader {
   }
 
   DenseGradients<T> a_;
-  LayerProduct<T> of_kernel_, of_x_;
+  LayerProduct<T> d_kernel_product_, d_x_product_;
 };
 
 }  // namespace trainkern::detail

@@ -15,7 +15,7 @@ namespace trainkern::detail {
 constexpr Index first_pair_of(Index i) { return i * (i - 1) / 2; }
 
 struct InteractionShape {
-  /// The forward keeps the dots of so many vectors with as many others in registers.
+  /// The forward keeps tile x tile dot products in registers.
   static constexpr Index tile = 3;
 
   Index vectors = 0, width = 0;

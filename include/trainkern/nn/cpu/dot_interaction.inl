@@ -56,7 +56,7 @@ void interact_rows(Target target, InteractionShape shape, Rows<const T> features
         next_out.fetch();
         interact_tile<T>({.data = scratch, .stride = size}, size, i, j, waiting[first_pair_of(i) - stored]);
       }
-      // Dots leave in whole squares, but for the last.
+      // Finished dots are transposed into out in squares of lanes x lanes. The rest wait, except after the last strip.
       const Index ready = std::min(shape.pairs(), first_pair_of(i + tile)) - stored;
       const Index leaving = i + tile < shape.vectors ? ready / lanes<T> * lanes<T> : ready;
       if (leaving == 0) continue;
@@ -109,7 +109,7 @@ void differentiate_interaction_tile(const InteractionColumns<T>& at, Index i, Co
   Index below = first_pair_of(i + height) + i;
   for (Index j = i + height; j < at.vectors; below += j++) add_next(-1, [&](int r) { return at.d_out[below + r]; });
 
-  // Partial stores are slow, so a narrow vector spills into the next ones, which are written later.
+  // Partial stores are slow, so a narrow vector is stored whole. It spills into the next ones, which are written later.
   const Index last_whole = at.vectors * width - lanes<T>;
   TRAINKERN_DETAIL_UNROLL
   for (int n = 0; n < height * across; ++n) {
@@ -147,7 +147,7 @@ void differentiate_interactions(Target /*target*/, InteractionShape shape, Rows<
     for (BlockAhead& row : next) row.move_to(std::min(r + 2, rows.end - 1));
     for (Index done = 0; done < width; done += step) {
       const Index cols = std::min(step, width - done);
-      // A last part of a vector starts earlier, and computes some columns again.
+      // If fewer columns than lanes are left, the tile starts earlier, and computes some columns again.
       const Index c = std::max<Index>(0, std::min(done, width - lanes<T>));
       const InteractionColumns<T> at{.features = features[r] + c,
                                      .d_out = d_out[r],

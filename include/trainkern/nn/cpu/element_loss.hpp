@@ -1,6 +1,6 @@
 #pragma once
 
-// What the losses share that have a target for each element: weights, and the way over rows of any length.
+// What the binary and the regression losses share: their weights, and the loop over rows of any length.
 
 #include <algorithm>
 #include <array>
@@ -31,7 +31,7 @@ struct ElementLossJob {
   }
 };
 
-/// Some elements that lie together. Weights and factors are null, or have one for each element.
+/// Contiguous elements. Weights and factors are null, or have one for each element.
 template <class T, class Y, class D>
 struct ElementRun {
   const T* predictions;
@@ -53,7 +53,9 @@ ElementRun<T, Y, D> run_at(const ElementLossJob<T, Y, D>& job, Index r, Index c,
           .size = size};
 }
 
-/// The sum of loss_of(run) over `size` elements from the start of row r, whose weights it spells out, a few at a time.
+/// The sum of loss_of(run) over `size` elements from the start of row r, which may reach into later rows.
+///
+/// It gives each run a weight for each of its elements, from a buffer on the stack.
 template <class T, class Y, class D, class LossOf>
 double sum_weighted_runs(const ElementLossJob<T, Y, D>& job, Index r, Index size, const LossOf& loss_of) {
   using C = Compute<T>;
@@ -102,7 +104,7 @@ double sum_element_losses(const ElementLossJob<T, Y, D>& job, const Context& con
   });
 }
 
-/// Losses are summed at 1 / this scale, so that finite ones have a finite sum.
+/// Losses are divided by this while they are summed, so that finite ones have a finite sum.
 inline constexpr Index loss_headroom = 2 * longest_narrow_sum;
 
 }  // namespace trainkern::detail

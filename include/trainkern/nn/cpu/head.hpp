@@ -7,8 +7,10 @@
 //
 //   logits' = W x'      d_W += d_logits' x      d_x' += W' d_logits'
 //
-// Threads cut each of the three only where no sum runs: the first between chunks and samples, the second between
-// classes, and the third between groups, inputs and samples.
+// No sum is split between threads, so the results do not depend on their number. Threads share the first product by
+// chunks and samples, the second by classes, and the third by groups, inputs and samples.
+//
+// head_plan.hpp explains blocks, groups and chunks, and head_classes.hpp the places of classes.
 
 #include <algorithm>
 #include <array>
@@ -80,7 +82,7 @@ class HeadPass {
     });
   }
 
-  /// For a pass that moves so many elements.
+  /// The number of tasks for a pass that copies or adds this many elements.
   [[nodiscard]] Index tasks_to_move(Index elements) const {
     constexpr Index task_size = 8192;
     return std::clamp<Index>(elements / task_size, 1, tasks_);
@@ -98,7 +100,7 @@ class HeadPass {
     }
   }
 
-  /// Takes the next rows that are not skipped. Returns the row after them.
+  /// Starts a block with the next `samples` rows from `row` on that are not skipped. Returns the row after them.
   Index list_block(Index row, Index samples) {
     samples_ = samples;
     padded_ = round_up(samples, HeadPlan::widest_vector);
@@ -131,6 +133,7 @@ class HeadPass {
   void for_each_target(Range places, Range samples, const Visit& visit) const {
     for (Index i = samples.begin; i < std::min(samples.end, samples_); ++i) {
       const Index c = memory_.targets[i] - places.begin;
+      // 0 <= c < places.size(), in one comparison.
       if (static_cast<std::size_t>(c) < static_cast<std::size_t>(places.size())) visit(i, c);
     }
   }
@@ -146,7 +149,7 @@ class HeadPass {
     return memory_.class_weights(task);
   }
 
-  /// Tasks take equal shares of the classes. Two that meet inside a chunk share its samples.
+  /// Tasks take equal shares of the classes. Where a share ends inside a chunk, two tasks split that chunk's samples.
   void forward() const {
     run_products([&](Index task) {
       const Range places = plan_.keeps_logits ? split(classes_.size(), tasks_, task) : plan_.whole_groups(tasks_, task);
@@ -226,6 +229,8 @@ class HeadPass {
     }
   }
 
+  /// By whole groups if the tasks can share those evenly, or if the logits must be computed again. Otherwise in two
+  /// passes, which are cut finer.
   void backward() const {
     if (!plan_.keeps_logits || plan_.groups_in_use() % tasks_ == 0) return backward_by_groups();
     differentiate_by_classes();
@@ -364,7 +369,8 @@ class HeadPass {
   HeadMemory<T> memory_;
 
   // Of the block at hand.
-  Index samples_ = 0, padded_ = 0;
+  Index samples_ = 0;
+  Index padded_ = 0;  // samples_, rounded up to whole vectors
   PackedLayout<T> x_, x_transposed_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The classes that take part in a call of linear_cross_entropy, and the way to their weights and gradients.
+// The classes that take part in a call of linear_cross_entropy, and access to their weights and gradients.
 
 #include <algorithm>
 #include <cstdint>
@@ -12,8 +12,10 @@
 
 namespace trainkern::detail {
 
-/// Numbers them from 0, by their place. The rows of a whole table are used where they lie; a kernel's columns, and
-/// sampled rows, go through a copy of a few at a time.
+/// A class's place is its number among those that take part, from 0. Without sampling, that is its id.
+///
+/// The rows of a whole table are used where they lie. A kernel's columns, and sampled rows, are copied to `staged`, a
+/// chunk at a time.
 template <class T>
 class HeadClasses {
  public:
@@ -21,7 +23,7 @@ class HeadClasses {
     if (a_.sampled.given()) size_ = std::min(size_, a_.sampled.size() + a_.x.rows());
   }
 
-  /// Until list() has run, the most that it can be.
+  /// The number of classes that take part. Until list() has run, it is an upper bound.
   [[nodiscard]] Index size() const { return size_; }
   [[nodiscard]] bool in_place() const { return a_.table.given() && !a_.sampled.given(); }
 
@@ -58,7 +60,7 @@ class HeadClasses {
   [[nodiscard]] Operand<T> weights(Range places, Rows<T> staged) const {
     if (!a_.kernel.given())
       return {.elements = table_rows(places, {0, inputs()}, staged), .count = places.size(), .terms = inputs()};
-    // In place, a tile's terms could all fall into one set of the cache.
+    // The columns are copied, since at the kernel's stride a tile's terms could all fall into one set of the cache.
     constexpr Index prefetch_distance = 4;
     const Rows<const T> columns = rows_in(a_.kernel).from(0, places.begin);
     for (Index k = 0; k < inputs(); ++k) {
@@ -87,7 +89,7 @@ class HeadClasses {
     for (Index i = 0; i < places.size(); ++i) std::copy_n(staged[i], inputs(), gradient_row(places.begin + i));
   }
 
-  /// With the offsets.
+  /// Writes each class's bias plus its offset.
   void read_biases(Range places, T* biases) const {
     for (Index i = 0; i < places.size(); ++i) {
       const Index c = id(places.begin + i);

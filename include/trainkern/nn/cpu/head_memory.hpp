@@ -39,21 +39,24 @@ class HeadMemory {
     packed_x_transposed = arena.take<T>(multiplier.layout(inputs, samples).size());
     factors = {arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples), arena.take<T>(samples)};
 
-    sums_ = take_parts(arena, std::max<Index>(1, plan.runs()), 5 * stride_);
+    constexpr Index kinds_of_sums = 5;  // the members of SampleSums
+    sums_ = take_parts(arena, std::max<Index>(1, plan.runs()), kinds_of_sums * stride_);
     d_x_ = take_parts(arena, a.d_x.given() ? plan.groups : 0, inputs * stride_);
     keeps_logits_ = backward && plan.keeps_logits;
+    // A chunk has a row for each class, after one for LogitChunk::largest.
     logits_ = take_parts(arena, keeps_logits_ ? plan.chunks() : tasks, (chunk + 1) * stride_);
     staged_stride_ = a.kernel.given() ? spread_stride<T>(chunk) : x.stride;
     staged_ = take_parts(arena, classes.in_place() ? 0 : tasks, (a.kernel.given() ? inputs : chunk) * staged_stride_);
     per_class_ = take_parts(arena, tasks, chunk);
     class_weights_ = take_parts(arena, tasks, chunk);
     per_sample_ = take_parts(arena, tasks, stride_);
-    const Index either_way =
+    // Each of these two serves several products, and has room for the largest.
+    const Index gradient_size =
         std::max(multiplier.layout(chunk, samples).size(), multiplier.layout(samples, chunk).size());
-    packed_gradient_ = take_parts(arena, backward ? tasks : 0, either_way);
-    const Index any_left =
+    packed_gradient_ = take_parts(arena, backward ? tasks : 0, gradient_size);
+    const Index left_size =
         std::max(multiplier.left_room(chunk, std::max(inputs, samples)), multiplier.left_room(inputs, chunk));
-    left_room_ = take_parts(arena, tasks, any_left);
+    left_room_ = take_parts(arena, tasks, left_size);
   }
 
   /// From the sums of one run of chunks to those of the next.

@@ -59,7 +59,7 @@ class HeadPlan {
   /// Sampled classes may turn out fewer than were planned for. No count below then grows.
   void set_classes(Index classes) {
     classes_ = classes;
-    per_group_ = ceil_div(classes, groups * most_chunk_classes);
+    chunks_per_group_ = ceil_div(classes, groups * most_chunk_classes);
   }
 
   [[nodiscard]] Index blocks(Index samples) const { return ceil_div(samples, block_samples); }
@@ -69,12 +69,12 @@ class HeadPlan {
 
   /// Where classes are very few, the last groups have none.
   [[nodiscard]] Index groups_in_use() const { return std::min(groups, ceil_div(classes_, group_grain)); }
-  [[nodiscard]] Index chunks() const { return groups_in_use() * per_group_; }
+  [[nodiscard]] Index chunks() const { return groups_in_use() * chunks_per_group_; }
 
   /// The places of a group's classes.
   [[nodiscard]] Range group(Index number) const { return split(classes_, groups, number, group_grain); }
 
-  /// Those of a task's share of the groups.
+  /// The places of the classes in a task's share of the groups.
   [[nodiscard]] Range whole_groups(Index tasks, Index task) const {
     const Range share = split(groups_in_use(), tasks, task);
     return share.size() == 0 ? Range{0, 0} : Range{group(share.begin).begin, group(share.end - 1).end};
@@ -93,16 +93,16 @@ class HeadPlan {
     };
     for (Index g = 0; g < groups; ++g) {
       const Range in_group = group(g);
-      for (Index i = 0; i < per_group_ && overlaps(in_group); ++i) {
-        const Range part = split(in_group.size(), per_group_, i, chunk_grain);
+      for (Index i = 0; i < chunks_per_group_ && overlaps(in_group); ++i) {
+        const Range part = split(in_group.size(), chunks_per_group_, i, chunk_grain);
         const Range in_chunk{in_group.begin + part.begin, in_group.begin + part.end};
         if (overlaps(in_chunk))
-          visit(HeadChunk{.places = in_chunk, .number = g * per_group_ + i, .group = g, .starts_group = i == 0});
+          visit(HeadChunk{.places = in_chunk, .number = g * chunks_per_group_ + i, .group = g, .starts_group = i == 0});
       }
     }
   }
 
-  /// Cuts each group's d_x alike, so that the tasks, which take equally many of all the parts, finish soonest.
+  /// Chooses one grid for every group's d_x. Tasks take equally many parts, and this grid lets them finish soonest.
   [[nodiscard]] TRAINKERN_DETAIL_NOINLINE Grid cut_d_x(const Grid& whole, Index tasks) const {
     constexpr Index most_parts_of_a_task = 4;
     const Index count = groups_in_use();
@@ -116,7 +116,7 @@ class HeadPlan {
   }
 
  private:
-  Index classes_ = 0, per_group_ = 0;
+  Index classes_ = 0, chunks_per_group_ = 0;
 };
 
 }  // namespace trainkern::detail

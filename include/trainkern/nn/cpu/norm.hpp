@@ -3,7 +3,7 @@
 // How the norms, and the dropout before them, are shared out.
 //
 // The fusion goes band by band: dropout's own kernel does a few rows, and the norm's finds them in the first-level
-// cache. So it has the masks and the bits of the separate calls, and goes over memory once.
+// cache. So it gives the same masks and results as the separate calls, bit for bit, and goes over memory once.
 
 #include <algorithm>
 #include <array>
@@ -77,7 +77,7 @@ void for_each_band(Range rows, Index cols, const Work& work) {
   for (Index r = rows.begin; r < rows.end; r += height) work(Range{r, std::min(rows.end, r + height)});
 }
 
-/// before(target, band) writes a band of x from that of the sources.
+/// Normalises all rows. before(target, band) first writes that band of x; `sources` are what it reads, for prefetching.
 template <class X, class Out, class Before, class... Source>
 void norm_forward_pass(NormForward<X, Out> job, const Context& context, const Before& before,
                        const MatrixView<Source>&... sources) {
@@ -143,7 +143,7 @@ class PiecewiseColumnSums {
   C* sums_ = nullptr;
 };
 
-/// after(target, band, sums) reads a band of d_x, and adds its terms of d_bias to the sums.
+/// The backward of all rows. after(target, band, sums) reads a band of d_x, and adds its terms of d_bias to the sums.
 template <class DOut, class X, class DX, class DBias, class After>
 void norm_backward_pass(const NormBackward<DOut, X, DX>& job, VectorView<DBias> d_bias, const Context& context,
                         const After& after) {

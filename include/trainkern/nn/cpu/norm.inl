@@ -27,7 +27,7 @@ TRAINKERN_DETAIL_INLINE void prefetch_element(const MatrixView<T>& matrix, Index
   if (matrix.data() != nullptr) prefetch<CacheLevel::second>(matrix.data(), (r * matrix.row_stride() + c) * size_of<T>);
 }
 
-/// While it writes these rows, it fetches as many that follow, of x and of the matrices that x is made from.
+/// While it writes these rows, it prefetches the next band of x and of the matrices that x is made from.
 template <class X, class Out, class... Source>
 void normalize_rows(Target /*target*/, const NormForward<X, Out>& job, Range rows,
                     const MatrixView<Source>... sources) {

@@ -13,7 +13,7 @@
 
 namespace trainkern::detail {
 
-/// So many elements of a row are summed in their own type before they join a sum in double.
+/// At most this many elements of a row are summed in their Compute type before they join a sum in double.
 inline constexpr Index longest_narrow_sum = 2048;
 
 /// One task a thread, if the rows are enough to repay waking them.
@@ -28,7 +28,9 @@ void share_rows(const Context& context, Index rows, Index cols, const Work& work
   for_each_share(context, {.size = rows, .tasks = tasks_for_rows(context, rows, cols)}, work);
 }
 
-/// The sum of work(some rows) over all the rows, with subnormals taken for zero. The shape alone decides the pieces.
+/// The sum of work(some rows) over all the rows, with subnormals flushed to zero.
+///
+/// The shape alone decides the pieces, so the sum is the same for any number of threads.
 template <class Work>
 double sum_over_rows(const Context& context, Index rows, Index cols, const Work& work) {
   constexpr Index most_pieces = 256, least_elements = 4096;

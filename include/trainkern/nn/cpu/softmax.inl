@@ -6,7 +6,7 @@ TRAINKERN_DETAIL_INLINE Vec<T> load_logits(const T* from, Count count) {
   return fill_past<Compute<T>>(count, load(from, count), masked_logit<Compute<T>>());
 }
 
-/// In every lane, and no lower than the lowest finite value.
+/// A row's largest logit, in every lane. It is never below the lowest finite value, even if all classes are masked.
 template <class T>
 TRAINKERN_DETAIL_INLINE Vec<T> largest_logit(const T* logits, Index classes) {
   constexpr Index chains = 4;
@@ -36,7 +36,7 @@ void add_smoothing_sums(const T* logits, Index classes, double scale_of_shortfal
   sums.shortfall = totals[1];
 }
 
-/// Puts the weights of the classes into those sums.
+/// The smoothing sums with class weights: sets sums.weight, and replaces sums.shortfall.
 template <class T>
 TRAINKERN_DETAIL_NOINLINE void weigh_smoothing_sums(const T* logits, const Compute<T>* weights, Index classes,
                                                     double scale_of_shortfalls, SoftmaxSums& sums) {
@@ -69,7 +69,7 @@ TRAINKERN_DETAIL_INLINE double cross_entropy_row(const CrossEntropyJob<T, D>& jo
   if (spread_weights != nullptr)
     weigh_smoothing_sums(logits, spread_weights, classes, job.loss.scale_of_shortfalls, sums);
 
-  // A 16-bit gradient cannot hold the exponentials meanwhile, and computes them again.
+  // The exponentials wait in d_logits. A 16-bit one would round them, so then they are computed again.
   constexpr bool keeps_exponentials = FullPrecision<D>;
   const Index to_next_logits = job.logits.row_stride() * size_of<T>;
   sums.exponentials = sum_along_row<T>(classes, [=](Index i, auto count) {

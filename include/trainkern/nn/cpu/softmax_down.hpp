@@ -11,7 +11,7 @@ namespace trainkern::detail {
 template <class T>
 struct LogitChunk {
   Rows<T> values;
-  T* largest;  // of each sample: what the exponentials in `values` were taken from
+  T* largest;  // of each sample: what was subtracted from the logits for the exponentials in `values`
   Index classes, samples;
   const T* weights = nullptr;  // of each class, which smoothing needs
 

@@ -76,7 +76,7 @@ void merge_runs(Target /*target*/, const SampleSums<T> first, Index stride, Inde
   }
 }
 
-/// Turns the exponentials into the gradient that they have where they are no target, and sums that for each class.
+/// Turns the exponentials into the logits' gradient, without the targets' terms, and sums that for each class.
 /// `factors` is scratch for each sample.
 template <class T>
 void differentiate_chunk(Target /*target*/, const LogitChunk<T> chunk, const SampleFactors<T> all, T* factors,

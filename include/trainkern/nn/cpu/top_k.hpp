@@ -30,7 +30,9 @@ struct RanksBefore {
 
 namespace trainkern::detail {
 
-/// Keeps the best columns so far in a heap, with the worst on top. Few later ones beat that, and vectors find them.
+/// Writes the columns of the k best scores to `best`, the best first.
+///
+/// It keeps the best so far in a heap, with the worst on top. Few later scores beat that, so a vector scan finds them.
 template <class T, class Id>
 void top_k_of_row(const T* scores, Index cols, Id* best, Index k, Isa isa) {
   const RanksBefore<T> ranks_before{scores};

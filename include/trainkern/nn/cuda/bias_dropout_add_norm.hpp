@@ -82,12 +82,13 @@ struct DropoutAddNormBackward {
         const Place in_sums = in_row(piece, at);
         store(sums, in_sums, r == rows.begin ? terms : load(sums, in_sums) + terms);
       };
-      go_back_through(team, r, add_terms);
+      backward_row(team, r, add_terms);
     }
   }
 
+  /// add_terms(sums, place, terms) takes the row's terms of a parameter's gradient.
   template <class AddTerms>
-  __device__ void go_back_through(const Team& team, Index r, const AddTerms& add_terms) const {
+  __device__ void backward_row(const Team& team, Index r, const AddTerms& add_terms) const {
     const Index cols = job.x.cols();
     float own_sum = 0;
     for_own_fragments(team, r, cols, [&](Place at) { own_sum += sum_of(load(job.x, at)); });
@@ -167,11 +168,12 @@ void bias_dropout_add_norm(MatrixView<X> x, VectorView<Bias> bias, MatrixView<Re
                            const Context& context = {}) {
   using namespace detail::gpu;
   Call call("cuda::bias_dropout_add_norm", context);
-  const auto first = detail::checked_dropout_norm(call.check, input(x), input(bias), input(residual), output(sum),
-                                                  output(out), dropout, unwrap(norm));
+  const auto dropout_job = detail::checked_dropout_norm(call.check, input(x), input(bias), input(residual), output(sum),
+                                                        output(out), dropout, unwrap(norm));
   if (x.size() == 0) return;
   const DropoutAddNorm<Scalar<X>, Scalar<Bias>, Scalar<Residual>, Scalar<Sum>, Scalar<Out>> kernel{
-      .write_sum = kernel_for(call, first), .job = {.x = first.out, .out = output(out), .norm = unwrap(norm)}};
+      .write_sum = kernel_for(call, dropout_job),
+      .job = {.x = dropout_job.out, .out = output(out), .norm = unwrap(norm)}};
   call.for_teams(x.rows(), team_for(x.cols()), kernel);
 }
 
@@ -185,12 +187,12 @@ void bias_dropout_add_norm_backward(MatrixView<DOut> d_out, MatrixView<const std
   Call call("cuda::bias_dropout_add_norm_backward", context);
   const detail::NormBackward<Scalar<DOut>, Scalar<Sum>, Scalar<DResidual>> job{
       .d_out = input(d_out), .x = input(sum), .d_x = output(d_residual), .addend = input(d_sum), .norm = unwrap(norm)};
-  const auto second = detail::checked_dropout_norm_backward(call.check, job, output(d_x), output(d_bias), dropout);
+  const auto dropout_job = detail::checked_dropout_norm_backward(call.check, job, output(d_x), output(d_bias), dropout);
   if (sum.size() == 0) return;
 
   const int lanes = team_for(sum.cols());
   DropoutAddNormBackward<Scalar<DOut>, Scalar<Sum>, Scalar<DResidual>, Scalar<DX>> kernel{
-      .job = job, .d_x = second.d_x, .mask = drawn_mask(call, second.rule), .pieces = {sum.rows(), lanes}};
+      .job = job, .d_x = dropout_job.d_x, .mask = drawn_mask(call, dropout_job.rule), .pieces = {sum.rows(), lanes}};
   call.allocate([&](detail::Arena& arena) {
     if (norm.d_gamma.given()) kernel.gamma_sums = take_matrix<float>(arena, kernel.pieces.count, sum.cols());
     if (norm.d_beta.given()) kernel.beta_sums = take_matrix<float>(arena, kernel.pieces.count, sum.cols());

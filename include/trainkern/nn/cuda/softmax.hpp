@@ -13,7 +13,7 @@
 namespace trainkern {
 namespace detail::gpu {
 
-/// One block.
+/// Counts the targets that are not ignored, and writes the scales of the loss. It runs as one block.
 struct CountTargets {
   IdVector targets;
   std::int64_t ignored;
@@ -36,7 +36,7 @@ struct CrossEntropyRow {
   IdVector targets;
   std::int64_t ignored_target;
   MatrixView<D> d_logits;
-  SoftmaxLoss unscaled;
+  SoftmaxLoss unscaled;  // without gradient_scale, which is known only on the device, in `scales`
   const LossScales* scales;
   double* row_losses;
 
@@ -100,7 +100,7 @@ struct CrossEntropyRow {
   }
 };
 
-/// One block.
+/// Reduces the rows' losses to one. It runs as one block.
 struct ReduceLosses {
   VectorView<const double> row_losses;
   const LossScales* scales;
@@ -127,8 +127,9 @@ struct CrossEntropyOptions {
   std::optional<std::int64_t> ignore_index = {};
 };
 
-/// The host's softmax_cross_entropy, which would have to wait to return the loss. It goes to `loss` instead, which has
-/// one element or is {}. A target out of range stops the call.
+/// As the host's softmax_cross_entropy, but it writes the loss to `loss`, since returning it would wait for the GPU.
+///
+/// `loss` has one element or is {}. A target out of range stops the call.
 template <class T, class Target, class D = std::remove_const_t<T>>
 void softmax_cross_entropy(MatrixView<T> logits, VectorView<Target> targets, MatrixView<D> d_logits,
                            VectorView<double> loss, const CrossEntropyOptions& options = {},
