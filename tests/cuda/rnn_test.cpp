@@ -104,7 +104,27 @@ void expect_rounded_products(const cuda::Context& context, double bound) {
   EXPECT_GT(rounded, 8);
 }
 
-TEST_P(CudaRnn, HalfCellsMultiplyOnTheTensorCores) { expect_rounded_products<Eigen::half>(context, 4e-3); }
+TEST_P(CudaRnn, HalfCellsThatMayRoundMultiplyOnTheTensorCores) {
+  context.precision = Precision::bf16;
+  expect_rounded_products<Eigen::half>(context, 4e-3);
+}
+
+TEST_P(CudaRnn, ByDefaultHalfCellsKeepGradientsThatAreTooSmallForHalf) {
+  Random random(9);
+  for (int round = 0; round < 6; ++round) {
+    SCOPED_TRACE(round);
+    Problem problem = Problem::draw(random, 3, 4, 9, 10);
+    problem.tensors["x"] = converted<double>(converted<Eigen::half>(problem.tensors["x"]));
+    problem.tensors.erase("d_y");
+    problem.tensors.erase("d_c");
+    problem.tensors["d_h"] = Matrix<double>::Constant(4, 10, 1e-9);
+    const Tensors expected = solve<float>(problem, Backend::standard);
+    const Tensors results = solve_on_device<Eigen::half>(problem, context);
+    const Matrix<double> d_kernel = results.at("d_kernel") * 1e9, expected_d_kernel = expected.at("d_kernel") * 1e9;
+    EXPECT_GT(expected_d_kernel.cwiseAbs().maxCoeff(), 0.01);
+    EXPECT_TRUE(close_doubles(d_kernel, expected_d_kernel, 2e-5));
+  }
+}
 
 TEST_P(CudaRnn, Bf16CellsAndFloatOnesThatMayRoundMultiplyOnTheTensorCores) {
   if (!has_bf16_cores()) GTEST_SKIP() << "this GPU has no tensor cores for bf16";
@@ -120,7 +140,7 @@ TEST_P(CudaRnn, APassNeedsThePrecisionOfItsWeights) {
   cuda::RnnTape<__half> tape;
   cell.set_weights({kernel, kernel}, context);
   cell.forward({.x = cuda::time_major(x, 2)}, tape, context);
-  context.precision = Precision::full;
+  context.precision = Precision::bf16;
   EXPECT_REFUSED("set under another precision", cell.forward({.x = cuda::time_major(x, 2)}, context));
   EXPECT_REFUSED("set under another precision", cell.backward({}, tape, context));
 }

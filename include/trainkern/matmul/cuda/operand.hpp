@@ -19,11 +19,12 @@ inline constexpr Format format_of = !SixteenBit<T>                   ? Format::f
 
 /// The format for the products of a call whose data is T.
 ///
-/// As on the host, 16-bit data permits rounding unless the context asks for Precision::full.
+/// By default only bf16 data is rounded, since it has the range of float. In half, small gradients would become zero.
 template <class T>
 Format format_for(Call& call) {
   const Precision precision = call.context.precision;
-  if (precision == Precision::full || (precision == Precision::inherit && !SixteenBit<T>)) return Format::f32;
+  const bool rounds_by_default = format_of<T> == Format::bf16;
+  if (precision == Precision::full || (precision == Precision::inherit && !rounds_by_default)) return Format::f32;
   if (format_of<T> == Format::f16) return Format::f16;
   const bool has_bf16_cores = call.attribute(cudaDevAttrComputeCapabilityMajor) >= 8;
   return has_bf16_cores ? Format::bf16 : Format::f32;

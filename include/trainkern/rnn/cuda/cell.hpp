@@ -46,8 +46,8 @@ namespace trainkern::cuda {
 /// The host's RnnCell on the device: a cuda::LstmCell or a cuda::GruCell. It moves but does not copy.
 ///
 /// T is the type of x, y and their gradients. Weights, states and sums are float. The operands of the products are
-/// rounded for the tensor cores if T has 16 bits, unless the context says Precision::full, and for float under
-/// Precision::bf16. One backend serves all options.
+/// rounded for the tensor cores under Precision::bf16, and also by default if T is bfloat16. They are rounded to half
+/// if T is half, and otherwise to bfloat16. One backend serves all options.
 template <class T, class Equations>
 class RnnCell {
  public:
