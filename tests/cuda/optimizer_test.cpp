@@ -222,5 +222,36 @@ TEST_P(CudaOptimizer, AdamGoesOnFromTheHostAndTheHostFromIt) {
   EXPECT_EQ(travelling.step_count(travels.table), 6);
 }
 
+TEST_P(CudaOptimizer, DenseStepsOnEitherSideCountForEveryRow) {
+  const AdamOptions options{.bias_correction = BiasCorrection::per_row};
+  const Matrix<float> grads = Random(7).matrix(6, 10);
+  TwoKindsOfWeights model;
+  Adam adam(model, options);
+  cuda::LazyAdam<float> lazy(6, 10, options);
+  const auto uploaded_counts = [&] {
+    std::vector<std::int64_t> counts(6);
+    cuda::upload_state(adam, model.table, lazy, context);
+    cuda::download(lazy.row_counts(), counts, context);
+    return counts;
+  };
+
+  for (int step = 0; step < 3; ++step) {
+    clear_grads(model);
+    std::copy_n(grads.data(), grads.size(), model.table.edit_grad().data());
+    adam.step();
+  }
+  EXPECT_EQ(uploaded_counts(), (std::vector<std::int64_t>{3, 3, 3, 3, 3, 3}));
+
+  clear_grads(model);
+  model.table.sparse_grad().accumulate(std::vector<std::int64_t>{2}, grads.topRows(1));
+  adam.step();
+  cuda::DenseAdam<float> dense(6, 10, options);
+  cuda::upload_state(adam, model.table, dense, context);
+  cuda::Matrix<float> weights(6, 10);
+  dense.step(weights, uploaded(grads), context);
+  cuda::download_state(dense, adam, model.table, context);
+  EXPECT_EQ(uploaded_counts(), (std::vector<std::int64_t>{4, 4, 5, 4, 4, 4}));
+}
+
 }  // namespace
 }  // namespace trainkern::test

@@ -2,7 +2,9 @@
 
 // Adam's state between the host and the device. Checkpoints hold the host's, so either side can resume the other's run.
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "trainkern/optim/cuda/dense_adam.hpp"
 #include "trainkern/optim/module_optimizer.hpp"
@@ -32,11 +34,7 @@ struct SlotTransfer {
       cuda::zero(device.momentum(), context);
       cuda::zero(device.velocity(), context);
     }
-    if constexpr (is_lazy<Device>) {
-      cuda::zero(device.row_counts(), context);
-      if (slots != nullptr && slots->row_counts().size() > 0)
-        cuda::upload(slots->row_counts(), device.row_counts(), context);
-    }
+    if constexpr (is_lazy<Device>) upload_row_counts(slots, step_count, device, context);
     gpu::wait_for(call.check, context.stream);
   }
 
@@ -57,6 +55,8 @@ struct SlotTransfer {
     if constexpr (lazy) {
       slots.reserve_row_counts();
       cuda::download(device.row_counts(), slots.row_counts(), context);
+    } else if (counts_rows(device)) {
+      count_dense_steps(slots.row_counts(), state.step_count, step_count);
     }
     cuda::download(device.momentum(), slots.view<float>(AdamRule::momentum), context);
     cuda::download(device.velocity(), slots.view<float>(AdamRule::velocity), context);
@@ -66,6 +66,31 @@ struct SlotTransfer {
   }
 
  private:
+  template <class Device>
+  static bool counts_rows(const Device& device) {
+    return device.options().bias_correction == BiasCorrection::per_row;
+  }
+
+  /// `slots` is null before the first step.
+  template <class Device>
+  static void upload_row_counts(const Slots* slots, std::int64_t step_count, Device& device,
+                                const cuda::Context& context) {
+    if (slots != nullptr && slots->row_counts().size() > 0)
+      return cuda::upload(slots->row_counts(), device.row_counts(), context);
+    // The host keeps no counts before its first lazy step. Any steps so far have updated every row.
+    const std::vector<std::int64_t> counts(static_cast<std::size_t>(device.rows()),
+                                           counts_rows(device) ? step_count : 0);
+    cuda::upload(VectorView<const std::int64_t>(counts), device.row_counts(), context);
+  }
+
+  /// The device's dense steps have updated every row, as the host's would have.
+  static void count_dense_steps(VectorView<std::int64_t> counts, std::int64_t steps_before, std::int64_t steps_now) {
+    for (std::int64_t& count : counts) {
+      const std::int64_t missed = steps_before - std::clamp<std::int64_t>(count, 0, steps_before);
+      count = std::max<std::int64_t>(steps_now - missed, 0);
+    }
+  }
+
   template <class Device>
   static void check_shape(const Check& check, const AnyParameter& parameter, const Device& device) {
     const ParameterStorage& storage = *storage_of(parameter);
