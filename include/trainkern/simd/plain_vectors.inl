@@ -30,7 +30,10 @@ struct Pack {
   TRAINKERN_DETAIL_LANE_WISE(>>, int, b)
 #undef TRAINKERN_DETAIL_LANE_WISE
 
-  TRAINKERN_DETAIL_INLINE friend Pack operator-(Pack a) { return T{0} - a; }
+  TRAINKERN_DETAIL_INLINE friend Pack operator-(Pack a) {
+    for (T& value : a.lane) value = -value;
+    return a;
+  }
 };
 
 using F32 = Pack<float>;
