@@ -103,7 +103,7 @@ class Restore final : public LoadPlan {
     on_commit([&tensor, out] { read_strided(tensor, out); });
   }
 
-  void pass_over(const std::string& path) override {
+  void skip_all(const std::string& path) override {
     for (const auto position : tensors_.under(path)) position->second.claimed = true;
   }
 

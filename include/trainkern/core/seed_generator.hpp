@@ -83,4 +83,11 @@ class SeedGenerator {
   std::optional<detail::CensusEntry> census_;  // from the first key on
 };
 
+namespace detail {
+
+/// How often next() will still succeed. It is 0 for a generator that was moved from.
+inline std::uint64_t keys_left(const SeedGenerator& generator) { return RandomKey{}.stream - generator.state().stream; }
+
+}  // namespace detail
+
 }  // namespace trainkern

@@ -62,7 +62,7 @@ class PackedMatrix {
     for_each_share(context, sharing, [&](Range share) { multiplier.pack_right(operand, layout, share, data_.data()); });
   }
 
-  /// The shape of the operand, after any transposing. One that was moved from is 0 x 0.
+  /// The shape of the operand, after any transposing. One that was moved from has no elements.
   [[nodiscard]] Index rows() const { return moved_from() ? 0 : rows_; }
   [[nodiscard]] Index cols() const { return moved_from() ? 0 : cols_; }
 

@@ -183,7 +183,7 @@ struct OptimizerState {
     // A tied weight may be stored under another path. Then only the shape of its slots shows a mismatch.
     if (weight_is_skipped ||
         StateAccess::skips(reader, kind.slot_names[0], {storage.rows, kind.slot_cols(storage.cols)})) {
-      StateAccess::pass_over(reader, "");
+      StateAccess::skip_all(reader, "");
       return GradientKind::none;
     }
     const auto stored_count = reader.find<std::int64_t>("step_count", {});
@@ -197,7 +197,7 @@ struct OptimizerState {
 
     const bool has_row_counts = kind.has_row_counts && reader.contains("row_counts");
     const bool lazy = reader.contains("lazy") || (has_row_counts && !reader.contains("dense"));
-    for (const char* mark : {"lazy", "dense"}) StateAccess::pass_over(reader, mark);
+    for (const char* mark : {"lazy", "dense"}) StateAccess::skip_all(reader, mark);
     Slots& slots = state.slots;
     reader.on_commit([&state] { state.identity.token.reset(); });
     const TrackedRows tracked{.tracker = &storage.tracker, .parameter = &storage, .slots = &state.identity};

@@ -173,7 +173,7 @@ void RecurrentCell<T>::set_listed_weights(const detail::WeightList<const C>& wei
   std::shared_ptr<const char> token = snapshot_.token ? snapshot_.token : std::make_shared<const char>();
   if (!snapshot_.token) set_ = WeightsSet(shape());
   // New memory is needed only for another context. If allocating it throws, the old weights stay as they are.
-  if (!snapshot_.token || !weights_.suit(context)) weights_ = PackedWeights<T>(recipe_, context);
+  if (!snapshot_.token || !weights_.are_packed_for(context)) weights_ = PackedWeights<T>(recipe_, context);
   weights_.pack(weights, context);
   set_.assign(weights);
   snapshot_.token = std::move(token);
@@ -187,7 +187,7 @@ bool RecurrentCell<T>::takes_small_loop(const RnnForward<T>& arguments) const {
 
 template <class T>
 void RecurrentCell<T>::check_ready(const detail::Check& check, const Context& context) const {
-  if (weights_.suit(context) && snapshot_.is_current()) return;
+  if (weights_.are_packed_for(context) && snapshot_.is_current()) return;
   detail::check_context(check.function, context);
   snapshot_.check_current(check);
   weights_.refuse(check, context);

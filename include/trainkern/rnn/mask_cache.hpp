@@ -85,8 +85,7 @@ class MaskCache {
   /// After this, drawing masks of that shape cannot fail.
   template <class Access>
   TRAINKERN_DETAIL_NOINLINE void reserve(Masks& set, Index batch, Index cols, const Access& access) {
-    const std::uint64_t keys_left = UINT64_MAX - seeds_.state().stream;
-    if (!set.masks.empty() && keys_left < input_.masks.size() + recurrent_.masks.size())
+    if (!set.masks.empty() && keys_left(seeds_) < input_.masks.size() + recurrent_.masks.size())
       fail("RnnMaskCache", "its generator was moved from, or has no keys left");
     for (Mask& mask : set.masks) access.reserve(mask, rows_for(batch), cols);
   }

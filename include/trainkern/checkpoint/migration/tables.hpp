@@ -24,7 +24,7 @@ class TablesOfRelease1 {
       if (is_unclaimed(join_path(path, "options.learning_rate"))) add(path, *entry.module);
     }
     for (const Table& table : tables_) {
-      for (const char* name : {"options", "step_count", "slots"}) restore.pass_over(join_path(table.path, name));
+      for (const char* name : {"options", "step_count", "slots"}) restore.skip_all(join_path(table.path, name));
     }
     if (!loads_optimizer) tables_.clear();
   }
@@ -45,7 +45,7 @@ class TablesOfRelease1 {
         add_group(settings, table, module_path, group_under_other_rule(optimizer, module_path, table));
     }
     // A part of a model need not have any weight of the file's optimizers.
-    if (!restore_.options().prefix.empty()) restore_.pass_over(std::string(settings_path));
+    if (!restore_.options().prefix.empty()) restore_.skip_all(std::string(settings_path));
     return settings;
   }
 

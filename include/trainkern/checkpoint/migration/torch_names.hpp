@@ -21,7 +21,7 @@ inline void follow_names_of_release_1(TorchListing& model, const StateReader& fi
   for (TorchListing::Weight& weight : model.weights) {
     const std::optional<std::string> old_name = name_in_release_1(weight);
     if (!old_name || !file.contains(*old_name)) continue;
-    StateAccess::pass_over(file, weight.name);  // if the file has this name too, it is a stale copy from a base
+    StateAccess::skip_all(file, weight.name);  // if the file has this name too, it is a stale copy from a base
     weight.name = *old_name;
   }
 }

@@ -41,10 +41,10 @@ class HashLoad {
     with_slots_ = file_has_slots && !skipped && !StateAccess::plan(reader).omits.slots;
     const bool refused = with_slots_ && !read_settings(reader);
     if (!with_slots_ || refused) {
-      for (const char* name : training_state) StateAccess::pass_over(reader, name);
+      for (const char* name : training_state) StateAccess::skip_all(reader, name);
     }
     if (skipped || refused) {
-      for (const char* name : {"keys", "weights", shard_mark}) StateAccess::pass_over(reader, name);
+      for (const char* name : {"keys", "weights", shard_mark}) StateAccess::skip_all(reader, name);
       return false;
     }
     if (with_slots_ && reader.contains(Rule::kind.slot_names[0]))

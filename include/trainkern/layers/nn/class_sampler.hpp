@@ -25,7 +25,7 @@ class ClassSampler {
     check.that(!call.sampled.given() && !call.offsets.given(),
                "this head draws its own samples: leave out sampled and offsets, or call set_sampling with 0 draws");
     const RandomKey key = seeds_.state();
-    check.that(key.stream != RandomKey{}.stream, "the generator was moved from, or has no keys left");
+    check.that(keys_left(seeds_) > 0, "the generator was moved from, or has no keys left");
     batch_targets_ = static_cast<double>(check_targets(check, call.targets, call.x.rows(), counts_.size(), ignored));
 
     for (Index i = 0; i < sampled_.size(); ++i) {

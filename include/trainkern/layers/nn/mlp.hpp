@@ -227,8 +227,7 @@ template <class T>
 void Mlp<T>::prepare_training(const detail::Check& check, MatrixView<const T> x, MatrixView<T> out, Tape& tape,
                               const Context& context) {
   using namespace detail;
-  const std::uint64_t keys_left = RandomKey{}.stream - seeds_.state().stream;
-  check.that(!drops(0) || keys_left >= layers_.size(), "the generator was moved from, or has no keys left");
+  check.that(!drops(0) || keys_left(seeds_) >= layers_.size(), "the generator was moved from, or has no keys left");
   tape.memory_.reserve_exactly(layout_.tape_size(x.rows()));
   for (Index i = 0; i < depth(); ++i) {
     if (drops(i)) mask_.reserve_exactly(x.rows() * ceil_div(layer(i).outputs(), mask_word_bits));

@@ -113,7 +113,7 @@ class SoftmaxHead : public Module, public detail::TorchLayer {
   /// A head that only serves has no use for the file's sampler.
   void load_state(StateReader& reader) override {
     const bool loaded = sampler_ && sampler_->load(reader.under("sampler"));
-    if (!loaded) detail::StateAccess::pass_over(reader, "sampler");
+    if (!loaded) detail::StateAccess::skip_all(reader, "sampler");
   }
 
   Parameter<T> table_;

@@ -80,8 +80,8 @@ class CarriedState {
       reader.read("h", h_of(state));
       if (c_size_ > 0) reader.read("c", c_of(state));
     } else {
-      StateAccess::pass_over(reader, "h");
-      if (c_size_ > 0) StateAccess::pass_over(reader, "c");
+      StateAccess::skip_all(reader, "h");
+      if (c_size_ > 0) StateAccess::skip_all(reader, "c");
     }
     if (h || plan.strict || has_weights) reader.on_commit([this, batch] { take_incoming(batch); });
   }

@@ -26,7 +26,7 @@ class LayerMasks {
   template <class T>
   TRAINKERN_DETAIL_NOINLINE void prepare(const Check& check, RnnForward<T>& call) {
     const std::uint64_t keys = input_.widths.size() + recurrent_.widths.size() + (has_zoneout_ ? 1 : 0);
-    check.that(UINT64_MAX - seeds.state().stream >= keys, "the layer's generator was moved from, or has no keys left");
+    check.that(keys_left(seeds) >= keys, "the layer's generator was moved from, or has no keys left");
     for (Set* const set : {&input_, &recurrent_}) {
       for (std::size_t i = 0; i < set->widths.size(); ++i) set->masks.reserve(i, rows_for(call), set->widths[i]);
       const std::span<DropoutMask> masks = set->masks.resize(set->widths.size());

@@ -196,7 +196,7 @@ template <class Cell>
 const Cell& RecurrentLayer<Cell>::packed_cell(const Context& context) {
   const auto all = parameters_.all();
   const bool is_up_to_date =
-      core().weights_.suit(context) && packed_.has_version_of(all) && core().snapshot_.is_current();
+      core().weights_.are_packed_for(context) && packed_.has_version_of(all) && core().snapshot_.is_current();
   if (is_up_to_date) return cell_;
   packed_.update(all, [&] { core().set_weights(parameters_.values(), context); });
   return cell_;

@@ -14,9 +14,7 @@ struct StateAccess {
   static const Omissions& omissions(const StateWriter& writer) { return writer.sink_->omits; }
   static const LoadPlan& plan(const StateReader& reader) { return *reader.plan_; }
 
-  static void pass_over(const StateReader& reader, std::string_view name) {
-    reader.plan_->pass_over(reader.full(name));
-  }
+  static void skip_all(const StateReader& reader, std::string_view name) { reader.plan_->skip_all(reader.full(name)); }
   static bool skips(const StateReader& reader, std::string_view name, const Shape& shape) {
     return reader.plan_->skips(reader.full(name), shape);
   }

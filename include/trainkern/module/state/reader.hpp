@@ -43,7 +43,7 @@ class LoadPlan {
   // The rest is for files. A StateSnapshot restores the model that it came from, so it keeps these defaults.
 
   /// Skips all tensors under a path: they count as claimed, but are not read.
-  virtual void pass_over(const std::string& /*path*/) {}
+  virtual void skip_all(const std::string& /*path*/) {}
   /// Whether this tensor is there, and is skipped for having another shape.
   [[nodiscard]] virtual bool is_mismatched(const std::string& /*name*/, const Shape& /*shape*/) const { return false; }
   /// As is_mismatched, but it also claims such a tensor and reports it as skipped.

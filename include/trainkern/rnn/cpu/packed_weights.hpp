@@ -75,11 +75,11 @@ class PackedWeights {
   }
 
   /// Whether they were packed for this context's instruction set and precision.
-  [[nodiscard]] bool suit(const Context& context) const {
+  [[nodiscard]] bool are_packed_for(const Context& context) const {
     return context.isa == isa_ && permits_bf16(context) == permits_bf16_ && context.emulation == emulation_;
   }
 
-  /// Throws the Error for a context that they do not suit.
+  /// Throws the Error for a context that they are not packed for.
   [[noreturn]] void refuse(const Check& check, const Context& context) const {
     check.that(context.isa == isa_, "the context's isa is ", name_of(context.isa), ", but the weights were packed for ",
                name_of(isa_));
