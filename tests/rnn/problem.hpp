@@ -273,8 +273,8 @@ class Arguments {
   void store(const std::string& name, const Matrix<double>& value) {
     const MatrixView<Element> view = make<Element>(name, value.rows(), value.cols());
     for (Index r = 0; r < value.rows(); ++r) {
-      for (Index c = 0; c < value.cols(); ++c)
-        view(stored_row(name, r), c) = static_cast<Element>(static_cast<C>(value(r, c)));
+      const Index row = stored_row(name, r);
+      for (Index c = 0; c < value.cols(); ++c) view(row, c) = static_cast<Element>(static_cast<C>(value(r, c)));
     }
   }
 
@@ -284,7 +284,8 @@ class Arguments {
     const Matrix<Element>& with_margin = storage<Element>().at(name);  // Eigen 5 gives an empty block no address
     Matrix<double> values(view.rows(), view.cols());
     for (Index r = 0; r < view.rows(); ++r) {
-      for (Index c = 0; c < view.cols(); ++c) values(r, c) = static_cast<C>(view(stored_row(name, r), c));
+      const Index row = stored_row(name, r);
+      for (Index c = 0; c < view.cols(); ++c) values(r, c) = static_cast<C>(view(row, c));
       EXPECT_TRUE(std::isnan(static_cast<C>(with_margin(r, view.cols())))) << "beside " << name;
     }
     return values;
