@@ -43,7 +43,8 @@ inline bool is_rounded_number(std::string_view id) {
 
 /// A field in quotes, cut to fit a message.
 inline std::string shown(std::string_view field) {
-  return "'" + std::string(field.substr(0, 40)) + (field.size() > 40 ? "...'" : "'");
+  constexpr std::size_t longest = 40;
+  return std::string("'").append(field.substr(0, longest)).append(field.size() > longest ? "...'" : "'");
 }
 
 /// "User ID", "user_id:token" and "userId (hashed)" all give "userid".
