@@ -61,6 +61,16 @@ TEST(SparseGradient, BadInputChangesNothing) {
   EXPECT_EQ(gradient.norm(), 5);
 }
 
+TEST(SparseGradient, NothingMergesIntoOneThatAStepHasUsed) {
+  SparseGradient<float> gradient(1), other(1);
+  gradient.accumulate(Keys{1, 2}, column_of({3.F, 4.F}));
+  other.merge(gradient);
+  detail::SparseGradientAccess::set_used(gradient, true);
+  EXPECT_REFUSED("a step has used this gradient", gradient.merge(other));
+  EXPECT_REFUSED("a step has used this gradient", gradient.merge(gradient));
+  EXPECT_EQ(gradient.norm(), 5);
+}
+
 TEST(SparseGradient, NewIdsOfAKnownShapeAllocateNothing) {
   Random random(2);
   SparseGradient<float> gradient(4);

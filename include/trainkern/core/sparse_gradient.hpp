@@ -61,8 +61,9 @@ class SparseGradient {
 
   /// Adds another gradient to this one. Throws Error if its cols() differs.
   void merge(const SparseGradient& other) {
-    if (&other == this) return scale(2);
     if (!other.received_) return detail::Check{"SparseGradient::merge"}.shape("grads", other.values(), 0, cols_);
+    if (used_) detail::refuse_used_gradient();
+    if (&other == this) return scale(2);
     add({"SparseGradient::merge"}, other.ids(), other.values(), {}, {});
   }
 
