@@ -32,8 +32,10 @@ class ShardedEmbedding : public detail::HashModule<T, Options>, public detail::T
   using TableOptions = detail::HashOptionsFor<Options>;
 
  public:
-  /// All ranks give the same arguments; max_rows and admission_bytes apply to each rank's shard. The communicator must
-  /// outlive the calls. Throws Error if MPI is not running, on invalid options, or if the ranks differ in cols.
+  /// max_rows, evict_when_full and admission_bytes apply to each rank's shard. The ranks may differ in the first two,
+  /// and in no other argument. The communicator must outlive the calls.
+  ///
+  /// Throws Error if MPI is not running, on invalid options, or if the ranks differ in cols.
   ShardedEmbedding(MPI_Comm communicator, Index cols, const TableOptions& options = {})
       : ShardedEmbedding(agree(communicator, cols, options), cols, options) {}
 
