@@ -55,7 +55,7 @@ class ResidualDropout : public Module, public detail::TorchLayer {
     const detail::Check check{"ResidualDropout", "forward"};
     const bool trains = a.training && training();
     const Dropout mask{.rate = rate_, .key = seeds_.state(), .training = trains};
-    check.that(!trains || mask.key.stream != RandomKey{}.stream, "the generator was moved from, or has no keys left");
+    check.that(!trains || detail::keys_left(seeds_) > 0, "the generator was moved from, or has no keys left");
     if (a.norm == nullptr) {
       check.that(!a.sum.given(), "sum is given, but norm is absent, so out is the sum");
       detail::run_dropout(check, a.x, VectorView<const T>(), a.residual, a.out, mask, effective_context(context));

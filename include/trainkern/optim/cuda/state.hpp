@@ -68,7 +68,7 @@ struct SlotTransfer {
  private:
   template <class Device>
   static bool counts_rows(const Device& device) {
-    return device.options().bias_correction == BiasCorrection::per_row;
+    return AdamRule(device.options()).counts_rows();
   }
 
   /// `slots` is null before the first step.
