@@ -1,8 +1,7 @@
-import weakref
-
 import pytest
 import torch
 
+from support import watch_results
 from trainkern_torch import _recurrent
 
 
@@ -24,15 +23,7 @@ def compiled(request):
 @pytest.fixture
 def tapes(monkeypatch):
     """A weak reference to each tape that has been recorded."""
-    recorded, record = [], _recurrent._record
-
-    def watched(*arguments):
-        tape = record(*arguments)
-        recorded.append(weakref.ref(tape))
-        return tape
-
-    monkeypatch.setattr(_recurrent, "_record", watched)
-    return recorded
+    return watch_results(monkeypatch, _recurrent, "_record")
 
 
 @pytest.fixture(autouse=True)

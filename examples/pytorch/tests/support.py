@@ -1,5 +1,7 @@
 """What the tests of the recurrent layers share."""
 
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -51,6 +53,19 @@ def loss_of(tensors):
 
 def with_gradients(tensors, inputs):
     return [*tensors, *torch.autograd.grad(loss_of(tensors), list(inputs))]
+
+
+def watch_results(monkeypatch, module, name):
+    """A list that gains a weak reference to each result of the module's function."""
+    references, function = [], getattr(module, name)
+
+    def watched(*arguments):
+        result = function(*arguments)
+        references.append(weakref.ref(result))
+        return result
+
+    monkeypatch.setattr(module, name, watched)
+    return references
 
 
 def alive(references):

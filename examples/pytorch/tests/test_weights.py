@@ -3,7 +3,6 @@
 import copy
 import io
 import pickle
-import weakref
 
 import pytest
 import torch
@@ -19,6 +18,7 @@ from support import (
     flat,
     gradients,
     twins,
+    watch_results,
     with_gradients,
     write_through_data,
 )
@@ -84,14 +84,7 @@ def test_functional_call_uses_the_given_weights():
 
 
 def test_packs_once_for_equal_weights_and_frees_that_with_them(monkeypatch):
-    made, make_cell = [], _native.make_cell
-
-    def watched(*arguments):
-        cell = make_cell(*arguments)
-        made.append(weakref.ref(cell))
-        return cell
-
-    monkeypatch.setattr(_native, "make_cell", watched)
+    made = watch_results(monkeypatch, _native, "make_cell")
     layer, x = tk.LSTM(3, 4), torch.randn(5, 2, 3)
     for _ in range(3):
         gradients(layer, x)
