@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <istream>
 #include <memory>
 #include <optional>
@@ -38,7 +39,7 @@ inline void replace_all(std::string& text, std::string_view part, std::string_vi
 /// Turns pieces of UTF-16 or UTF-32 into UTF-8.
 class WideDecoder {
  public:
-  explicit WideDecoder(const char* encoding) : converter_(iconv_open("UTF-8", encoding)) {}
+  explicit WideDecoder(const char* encoding) : converter_(open_converter(encoding)) {}
 
   /// Nothing if the text is not in this encoding. A character may be split between two pieces.
   std::optional<std::string> decode(std::string_view piece, bool is_last) {
@@ -57,6 +58,13 @@ class WideDecoder {
   struct Close {
     void operator()(iconv_t converter) const { iconv_close(converter); }
   };
+
+  static iconv_t open_converter(const char* encoding) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if (reinterpret_cast<std::intptr_t>(converter) == -1)
+      throw std::runtime_error(std::string("this system's iconv cannot read ") + encoding + ": save it as UTF-8");
+    return converter;
+  }
 
   std::unique_ptr<std::remove_pointer_t<iconv_t>, Close> converter_;
   std::string unread_;

@@ -75,6 +75,15 @@ TEST(RatingsReader, DecodesByteOrderMarksAndWideText) {
   }
 }
 
+TEST(RatingsReader, NamesAnEncodingThatTheSystemLacks) {
+  try {
+    const example::WideDecoder decoder("UTF-99");
+    ADD_FAILURE() << "it was accepted";
+  } catch (const std::runtime_error& error) {
+    EXPECT_STREQ(error.what(), "this system's iconv cannot read UTF-99: save it as UTF-8");
+  }
+}
+
 TEST(RatingsReader, ALineEndOrACharacterMayBeSplitBetweenTwoPiecesOfTheFile) {
   const auto text_of = [](const std::string& bytes) {
     std::istringstream stream(bytes);
