@@ -81,6 +81,8 @@ function(trainkern_find_component name)
     target_link_libraries(trainkern::${name} INTERFACE trainkern::trainkern ${dependency})
     if(name STREQUAL "openmp")  # its target has flags for C++ files alone
       separate_arguments(flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+      # nvcc may use GCC where the C++ compiler is Clang. GCC cannot name a runtime, but its code runs on Clang's.
+      list(TRANSFORM flags REPLACE "^-fopenmp=.*" -fopenmp)
       list(TRANSFORM flags PREPEND -Xcompiler=)
       target_compile_options(trainkern::openmp INTERFACE "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:${flags}>")
     elseif(name STREQUAL "cuda" AND CMAKE_VERSION VERSION_LESS 3.25.2)  # it does not know nvcc's flag
