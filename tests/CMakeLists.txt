@@ -12,6 +12,17 @@ add_library(test_support OBJECT support/allocations.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC trainkern::trainkern GTest::gtest_main Threads::Threads)
 
+# Clang's ThreadSanitizer brings an operator new, beside which that of allocations.cpp would not link. Clang leaves it
+# out only when it links as for C.
+add_library(own_new_under_tsan INTERFACE)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  target_link_options(own_new_under_tsan INTERFACE --driver-mode=gcc)
+  target_link_libraries(own_new_under_tsan INTERFACE ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+endif()
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  target_link_libraries(test_support INTERFACE own_new_under_tsan)
+endif()
+
 # The tests of masks ask for it with __has_include.
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h)
 if(RANDOM123_INCLUDE_DIR)

@@ -11,6 +11,7 @@
 
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
+#include "support/thread_sanitizer.hpp"
 #include "trainkern/core/parallel.hpp"
 #include "trainkern/simd/flush_subnormals.hpp"
 
@@ -62,7 +63,7 @@ TEST(Buffer, IsAlignedAndSurvivesASizeThatCannotBeHad) {
 }
 
 TEST(OpenMp, RunsEachTaskOnce) {
-#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+#if defined(_OPENMP) && !defined(UNDER_THREAD_SANITIZER)
   OpenMpExecutor executor(3);
   EXPECT_EQ(executor.concurrency(), 3);
   for (const Index n : {0, 1, 2, 50}) {
@@ -79,7 +80,7 @@ TEST(OpenMp, RunsEachTaskOnce) {
 TEST(OpenMp, InAForkedChildRunsEachTaskOnTheCallingThread) {
 #if defined(_WIN32)
   GTEST_SKIP() << "Windows has no fork";
-#elif defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+#elif defined(_OPENMP) && !defined(UNDER_THREAD_SANITIZER)
   const auto calls_on = [](Executor& executor) {
     std::atomic<int> calls = 0;
     executor.run(5, [&](Index /*task*/) { ++calls; });

@@ -26,6 +26,7 @@
 #include "support/contexts.hpp"
 #include "support/errors.hpp"
 #include "support/scratch_path.hpp"
+#include "support/thread_sanitizer.hpp"
 #include "trainkern/threads.hpp"
 
 namespace trainkern::test {
@@ -173,7 +174,7 @@ TEST(Pool, DoesNotWaitForAWorkerThatIsPutAside) {
   static_cast<void>(std::signal(SIGUSR1, earlier));
 }
 
-#if !defined(__SANITIZE_THREAD__)  // it allows no new threads after a fork
+#if !defined(UNDER_THREAD_SANITIZER)  // it allows no new threads after a fork
 
 template <class Check>
 bool holds_in_a_child(const Check& check) {

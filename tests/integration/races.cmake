@@ -12,7 +12,7 @@ add_executable(races ../core/thread_pool_test.cpp ../sparse/sparse_gradient_test
 target_include_directories(races PRIVATE ..)
 target_compile_options(races PRIVATE -g1 -fsanitize=thread)
 target_link_options(races PRIVATE -fsanitize=thread)
-target_link_libraries(races PRIVATE GTest::gtest_main)
+target_link_libraries(races PRIVATE GTest::gtest_main own_new_under_tsan)
 set_target_properties(races PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_build_test(NoRaces.Builds races)
 
